@@ -145,11 +145,14 @@ def _describe(preview: "Preview") -> None:
     for cell in cells:
         limit = cell.most_seconds
         each = f"of at most {limit:g} s" if limit else "with no time limit"
+        if limit and cell.has_default_budget:
+            each = f"with a fixed amount of work, of about {limit:g} s"
         done = f", {cell.done} already done" if cell.done else ""
         lines.append(f"{cell.method} on {cell.dataset}: {count_runs(cell.runs)} {each}{done}")
     if seconds := sum(c.to_compute * c.most_seconds for c in cells if c.most_seconds):
         most = timedelta(seconds=math.ceil(min(seconds, 1e12)))
-        lines.append(f"Runs with a limit take at most {most} on one core.")
+        bound = "about" if any(cell.has_default_budget for cell in cells) else "at most"
+        lines.append(f"Runs with a limit take {bound} {most} on one core.")
     click.echo("\n".join(map(printable, lines)))
 
 

@@ -4,12 +4,13 @@ import math
 import time
 from collections.abc import Callable
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from gpq.engine._parameters import Interval
 
 Clock = Callable[[], float]
-DEFAULT_SECONDS = 5.0
 BUDGET_CONSTRAINTS: dict[str, list[Any]] = {
     "max_seconds": [Interval(Real, 0, None, closed="neither"), None],
     "max_generations": [Interval(Integral, 1, None, closed="left"), None],
@@ -19,9 +20,62 @@ BUDGET_CONSTRAINTS: dict[str, list[Any]] = {
 # Signals wait for a kernel, so it comes back this often.
 _SECONDS_PER_CALL = 0.02
 
+# About how long the default budget takes on one core. No search reads the clock to keep to it.
+USUAL_SECONDS = 5.0
+# The evaluations that took 4 s of one AMD EPYC core, on tables of 10 columns and so many rows.
+# benchmarks/default_budget.py measures them again.
+_MEASURED_SECONDS = 4.0
+_ROWS = (20, 1000, 5000, 30_000, 150_000, 1_000_000)
+_EVALUATIONS = {
+    "symbolic": (5_200_000, 2_900_000, 1_750_000, 1_000_000, 1_000_000, 1_000_000),
+    "gp-gomea": (8_500_000, 4_600_000, 2_000_000, 450_000, 58_000, 900),
+    "sgp": (2_100_000, 850_000, 200_000, 40_000, 13_000, 900),
+    "sgp-bounded": (5_600_000, 3_100_000, 700_000, 120_000, 16_000, 900),
+    "sgp-mo": (2_900_000, 1_400_000, 450_000, 100_000, 16_000, 1100),
+}
+_FEWEST_EVALUATIONS = 100
+_SLOWING_COLUMNS = 1000  # with so many, the evaluations of GP-GOMEA took half as long again
+# `symbolic` searches a sample, but fits its formulas on all rows, which takes from its time.
+_SECONDS_PER_ROW = {"squared": 1.3e-6, "likelihood": 1.9e-6, "cox": 6e-6}
+_SECONDS_PER_SAMPLED_CELL = 2e-7
+_LEAST_SEARCH_SHARE = 0.15
+# Each further formula of the front takes this share of the time for a row.
+_FRONT_POINT_SHARE = {"squared": 0.05, "likelihood": 0.17, "cox": 0.17}
+_FRONT_SECONDS = 0.6
+
+
+class Work(NamedTuple):
+    """A budget that gives the same result on a busy machine as on an idle one."""
+
+    evaluations: int
+    front_points: float = math.inf  # the most formulas to finish, beside the chosen one
+
+
+def evolution_work(search: str, n_rows: int, n_columns: int, slowdown: float = 1.0) -> Work:
+    """The default for GP-GOMEA and standard GP, which evaluate on all rows."""
+    slowdown *= max(n_rows / _ROWS[-1], 1) * (1 + min(n_columns / _SLOWING_COLUMNS, 1) / 2)
+    return Work(max(round(_evaluations(search, n_rows) / slowdown), _FEWEST_EVALUATIONS))
+
+
+def symbolic_work(fit: str, n_rows: int, sampled_cells: int, n_outputs: int = 1) -> Work:
+    """The default for `symbolic`. `fit` is "squared", "likelihood" or "cox"."""
+    on_all_rows = n_rows * n_outputs**2 * _SECONDS_PER_ROW[fit]
+    fixed = on_all_rows + sampled_cells * _SECONDS_PER_SAMPLED_CELL
+    share = max(1 - fixed / _MEASURED_SECONDS, _LEAST_SEARCH_SHARE)
+    return Work(
+        round(share * _evaluations("symbolic", n_rows * n_outputs)),
+        _FRONT_SECONDS // (on_all_rows * _FRONT_POINT_SHARE[fit]),
+    )
+
+
+def _evaluations(search: str, n_rows: int) -> int:
+    """To three digits, so that the last bit of a logarithm changes no result."""
+    logarithm = np.interp(math.log(n_rows), np.log(_ROWS), np.log(_EVALUATIONS[search]))
+    return int(float(f"{math.exp(logarithm):.3g}"))
+
 
 class Budget:
-    """Counts a search's work. The first limit reached ends it; without any, a few seconds do."""
+    """Counts a search's work. The first limit reached ends it."""
 
     def __init__(
         self,
@@ -30,11 +84,11 @@ class Budget:
         max_evaluations: int | None,
         clock: Clock | None = None,
     ) -> None:
-        if max_seconds is None and max_generations is None and max_evaluations is None:
-            max_seconds = DEFAULT_SECONDS
+        self._is_default = not (max_seconds or max_generations or max_evaluations)
         self.max_seconds = max_seconds or math.inf
         self.max_generations = max_generations or math.inf
         self.max_evaluations = max_evaluations or math.inf
+        self.max_front_points = math.inf
         self.generations = 0
         self.evaluations = 0
         # The seconds to keep back for turning what was found into a model.
@@ -42,6 +96,26 @@ class Budget:
         self.clock = clock or time.perf_counter
         self._started = self.clock()
         self._quota = 1
+        self._evaluations_per_second = 0.0
+
+    def default_to(self, work: Work) -> None:
+        """Set the limits, unless the user gave any."""
+        if self._is_default:
+            self.max_evaluations, self.max_front_points = work
+            self._evaluations_per_second = work.evaluations / _MEASURED_SECONDS
+
+    def charge(self, seconds: float) -> None:
+        """Take from a default budget for work that is no evaluation, by an estimate of its time."""
+        self.max_evaluations -= round(seconds * self._evaluations_per_second)
+
+    @property
+    def share_spent(self) -> float:
+        """Of the limit that is nearest."""
+        return max(
+            self.seconds / self.max_seconds,
+            self.generations / self.max_generations,
+            self.evaluations / max(self.max_evaluations, 1),
+        )
 
     @property
     def seconds(self) -> float:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpq.engine._budget import Budget, Clock
+from gpq.engine._budget import Budget, Clock, Work
 from gpq.engine._formula_regressor import FormulaRegressor, column_names
 from gpq.engine._front import TrainingSet
 from gpq.engine._parameters import check_parameters
@@ -28,6 +28,9 @@ class EvolvedRegressor(FormulaRegressor):
     def _search(self, data: TrainingSet, budget: Budget) -> None:
         """Set `front_` and `expression_`, and extend `trace_`. The target is not constant."""
 
+    @abstractmethod
+    def _default_work(self, n_rows: int, n_columns: int) -> Work: ...
+
     def _start(self) -> Budget:
         """The clock starts after compilation, and before the data is looked at."""
         check_parameters(self)
@@ -37,6 +40,7 @@ class EvolvedRegressor(FormulaRegressor):
     def _fit(self, data: TrainingSet, budget: Budget) -> Self:
         self.trace_: list[TracePoint] = []
         if data.z.spread > 0:
+            budget.default_to(self._default_work(*data.X.shape))
             self._search(data, budget)
         else:
             self.front_ = data.front([])

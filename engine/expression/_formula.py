@@ -1,7 +1,7 @@
 """The formula type that every method returns."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -56,15 +56,12 @@ class Formula:
         return {name: column for name, column in pairs if name != column}
 
     def evaluate(self, X: ArrayLike) -> np.ndarray:
-        """One value for each row of X (rows × columns); NaN or ±inf where it is undefined."""
-        if hasattr(X, "columns") and set(self.columns) <= set(X.columns):
-            X = X[list(self.columns)]  # type: ignore[index]
-        rows = np.asarray(X, dtype=np.float64)
-        if rows.ndim != 2 or rows.shape[1] != len(self.columns):
-            raise InputError(
-                f"The formula needs rows of {len(self.columns)} columns, not shape {rows.shape}."
-            )
-        return run(self._program, rows)
+        """One value for each row of X (rows × columns); NaN or ±inf where it is undefined.
+
+        A DataFrame's columns are found by name, and an array's by position.
+        """
+        used = {node.position for node in self._program if isinstance(node, Column)}
+        return run(self._program, rows_of(X, self.columns, used))
 
     def text(self, digits: Digits = "enough") -> str:
         """Python text, with constants rounded to `digits`, or exact for None.
@@ -156,6 +153,27 @@ class Formula:
     @cached_property
     def _names(self) -> tuple[str, ...]:
         return identifiers(self.columns, called().keys() & self._program, self._spells_signs)
+
+
+def rows_of(X: Any, columns: Sequence[str], used: Collection[int]) -> np.ndarray:
+    """(rows, columns) for a model. A DataFrame needs only the columns at the `used` positions."""
+    if not hasattr(X, "columns"):
+        rows = np.asarray(X, dtype=np.float64)
+        if rows.ndim != 2 or rows.shape[1] != len(columns):
+            raise InputError(
+                f"The model needs rows of {len(columns)} columns, not shape {rows.shape}."
+            )
+        return rows
+    present, rows = list(X.columns), np.zeros((len(X), len(columns)), order="F")
+    for position in sorted(used):
+        name = columns[position]
+        if (count := present.count(name)) != 1:
+            raise InputError(
+                f"The model needs one column named {name!r}, and the table has {count or 'none'}. "
+                "Rename its columns, or pass `table.to_numpy()` to take them by position."
+            )
+        rows[:, position] = np.asarray(X[name], dtype=np.float64)
+    return rows
 
 
 def _read_node(node: Any, operators: set[str], n_columns: int) -> Node:

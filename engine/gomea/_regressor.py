@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, ClassVar
 
-from gpq.engine._budget import BUDGET_CONSTRAINTS, Budget
+from gpq.engine._budget import BUDGET_CONSTRAINTS, Budget, Work, evolution_work
 from gpq.engine._evolved_regressor import EvolvedRegressor
 from gpq.engine._front import TrainingSet
 from gpq.engine._parameters import Interval, StrOptions
@@ -25,6 +25,8 @@ from gpq.engine.kernels._symbols import PAPER_FUNCTIONS, function_symbols
 
 _FIRST_BLOCK = 128  # rows; in float32 fewer take less time than the check that follows them
 _SORTING_EVALUATIONS = 1000  # for each column: sorting the rows then costs about 1% of the time
+_PAPER_HEIGHT = 5
+_SLOWDOWN_PER_LEVEL = 1.41  # evaluations took 2.8 times as long at height 8 as at 5
 
 
 class GPGOMEARegressor(EvolvedRegressor):
@@ -43,10 +45,10 @@ class GPGOMEARegressor(EvolvedRegressor):
         What the linkage tree clusters positions by. "normalised" is mutual information with
         each entropy divided by its value in the first generation.
     max_seconds, max_generations, max_evaluations : number or None
-        The first that is reached ends the search; with none, 5 seconds do. Seconds are wall
-        time, without compilation.
+        The first that is reached ends the search; with none, a number of evaluations that takes
+        a few seconds on a table of this shape. Seconds are wall time, without compilation.
     random_state : int, RandomState or None
-        With a budget of generations or evaluations, one seed gives one result.
+        Unless `max_seconds` ends the search, one seed gives one result.
 
     Attributes
     ----------
@@ -119,6 +121,10 @@ class GPGOMEARegressor(EvolvedRegressor):
                 scorer = scorer._replace(target=build_target(data.z.values[order], _FIRST_BLOCK))
         self.front_ = data.front(map(data.scaled, archived_programs(archive)))
         self.expression_ = self.front_[-1].expression
+
+    def _default_work(self, n_rows: int, n_columns: int) -> Work:
+        slowdown = _SLOWDOWN_PER_LEVEL ** max(self.max_height - _PAPER_HEIGHT, 0)
+        return evolution_work("gp-gomea", n_rows, n_columns, slowdown)
 
     def _check_values(self) -> None:
         function_symbols(self.functions)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpq.engine._budget import BUDGET_CONSTRAINTS, Budget
+from gpq.engine._budget import BUDGET_CONSTRAINTS, Budget, Work, evolution_work
 from gpq.engine._evolved_regressor import EvolvedRegressor
 from gpq.engine._formula_regressor import column_names
 from gpq.engine._front import FrontPoint, TrainingSet
@@ -21,6 +21,8 @@ from gpq.engine.kernels._symbols import PAPER_FUNCTIONS, function_symbols
 from gpq.engine.sgp._population import check_population
 from gpq.engine.sgp._search import archived_programs, build_search, generations
 from gpq.engine.sgp._trees import MAX_HEIGHT
+
+_BOUNDED_HEIGHT = 5
 
 
 class SGPRegressor(EvolvedRegressor):
@@ -39,10 +41,10 @@ class SGPRegressor(EvolvedRegressor):
         Search by NSGA-II on error and size, on 70% of the rows. The model is then the formula of
         the front with the least error on the other 30%.
     max_seconds, max_generations, max_evaluations : number or None
-        The first that is reached ends the search; with none, 5 seconds do. Seconds are wall
-        time, without compilation.
+        The first that is reached ends the search; with none, a number of evaluations that takes
+        a few seconds on a table of this shape. Seconds are wall time, without compilation.
     random_state : int, RandomState or None
-        With a budget of generations or evaluations, one seed gives one result.
+        Unless `max_seconds` ends the search, one seed gives one result.
 
     Attributes
     ----------
@@ -122,6 +124,10 @@ class SGPRegressor(EvolvedRegressor):
             extend_trace(self.trace_, budget, float(1 - errors[-1]))
         self._node_counts = search.node_counts[0]
         return [data.scaled(program) for program in archived_programs(search.archive)]
+
+    def _default_work(self, n_rows: int, n_columns: int) -> Work:
+        search = "sgp-bounded" if self.max_height <= _BOUNDED_HEIGHT else "sgp"
+        return evolution_work("sgp-mo" if self.multi_objective else search, n_rows, n_columns)
 
     def _check_values(self) -> None:
         function_symbols(self.functions)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpq.engine._errors import InputError
+from gpq.engine.expression._formula import rows_of
 
 _JSON_FORMAT = 1
 # A 0/1 column; a cutpoint from the user; a cutpoint from the training rows.
@@ -101,18 +102,12 @@ class PatternModel:
 
     def evaluate(self, X: ArrayLike) -> np.ndarray:
         """The log-odds of each row of X (rows × columns); NaN where a value in use is missing."""
-        if hasattr(X, "columns") and set(self.columns) <= set(X.columns):
-            X = X[list(self.columns)]  # type: ignore[index]
-        rows = np.asarray(X, dtype=np.float64)
-        if rows.ndim != 2 or rows.shape[1] != len(self.columns):
-            raise InputError(
-                f"The model needs rows of {len(self.columns)} columns, not shape {rows.shape}."
-            )
+        used = sorted({factor.column for pattern in self.patterns for factor in pattern.factors})
+        rows = rows_of(X, self.columns, used)
         log_odds = np.full(len(rows), self.intercept)
         for pattern in self.patterns:
             present = np.all([factor.holds(rows) for factor in pattern.factors], axis=0)
             log_odds += pattern.coefficient * present
-        used = sorted({factor.column for pattern in self.patterns for factor in pattern.factors})
         log_odds[np.isnan(rows[:, used]).any(axis=1)] = np.nan
         return log_odds
 

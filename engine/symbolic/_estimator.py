@@ -1,6 +1,7 @@
 """What the symbolic estimators share: their parameters, their budget and their front."""
 
 import copy
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,8 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted, validate_data
 from threadpoolctl import ThreadpoolController
 
-from gpq.engine._budget import BUDGET_CONSTRAINTS, Budget, Clock
+from gpq.engine._budget import BUDGET_CONSTRAINTS, Budget, Clock, symbolic_work
+from gpq.engine._cox import Cox
 from gpq.engine._errors import InputError
 from gpq.engine._formula_regressor import column_names
 from gpq.engine._front import TrainingSet
@@ -33,6 +35,7 @@ from gpq.engine.symbolic._objective import Brief, Objective
 from gpq.engine.symbolic._settings import Settings
 from gpq.engine.symbolic._squared_error import SquaredErrorObjective
 from gpq.engine.symbolic._sums import SMALLEST_TERM
+from gpq.engine.symbolic._workspace import sampled_cells
 
 # Risks and rates seldom follow a wave, but often have a threshold.
 RISK_FUNCTIONS = (*PAPER_FUNCTIONS, "sqrt", "min", "max")
@@ -146,7 +149,8 @@ class SymbolicEstimator(Estimator):
                 extend_trace(self.trace_, budget, explained)
                 if self._is_told_to_stop(objective) or objective.is_settled:
                     break
-                reserve = objective.seconds_to_finish()
+                if budget.max_seconds < math.inf:
+                    reserve = objective.seconds_to_finish()
             self.front_, chosen = objective.finish()
         self._choose(chosen)
         self._domain: np.ndarray | None = objective.domain
@@ -160,6 +164,8 @@ class SymbolicEstimator(Estimator):
         knowledge = Knowledge.read(self, names, rows)
         if knowledge.directions and loss.shape:
             raise InputError("`monotone` needs a target of two classes. Remove it, or merge some.")
+        fit = "cox" if isinstance(loss, Cox) else "likelihood"
+        budget.default_to(symbolic_work(fit, len(rows), sampled_cells(rows), math.prod(loss.shape)))
         return self._search(
             lambda brief: LikelihoodObjective(rows, loss, names, groups, brief), budget, knowledge
         )

@@ -105,7 +105,8 @@ class LikelihoodObjective(Objective[LikelihoodPoint]):
         def has_time(_size: int) -> bool:
             return clock() + self._seconds_per_fit < deadline
 
-        for size in spread_out(self._search.improving_sizes().tolist(), chosen.size, has_time):
+        sizes = self._search.improving_sizes().tolist()
+        for size in spread_out(sizes, chosen.size, self._brief.budget, has_time):
             model = self._search.archive[size]
             terms = self._tidier(self._terms(model), is_chosen=False)
             point = self._point(terms, float(model["description"]))

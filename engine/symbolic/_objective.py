@@ -54,10 +54,12 @@ class Objective(ABC, Generic[Point]):
         """The front, and the point of it that is expected to do best on new rows."""
 
 
-def spread_out(sizes: Iterable[int], first: int, has_time: Callable[[int], bool]) -> Iterator[int]:
+def spread_out(
+    sizes: Iterable[int], first: int, budget: Budget, has_time: Callable[[int], bool]
+) -> Iterator[int]:
     """Sizes to finish after `first`, in an order that leaves an even front if time runs out."""
     pending, finished = set(sizes) - {first}, [0, first]
-    while pending:
+    while pending and len(finished) - 2 < budget.max_front_points:
         size = max(sorted(pending), key=lambda size: min(abs(size - other) for other in finished))
         if not has_time(size):
             return

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpq.engine._budget import Budget
+from gpq.engine._budget import Budget, symbolic_work
 from gpq.engine._counts import checked_exposure
 from gpq.engine._errors import InputError
 from gpq.engine._formula_regressor import column_names
@@ -23,6 +23,7 @@ from gpq.engine.symbolic._estimator import RISK_FUNCTIONS, SymbolicEstimator
 from gpq.engine.symbolic._knowledge import Knowledge, position_of, read_form
 from gpq.engine.symbolic._objective import Brief, Objective
 from gpq.engine.symbolic._rows import as_counts, checked_sigma, merged_copies, weighted_rows
+from gpq.engine.symbolic._workspace import sampled_cells
 from gpq.engine.symbolic.laws._dimensions import Units
 from gpq.engine.symbolic.laws._forms import FormObjective
 from gpq.engine.symbolic.laws._measurements import Measurements
@@ -61,8 +62,8 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
     population_size : int or None
         With None it starts small, and doubles whenever progress stalls.
     max_seconds, max_generations, max_evaluations : number or None
-        The first that is reached ends the search; with none, 5 seconds do. Seconds are wall
-        time, without compilation.
+        The first that is reached ends the search; with none, a number of evaluations that takes
+        a few seconds on a table of this shape. Seconds are wall time, without compilation.
     target_error : float or None
         Also stop once the model's mean squared error, or mean deviance, is at most this.
     callback : callable or None
@@ -70,7 +71,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
     n_jobs : int or None
         Threads; -1 is one for each core.
     random_state : int, RandomState or None
-        With a budget of generations or evaluations, one seed gives one result for any `n_jobs`.
+        Unless `max_seconds` ends the search, one seed gives one result for any `n_jobs`.
 
     Attributes
     ----------
@@ -211,6 +212,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
                 return FormObjective(form, measurements, brief)
             return Portfolio(measurements, brief, law_functions)
 
+        budget.default_to(symbolic_work("squared", len(data.X), sampled_cells(data.X)))
         return self._search(objective, budget, knowledge)
 
     def _units(self, columns: Sequence[str]) -> Units | None:

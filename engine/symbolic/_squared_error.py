@@ -61,7 +61,8 @@ class SquaredErrorObjective(Objective[FrontPoint]):
         terms = self._rounded_out(best) if self._shows_signal(best) else []
         chosen = self._point(self._tidier(terms, is_chosen=True), best)
         points = [chosen]
-        for size in spread_out(self.search.improving_sizes().tolist(), chosen.size, has_time):
+        sizes = self.search.improving_sizes().tolist()
+        for size in spread_out(sizes, chosen.size, self._brief.budget, has_time):
             terms = self._tidier(self._terms(archive[size]), is_chosen=False)
             point = self._point(terms, archive[size])
             # A formula that fits better in no more nodes lost for its risk, and stays out.

@@ -73,6 +73,10 @@ def most_search_rows(n_columns: int) -> int:
     return min(MAX_SEARCH_ROWS, _MAX_SEARCH_CELLS // n_columns)
 
 
+def sampled_cells(X: np.ndarray) -> int:
+    return min(len(X), most_search_rows(X.shape[1])) * X.shape[1]
+
+
 def spans_decades(weights: np.ndarray) -> bool:
     return bool(weights.min() < _UNEVEN * weights.mean())
 

@@ -15,6 +15,7 @@ _BASELINES, _SPARSE = "gpq.engine.baselines", "gpq.engine.sparse"
 
 def _symbolic(task: str, estimator: str, fixed: Json | None = None, **keys: Any) -> Algorithm:
     estimator, fixed = f"gpq.engine.symbolic.{estimator}", {"callback": None, **(fixed or {})}
+    keys.setdefault("revision", 2)
     keys["compiles_for"] = {"monotone": {"has_directions": True}}
     return Algorithm("symbolic", [task], estimator, export.guarded, fixed=fixed, **keys)
 
@@ -26,7 +27,7 @@ def _plain(name: str, task: str, estimator: str) -> Algorithm:
 
 def _sgp(name: str, **fixed: Any) -> Algorithm:
     estimator = "gpq.engine.sgp._regressor:SGPRegressor"
-    return Algorithm(name, _NUMBERS, estimator, export.evolved, fixed=fixed)
+    return Algorithm(name, _NUMBERS, estimator, export.evolved, revision=2, fixed=fixed)
 
 
 def _penalised(name: str, tasks: list[str], estimator: str) -> Algorithm:
@@ -61,12 +62,12 @@ _ROWS = [
         _NUMBERS,
         "gpq.engine.gomea._regressor:GPGOMEARegressor",
         export.evolved,
-        revision=2,
+        revision=3,
     ),
     _symbolic(
         "regression",
         "_regressor:SymbolicRegressor",
-        revision=2,
+        revision=3,
         misplaced={("loss", "poisson"): "count"},
     ),
     _symbolic("classification", "_classifier:SymbolicClassifier", many_classes=True),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpq.service._records import RunSpec
 from gpq.service.grid._plan import plan_grid
-from gpq.service.grid._preview import most_seconds
+from gpq.service.grid._preview import has_default_budget, most_seconds
 from gpq.service.store._failures import DatabaseError
 from gpq.service.store._store import Store
 from gpq.service.store._submissions import Submission, preview_plan
@@ -23,6 +23,7 @@ class Cell:
     done: int
     to_compute: int  # a failed run is neither: it waits for `retry`
     most_seconds: float | None  # of each run
+    has_default_budget: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +59,7 @@ def preview(grid: Path, *, db: str | None) -> Preview:
                 done=found.count("done"),
                 to_compute=len(own) - found.count("done") - found.count("failed"),
                 most_seconds=most_seconds(latest[dataset, method]),
+                has_default_budget=has_default_budget(latest[dataset, method]),
             )
         )
     return Preview(

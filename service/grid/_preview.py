@@ -37,23 +37,34 @@ def describe_columns(dataset: Dataset, table: pd.DataFrame, schema: Schema) -> I
 
 
 def most_seconds(spec: RunSpec) -> float | None:
-    """A run's time limit, if it has one."""
+    """A run's time limit, or about the time of its default budget of work, if it has either."""
+    from gpq.engine._budget import USUAL_SECONDS
+
     if spec.package:
         return None
-    limits = [_seconds_of_a_fit(spec, {**spec.params, **own}) for own in combinations(spec.tune)]
+    limits = [
+        USUAL_SECONDS if _has_default_budget(spec, params) else params.get("max_seconds")
+        for params in _candidates(spec)
+    ]
     known = [limit for limit in limits if limit]
     if len(known) < len(limits):
         return None
     return max(known) + INNER_FOLDS * sum(known) * bool(spec.tune)
 
 
-def _seconds_of_a_fit(spec: RunSpec, params: Json) -> float | None:
-    from gpq.engine._budget import DEFAULT_SECONDS
+def has_default_budget(spec: RunSpec) -> bool:
+    """Then `most_seconds` is an estimate, and no limit."""
+    return any(_has_default_budget(spec, params) for params in _candidates(spec))
 
-    if "max_seconds" not in params or params["max_seconds"]:
-        return params.get("max_seconds")
-    is_counted = params["max_generations"] or params["max_evaluations"]
-    return None if is_counted or algorithm_of(spec).iterations else DEFAULT_SECONDS
+
+def _candidates(spec: RunSpec) -> list[Json]:
+    return [{**spec.params, **choice} for choice in combinations(spec.tune)]
+
+
+def _has_default_budget(spec: RunSpec, params: Json) -> bool:
+    if spec.package or "max_seconds" not in params or algorithm_of(spec).iterations:
+        return False
+    return not any(params[key] for key in ("max_seconds", "max_generations", "max_evaluations"))
 
 
 def _content(column: Column) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -29,6 +29,7 @@ class Fit:
     free: tuple[tuple[int, ...], ...]  # each constant's places: an unknown may appear twice
     X: np.ndarray
     misfit: Misfit
+    n_steps: int = 0  # that polishing took to reach it
 
     @cached_property
     def values(self) -> np.ndarray:
@@ -137,7 +138,7 @@ class Fit:
             return padded
 
         with np.errstate(all="ignore"):
-            found, *_ = leastsq(
+            found, _, counts, *_ = leastsq(
                 misses,
                 np.append(self.values / units, 0.0),
                 Dfun=slopes,
@@ -147,5 +148,5 @@ class Fit:
                 xtol=1e-14,
                 maxfev=steps,
             )
-            fit = self.at(found[:-1] * units)
+            fit = replace(self.at(found[:-1] * units), n_steps=self.n_steps + counts["nfev"])
         return fit if np.isfinite(fit.values).all() and fit.error < math.inf else self

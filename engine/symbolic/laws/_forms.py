@@ -31,6 +31,8 @@ _GUESS_ROUNDS = 4  # the search goes on from a guess, so it need not be the best
 _POSITIVE = 0.75  # the chance; people write the sign into the formula
 _DECADES = 0.7  # the spread of a start about its scale
 _WILD_DECADES = 35  # the constants of physics lie within this of 1
+# Of one node in a step of polishing: NumPy's overhead, and each row for each constant.
+_SECONDS_PER_NODE, _SECONDS_PER_VALUE = 6e-6, 6e-10
 
 
 class Starts:
@@ -52,7 +54,9 @@ class Starts:
     def advance(self) -> None:
         self.quiet_rounds += 1 if (~self._is_linear).any() else _QUIET_ROUNDS
         for values in self._screened():
-            fit = self._whole.at(self._few.at(values).polished(_STEPS).values).polished(_STEPS)
+            rough = self._few.at(values).polished(_STEPS)
+            fit = self._whole.at(rough.values).polished(_STEPS)
+            self._brief.budget.charge(_seconds_to_polish(rough) + _seconds_to_polish(fit))
             to_beat = self.best.error * (1 - _SAME_OPTIMUM) if self.best else math.inf
             if fit.error < to_beat and self._brief.knowledge.keeps_directions(fit.program):
                 self.quiet_rounds *= not (~self._is_linear).any()
@@ -65,6 +69,7 @@ class Starts:
         count = min(count, _MOST_STARTS if n_linear < len(few.free) else 1)
         count = int(max(min(count, budget.max_evaluations - budget.evaluations), 1))
         budget.evaluations += count
+        budget.charge(count * (n_linear + 2) * len(few.X) * len(few.program) * _SECONDS_PER_VALUE)
         starts = self._drawn(count)
         starts[:, self._is_linear] = 0
         roots = few.misfit.linear_roots
@@ -106,6 +111,11 @@ class Starts:
         return starts
 
 
+def _seconds_to_polish(fit: Fit) -> float:
+    values = (len(fit.free) + 2) * len(fit.X)
+    return fit.n_steps * len(fit.program) * (_SECONDS_PER_NODE + _SECONDS_PER_VALUE * values)
+
+
 def _with_ones(form: Form, n_columns: int) -> tuple[Program, tuple[tuple[int, ...], ...]]:
     """Its program with 1 for each unknown, and each unknown's places."""
     unknowns = [Column(n_columns + k) for k in range(len(form.unknowns))]
@@ -133,11 +143,13 @@ def _linear(program: Program, unknowns: list[Column]) -> np.ndarray:
 
 def fitted_guess(form: Form, measurements: Measurements, brief: Brief) -> Program:
     """A constant if it is undefined from every start. Its rounds count as no generations."""
-    starts, generations = Starts(form, measurements, brief), brief.budget.generations
+    starts, budget = Starts(form, measurements, brief), brief.budget
+    generations = budget.generations
     for _ in range(_GUESS_ROUNDS):
-        if starts.quiet_rounds < _QUIET_ROUNDS and not brief.budget.out_of_time():
+        may_go_on = starts.best is None or budget.evaluations < budget.max_evaluations
+        if starts.quiet_rounds < _QUIET_ROUNDS and may_go_on and not budget.out_of_time():
             starts.advance()
-    brief.budget.generations = generations
+    budget.generations = generations
     return simplified(starts.best.program, may_square=False) if starts.best else (0.0,)
 
 
