@@ -26,7 +26,7 @@ def upgrade(db: str | None) -> None:
 
     \b
     Example:
-      gpq db upgrade --db sqlite:///study.db
+      gpq db upgrade --db study.db
     """
     from gpq.service.commands import _database
 

@@ -1,6 +1,5 @@
 """The command that measures the image distance of every pair of patients."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +12,8 @@ from gpq.cli._options import (
     reading_options,
     workers_option,
 )
-from gpq.cli._output import check_not_input, write_result
+from gpq.cli._output import write_result
 from gpq.cli._progress import Terminal, print_shortfall
-from gpq.engine._errors import InputError
 from gpq.service._text import printable
 
 if TYPE_CHECKING:
@@ -73,7 +71,6 @@ def distances(
     """
     from gpq.service.commands import _distances
 
-    _check_output(output, patients)
     measured = _distances.distances(
         patients,
         Terminal(),
@@ -90,10 +87,3 @@ def distances(
     click.echo(printable(f"{output}: {measured.found:,} of {measured.pairs:,} pairs"), err=True)
     if measured.found < measured.pairs:
         raise SystemExit(1)
-
-
-def _check_output(output: Path, patients: Path) -> None:
-    """Before hours of registration, not after."""
-    check_not_input(output, patients)
-    if not (output.exists() or (output.parent.is_dir() and os.access(output.parent, os.W_OK))):
-        raise InputError(f"{output} cannot be written. Give -o a path in a folder of your own.")

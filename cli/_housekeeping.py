@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 def delete(name: str, yes: bool, db: str | None) -> None:
     """Delete an experiment for good, after asking.
 
-    Its runs and data go with it, except those that another experiment or an earlier version uses.
-    An earlier version, such as study@1, is deleted by its own name.
+    Its earlier versions, its final fits, and their runs and data go with it, except for what
+    another experiment uses. To delete only an earlier version, name it, as in study@1.
 
     \b
     Example:
@@ -36,17 +36,22 @@ def delete(name: str, yes: bool, db: str | None) -> None:
     if done is None:
         click.echo("Nothing was deleted.", err=True)
         sys.exit(1)
-    click.echo(printable(f"{name}: deleted, with {count_runs(done.holdings.own_runs)}"))
-    if shared := done.holdings.shared_runs:
-        click.echo(f"Kept {count_runs(shared)} that another experiment or version uses.")
-    if done.versions:
-        click.echo(printable(f"Its earlier versions stay: {', '.join(done.versions)}"))
+    held = done.holdings
+    lines = [f"{name}: deleted, with {count_runs(held.deleted_runs)}"]
+    if held.companions:
+        lines.append(f"Also deleted its versions and final fits: {', '.join(held.companions)}")
+    if held.shared_runs:
+        lines.append(f"Kept {count_runs(held.shared_runs)} that another experiment uses.")
+    if held.data_users:
+        lines.append(f"Its data stay in the database for: {', '.join(held.data_users)}")
+    click.echo("\n".join(map(printable, lines)))
 
 
 def _ask(name: str, plan: "Deletion") -> bool:
-    runs = count_runs(plan.holdings.own_runs)
-    busy = f" It still waits for {count_runs(plan.unfinished)}." * bool(plan.unfinished)
-    question = f"Delete {name} and {runs} from {plan.database}?{busy} This cannot be undone. [y/N] "
+    held = plan.holdings
+    what = f"{', '.join([name, *held.companions])} and {count_runs(held.deleted_runs)}"
+    busy = f" It still waits for {count_runs(held.unfinished)}." * bool(held.unfinished)
+    question = f"Delete {what} from {plan.database}?{busy} This cannot be undone. [y/N] "
     click.echo(printable(question), nl=False, err=True)
     if not (answer := sys.stdin.readline() if sys.stdin else ""):
         click.echo(err=True)
@@ -63,12 +68,14 @@ def _ask(name: str, plan: "Deletion") -> bool:
     type=click.Path(dir_okay=False, path_type=Path),
     help="The file to write. It must not exist.",
 )
+@click.option("--with-data", is_flag=True, help="Include a copy of the data.")
 @click.option("--no-data", is_flag=True, help="Leave out the data's rows and their predictions.")
 @database_option
-def export(name: str, output: Path, no_data: bool, db: str | None) -> None:
+def export(name: str, output: Path, with_data: bool, no_data: bool, db: str | None) -> None:
     """Write one experiment as a SQLite file, to keep or to share.
 
-    Any gpq reads it with --db sqlite:///FILE, or merges it in with `gpq import`.
+    Any gpq reads it with --db FILE, or merges it in with `gpq import`. Give either --with-data
+    or --no-data.
 
     \b
     Example:
@@ -76,7 +83,12 @@ def export(name: str, output: Path, no_data: bool, db: str | None) -> None:
     """
     from gpq.service.commands import _housekeeping
 
-    n_runs = _housekeeping.export(name, output, Terminal(), with_rows=not no_data, db=db)
+    if with_data == no_data:
+        raise InputError(
+            "Give either --with-data, for a file that holds every row of the data, or --no-data, "
+            "for one that holds only the models and their scores."
+        )
+    n_runs = _housekeeping.export(name, output, Terminal(), with_rows=with_data, db=db)
     rows = "without the data's rows" if no_data else "with a copy of the data"
     click.echo(printable(f"Wrote {output}: {name}, {count_runs(n_runs)}, {rows}."))
 

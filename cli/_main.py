@@ -5,6 +5,7 @@ import gc
 import os
 import sys
 from contextlib import suppress
+from copy import copy
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
@@ -61,7 +62,13 @@ class _Commands(click.Group):
         if cmd_name not in _MODULES:
             return None
         found = vars(import_module(f"gpq.cli.{_MODULES[cmd_name]}")).values()
-        return next(c for c in found if isinstance(c, click.Command) and c.name == cmd_name)
+        command = next(c for c in found if isinstance(c, click.Command) and c.name == cmd_name)
+        return _with_checked_output(command)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing:
+            _refuse_repeats(self, args, ctx)
+        return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -79,6 +86,54 @@ class _Commands(click.Group):
             click.echo("Interrupted.", err=True)
             ctx.exit(130)
         return outcome
+
+
+def _refuse_repeats(command: click.Command, args: list[str], ctx: click.Context) -> None:
+    """Click would keep the last value of an option that takes one, and drop the others."""
+    options = [option for option in command.params if isinstance(option, click.Option)]
+    collecting = [
+        click.Option([f"option_{number}", *o.opts], is_flag=o.is_flag, multiple=not o.is_flag)
+        for number, o in enumerate(options)
+    ]
+    probe = click.Command(None, params=[*collecting], add_help_option=False).make_context(
+        None,
+        list(args),
+        allow_extra_args=True,
+        allow_interspersed_args=not isinstance(command, click.Group),
+        resilient_parsing=True,  # the real parser reports all other mistakes
+    )
+    for number, option in enumerate(options):
+        if option.is_flag or option.multiple:
+            continue
+        # The values are not shown, as a URL may hold a password.
+        if len(values := set(probe.params[f"option_{number}"] or ())) > 1:
+            raise click.UsageError(
+                f"{max(option.opts, key=len)} is given {len(values)} different values, and takes "
+                "one. Keep one, or run the command once for each."
+            )
+    if isinstance(command, click.Group) and probe.args:
+        name, *rest = probe.args
+        if subcommand := command.get_command(ctx, name):
+            _refuse_repeats(subcommand, rest, ctx)
+
+
+def _with_checked_output(command: click.Command) -> click.Command:
+    """Has `-o` checked before any work is done. The command's other paths are its inputs."""
+    if not (run := command.callback) or all(option.name != "output" for option in command.params):
+        return command
+
+    def checked(**arguments: Any) -> Any:
+        if output := arguments["output"]:
+            from gpq.service.commands._outputs import check_output
+
+            paths = (value for name, value in arguments.items() if name != "output")
+            inputs = [path for path in paths if isinstance(path, Path)]
+            check_output(output, inputs, db=click.get_current_context().meta.get("gpq.db"))
+        return run(**arguments)
+
+    guarded = copy(command)
+    guarded.callback = checked
+    return guarded
 
 
 def _exit_after(error: OSError) -> NoReturn:

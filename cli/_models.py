@@ -18,7 +18,7 @@ from gpq.cli._options import (
     reading_options,
     size_option,
 )
-from gpq.cli._output import check_not_input, csv_lines, shown_warnings, write_result
+from gpq.cli._output import csv_lines, shown_warnings, write_result
 from gpq.cli._progress import Terminal, print_shortfall
 from gpq.engine._errors import InputError
 
@@ -217,7 +217,6 @@ def predict(
     """
     from gpq.service.commands import _applying
 
-    check_not_input(output, file)
     with shown_warnings():
         rows = _applying.predict(run, file, Terminal(), reading=reading, size=size, db=db)
     write_result(csv_lines([rows.columns, *rows.values]), output)
@@ -281,7 +280,6 @@ def match(
     """
     from gpq.service.commands import _applying
 
-    check_not_input(output, query, candidates)
     with shown_warnings():
         rows = _applying.match(run, query, candidates, top=top, reading=reading, size=size, db=db)
     write_result(csv_lines([rows.columns, *rows.values]), output)

@@ -2,7 +2,7 @@
 
 import csv
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,15 +10,16 @@ from typing import Any, TypeVar
 import click
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
+_Value = TypeVar("_Value")
 
 
 def database_option(command: _Command) -> _Command:
-    """Add `--db`, which may also stand before the subcommand, and pass the URL as `db`."""
+    """Add `--db`, which may also stand before the subcommand, and pass it on as `db`."""
     return click.option(
         "--db",
-        metavar="URL",
+        metavar="PATH|URL",
         callback=_resolve_database,
-        help="The database.  [default: GPQ_DATABASE_URL, or sqlite:///gpq.db]",
+        help="The database.  [default: GPQ_DATABASE_URL, or gpq.db]",
     )(command)
 
 
@@ -115,19 +116,27 @@ def reading_options(command: Callable[..., None]) -> Callable[..., None]:
     return gathered
 
 
+def _by_key(pairs: Iterable[tuple[str, _Value]]) -> dict[str, _Value]:
+    found: dict[str, _Value] = {}
+    for key, value in pairs:
+        if found.setdefault(key, value) is not value and found[key] != value:
+            raise click.BadParameter(f"{key!r} is given two different values. Keep one.")
+    return found
+
+
 def parse_settings(
     _context: click.Context, _option: click.Parameter, settings: tuple[str, ...]
 ) -> dict[str, Any]:
-    parsed = {}
+    parsed = []
     for setting in settings:
         key, equals, text = setting.partition("=")
         if not equals:
             raise click.BadParameter(f"{setting!r} is not KEY=VALUE, as in max_size=25.")
         try:
-            parsed[key.strip()] = tomllib.loads(f"value = {text}")["value"]
+            parsed.append((key.strip(), tomllib.loads(f"value = {text}")["value"]))
         except tomllib.TOMLDecodeError:
-            parsed[key.strip()] = text  # a bare word, as in linkage=random
-    return parsed
+            parsed.append((key.strip(), text))  # a bare word, as in linkage=random
+    return _by_key(parsed)
 
 
 def parse_references(
@@ -136,7 +145,8 @@ def parse_references(
     for reference in references:
         if "=" not in reference:
             raise click.BadParameter(f"{reference!r} is not COLUMN=LABEL, as in stage=I.")
-    return {name.strip(): label for name, _, label in (own.partition("=") for own in references)}
+    parts = (reference.partition("=") for reference in references)
+    return _by_key((name.strip(), label) for name, _, label in parts)
 
 
 def parse_units(
@@ -145,30 +155,33 @@ def parse_units(
     for unit in units:
         if "=" not in unit:
             raise click.BadParameter(f"{unit!r} is not COLUMN=UNIT, as in T=K.")
-    return {name.strip(): text.strip() for name, _, text in (own.rpartition("=") for own in units)}
+    parts = (unit.rpartition("=") for unit in units)
+    return _by_key((name.strip(), text.strip()) for name, _, text in parts)
 
 
 def parse_directions(
     _context: click.Context, _option: click.Parameter, directions: tuple[str, ...]
 ) -> dict[str, int]:
-    parsed = {}
+    parsed = []
     for direction in directions:
         name, _, way = direction.rpartition("=")
         if not name or way.strip() not in ("1", "+1", "-1"):
             raise click.BadParameter(f"{direction!r} is not COLUMN=1 or COLUMN=-1.")
-        parsed[name.strip()] = int(way)
-    return parsed
+        parsed.append((name.strip(), int(way)))
+    return _by_key(parsed)
 
 
 def parse_ordinals(
     _context: click.Context, _option: click.Parameter, columns: tuple[str, ...]
 ) -> list[str] | dict[str, list[str]]:
     """As a grid's `ordinal`. Without a comma after it, an equals sign is part of the name."""
-    orders: dict[str, list[str]] = {}
+    parsed = []
     for column in columns:
         name, _, order = column.partition("=")
         if "," in order:
-            orders[name.strip()] = next(csv.reader(order.splitlines(), skipinitialspace=True))
+            labels = next(csv.reader(order.splitlines(), skipinitialspace=True))
+            parsed.append((name.strip(), labels))
         else:
-            orders[column] = []
+            parsed.append((column, []))
+    orders = _by_key(parsed)
     return orders if any(orders.values()) else list(columns)

@@ -26,11 +26,6 @@ def write_result(text: str | bytes, output: Path | None) -> None:
         ) from error
 
 
-def check_not_input(output: Path | None, *inputs: Path) -> None:
-    if output and output.exists() and any(map(output.samefile, filter(Path.exists, inputs))):
-        raise InputError(f"{output} is an input. Give -o another file.")
-
-
 def csv_lines(rows: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")

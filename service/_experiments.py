@@ -10,6 +10,7 @@ from gpq.engine._errors import InputError
 from .commands._computing import compute
 from .commands._submitting import notes_on
 from .commands._watcher import Watcher
+from .store._database import Location
 from .store._store import Store
 from .store._submissions import record_plan
 from .workers._broker import broker_of
@@ -28,13 +29,13 @@ class _Warner(Watcher):
 def submit(
     grid: str | os.PathLike[str],
     *,
-    db: str | None = None,
+    db: Location = None,
     broker: str | None = None,
     workers: int | None = None,
 ) -> str:
     """Check a grid file, store it, and compute its missing runs. Returns the experiment's name.
 
-    `db` is a database URL, by default `GPQ_DATABASE_URL` or `sqlite:///gpq.db`. `workers` is the
+    `db` is a file's path or a URL, by default `GPQ_DATABASE_URL` or `gpq.db`. `workers` is the
     number of processes, by default one for each core. With a `broker`, by default
     `GPQ_BROKER_URL`, the fleet computes the runs and this call waits for it. Runs that fail give a
     warning, and `load_runs` has their causes. After an interrupt, calling again resumes. If the
@@ -49,10 +50,18 @@ def submit(
         plan = plan_grid(Path(grid))
         for note in plan.notes:
             warnings.warn(note, stacklevel=2)
-        for note in notes_on(record_plan(store, plan)):
+        submission = record_plan(store, plan)
+        for note in notes_on(submission):
             warnings.warn(note, stacklevel=2)
         processes = None if fleet else workers
-        state = compute(store, plan.name, _Warner(), fleet=fleet, workers=processes).progress
+        state = compute(
+            store,
+            plan.name,
+            _Warner(),
+            fleet=fleet,
+            workers=processes,
+            versions=submission.versions,
+        ).progress
     if not state.complete:
         missing = state.total - state.counts["done"]
         warnings.warn(
@@ -63,7 +72,7 @@ def submit(
     return plan.name
 
 
-def load_runs(name: str | None = None, *, db: str | None = None) -> "pd.DataFrame":
+def load_runs(name: str | None = None, *, db: Location = None) -> "pd.DataFrame":
     """One row for each run of an experiment, by default the latest, as `gpq runs` lists them."""
     import pandas as pd
 
@@ -76,11 +85,11 @@ def load_runs(name: str | None = None, *, db: str | None = None) -> "pd.DataFram
         )
 
 
-def load_model(run: int, *, size: int | None = None, db: str | None = None) -> "Model":
+def load_model(run: int, *, size: int | None = None, db: Location = None) -> "Model":
     """A finished run's model. Its `predict` takes a DataFrame and matches columns by name.
 
     With `size`, it is the largest model of the run's size-accuracy front within that size.
     """
     from .commands._applying import stored_model
 
-    return stored_model(int(run), size=size, db=db)
+    return stored_model(int(run), size=size, db=os.fspath(db) if db else None)

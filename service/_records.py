@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 Json = Mapping[str, Any]
@@ -16,6 +17,7 @@ Status = Literal["queued", "running", "done", "failed", "cancelled"]
 RESERVED_PARAMETERS = ("package", "tune")
 TUNED = "tuned_"  # among a run's metrics, it precedes the name of a parameter that was chosen
 INNER_FOLDS = 5
+PLUGIN_CODE = ", code "  # in a run's `package`, it precedes the checksum of a plug-in's source
 
 _canonical = json.JSONEncoder(sort_keys=True, allow_nan=False, check_circular=False).encode
 
@@ -45,6 +47,10 @@ class RunSpec:
     def package(self) -> str | None:
         """For an outside estimator, what a worker must have, as in "scikit-learn 1.9.1"."""
         return self.params.get("package")
+
+    @property
+    def plugin_code(self) -> str:
+        return (self.package or "").partition(PLUGIN_CODE)[2]
 
     @property
     def tune(self) -> Mapping[str, Sequence[Any]]:
@@ -124,6 +130,8 @@ class Plan:
     notes: Sequence[str] = ()  # what the user should know, such as rows that were dropped
     readings: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of each dataset's columns
     sources: Mapping[str, Source] = field(default_factory=dict)  # by dataset
+    files: Sequence[Path] = ()  # all that it was read from
+    final_of: str | None = None  # the name of the grid whose method it fits on all rows
 
 
 @dataclass(frozen=True, kw_only=True)

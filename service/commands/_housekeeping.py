@@ -2,10 +2,9 @@
 
 import os
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import quote
 
 from gpq.engine._errors import GpqError, InputError
 from gpq.service._writing import drafted
@@ -13,7 +12,6 @@ from gpq.service.store._deletion import Holdings, delete_experiment, holdings
 from gpq.service.store._progress import progress
 from gpq.service.store._shipments import Shipment, merge, only_experiment, shipment_of
 from gpq.service.store._store import Store
-from gpq.service.store._versions import earlier_versions
 
 from ._watcher import Watcher
 
@@ -24,8 +22,6 @@ _SQLITE_HEADER = b"SQLite format 3\0"
 class Deletion:
     database: str
     holdings: Holdings
-    unfinished: int
-    versions: Sequence[str]  # earlier ones, which stay
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +39,6 @@ def delete(
         planned = Deletion(
             database=store.database.label,
             holdings=holdings(store, store.experiment_name(name)),
-            unfinished=progress(store, name).pending,
-            versions=earlier_versions(store, name),
         )
         if not confirm(planned):
             return None
@@ -68,7 +62,7 @@ def export(name: str, file: Path, watcher: Watcher, *, with_rows: bool, db: str 
 
             shipment = without_rows(shipment)
         try:
-            with drafted(file) as draft, Store(_url_of(draft)) as target:
+            with drafted(file) as draft, Store(draft) as target:
                 merge(target, shipment)
                 target.database.make_single_file()
         except OSError as error:
@@ -92,20 +86,20 @@ def import_file(file: Path, watcher: Watcher, *, name: str | None, db: str | Non
         name = name if name is None else check_name(name)
     except ValueError as error:
         raise InputError(f"--name: {error}.") from error
-    with Store(_url_of(file)) as source, Store(db, watcher.note) as store:
-        own = store.database.file
-        if own and own.exists() and own.samefile(file):
+    with Store(file) as source, Store(db, watcher.note) as store:
+        target = store.database.file
+        if target and target.exists() and target.samefile(file):
             raise InputError(f"{file} is the database itself. Name another with --db.")
         shipment = _inspected(source, file)
         name = name or shipment.name
         merged = merge(store, replace(shipment, name=name))
         state = progress(store, name)
     if merged.renumbered:
-        watcher.note("some of the file's run ids were taken, so its runs have new ones.")
+        watcher.note("some of the file's run ids have been used here, so its runs get new ones.")
     if merged.differing:
         watcher.note(
             f"{merged.differing:,} of the runs were here already with other scores, which are "
-            f"kept. To see the file's own, pass --db {shlex.quote(f'sqlite:///{file}')}."
+            f"kept. To see the file's own, pass --db {shlex.quote(str(file))}."
         )
     if not state.complete:
         watcher.note(f"not all runs are done. See `gpq status {shlex.quote(name)}`.")
@@ -126,7 +120,3 @@ def _inspected(source: Store, file: Path) -> Shipment:
         cause = str(error) if isinstance(error, GpqError) else "It is damaged, or was edited."
         raise InputError(f"{file} was not imported. {cause}") from error
     return shipment
-
-
-def _url_of(file: Path) -> str:
-    return f"sqlite:///{quote(str(file.absolute()))}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from gpq.engine._errors import GpqError, InputError
@@ -9,6 +10,8 @@ from gpq.service._records import StoredRun
 from gpq.service.reports._choices import EXPORT_FORMATS
 from gpq.service.store._sources import source_of_run
 from gpq.service.store._store import Store
+
+from ._outputs import check_replaceable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,13 +53,14 @@ def report(
         check_measures(metrics, built.datasets)
         built = replace(built, metrics=metrics)
         write(render(built, format) + "\n")
+        check = partial(check_replaceable, store=store, option="--figures")
         try:
-            saved = len(save_figures(lay_out(built), figures, figure_format)) if figures else 0
+            saved = save_figures(lay_out(built), figures, figure_format, check) if figures else []
         except OSError as error:
             raise InputError(
                 f"Cannot write in {figures}: {error.strerror}. Give --figures another folder."
             ) from error
-    return Reported(runs=built.statuses.total(), done=built.statuses["done"], figures=saved)
+    return Reported(runs=built.statuses.total(), done=built.statuses["done"], figures=len(saved))
 
 
 def runs(name: str | None, *, format: str, db: str | None) -> str:

@@ -1,11 +1,11 @@
 """`list` and `status`: how far experiments are."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from gpq.service.store._packages import describe_lacks, lacking, packages_of
 from gpq.service.store._progress import Failure, failures, progress, seconds_of_work_left
 from gpq.service.store._progress import Progress as Progress
+from gpq.service.store._software import describe_unmet, needs_of, software_of, this_release, unmet
 from gpq.service.store._store import Store
 from gpq.service.store._versions import earlier_versions, is_version
 from gpq.service.workers._broker import broker_url
@@ -29,7 +29,7 @@ class Status:
     workers: Sequence[str]
     seconds_left: float | None  # None without workers, or until each method has finished a run
     has_broker: bool
-    lacks: Sequence[str]  # on runs that wait for a package
+    lacks: Sequence[str]  # on runs that wait for a release, a revision or a package
     is_version: bool
     earlier_versions: Sequence[str]
 
@@ -41,19 +41,21 @@ def standing_of(store: Store, name: str, state: Progress) -> Standing:
 
 def fleet_lacks(store: Store, name: str) -> list[str]:
     """On the runs that none of the fleet's workers can take."""
-    packages = packages_of(store, fleet_workers(store))
-    return describe_lacks(lacking(store, name, packages), "no worker has")
+    installations = software_of(store, fleet_workers(store))
+    return describe_unmet(unmet(needs_of(store, name), installations), "no worker has")
 
 
 def _lacks(store: Store, name: str, has_broker: bool) -> list[str]:
     if fleet_workers(store):
         return fleet_lacks(store, name)
-    if has_broker or not lacking(store, name, ()):
+    needs = [] if has_broker else needs_of(store, name)
+    if all(need.release == this_release() and not need.package for need in needs):
         return []
 
-    from gpq.service.algorithms._installed import installed_packages
+    from gpq.service.jobs._execution import installed_software
 
-    return describe_lacks(lacking(store, name, installed_packages()), "is not installed here")
+    resumed = [replace(need, release=None) for need in needs]  # `retry` gives them this release
+    return describe_unmet(unmet(resumed, [installed_software()]), "is not installed here")
 
 
 def list_experiments(*, db: str | None) -> str:

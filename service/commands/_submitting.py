@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from gpq.service._records import Plan
@@ -10,6 +11,7 @@ from gpq.service.store import _submissions
 from gpq.service.store._store import Store
 from gpq.service.store._submissions import Submission
 from gpq.service.workers._broker import broker_of
+from gpq.service.workers._loop import patiently
 
 from ._computing import compute
 from ._status import Standing
@@ -42,9 +44,11 @@ def submit(
     fleet = broker_of(broker)
     plan = plan_grid(grid)
     with Store(db, watcher.note) as store:
-        store_plan(store, plan, watcher)
-        standing = compute(store, plan.name, watcher, fleet=fleet, workers=workers, wait=wait)
-        return _with_report(store, standing)
+        versions = store_plan(store, plan, watcher).versions
+        standing = compute(
+            store, plan.name, watcher, fleet=fleet, workers=workers, wait=wait, versions=versions
+        )
+        return patiently(partial(_with_report, store, standing), watcher.warn)
 
 
 def retry(
@@ -61,7 +65,7 @@ def retry(
         name = store.experiment_name(name)
         _submissions.retry(store, name)
         standing = compute(store, name, watcher, fleet=fleet, workers=workers, wait=wait)
-        return _with_report(store, standing)
+        return patiently(partial(_with_report, store, standing), watcher.warn)
 
 
 def cancel(name: str, watcher: Watcher, *, db: str | None) -> Cancelled:
@@ -70,12 +74,16 @@ def cancel(name: str, watcher: Watcher, *, db: str | None) -> Cancelled:
     return Cancelled(runs=runs, spared=spared)
 
 
-def store_plan(store: Store, plan: Plan, watcher: Watcher, *, keep_revisions: bool = True) -> None:
+def store_plan(
+    store: Store, plan: Plan, watcher: Watcher, *, keep_revisions: bool = True
+) -> Submission:
     """Record the plan, and tell the watcher what the user should know about it."""
     for note in plan.notes:
         watcher.note(note)
-    for note in notes_on(_submissions.record_plan(store, plan, keep_revisions=keep_revisions)):
+    submission = _submissions.record_plan(store, plan, keep_revisions=keep_revisions)
+    for note in notes_on(submission):
         watcher.note(note)
+    return submission
 
 
 def notes_on(submission: Submission) -> Iterator[str]:

@@ -27,10 +27,10 @@ def serve(
         if fleet is None:
             raise InputError("A worker needs a broker. Set GPQ_BROKER_URL, or pass --broker.")
 
-        from gpq.service.algorithms._installed import installed_packages
+        from gpq.service.jobs._execution import installed_software
         from gpq.service.workers._fleet import Worker
 
-        worker = Worker(store, fleet, _lease_seconds(), log, installed_packages())
+        worker = Worker(store, fleet, _lease_seconds(), log, installed_software())
         worker.run(partial(_prepare, log, concurrency), concurrency)
 
 

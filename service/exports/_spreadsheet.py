@@ -41,6 +41,7 @@ def to_cells(calculation: Calculation) -> str:
 
 def to_workbook(calculation: Calculation) -> bytes:
     sheet, book = _lay_out(calculation), Workbook()
+    book.properties.creator = "gpq"  # by which `-o` knows that it may replace the file
     model, about = book.active, book.create_sheet("About")
     model.title, model.freeze_panes = "Model", "A2"
     n_shown = len(sheet.inputs) + len(calculation.outputs) + 1

@@ -53,6 +53,8 @@ def plan_final(path: Path, method: str | None, dataset: str | None, name: str | 
         runs=final,
         notes=source.notes,
         sources={dataset: source},
+        files=whole.files,
+        final_of=whole.name,
     )
     keys = frozenset(run.spec.key for run in runs)
     return FinalFit(

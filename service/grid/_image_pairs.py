@@ -71,6 +71,7 @@ def plan_pairs(
         snapshots=list(snapshots.values()),
         runs=[runs[pair] for pair in queued],
         notes=list(_note_copies(cohort)),
+        files=[patients],
     )
     return PairPlan(plan, {pair: run.spec.key for pair, run in runs.items()})
 

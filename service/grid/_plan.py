@@ -81,6 +81,7 @@ def plan_grid(path: Path) -> Plan:
         notes=[*notes, *_unheeded(grid, path)] + [note for *_, told in planned for note in told],
         readings=readings,
         sources=sources,
+        files=[path, *_files([*grid.datasets, *grid.cases], path.parent)],
     )
 
 
@@ -191,7 +192,13 @@ def plan_fit(dataset_keys: Json, method_keys: Json, *, seed: int, name: str | No
         runs=runs,
         notes=[*loaded.source.notes, *notes],
         sources={entry.label: loaded.source},
+        files=_files([entry], Path()),
     )
+
+
+def _files(entries: Iterable[object], folder: Path) -> list[Path]:
+    keys = "path", "test", "patients", "distances"
+    return [folder / file for entry in entries for k in keys if (file := getattr(entry, k, None))]
 
 
 def _as_toml(value: object) -> str:

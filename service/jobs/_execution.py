@@ -12,9 +12,11 @@ from typing import Any, NamedTuple
 from gpq.engine._errors import GpqError
 from gpq.service._records import Inputs, Result, RunSpec, Snapshot
 from gpq.service.algorithms._algorithm import Algorithm, Job
-from gpq.service.algorithms._table import algorithm_of
+from gpq.service.algorithms._installed import installed_packages
+from gpq.service.algorithms._table import ALGORITHMS, algorithm_of
 from gpq.service.jobs._compiling import load_kernels, own_algorithms
 from gpq.service.jobs._isolation import isolated, run_limits
+from gpq.service.store._software import revision_text, this_release
 
 _PACKAGES = ("gpq", "numba", "numpy", "scikit-learn")
 _KEPT = 4
@@ -59,6 +61,16 @@ def prepare(
     load_kernels(algorithms, settings, announce, processes, meanwhile=import_jobs)
 
 
+def installed_software() -> list[str]:
+    """All by which a worker chooses the runs that it can compute."""
+    revisions = (
+        revision_text(kind, name, algorithm.revision)
+        for kind, table in ALGORITHMS.items()
+        for name, algorithm in table.items()
+    )
+    return [this_release(), *revisions, *installed_packages()]
+
+
 def execute(spec: RunSpec, inputs: Inputs) -> Result:
     algorithm = algorithm_of(spec)
     if algorithm.revision != spec.revision:
@@ -82,7 +94,7 @@ def execute(spec: RunSpec, inputs: Inputs) -> Result:
     except GpqError:
         del _recent[spec.snapshot]  # it may hold the path of an image that has moved since
         raise
-    outside = (own.split(" ", 1) for own in spec.package.split(", ")) if spec.package else ()
+    outside = (part.split(" ", 1) for part in spec.package.split(", ")) if spec.package else ()
     return replace(result, versions={**_versions(), **dict(outside)})
 
 

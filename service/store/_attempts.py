@@ -4,8 +4,10 @@ Each is conditional on the attempt's token, so a worker presumed dead cannot wri
 The statements of every run are built once, as building one takes longer than executing it.
 """
 
+import hashlib
+import json
 import secrets
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +17,7 @@ from gpq.service._records import Result, RunSpec
 from gpq.service._text import printable_lines
 
 from ._database import NOW
+from ._software import Software, fits_worker, worker_values
 from ._store import SPEC_FIELDS, Store, in_experiment, is_claimable, spec_of
 from ._tables import experiments, outputs, places, results, runs
 
@@ -22,19 +25,16 @@ LEASE_SECONDS = 30.0
 MAX_LOSSES = 3
 _LONGEST_ERROR = 4000
 _NO_LEASE = {"token": None, "lease_expires_at": None}
-# The outside packages of the worker that asks. It passes over the runs that need another.
-_PACKAGES: sa.BindParameter[Any] = sa.bindparam("packages", [], expanding=True, type_=sa.Text)
 
 
 def _first_claimable(run: sa.FromClause, experiment: sa.ColumnElement[bool]) -> sa.Select[Any]:
     """Follows the queue's index past the runs under way, however many are stored."""
-    is_installed = run.c.package.is_(None) | run.c.package.in_(_PACKAGES)
     # As a range and a sort key, `pending` leaves a planner no index that holds finished places.
     return (
         sa.select(run.c.id)
         .join_from(places, run, places.c.run_id == run.c.id)
         .where(experiment, places.c.pending > sa.literal_column("false"), is_claimable(run))
-        .where(is_installed)
+        .where(fits_worker(run))
         .order_by(places.c.pending, places.c.position)
         .limit(1)
     )
@@ -95,17 +95,17 @@ class Attempt:
     expired: bool = False
 
 
-def waiting_experiments(store: Store, packages: Collection[str] = ()) -> dict[str, int]:
+def waiting_experiments(store: Store, software: Software | None = None) -> dict[str, int]:
     """The experiments with a run to claim, and how many runs each has under way."""
     with store.transaction() as connection:
-        return _waiting(connection, packages)
+        return _waiting(connection, software)
 
 
 def count_claimable(
-    store: Store, experiment: str, *, most: int, packages: Collection[str] = ()
+    store: Store, experiment: str, *, most: int, software: Software | None = None
 ) -> int:
     """How many of the experiment's runs could start now, counting no further than `most`."""
-    values = {"experiment": experiment, "most": most, "packages": list(packages)}
+    values = {"experiment": experiment, "most": most, **worker_values(software)}
     with store.transaction() as connection:
         return connection.execute(_CLAIMABLE, values).scalar_one()
 
@@ -115,7 +115,7 @@ def claim(
 ) -> Attempt | None:
     """Take the experiment's next queued run, if there is one."""
     with store.transaction("write") as connection:
-        return _claim(connection, experiment, worker, lease_seconds, ())
+        return _claim(connection, experiment, worker, lease_seconds, None)
 
 
 def advance(
@@ -124,7 +124,7 @@ def advance(
     source: str | Callable[[dict[str, int]], list[str]],
     worker: str,
     lease_seconds: float,
-    packages: Collection[str] = (),
+    software: Software | None = None,
 ) -> tuple[str, Attempt] | None:
     """`finish` and the next `claim` in one transaction, so that a run waits for the disk once.
 
@@ -133,8 +133,8 @@ def advance(
     with store.transaction("write") as connection:
         if finished:
             _finish(connection, *finished)
-        for name in [source] if isinstance(source, str) else source(_waiting(connection, packages)):
-            if attempt := _claim(connection, name, worker, lease_seconds, packages):
+        for name in [source] if isinstance(source, str) else source(_waiting(connection, software)):
+            if attempt := _claim(connection, name, worker, lease_seconds, software):
                 return name, attempt
     return None
 
@@ -196,17 +196,17 @@ def current_attempts(store: Store, experiment: str | None = None) -> list[Attemp
     ]
 
 
-def _waiting(connection: sa.Connection, packages: Collection[str]) -> dict[str, int]:
-    rows = connection.execute(_WAITING, {"packages": list(packages)})
+def _waiting(connection: sa.Connection, software: Software | None) -> dict[str, int]:
+    rows = connection.execute(_WAITING, worker_values(software))
     return {row.name: row.running for row in rows}
 
 
 def _claim(
-    connection: sa.Connection, experiment: str, worker: str, lease: float, packages: Collection[str]
+    connection: sa.Connection, experiment: str, worker: str, lease: float, software: Software | None
 ) -> Attempt | None:
     token = secrets.token_hex(16)
     values = {"experiment": experiment, "token": token, "worker": worker, "lease": lease}
-    row = connection.execute(_CLAIM, {**values, "packages": list(packages)}).first()
+    row = connection.execute(_CLAIM, values | worker_values(software)).first()
     if row is None:
         return None
     return Attempt(run_id=row.id, token=token, worker=worker, spec=spec_of(row))
@@ -223,9 +223,14 @@ def _finish(connection: sa.Connection, attempt: Attempt, result: Result) -> bool
 def record_result(connection: sa.Connection, run: int, result: Result) -> None:
     """The parts that are not in the run's own row."""
     bulk = {name: getattr(result, name) for name in ("model", "front", "trace", "versions")}
-    connection.execute(_ADD_RESULT, {"run_id": run, **bulk})
+    connection.execute(_ADD_RESULT, {"run_id": run, **bulk, "checksum": model_checksum(result)})
     if result.outputs:
         connection.execute(_ADD_OUTPUTS, {"run_id": run, "payload": result.outputs})
+
+
+def model_checksum(result: Result) -> str:
+    content = json.dumps([result.formula, result.model, result.front], check_circular=False)
+    return hashlib.sha256(content.encode()).hexdigest()
 
 
 def _held(attempt: Attempt) -> dict[str, Any]:

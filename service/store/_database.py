@@ -2,10 +2,11 @@
 
 import json
 import os
+import re
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -17,8 +18,11 @@ from gpq.engine._errors import InputError
 
 from ._failures import explain
 
-DEFAULT_URL = "sqlite:///gpq.db"
-_URL_FORMS = "Write sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE."
+_DEFAULT_FILE = "gpq.db"
+_URL_FORMS = "Give a file's path, or postgresql://USER:PASSWORD@HOST/DATABASE."
+# A mistyped URL must not become a file that is named after its password.
+_MEANT_AS_URL = re.compile(r"^[\w+]*:|://|:[^/]*@|\b(password|dbname|host)=")
+_OWNER_ONLY = 0o600
 _BUSY_SECONDS = 120
 _LOCK_ID = int.from_bytes(b"gpq")
 # A client that freezes inside a transaction loses its connection, or all would wait for its locks.
@@ -37,6 +41,8 @@ _NETWORK_LIMITS = {
 
 # "write" changes one run, beside other such writers. "exclusive" changes many, and alone.
 Access = Literal["read", "write", "exclusive"]
+# A path or a URL. None stands for the environment's, or else the default.
+Location = str | os.PathLike[str] | None
 
 
 class _Now(sa.FunctionElement[float]):
@@ -56,16 +62,11 @@ def _spell_now(_element: _Now, compiler: sa.Compiled, **_options: object) -> str
 NOW = _Now()
 
 
-def database_url(url: str | None) -> str:
-    """The given URL, else the environment's, else the default."""
-    return url or os.environ.get("GPQ_DATABASE_URL") or DEFAULT_URL
-
-
 class Database:
     """An engine that connects on first use, and whose errors never hold the password."""
 
-    def __init__(self, url: str) -> None:
-        parsed = _parse(url)
+    def __init__(self, location: Location) -> None:
+        parsed = _parse(location or os.environ.get("GPQ_DATABASE_URL") or _DEFAULT_FILE)
         self.file = Path(str(parsed.database)) if parsed.drivername == "sqlite" else None
         self.label = str(self.file or parsed.set(query={}).render_as_string(hide_password=True))
         if self.file:
@@ -93,6 +94,17 @@ class Database:
             elif access != "read":
                 connection.exec_driver_sql(_LOCKS[access])
             yield connection
+
+    def create_private_file(self) -> None:
+        """Start a new SQLite file that only its owner can read. Its logs get the same mode."""
+        if not self.file:
+            return
+        file = Path(os.path.realpath(self.file))
+        with suppress(OSError):  # it exists, or SQLite will say why it cannot
+            file.touch(_OWNER_ONLY, exist_ok=False)
+        with suppress(OSError):
+            if file.is_file() and not file.stat().st_size:
+                file.chmod(_OWNER_ONLY)
 
     def allow_concurrent_readers(self) -> None:
         """Put a SQLite file in WAL mode, which it then keeps."""
@@ -136,7 +148,9 @@ class Database:
             raise explain(error, self.label, awaited_lock=awaited_lock) from None
 
 
-def _parse(url: str) -> sa.URL:
+def _parse(url: str | os.PathLike[str]) -> sa.URL:
+    if not isinstance(url, str) or not _MEANT_AS_URL.search(url):
+        return sa.URL.create("sqlite", database=_absolute(url))
     # No message repeats the URL: in a malformed one the password could be anywhere.
     try:
         parsed = sa.make_url(url)
@@ -150,7 +164,14 @@ def _parse(url: str) -> sa.URL:
         raise InputError(f"The database must be SQLite or PostgreSQL. {_URL_FORMS}")
     if parsed.host or parsed.username or parsed.database in (None, "", ":memory:"):
         raise InputError("A SQLite URL must name a file, after three slashes: sqlite:///FILE.")
-    return parsed.set(database=str(Path(str(parsed.database)).expanduser().absolute()))
+    return parsed.set(database=_absolute(str(parsed.database)))
+
+
+def _absolute(file: str | os.PathLike[str]) -> str:
+    path = Path(os.path.expanduser(file)).absolute()  # noqa: PTH111 (leaves an unknown ~name)
+    if os.path.isdir(path):  # noqa: PTH112 (false if it cannot be looked at)
+        raise InputError(f"{path} is a folder. Name a database file, such as {path / 'gpq.db'}.")
+    return str(path)
 
 
 def _open_if_read_only(

@@ -1,35 +1,43 @@
-"""Deleting an experiment, and all that only it used."""
+"""Deleting an experiment with its versions and final fits, and all that only they used."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 
 from ._attempts import current_attempts
-from ._bulk import among
+from ._bulk import among, insert_rows
 from ._failures import DatabaseError
-from ._store import Store, experiment_id, in_experiment
-from ._submissions import cancel_unwanted
+from ._store import Store
+from ._submissions import cancel_unwanted, short_key
 from ._tables import (
+    EXPERIMENT_PARTS,
+    deleted_runs,
     experiments,
+    final_fits,
     outputs,
     places,
     results,
     runs,
     snapshot_chunks,
     snapshots,
-    sources,
 )
+from ._versions import versions_of
 
 
 @dataclass(frozen=True, kw_only=True)
 class Holdings:
-    own_runs: int  # that go with the experiment
-    shared_runs: int  # that another experiment or version keeps
+    companions: Sequence[str]  # the earlier versions and final fits that go with the experiment
+    deleted_runs: int
+    shared_runs: int  # that another experiment keeps
+    unfinished: int  # places
+    data_users: Sequence[str]  # the other experiments that keep some of its data
 
 
 def holdings(store: Store, name: str) -> Holdings:
-    with store.transaction() as connection:
+    # Only an upgraded database knows which grid a final fit came from.
+    with store.transaction("write") as connection:
         return _holdings(connection, name)[0]
 
 
@@ -38,32 +46,66 @@ def delete_experiment(store: Store, name: str) -> Holdings:
     with store.transaction("exclusive") as connection:
         if store.database.file:  # or the rows would linger in the file's free pages
             connection.exec_driver_sql("PRAGMA secure_delete = ON").close()
-        counts, own = _holdings(connection, name)
-        for table in places, sources:
-            connection.execute(table.delete().where(table.c.experiment_id == experiment_id(name)))
-        connection.execute(experiments.delete().where(experiments.c.name == name))
-        for column in results.c.run_id, outputs.c.run_id, runs.c.id:
-            for listed in among(connection, column, own):
-                connection.execute(sa.delete(column.table).where(listed))
+        found, ids, keys = _holdings(connection, name)
+        connection.execute(final_fits.delete().where(final_fits.c.grid_name == name))
+        _delete(connection, [*(t.c.experiment_id for t in EXPERIMENT_PARTS), experiments.c.id], ids)
+        _delete(connection, [results.c.run_id, outputs.c.run_id, runs.c.id], list(keys))
+        gone = [(id, short_key(key)) for id, key in keys.items()]
+        insert_rows(connection, deleted_runs, ("id", "key"), gone)
         used = set(connection.scalars(sa.select(runs.c.snapshot).distinct()))
         unused = [key for key in connection.scalars(sa.select(snapshots.c.key)) if key not in used]
-        for column in snapshot_chunks.c.snapshot, snapshots.c.key:
-            for listed in among(connection, column, unused):
-                connection.execute(sa.delete(column.table).where(listed))
+        _delete(connection, [snapshot_chunks.c.snapshot, snapshots.c.key], unused)
         cancel_unwanted(connection)
     # Shrinking locks the file for longer than a lease may last. Later runs reuse the space anyway.
     with suppress(DatabaseError):
         if not current_attempts(store):
             store.database.shrink()
-    return counts
+    return found
 
 
-def _holdings(connection: sa.Connection, name: str) -> tuple[Holdings, list[int]]:
-    other = places.alias("other")
-    is_shared = sa.exists().where(
-        other.c.run_id == places.c.run_id, other.c.experiment_id != places.c.experiment_id
+def _delete(
+    connection: sa.Connection, columns: Sequence[sa.ColumnClause], values: Sequence[int | str]
+) -> None:
+    for column in columns:
+        assert isinstance(column.table, sa.Table)
+        for listed in among(connection, column, values):
+            connection.execute(column.table.delete().where(listed))
+
+
+def _family(connection: sa.Connection, name: str) -> dict[str, int]:
+    """The ids of all that goes, by name. A fit stays if another grid has asked for it too."""
+    fits = (
+        sa.select(final_fits.c.experiment_id)
+        .group_by(final_fits.c.experiment_id)
+        .having(sa.func.count() == 1, sa.func.min(final_fits.c.grid_name) == name)
     )
-    query = sa.select(places.c.run_id, is_shared).where(in_experiment(name)).distinct()
-    rows = connection.execute(query).all()
-    own = [run for run, shared in rows if not shared]
-    return Holdings(own_runs=len(own), shared_runs=len(rows) - len(own)), own
+    named = experiments.c.name.in_([name, *versions_of(connection, name)])
+    query = sa.select(*experiments.c["name", "id"]).where(named | experiments.c.id.in_(fits))
+    return {row.name: row.id for row in connection.execute(query.order_by(experiments.c.name))}
+
+
+def _holdings(connection: sa.Connection, name: str) -> tuple[Holdings, list[int], dict[int, str]]:
+    """Also the ids of the experiments that go, and the keys of the runs that go, by id."""
+    family = _family(connection, name)
+    ids, other = list(family.values()), places.alias("other")
+    in_family = places.c.experiment_id.in_(ids)
+    is_shared = sa.exists().where(other.c.run_id == runs.c.id, other.c.experiment_id.not_in(ids))
+    of_family = runs.c.id.in_(sa.select(places.c.run_id).where(in_family))
+    rows = connection.execute(sa.select(runs.c.id, runs.c.key, is_shared).where(of_family)).all()
+    keys = {id: key for id, key, shared in rows if not shared}
+    data = sa.select(runs.c.snapshot).where(of_family).correlate(None)
+    users = (
+        sa.select(experiments.c.name)
+        .select_from(experiments.join(places).join(runs))
+        .where(~in_family, runs.c.snapshot.in_(data))
+        .distinct()
+    )
+    pending = sa.select(sa.func.count()).where(in_family, places.c.pending)
+    found = Holdings(
+        companions=[member for member in family if member != name],
+        deleted_runs=len(keys),
+        shared_runs=len(rows) - len(keys),
+        unfinished=connection.execute(pending).scalar_one(),
+        data_users=sorted(connection.scalars(users)),
+    )
+    return found, ids, keys

@@ -23,6 +23,8 @@ from ._tables import runs
 
 _Cell = tuple[str, str]  # dataset and method
 _Slot = tuple[int, int | None]  # repeat and iteration
+# The dataset gives these to its methods, so a change in them is never one of gpq's defaults.
+_FROM_DATASET = "units", "target_units"
 
 
 class StoredPlace(NamedTuple):
@@ -101,7 +103,11 @@ def _finished_cells(
 
 def _answers(stored: RunSpec | None, planned: RunSpec, written: frozenset[str] | None) -> bool:
     """Whether the two differ only in what gpq chose: the revision, the package, and defaults."""
-    if stored is None:
+    if stored is None or stored.plugin_code != planned.plugin_code:
+        return False
+    if any(
+        (stored.params.get(n) or None) != (planned.params.get(n) or None) for n in _FROM_DATASET
+    ):
         return False
     asked = {*stored.params, *planned.params} if written is None else written
     if any(stored.params.get(name, ...) != planned.params.get(name, ...) for name in asked):

@@ -26,7 +26,7 @@ def register(
     lease_seconds: float,
     *,
     gone: Collection[str] = (),
-    packages: Collection[str] = (),
+    software: Collection[str] = (),
 ) -> None:
     """List `names` for the length of a lease, and strike off `gone` and all that have lapsed."""
     with store.transaction("write") as connection:
@@ -34,7 +34,7 @@ def register(
         if names:
             # This waits for a row that was skipped above, because another was striking it off.
             connection.execute(_STRIKE_OFF, {"names": list(names)})
-            shared = {"lease": lease_seconds, "packages": list(packages)}
+            shared = {"lease": lease_seconds, "packages": list(software)}
             connection.execute(_LIST, [{"name": name, **shared} for name in names])
 
 

@@ -29,9 +29,9 @@ def has_table(connection: sa.Connection, table: sa.Table) -> bool:
     return sa.inspect(connection).has_table(table.name)
 
 
-def knows_packages(connection: sa.Connection) -> bool:
-    """Whether `runs` and `workers` have their columns for outside packages."""
-    return connection.exec_driver_sql(_READ_REVISION).scalar() != "0001"
+def is_current(connection: sa.Connection) -> bool:
+    """Whether the tables have all the columns of this release."""
+    return connection.exec_driver_sql(_READ_REVISION).scalar() == REVISION
 
 
 def require_current(database: Database, connection: sa.Connection) -> None:
@@ -48,6 +48,7 @@ def upgrade(database: Database) -> str | None:
 
     if database.file and not database.file.parent.is_dir():
         raise InputError(f"The database's folder {database.file.parent} does not exist.")
+    database.create_private_file()
     # Alembic takes no lock of its own, and two processes may both find the database new.
     with database.transaction("exclusive") as connection:
         before = _revision(database, connection)

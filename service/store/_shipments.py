@@ -10,14 +10,15 @@ import sqlalchemy as sa
 from gpq.engine._errors import InputError
 from gpq.service._records import Snapshot, Source, StoredRun
 
-from ._attempts import record_result
-from ._bulk import insert_rows
+from ._attempts import model_checksum, record_result
+from ._bulk import among, insert_rows
 from ._database import NOW
+from ._schema import is_current
 from ._snapshots import read_snapshot, record_snapshot
 from ._sources import record_sources, sources_of
 from ._store import SPEC_FIELDS, Store, in_experiment
-from ._submissions import PLACE_COLUMNS, known_runs
-from ._tables import IS_VERSION, experiments, places, runs
+from ._submissions import PLACE_COLUMNS, known_runs, last_run_id, short_key
+from ._tables import IS_VERSION, deleted_runs, experiments, places, results, runs
 
 _LARGEST_KEPT_ID = 2**30  # which leaves a database as many for itself
 
@@ -78,7 +79,7 @@ def only_experiment(store: Store) -> str:
     if len(names) != 1:
         raise InputError(
             f"{label} holds {len(names):,} experiments. Take one out with "
-            f"`gpq export NAME -o FILE --db sqlite:///{label}`, and import that file."
+            f"`gpq export NAME -o FILE --db {label}`, and import that file."
         )
     return str(names[0])
 
@@ -129,7 +130,14 @@ def _places(connection: sa.Connection, name: str) -> list[tuple[Place, int]]:
 
 
 def _whole_run(store: Store, id: int) -> StoredRun:
-    run = store.run(id)
+    run, query = store.run(id), sa.select(results.c.checksum).where(results.c.run_id == id)
+    with store.transaction() as connection:
+        checksum = connection.scalar(query) if is_current(connection) else None
+    if run.result and checksum and checksum != model_checksum(run.result):
+        raise InputError(
+            f"The model of run {id} in {store.database.label} is damaged: it is not the one that "
+            "was stored. Use another copy of the database, or compute the grid in a new one."
+        )
     return replace(run, result=run.result and replace(run.result, outputs=store.outputs(id)))
 
 
@@ -153,19 +161,17 @@ def _new_experiment(connection: sa.Connection, shipment: Shipment) -> int | None
 
 
 def _new_ids(connection: sa.Connection, wanted: dict[str, int]) -> dict[str, int]:
-    """A paper may cite its runs' ids, so they are kept unless one is taken."""
-    if not wanted:
-        return {}
+    """A paper may cite its runs' ids, so they are kept unless another run ever had one."""
     taken = set(connection.scalars(sa.select(runs.c.id)))
-    last = max(taken, default=0)
-    is_postgresql = connection.dialect.name == "postgresql"
-    if is_postgresql:
-        last = connection.exec_driver_sql("SELECT nextval('runs_id_seq') - 1").scalar_one()
-    if max(wanted.values()) > _LARGEST_KEPT_ID or not taken.isdisjoint(wanted.values()):
+    deleted = {row.id: row.key for row in connection.execute(sa.select(deleted_runs))}
+    if any(
+        id > _LARGEST_KEPT_ID or id in taken or deleted.get(id, short_key(key)) != short_key(key)
+        for key, id in wanted.items()
+    ):
         in_order = sorted(wanted, key=wanted.__getitem__)
-        wanted = {key: id for id, key in enumerate(in_order, last + 1)}
-    if is_postgresql:
-        connection.execute(sa.select(sa.func.setval("runs_id_seq", max(last, *wanted.values()))))
+        return {key: id for id, key in enumerate(in_order, last_run_id(connection) + 1)}
+    for restored in among(connection, deleted_runs.c.id, list(wanted.values())):
+        connection.execute(deleted_runs.delete().where(restored))
     return wanted
 
 

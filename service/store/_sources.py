@@ -1,15 +1,20 @@
 """What an experiment knows of its datasets' files. It is no part of any run's identity."""
 
-from collections.abc import Mapping
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict
+from pathlib import Path
+from urllib.parse import unquote_to_bytes, urlsplit
 
 import sqlalchemy as sa
 
 from gpq.service._records import Source
 
-from ._schema import has_table
+from ._schema import has_table, stored_revision
 from ._store import Store, experiment_id
-from ._tables import IS_VERSION, experiments, places, sources
+from ._tables import IS_VERSION, experiments, files, places, sources
 
 
 def record_sources(connection: sa.Connection, experiment: int, own: Mapping[str, Source]) -> None:
@@ -49,3 +54,49 @@ def grid_text(store: Store, name: str) -> str:
     query = sa.select(experiments.c.grid).where(experiments.c.name == name)
     with store.transaction() as connection:
         return connection.scalar(query) or ""
+
+
+def checksums_of(paths: Iterable[Path]) -> dict[str, str]:
+    """By the URI of the file itself, whatever links led to it."""
+    checksums = {}
+    for path in {path.resolve() for path in paths}:
+        with suppress(OSError), path.open("rb") as file:  # such as a folder
+            checksums[path.as_uri()] = hashlib.file_digest(file, "sha256").hexdigest()
+    return checksums
+
+
+def record_files(connection: sa.Connection, experiment: int, checksums: Mapping[str, str]) -> None:
+    connection.execute(files.delete().where(files.c.experiment_id == experiment))
+    rows = [{"experiment_id": experiment, "path": p, "checksum": c} for p, c in checksums.items()]
+    if rows:
+        connection.execute(files.insert(), rows)
+
+
+def experiment_read_from(store: Store, file: Path) -> str | None:
+    """One that was read from this file or from a copy of it.
+
+    A file that is no longer where it was, or whose place is unknown, is known by its name.
+    """
+    if stored_revision(store.database) is None:
+        return None
+    recorded = sa.select(experiments.c.name, *files.c["path", "checksum"])
+    named = sa.select(experiments.c.name, sources.c.source).join_from(sources, experiments)
+    with store.transaction() as connection:
+        has_files, has_sources = has_table(connection, files), has_table(connection, sources)
+        rows = connection.execute(recorded.join_from(files, experiments)).all() if has_files else []
+        if has_files:
+            named = named.where(experiments.c.id.not_in(sa.select(files.c.experiment_id)))
+        unplaced = connection.execute(named).all() if has_sources else []
+    names, checksums = {file.name, file.resolve().name}, checksums_of([file]).values()
+    for name, uri, checksum in rows:
+        path = Path(os.fsdecode(unquote_to_bytes(urlsplit(uri).path)))
+        try:
+            is_same = path.samefile(file)
+        except OSError:
+            is_same = path.name in names
+        if is_same or checksum in checksums:
+            return str(name)
+    for name, source in unplaced:
+        if names & {Path(source.get(key) or "").name for key in ("file", "test_file")}:
+            return str(name)
+    return None

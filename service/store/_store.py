@@ -16,18 +16,14 @@ from gpq.service._collector import seldom_collecting
 from gpq.service._records import Json, Result, RunRow, RunSpec, Snapshot, StoredRun
 
 from . import _schema
-from ._database import Access, Database, database_url
+from ._database import Access, Database, Location
 from ._snapshots import read_snapshot, stored_length
 from ._tables import IS_VERSION, REVISION, RUN_FIELDS, experiments, outputs, places, results, runs
 
 SPEC_FIELDS = tuple(field.name for field in fields(RunSpec))
 _RESULT_FIELDS = tuple(field.name for field in fields(Result) if field.name != "outputs")
 _LARGEST_ID = 2**31 - 1
-_RUN = (
-    sa.select(*RUN_FIELDS, results)
-    .outerjoin_from(runs, results)
-    .where(runs.c.id == sa.bindparam("id"))
-)
+_RUN = sa.select(*RUN_FIELDS).outerjoin_from(runs, results).where(runs.c.id == sa.bindparam("id"))
 _PLACES_OF_RUN = (
     sa.select(experiments.c.name, *places.c["dataset", "method", "repeat"])
     .join_from(places, experiments)
@@ -39,8 +35,8 @@ _PLACES_OF_RUN = (
 class Store:
     """A gpq database. The first write creates it, or upgrades a file; reading changes nothing."""
 
-    def __init__(self, url: str | None, note: Callable[[str], None] = warnings.warn) -> None:
-        self.database = Database(database_url(url))
+    def __init__(self, url: Location, note: Callable[[str], None] = warnings.warn) -> None:
+        self.database = Database(url)
         self._note = note
         self._revision: str | None = None
 

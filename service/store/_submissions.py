@@ -15,10 +15,11 @@ from ._bulk import among, insert_rows
 from ._database import NOW
 from ._revisions import StoredPlace, keep_finished_cells
 from ._snapshots import record_snapshot
-from ._sources import record_sources
+from ._software import this_release
+from ._sources import checksums_of, record_files, record_sources
 from ._store import Store, in_experiment
-from ._tables import experiments, places, runs
-from ._versions import keep_version, next_version, refuse_version
+from ._tables import deleted_runs, experiments, final_fits, places, runs
+from ._versions import keep_version, next_version, refuse_version, versions_of
 
 _WORTH_ANALYSING = 500  # places
 _UNFINISHED = runs.c.status.in_(["queued", "running"])
@@ -27,8 +28,8 @@ PLACE_COLUMNS = (
     *("pending", "seconds"),
 )
 _RUN_COLUMNS = (
-    *("status", "attempts", "losses", "submitted_at", "key", "kind", "algorithm", "revision"),
-    *("params", "snapshot", "split", "seed", "after", "package"),
+    *("id", "status", "attempts", "losses", "submitted_at", "key", "kind", "algorithm"),
+    *("revision", "params", "snapshot", "split", "seed", "after", "package", "release"),
 )
 
 _Known = dict[str, tuple[int, str, float | None]]  # runs' id, status and seconds, by key
@@ -41,6 +42,7 @@ class Submission:
     plan: Plan  # with the finished runs of another release that it keeps
     notes: Sequence[str] = ()  # on those runs
     version: str | None = None  # the name that keeps the experiment as it was, if it changes
+    versions: Sequence[str] = ()  # all that the experiment has once the plan is stored
 
 
 @seldom_collecting()
@@ -61,6 +63,7 @@ def record_plan(store: Store, plan: Plan, *, keep_revisions: bool = True) -> Sub
     Without `keep_revisions`, finished runs of another release do not stand in for planned ones.
     """
     specs = {run.spec.key: run.spec for run in plan.runs}  # hashed before the lock is taken
+    checksums = checksums_of(plan.files)
     with store.transaction("exclusive") as connection:
         submission = _settle(connection, plan, keep_revisions=keep_revisions)
         if submission.plan.runs is not plan.runs:
@@ -71,11 +74,13 @@ def record_plan(store: Store, plan: Plan, *, keep_revisions: bool = True) -> Sub
         now = connection.execute(sa.select(NOW)).scalar_one()
         experiment_id = _record_experiment(connection, plan, now)
         record_sources(connection, experiment_id, plan.sources)
+        record_files(connection, experiment_id, checksums)
+        _record_final_fit(connection, experiment_id, plan, has_changed=bool(submission.version))
         for snapshot in plan.snapshots:
             record_snapshot(connection, snapshot)
         known = known_runs(connection, list(specs))
-        if new := [spec for key, spec in specs.items() if key not in known]:
-            known |= _record_runs(connection, new, now)
+        if new := {key: spec for key, spec in specs.items() if key not in known}:
+            known |= _record_runs(connection, new.values(), now)
         rows = []
         for position, run in enumerate(plan.runs):
             id, status, seconds = known[run.spec.key]
@@ -87,6 +92,8 @@ def record_plan(store: Store, plan: Plan, *, keep_revisions: bool = True) -> Sub
             connection.exec_driver_sql("ANALYZE runs, places")
         if any(status == "cancelled" for _, status, _ in known.values()):
             _requeue(connection, plan.name, ["cancelled"])
+        if any(known[key][1] in ("queued", "cancelled") for key in specs.keys() - new.keys()):
+            _adopt(connection, plan.name)
         if removed:
             cancel_unwanted(connection)
     return submission
@@ -108,6 +115,7 @@ def retry(store: Store, name: str) -> int:
     with store.transaction("exclusive") as connection:
         refuse_version(connection, name, "To compute its runs, submit its grid again.")
         requeued = _requeue(connection, name, ["failed", "cancelled"])
+        _adopt(connection, name)
         unfinished = sa.exists().where(runs.c.id == places.c.run_id, _UNFINISHED)
         connection.execute(
             places.update().where(in_experiment(name), unfinished).values(pending=True)
@@ -119,7 +127,7 @@ def _settle(connection: sa.Connection, plan: Plan, *, keep_revisions: bool) -> S
     refuse_version(connection, plan.name, "Give this experiment another name.")
     grid = connection.scalar(sa.select(experiments.c.grid).where(experiments.c.name == plan.name))
     if grid is None:
-        return Submission(plan=plan)
+        return Submission(plan=plan, versions=versions_of(connection, plan.name))
     query = (
         sa.select(*places.c["dataset", "method", "repeat", "iteration"], *runs.c["key", "status"])
         .join_from(places, runs)
@@ -134,7 +142,8 @@ def _settle(connection: sa.Connection, plan: Plan, *, keep_revisions: bool) -> S
     wanted = [(r.dataset, r.method, r.repeat, r.iteration, r.spec.key) for r in plan.runs]
     changes = wanted != [place[:-1] for place in stored]
     version = next_version(connection, plan.name) if changes else None
-    return Submission(plan=plan, notes=notes, version=version)
+    versions = [*versions_of(connection, plan.name), *filter(None, [version])]
+    return Submission(plan=plan, notes=notes, version=version, versions=versions)
 
 
 def _record_experiment(connection: sa.Connection, plan: Plan, now: float) -> int:
@@ -143,6 +152,29 @@ def _record_experiment(connection: sa.Connection, plan: Plan, now: float) -> int
     known = connection.scalar(update.returning(experiments.c.id))
     insert = experiments.insert().values(values).returning(experiments.c.id)
     return int(known or connection.execute(insert).scalar_one())
+
+
+def _record_final_fit(
+    connection: sa.Connection, experiment_id: int, plan: Plan, *, has_changed: bool
+) -> None:
+    outdated = sa.true() if has_changed else final_fits.c.grid_name == plan.final_of
+    connection.execute(
+        final_fits.delete().where(final_fits.c.experiment_id == experiment_id, outdated)
+    )
+    if plan.final_of:
+        link = {"experiment_id": experiment_id, "grid_name": plan.final_of}
+        connection.execute(final_fits.insert(), link)
+
+
+def last_run_id(connection: sa.Connection) -> int:
+    """The highest that was ever in use. It holds for as long as the exclusive lock."""
+    highest = (sa.select(sa.func.max(table.c.id)) for table in (runs, deleted_runs))
+    return max(connection.scalar(query) or 0 for query in highest)
+
+
+def short_key(key: str) -> str:
+    """Enough to know a deleted run again."""
+    return key[:16]
 
 
 def known_runs(connection: sa.Connection, keys: Sequence[str]) -> _Known:
@@ -167,15 +199,15 @@ def _record_runs(connection: sa.Connection, specs: Collection[RunSpec], now: flo
             texts[id(value)] = json.dumps(value, allow_nan=False)
         return texts[id(value)]
 
+    last_id = last_run_id(connection)
     rows = [
         (
-            *("queued", 0, 0, now, spec.key, spec.kind, spec.algorithm, spec.revision),
+            *(number, "queued", 0, 0, now, spec.key, spec.kind, spec.algorithm, spec.revision),
             *(text_of(spec.params), spec.snapshot, text_of(spec.split), spec.seed, spec.after),
-            spec.package,
+            *(spec.package, this_release()),
         )
-        for spec in specs
+        for number, spec in enumerate(specs, last_id + 1)
     ]
-    last_id = connection.scalar(sa.select(sa.func.max(runs.c.id))) or 0
     insert_rows(connection, runs, _RUN_COLUMNS, rows)
     return _find_runs(connection, runs.c.id > last_id)
 
@@ -207,6 +239,13 @@ def _requeue(connection: sa.Connection, name: str, statuses: Sequence[str]) -> i
             status="queued", losses=0, error=None, worker=None, started_at=None, finished_at=None
         )
     ).rowcount
+
+
+def _adopt(connection: sa.Connection, name: str) -> None:
+    """Have workers of this release take the runs that another release queued."""
+    is_foreign = runs.c.release.is_distinct_from(this_release())
+    waiting = runs.update().where(_run_of(name), runs.c.status == "queued", is_foreign)
+    connection.execute(waiting.values(release=this_release()))
 
 
 def cancel_unwanted(connection: sa.Connection) -> int:

@@ -2,9 +2,9 @@
 
 import sqlalchemy as sa
 
-REVISION = "0002"
-# These are read as they are: readers ask `has_table` or `knows_packages` for what came later.
-READABLE_REVISIONS = ("0001", REVISION)
+REVISION = "0003"
+# These are read as they are: readers ask `has_table` or `is_current` for what came later.
+READABLE_REVISIONS = ("0001", "0002", REVISION)
 VERSION_TABLE = "gpq_version"
 
 metadata = sa.MetaData(
@@ -74,6 +74,7 @@ runs = sa.Table(
     sa.Column("metrics", sa.JSON(none_as_null=True)),
     sa.Column("formula", sa.Text),
     sa.Column("package", sa.Text),  # from `params`, so that workers can pass over what they lack
+    sa.Column("release", sa.Text),  # the gpq that queued it last, which its worker must have
     sa.Index(
         "ix_runs_lease_expires_at",
         "lease_expires_at",
@@ -82,7 +83,13 @@ runs = sa.Table(
     ),
 )
 
-RUN_FIELDS = [column for column in runs.c if column.name != "package"]  # in every revision
+# The ids that were in use. Only the same run, known by the start of its key, may get one back.
+deleted_runs = sa.Table(
+    "deleted_runs",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("key", sa.Text, nullable=False),
+)
 
 # The bulky part of a result, apart, so that counting and listing runs never reads it.
 results = sa.Table(
@@ -93,7 +100,14 @@ results = sa.Table(
     sa.Column("front", sa.JSON, nullable=False),
     sa.Column("trace", sa.JSON, nullable=False),
     sa.Column("versions", sa.JSON, nullable=False),
+    sa.Column("checksum", sa.Text),  # of the model, the front and the run's formula
 )
+
+RUN_FIELDS = [  # those that every revision has
+    column
+    for column in (*runs.c, *results.c)
+    if column.name not in ("package", "release", "checksum")
+]
 
 # Packed predictions. A run whose formula gives them at once has no row.
 outputs = sa.Table(
@@ -129,11 +143,31 @@ sources = sa.Table(
     sa.Column("source", sa.JSON, nullable=False),
 )
 
+# The files that an experiment was read from, which no output may replace. Exports leave them out.
+files = sa.Table(
+    "files",
+    metadata,
+    sa.Column("experiment_id", sa.ForeignKey("experiments.id"), primary_key=True),
+    sa.Column("path", sa.Text, primary_key=True),  # as a URI, which can spell any file's name
+    sa.Column("checksum", sa.Text, nullable=False),
+)
+
+# The grids whose method an experiment fits on all rows. By name, as a grid need not be stored.
+final_fits = sa.Table(
+    "final_fits",
+    metadata,
+    sa.Column("experiment_id", sa.ForeignKey("experiments.id"), primary_key=True),
+    sa.Column("grid_name", sa.Text, primary_key=True),
+)
+
+# An earlier version gets a copy of these, and they are deleted with their experiment.
+EXPERIMENT_PARTS = places, sources, files, final_fits
+
 # The fleet's processes, busy or idle. A row lapses unless its `gpq worker` renews it.
 workers = sa.Table(
     "workers",
     metadata,
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("expires_at", sa.Double, nullable=False),
-    sa.Column("packages", sa.JSON),  # each `package` of a run that it can compute
+    sa.Column("packages", sa.JSON),  # what it has installed; see `_software`
 )

@@ -11,13 +11,13 @@ import sqlalchemy as sa
 from gpq.engine._errors import InputError
 
 from ._store import Store
-from ._tables import IS_VERSION, experiments, places, sources
+from ._tables import EXPERIMENT_PARTS, IS_VERSION, experiments
 
 
 def earlier_versions(store: Store, name: str) -> list[str]:
     """The names of an experiment's earlier versions, the oldest first."""
     with store.transaction() as connection:
-        return _versions(connection, name)
+        return versions_of(connection, name)
 
 
 def is_version(store: Store, name: str) -> bool:
@@ -34,7 +34,7 @@ def refuse_version(connection: sa.Connection, name: str, remedy: str) -> None:
 
 def next_version(connection: sa.Connection, name: str) -> str:
     """Numbers only rise, and pass over names that users have taken."""
-    last = max((int(_split(version)[1]) for version in _versions(connection, name)), default=0)
+    last = max((int(_split(version)[1]) for version in versions_of(connection, name)), default=0)
     taken = set(connection.scalars(sa.select(experiments.c.name)))
     return next(free for number in count(last + 1) if (free := f"{name}@{number}") not in taken)
 
@@ -45,13 +45,13 @@ def keep_version(connection: sa.Connection, name: str, version: str) -> None:
     id = min(connection.execute(sa.select(sa.func.min(experiments.c.id))).scalar_one(), 0) - 1
     connection.execute(experiments.insert(), {**current._mapping, "id": id, "name": version})
     changed = {"experiment_id": sa.literal(id), "pending": sa.false()}
-    for table in places, sources:
+    for table in EXPERIMENT_PARTS:
         copies = sa.select(*(changed.get(column.name, column) for column in table.c))
-        own = copies.where(table.c.experiment_id == current.id)
-        connection.execute(table.insert().from_select(table.c.keys(), own))
+        rows = copies.where(table.c.experiment_id == current.id)
+        connection.execute(table.insert().from_select(table.c.keys(), rows))
 
 
-def _versions(connection: sa.Connection, name: str) -> list[str]:
+def versions_of(connection: sa.Connection, name: str) -> list[str]:
     query = sa.select(experiments.c.name).where(IS_VERSION).order_by(experiments.c.id.desc())
     return [version for version in connection.scalars(query) if _split(version)[0] == name]
 

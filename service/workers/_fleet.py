@@ -7,25 +7,25 @@ the runs of dead workers, and publishes the wake-ups that were lost or never sen
 import os
 import signal
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import partial
 
 from joblib import cpu_count
 
 from gpq.service.store import _attempts, _roster
 from gpq.service.store._failures import DatabaseError, OutageError, SchemaError
+from gpq.service.store._software import Software
 from gpq.service.store._store import Store
 
 from ._broker import Broker, BrokerError, BrokerLoginError
 from ._liveness import recover_runs
-from ._loop import HEARTBEAT_SECONDS, Execute, work
+from ._loop import GRACE_SECONDS, Execute, work
 from ._pool import Pool
 
 _ROUND_SECONDS = 0.5
 _BUSY_SECONDS = 3.0  # between visits to the database while no process waits for work
 _VISITS_PER_LEASE = 5
 _PROBE_SECONDS = 10
-_GRACE_SECONDS = 5 * HEARTBEAT_SECONDS
 _STOP_SIGNALS = signal.SIGTERM, signal.SIGINT
 
 
@@ -38,13 +38,13 @@ class Worker:
         broker: Broker,
         lease_seconds: float,
         log: Callable[[str], None],
-        packages: Collection[str] = (),
+        software: Software | None = None,
     ) -> None:
         self._store = store
         self._broker = broker
         self._lease_seconds = lease_seconds
         self._log = log
-        self._packages = packages
+        self._software = software
         self._stopping = False
         self._listed: frozenset[str] = frozenset()
         self._down: set[str] = set()
@@ -85,7 +85,7 @@ class Worker:
     def _work(self, execute: Execute) -> None:
         """A child's answer to a wake-up. It ends on any error, which Celery would swallow."""
         try:
-            work(self._store, None, execute, self._lease_seconds, self._packages)
+            work(self._store, None, execute, self._lease_seconds, self._software)
         except BaseException as error:
             if not isinstance(error, SchemaError):  # the parent finds that, and says so once
                 self._log(f"{type(error).__name__}: {error}")
@@ -105,19 +105,18 @@ class Worker:
             names,
             self._lease_seconds,
             gone=self._listed - names,
-            packages=self._packages,
+            software=self._software or (),
         )
         self._listed = names
         self._report("database", None)
 
-        # Leases lapse while the database is away or locked. Give their holders time to renew them.
-        if time.monotonic() - began > _GRACE_SECONDS:
+        if time.monotonic() - began > GRACE_SECONDS:
             self._steady_since = time.monotonic()
-        if time.monotonic() - self._steady_since > _GRACE_SECONDS:
+        if time.monotonic() - self._steady_since > GRACE_SECONDS:
             recover_runs(self._store, except_of=names)
 
         idle = names - {attempt.worker for attempt in _attempts.current_attempts(self._store)}
-        has_work = idle and _attempts.waiting_experiments(self._store, self._packages)
+        has_work = idle and _attempts.waiting_experiments(self._store, self._software)
         self._wake(len(idle) if has_work else 0)
         pause = min(_BUSY_SECONDS, self._lease_seconds / _VISITS_PER_LEASE)
         self._next_visit = 0.0 if idle else began + pause

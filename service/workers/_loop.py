@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeVar
@@ -16,12 +16,15 @@ from gpq.service._records import Inputs, Result, RunSpec
 from gpq.service.store import _attempts
 from gpq.service.store._attempts import LEASE_SECONDS, Attempt
 from gpq.service.store._failures import DatabaseError, OutageError, SchemaError
+from gpq.service.store._software import Software
 from gpq.service.store._store import Store
 
 from ._liveness import worker_name
 from ._turns import Turns
 
 HEARTBEAT_SECONDS = 1.0
+# Leases lapse while the database is away or locked. Their holders get this long to renew them.
+GRACE_SECONDS = 5 * HEARTBEAT_SECONDS
 _BREAK_OFF_SECONDS, _BREAK_OFF_SIGNALS = 2.0, 4
 _RETRY_SECONDS = 0.5
 
@@ -38,19 +41,19 @@ def work(
     experiment: str | None,
     execute: Execute,
     lease_seconds: float = LEASE_SECONDS,
-    packages: Collection[str] = (),
+    software: Software | None = None,
 ) -> None:
     """Compute the queued runs of one experiment, or of all, until there are none.
 
-    Runs that need an outside package are left to others, unless it is among `packages`.
+    Runs that need anything beyond `software` are left to other workers.
     For the main thread of a process that can be replaced: a withdrawn run may end it.
     """
     turns = Turns()
 
     def advance(finished: tuple[Attempt, Result] | None = None) -> Attempt | None:
         source = experiment or turns.unfinished() or turns.order
-        arguments = finished, source, worker_name(), lease_seconds, packages
-        if claimed := _patiently(partial(_attempts.advance, store, *arguments)):
+        arguments = finished, source, worker_name(), lease_seconds, software
+        if claimed := patiently(partial(_attempts.advance, store, *arguments)):
             turns.begin(claimed[0])
             return claimed[1]
         if isinstance(source, str) and not experiment:  # that one has run out, but others may wait
@@ -68,8 +71,8 @@ def work(
             return advance()
 
     inputs = Inputs(
-        snapshot=lambda key: _patiently(partial(store.snapshot, key)),
-        model=lambda key: _patiently(partial(store.model, key)),
+        snapshot=lambda key: patiently(partial(store.snapshot, key)),
+        model=lambda key: patiently(partial(store.model, key)),
     )
     attempt = advance()
     while attempt:
@@ -87,17 +90,21 @@ def work(
             attempt = record(attempt, result)
 
 
-def _patiently(action: Callable[[], _T]) -> _T:
-    """Wait out an outage. The attempt's token makes it safe to repeat a write."""
+def patiently(action: Callable[[], _T], warn: Callable[[str], None] | None = None) -> _T:
+    """Wait out an outage, with one warning. An attempt's token makes it safe to repeat a write."""
     while True:
-        with suppress(OutageError):
+        try:
             return action()
+        except OutageError as error:
+            if warn:
+                warn(f"{str(error).rstrip('.')}. Waiting until it is back.")
+            warn = None
         time.sleep(_RETRY_SECONDS)
 
 
 def _record(store: Store, attempt: Attempt, result: Result) -> None:
     try:
-        _patiently(partial(_attempts.finish, store, attempt, result))
+        patiently(partial(_attempts.finish, store, attempt, result))
     except SchemaError:
         raise
     except (DatabaseError, StatementError, ValueError, TypeError) as error:  # such as NaN in JSON
@@ -105,7 +112,7 @@ def _record(store: Store, attempt: Attempt, result: Result) -> None:
 
 
 def _fail(store: Store, attempt: Attempt, cause: str) -> None:
-    _patiently(partial(_attempts.fail, store, attempt, cause))
+    patiently(partial(_attempts.fail, store, attempt, cause))
 
 
 def _cause(error: Exception) -> str:

@@ -182,3 +182,27 @@ def test_a_dry_run_or_a_bad_grid_stores_nothing(study):
     assert code == 2
     assert "gp-gomea" in messages
     assert not (study.folder / "gpq.db").exists()
+
+
+def test_a_submit_whose_grid_is_replaced_says_so(study):
+    process = study.start("submit", study.grid(ENDLESS), "--workers", "1")
+    study.worker_on(1)
+    assert study.run("submit", study.grid(LR))[0] == 0
+    code, report, messages = ended(process)
+    assert (code, report) == (1, "")
+    assert "was replaced" in messages and "study@1" in messages
+
+
+def test_a_submit_waits_out_an_outage_of_postgresql(study, postgres):
+    url = postgres.new_database()
+    with Store(url) as study.store:
+        process = study.start("submit", study.grid(BRIEF, LR), "--workers", "1", "--db", url)
+        study.worker_on(1)
+        postgres.stop()
+        try:
+            wait_until(lambda: "Waiting until it is back" in process.messages.read_text())
+        finally:
+            postgres.start()
+        code, report, _ = ended(process)
+        assert code == 0 and "all done" in report
+        assert [row.attempts for row in study.store.runs("study")] == [1, 1]

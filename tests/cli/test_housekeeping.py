@@ -80,7 +80,7 @@ def views(gpq, db=""):
 def test_export_delete_and_import_give_the_same_report(gpq, postgres):
     before, server = views(gpq), f"--db {postgres.new_database()}"
     assert before[3] == GRID
-    gpq("export study -o 'a?%41.db'")
+    gpq("export study -o 'a?%41.db' --with-data")
     gpq("delete study --yes")
     gpq("report", code=2)
     assert "imported 8 runs" in gpq(f"import 'a?%41.db' {server}").stdout
@@ -88,12 +88,12 @@ def test_export_delete_and_import_give_the_same_report(gpq, postgres):
     assert "0 to compute" in gpq(f"submit g.toml {server}").stderr
     gpq(f"fit t.csv --target a --algorithm lr {server}")  # new ids follow the imported ones
 
-    gpq(f"export study -o b.db {server}")
+    gpq(f"export study -o b.db --with-data {server}")
     gpq(f"delete study --yes {server}")
     gpq("import b.db")
     assert views(gpq) == views(gpq, "--db sqlite:///b.db") == before
     assert not [*Path().glob(".gpq*"), *Path().glob("b.db-*")]
-    assert "exists already" in gpq("export study -o gpq.db", code=2).stderr
+    assert "is a database" in gpq("export study -o b.db --with-data", code=2).stderr
 
 
 @pytest.mark.parametrize(("answer", "code"), [("", 2), ("\n", 1), ("no\n", 1), ("y\n", 0)])
@@ -102,25 +102,51 @@ def test_delete_asks_first(gpq, answer, code):
     assert sql("SELECT count(*) FROM runs") == [(8 if code else 0,)]
 
 
-def test_delete_frees_only_what_nothing_else_uses(gpq):
-    report = gpq("report --format json").stdout
-    payloads = [own[:64] for (own,) in sql("SELECT payload FROM snapshots")]
+def test_delete_takes_versions_and_final_fits_and_nothing_that_others_use(gpq):
+    payloads = [payload[:64] for (payload,) in sql("SELECT payload FROM snapshots")]
+    gpq("fit g.toml --dataset t --method lr")
+    gpq("fit g.toml --dataset survival --method cox --name final")
     Path("g.toml").write_text(GRID.replace("horizon = 5", "horizon = 6"), "utf-8")
     gpq("submit g.toml --workers 1")
+    gpq("fit g.toml --dataset survival --method cox --name final")
+    Path("twin.toml").write_text(GRID.replace('"study"', '"twin"'), "utf-8")
+    gpq("fit twin.toml --dataset t --method lr")
     done = gpq("delete study --yes").stdout
-    assert "with 2 runs" in done and "Kept 6 runs" in done and "study@1" in done
-    assert gpq("report study@1 --format json").stdout.replace("study@1", "study") == report
-    assert sql("SELECT count(*) FROM snapshots") == [(3,)]
-    assert "only earlier versions" in gpq("report", code=2).stderr
-    gpq("delete study@1 --yes")
+    assert (
+        "final fits: final, final@1, study@1" in done and "stay in the database for: fit-t" in done
+    )
+    [(name,)] = sql("SELECT name FROM experiments")
+    assert sql("SELECT count(*) FROM snapshots") == [(1,)]
+    gpq(f"delete {name} --yes")
     for table in "runs", "results", "outputs", "snapshots", "places", "sources", "experiments":
         assert not sql(f"SELECT 1 FROM {table}")
     left = b"".join(file.read_bytes() for file in Path().glob("gpq.db*"))
     assert not any(payload in left for payload in payloads)
 
 
+def test_an_id_goes_to_no_other_run(gpq, database_url):
+    def ids(name):
+        return [run["id"] for run in json.loads(gpq(f"runs {name} --format json {db}").stdout)]
+
+    gpq("export study -o a.db --with-data")
+    Path("gpq.db").unlink()
+    db = f"--db {database_url}"
+    for expected in 1, 2:
+        gpq(f"fit t.csv --target a --task regression --algorithm lr --name one {db}")
+        assert ids("one") == [expected]
+        gpq(f"delete one --yes {db}")
+    gpq(f"import a.db {db}")
+    assert ids("study") == list(range(3, 11))
+
+
+def test_an_export_must_say_whether_it_has_the_data(gpq):
+    for flags in "", "--with-data --no-data":
+        assert "--with-data" in gpq(f"export study -o a.db {flags}", code=2).stderr
+    assert not Path("a.db").exists()
+
+
 def test_an_export_without_data_has_no_cell_of_it(gpq):
-    gpq("export study -o full.db")
+    gpq("export study -o full.db --with-data")
     gpq("export study -o bare.db --no-data")
     cells = [repr(float(cell)).encode() for cell in TABLE.drop(columns="event").to_numpy().flat]
     for file, holds_some in ("full.db", True), ("bare.db", False):
@@ -148,7 +174,7 @@ def test_an_export_without_data_has_no_cell_of_it(gpq):
 
 
 def test_import_merges_with_what_is_there(gpq, database_url, tmp_path):
-    gpq("export study -o a.db")
+    gpq("export study -o a.db --with-data")
     runs = pd.read_json(io.StringIO(gpq("runs --format json").stdout)).drop(columns="id")
     Path("gpq.db").unlink()
     db = f"--db {database_url}"
@@ -188,6 +214,8 @@ def test_an_import_starts_no_run(gpq):
         "UPDATE outputs SET payload = x'00'",
         "UPDATE results SET model = json_set(model, '$.encoding.features[0].span[0]', 'quit()')",
         "UPDATE results SET model = json_set(model, '$.horizon', 'quit()') WHERE run_id = 8",
+        "UPDATE results SET model = json_set(model, '$.encoding.features[0].typical', 1.5)",
+        "UPDATE runs SET formula = 'a' WHERE id = 1",
         "DELETE FROM results WHERE run_id = 8",
         "DROP TABLE places",
         "CREATE VIEW endless AS SELECT 1",
@@ -212,7 +240,7 @@ def test_the_first_releases_experiments_move_whole(command):
     assert "Take one out" in command("import old.db", code=2).stderr
     names = [name for (name,) in sql("SELECT name FROM experiments", "old.db")]
     for name in names:
-        command(f"export {name} -o {name}.db --db sqlite:///old.db")
+        command(f"export {name} -o {name}.db --with-data --db sqlite:///old.db")
         command(f"import {name}.db")
         old = command(f"report {name} --db sqlite:///old.db").stdout
         assert command(f"report {name}").stdout == old

@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from plans import plan_of
 
 from gpq.cli._main import main
+from gpq.service import load_runs
 from gpq.service.store import _attempts
 from gpq.service.store._store import Store
 from gpq.service.store._submissions import record_plan
@@ -38,6 +39,37 @@ def test_the_nearest_database_setting_wins(tmp_path):
     assert gpq("--db", b, "status", "--db", c, env=env).stdout.startswith("c:")
 
 
+def test_a_database_is_a_plain_path_and_private(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    name = "50% of a?b#c.db"
+    with Store(tmp_path / name) as store:
+        record_plan(store, plan_of("a", [1]))
+        modes = {file.name: file.stat().st_mode & 0o777 for file in tmp_path.iterdir()}
+    assert modes == dict.fromkeys([name, f"{name}-wal", f"{name}-shm"], 0o600)
+    assert gpq("status", "--db", name).stdout.startswith("a:")
+    assert gpq("status", env={"GPQ_DATABASE_URL": name}).stdout.startswith("a:")
+    assert len(load_runs(db=tmp_path / name)) == 1
+    gpq("export", "a", "--with-data", "-o", "copy.db", "--db", name)
+    assert (tmp_path / "copy.db").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "init t.csv --target a --target b",
+        "fit t.csv --target=a --drop c --target b",
+        "report -oa.md --output b.md",
+        "--db a.db --db b.db list",
+        "db upgrade --db a.db --db b.db",
+        "fit t.csv --target a --set max_size=5 --set max_size=6",
+        "fit t.csv --target a --units T=K --units T=degC",
+    ],
+)
+def test_no_repeated_option_is_dropped(command, arguments):
+    assert "different values" in command(arguments, code=2).stderr
+    command("db upgrade --db a.db --db a.db")
+
+
 def test_status_shows_causes_and_no_control_characters(store, database_url):
     record_plan(store, plan_of("a\x1b[2J", [1, 2]))
     _attempts.fail(store, _attempts.claim(store, "a\x1b[2J", "elsewhere:1"), "too few rows")
@@ -61,7 +93,18 @@ def test_errors_never_show_the_password(postgres):
         assert postgres.password not in result.output
 
 
-@pytest.mark.parametrize("url", ["study.db", "sqlite://", "sqlite://study.db", "sqlite:///gpq.db"])
+@pytest.mark.parametrize(
+    "url",
+    [
+        "study.db",
+        ".",
+        ":memory:",
+        "gpq:secret@host/gpq",
+        "sqlite://",
+        "sqlite://study.db",
+        "sqlite:///gpq.db",
+    ],
+)
 def test_a_mistaken_database_is_bad_input_and_leaves_no_file(url, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert gpq("status", "--db", url).exit_code == 2

@@ -4,7 +4,7 @@ import io
 import re
 import textwrap
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -84,12 +84,16 @@ def to_image(figure: Figure, format: str) -> bytes:
     return image.getvalue()
 
 
-def save_figures(document: Block, folder: Path, format: str) -> list[Path]:
+def save_figures(
+    document: Block, folder: Path, format: str, check: Callable[[Path], None]
+) -> list[Path]:
+    """`check` refuses a file that must not be replaced."""
     folder.mkdir(parents=True, exist_ok=True)
     paths = []
     for count, figure in enumerate(_figures_in(document), 1):
         words = re.findall(r"\w+", figure.name.lower())
         paths.append(folder / f"{count:02}-{'-'.join(words)[:60]}.{format}")
+        check(paths[-1])
         write_whole(paths[-1], to_image(figure, format))
     return paths
 

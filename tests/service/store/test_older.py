@@ -1,8 +1,9 @@
-"""The first release's schema: read as it is, and upgraded with all its data."""
+"""Earlier releases' schemas: read as they are, and upgraded with all their data."""
 
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,17 +18,22 @@ from gpq.service._records import Snapshot
 from gpq.service.store import _schema, _snapshots
 from gpq.service.store._failures import SchemaError
 from gpq.service.store._sources import source_of_run, sources_of
+from gpq.service.store._store import Store
 from gpq.service.store._submissions import record_plan
-from gpq.service.store._tables import VERSION_TABLE, snapshot_chunks, snapshots
+from gpq.service.store._tables import VERSION_TABLE, metadata, snapshot_chunks, snapshots
 
 RELEASE = Path(__file__).parents[2] / "fixtures" / "release_1.sql"
 
 
+def migrate(connection, revision):
+    config = Config(attributes={"connection": connection, "version_table": VERSION_TABLE})
+    config.set_main_option("script_location", "gpq.migrations:.")
+    alembic.upgrade(config, revision)
+
+
 def create_first_schema(store, snapshot):
     with store.database.transaction("exclusive") as connection:
-        config = Config(attributes={"connection": connection, "version_table": VERSION_TABLE})
-        config.set_main_option("script_location", "gpq.migrations:.")
-        alembic.upgrade(config, "0001")
+        migrate(connection, "0001")
         connection.execute(snapshots.insert(), {"key": snapshot.key, "payload": snapshot.payload})
 
 
@@ -67,6 +73,40 @@ def test_reading_upgrades_nothing_and_writing_only_a_file(store):
     else:
         with pytest.raises(SchemaError, match="gpq db upgrade"):
             record_plan(store, plan_of("a", [1]))
+
+
+def test_the_upgrade_finds_the_grid_of_a_final_fit(command):
+    with closing(sqlite3.connect("gpq.db")) as database:
+        database.executescript(RELEASE.with_stem("release_2").read_text("utf-8"))
+    assert "final fits: numbers@1" in command("delete numbers --yes").stdout
+    assert "final fits: final" in command("delete survival --yes").stdout
+
+
+@pytest.mark.parametrize("release", ["release_1", "release_2"])
+def test_a_released_database_upgrades_whole_on_postgresql(command, postgres, release):
+    url = postgres.new_database()
+    with closing(sqlite3.connect("gpq.db")) as database, Store(url) as store:
+        database.executescript(RELEASE.with_stem(release).read_text("utf-8"))
+        with store.database.transaction("exclusive") as connection:
+            migrate(connection, database.execute(f"SELECT * FROM {VERSION_TABLE}").fetchone()[0])
+            for table in filter(partial(_schema.has_table, connection), metadata.sorted_tables):
+                cursor = database.execute(f"SELECT * FROM {table.name}")
+                names = [column[0] for column in cursor.description]
+                insert = f"INSERT INTO {table.name} VALUES ({', '.join(['%s'] * len(names))})"
+                for row in cursor:
+                    cells = zip(names, row, strict=True)
+                    values = tuple(bool(v) if name == "pending" else v for name, v in cells)
+                    connection.exec_driver_sql(insert, values)
+            connection.exec_driver_sql("SELECT setval('runs_id_seq', 500)")
+            connection.exec_driver_sql("SELECT setval('experiments_id_seq', 500)")
+        command(f"db upgrade --db {url}")
+        for name in store.experiments():
+            listing = f"runs {name} --format json"
+            assert command(f"{listing} --db {url}").stdout == command(listing).stdout
+        if release == "release_2":
+            assert "final fits: final" in command(f"delete survival --yes --db {url}").stdout
+        record_plan(store, plan_of("new", [1]))
+        assert store.runs("new")[0].id == 501
 
 
 def test_commands_read_a_released_file_unchanged_until_one_writes(command):

@@ -1,0 +1,120 @@
+"""Which files an output may replace: gpq's earlier outputs, and never what it reads."""
+
+import csv
+import os
+import tomllib
+import zipfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from gpq.engine._errors import InputError
+from gpq.service.store._sources import experiment_read_from
+from gpq.service.store._store import Store
+
+_SQLITE_LOGS = "-wal", "-shm", "-journal"
+_SQLITE_HEADER = b"SQLite format 3\0"
+_FIGURE_HEADERS = b"\x89PNG", b"%PDF"
+_SAMPLED_BYTES = 1 << 20
+_TABLE_SUFFIXES = ".csv", ".tsv", ".tab", ".dat", ".data"
+# Each table that gpq writes has one of these sets among its columns.
+_OUTPUT_COLUMNS = (
+    {"prediction"},
+    {"query", "candidate", "predicted_distance"},
+    {"a", "b", "distance"},
+    {"dataset", "method"},
+    {"beamlet", "weight"},
+)
+
+
+def check_output(output: Path, inputs: Sequence[Path], *, db: str | None) -> None:
+    """For `-o`, before hours of work and not after. `inputs` are the command's other paths."""
+    try:
+        if any(_is_same(output, path) for path in inputs):
+            raise InputError(f"{output} is an input of this command. Give -o another file.")
+        with Store(db) as store:
+            check_replaceable(output, store, "-o")
+        folder = Path(os.path.realpath(output)).parent
+        if not (output.exists() or (folder.is_dir() and os.access(folder, os.W_OK))):
+            raise InputError(
+                f"{output} cannot be written. Give -o a path in a folder where you may write."
+            )
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {output}: {error.strerror}. Give -o another path."
+        ) from error
+
+
+def check_replaceable(output: Path, store: Store, option: str) -> None:
+    if what := _protected(output, store):
+        raise InputError(
+            f"{output} is {what}, and gpq does not replace it. Give {option} another name."
+        )
+
+
+def _protected(output: Path, store: Store) -> str | None:
+    target, database = Path(os.path.realpath(output)), store.database.file
+    if database:
+        parts = (Path(os.path.realpath(database) + ending) for ending in ("", *_SQLITE_LOGS))
+        if any(_is_same(target, part) for part in parts):
+            return "a file of the database"
+    for ending in filter(target.name.endswith, _SQLITE_LOGS):
+        if _start(Path(str(target).removesuffix(ending))).startswith(_SQLITE_HEADER):
+            return "a file of a database"
+    if not (start := _start(target)):
+        return None
+    if experiment := experiment_read_from(store, output):
+        return f"a file that the experiment {experiment!r} was read from"
+    return _by_content(target, start)
+
+
+def _by_content(file: Path, start: bytes) -> str | None:
+    """This also protects the files of other databases, and those that were never submitted."""
+    if start.startswith(_SQLITE_HEADER):
+        return "a database"
+    if start.startswith(_FIGURE_HEADERS) or _is_model_workbook(file):
+        return None
+    if b"\0" in start:  # such as a workbook, an image or a dose matrix
+        return "a data file that gpq did not write"
+    text = start.decode("utf-8-sig", errors="replace")
+    if file.suffix.lower() == ".toml" or _is_grid(text):
+        return "a grid"
+    if file.suffix.lower() in _TABLE_SUFFIXES and _is_foreign_table(text):
+        return "a table that gpq did not write"
+    return None
+
+
+def _is_same(first: Path, second: Path) -> bool:
+    """Also for a file that does not exist yet. Devices, such as a terminal, are never the same."""
+    if first.exists():
+        return first.is_file() and second.exists() and first.samefile(second)
+    return os.path.realpath(first) == os.path.realpath(second)
+
+
+def _start(file: Path) -> bytes:
+    if not file.is_file():
+        return b""
+    with file.open("rb") as opened:
+        return opened.read(_SAMPLED_BYTES)
+
+
+def _is_grid(text: str) -> bool:
+    with suppress(tomllib.TOMLDecodeError):
+        return bool({"datasets", "cases", "methods"} & tomllib.loads(text).keys())
+    return False
+
+
+def _is_model_workbook(file: Path) -> bool:
+    with suppress(zipfile.BadZipFile, KeyError), zipfile.ZipFile(file) as archive:
+        return b">gpq</dc:creator>" in archive.read("docProps/core.xml")
+    return False
+
+
+def _is_foreign_table(text: str) -> bool:
+    lines = text.strip().splitlines()
+    if len(lines) < 2 or text.startswith("Experiment "):  # a report as text
+        return False
+    with suppress(csv.Error):
+        header = set(next(csv.reader(lines[:1])))
+        return not any(columns <= header for columns in _OUTPUT_COLUMNS)
+    return True
