@@ -12,6 +12,9 @@ from gpq.service._wording import rows
 
 # Not pandas' list, which would take the category "None" for a gap.
 MISSING: tuple[str, ...] = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?")
+MISSING += ("#NAME?", "#SPILL!", "#CALC!", "#FIELD!", "#BLOCKED!", "#CONNECT!", "#BUSY!", "#ERROR!")
+MISSING += ("#UNKNOWN!", "#PYTHON!", "#GETTING_DATA", "#WERT!", "#BEZUG!", "#ZAHL!", "#VALEUR!")
+MISSING += ("#NOM?", "#NOMBRE!", "#¡VALOR!", "#¡DIV/0!", "#¡REF!", "#¿NOMBRE?", "#N/D", "Err:502")
 MISSING += ("N.A.", "n.a.", "<NA>", "#NULL!", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NV")
 # These could be categories, so they are gaps only among numbers.
 NO_NUMBER = frozenset([*MISSING, "-", "--", "–", "—", ".", "na", "Na", "NAN", "None", "none"])

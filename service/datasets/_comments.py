@@ -17,10 +17,15 @@ from gpq.service.datasets._layout import (
 )
 
 _ERRORS = "|".join(re.escape(text[1:]) for text in MISSING if text.startswith("#"))
-_MARKED = re.compile(rf"(?<![^\r\n]) *(#(?!(?:{_ERRORS})(?!\w))|```)[^\r\n]*")
-_AFTER_NUMBERS = re.compile(r"^([-+\d.eE \t]*\d)[ \t]+#[ \t][^\r\n]*", re.MULTILINE)
+# Quoted cells are matched too, so that a search passes over the lines inside them.
+_QUOTED = r'(?P<quoted>(?<![^\s,;|])"(?:[^"]++|"")*+"(?![^\s,;|]))'
+_MARKED = re.compile(rf"(?<![^\r\n]) *(#(?!(?:{_ERRORS})(?!\w))|```)[^\r\n]*|{_QUOTED}")
+_AFTER_NUMBERS = re.compile(
+    rf"^(?P<numbers>[-+\d.eE \t]*\d)[ \t]+#[ \t][^\r\n]*|(?P<comment>^ *#[^\r\n]*)|{_QUOTED}",
+    re.MULTILINE,
+)
+_KEPT = r"\g<numbers>\g<comment>\g<quoted>"
 _NAME_WITH_UNIT = re.compile(r"\S+(?: [\[(][^\[\]()]*[\])])?")
-_QUOTED = re.compile(r'"[^"]*"')
 _SAMPLED_CHARACTERS = 1_000_000
 
 
@@ -29,13 +34,13 @@ def without_comments(
 ) -> tuple[str, str, list[int]]:
     """The text with its comments emptied, its separator, and the numbers of the emptied rows."""
     has_marks = "#" in text or text.startswith("```")
-    plain = _MARKED.sub("", text[:_SAMPLED_CHARACTERS]) if has_marks else ""
+    plain = _MARKED.sub(r"\g<quoted>", text[:_SAMPLED_CHARACTERS]) if has_marks else ""
     if not plain.strip():
         return text, separator or find_separator(text), []
-    plain = _AFTER_NUMBERS.sub(r"\1", plain)
+    plain = _AFTER_NUMBERS.sub(_KEPT, plain)
     separator = separator or find_separator(plain)
     if separator == WHITESPACE:
-        text = _AFTER_NUMBERS.sub(r"\1", text)
+        text = _AFTER_NUMBERS.sub(_KEPT, text)
     if not (rows := first_rows(plain, separator, 0)):
         return text, separator, []
     width = statistics.median_high(len(row.cells) for row in rows[(len(rows) - 1) // 2 :])
@@ -59,10 +64,9 @@ def _marked_lines(text: str) -> Iterator[tuple[int, re.Match[str]]]:
     """With their rows' numbers. A line inside a quoted cell is none."""
     number, position = 1, 0
     for line in _MARKED.finditer(text):
-        between = _QUOTED.sub("-", text[position : line.start()])
-        if not re.search(r'(^|[\s,;|])"', between):
-            number += between.count("\n") + between.count("\r") - between.count("\r\n")
-            position = line.end()
+        between, position = text[position : line.start()], line.end()
+        number += between.count("\n") + between.count("\r") - between.count("\r\n")
+        if line["quoted"] is None:
             yield number, line
 
 

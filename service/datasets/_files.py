@@ -1,9 +1,11 @@
 """Users' files → text or a table, refused early if they are past the limits."""
 
+import codecs
 import gzip
 import statistics
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,26 +20,37 @@ _BLOCK_BYTES = 1 << 22
 
 def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
     """A plain or gzipped file's text, and its encoding."""
-    from bs4.dammit import UnicodeDammit
-
     _check_size(path)
     if not (content := b"".join(_blocks(path))).lstrip(b"\xef\xbb\xbf\xff\xfe"):
         raise InputError(f"{path} is empty.")
-    given = [encoding] if encoding else []
-    decoded = UnicodeDammit(content, given, user_encodings=["utf-8", "cp1252"])
-    if encoding and decoded.original_encoding != encoding:
-        raise InputError(f"{path} is not in the `encoding` {encoding}. Give another, or none.")
-    if decoded.contains_replacement_characters:
+    for tried in [encoding] if encoding else _likely_encodings(content):
+        with suppress(UnicodeError, LookupError):
+            text = content.decode(tried)
+            break
+    else:
+        if encoding:
+            raise InputError(f"{path} is not in the `encoding` {encoding}. Give another, or none.")
         raise InputError(
             f"{path} is in no encoding that gpq knows. Set `encoding`, or save as UTF-8."
         )
-    text = decoded.unicode_markup or ""
     if "\0" in text:  # at which pandas would cut a cell short
         raise InputError(
             f"{path} holds NUL bytes, so it is not plain text. Give it the suffix of its type "
             "(.xlsx, .parquet or .gz), set `encoding`, or save it as CSV."
         )
-    return text.removeprefix("\ufeff"), str(decoded.original_encoding)
+    # A table that has been through a workbook may keep its spelling of a carriage return.
+    return text.removeprefix("\ufeff").replace("_x000D_", ""), tried
+
+
+def _likely_encodings(content: bytes) -> Iterator[str]:
+    # A guess comes last, as a few Western accents are too little to guess from.
+    if not content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
+        yield from ("utf-8", "cp1252")
+
+    import chardet
+
+    if guess := chardet.detect(content)["encoding"]:
+        yield guess.lower()
 
 
 def read_parquet(path: Path) -> tuple[pd.DataFrame, list[str]]:

@@ -55,7 +55,7 @@ def parse(
     table = read(decimal=first, dtype=dict.fromkeys(as_text + labels, str))
     spelling = Spelling(first, is_given=True)
     if not reading.decimal:
-        evidence = _evidence(table, top.body, used, read)
+        evidence = _evidence(table, top.body, used, separator, read)
         spelling = evidence.spelling(first, separator, purpose.trained, where)
         if (spelling.decimal or first) != first:
             table = read(decimal=spelling.decimal, dtype=dict.fromkeys(as_text + labels, str))
@@ -164,16 +164,24 @@ def _sampled(body: Sequence[Row], columns: Sequence[int]) -> Evidence:
 
 
 def _evidence(
-    table: pd.DataFrame, body: Sequence[Row], used: Sequence[int], read: Callable[..., pd.DataFrame]
+    table: pd.DataFrame,
+    body: Sequence[Row],
+    used: Sequence[int],
+    separator: str,
+    read: Callable[..., pd.DataFrame],
 ) -> Evidence:
     """From every row of the used columns."""
     floats = [j for j in used if table[j].dtype.kind == "f"]
     texts = [table[j] for j in used if not holds_numbers(table[j])]
     # Columns that were read as numbers have one mark throughout, so one sure cell speaks for all.
     evidence = _sampled(body, floats)
-    if floats and not evidence.certain:
-        evidence = Evidence()
-        texts += [cells for _, cells in read(usecols=floats, dtype=str).items()]
+    if not evidence.certain:
+        evidence, unsure = Evidence(), floats
+    else:  # Among semicolons, each column has to settle its points itself
+        unsure = [j for j in floats if separator == ";" and not _sampled(body, [j]).certain]
+        evidence.among_whole = None
+    if unsure:
+        texts += [cells for _, cells in read(usecols=unsure, dtype=str).items()]
     for cells in texts:
         if cells.astype(str).str.contains(r"[.,]\d").any():
             evidence.add(cells.dropna().drop_duplicates().items())
@@ -211,9 +219,22 @@ def _check_widths(table: pd.DataFrame, n_names: int, separator: str, where: str)
 
 def _check_quotes(cells: pd.Series, separator: str, width: int, where: str) -> None:
     """A quote that opens a cell by accident takes in the rows up to the next one."""
+    after = width - 1 - int(str(cells.name))  # the columns that follow this one
     for cell in map(str, cells.dropna().unique()):
-        if "\n" in cell and cell.count(separator) >= width - 1 and separator != WHITESPACE:
+        if "\n" in cell and separator != WHITESPACE and _holds_rows(cell, separator, after, width):
             raise InputError(
                 f"{where}: a cell in {rows(cells.index[cells == cell][:1])} opens with a quote and "
                 "runs on over other rows. Remove that quote, or the cell's line breaks."
             )
+
+
+def _holds_rows(cell: str, separator: str, after: int, width: int) -> bool:
+    """Whether the cell has the rest of its row, any whole rows, and the start of another."""
+    first, *others = cell.split("\n")
+    counts = [line.count(separator) for line in others if line.strip() and line[0] != "#"]
+    return (
+        bool(counts)
+        and first.count(separator) >= after
+        and all(count >= width - 1 for count in counts[:-1])
+        and after + sum(counts) >= width - 1
+    )

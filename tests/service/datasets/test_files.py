@@ -1,11 +1,14 @@
 """Workbooks, Parquet, gzip, the keys that settle a reading, and files as people saved them."""
 
 import gzip
+import zipfile
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from odf.opendocument import load
+from odf.table import TableCell
 
 from gpq.engine import InputError
 from gpq.service.datasets._reader import Reading, read_table
@@ -115,6 +118,49 @@ def test_a_workbooks_numbers_stay_as_they_are_and_merged_cells_fill_their_rows(t
         table = read_table(tmp_path / "t.xlsx", reading)
         assert table.x.astype(float).tolist() == [1.125, 4.5, 12.375, 2, 3]
         assert table.arm.fillna("").tolist() == ["A", "A", "B", "B", ""]
+
+
+@pytest.mark.parametrize(("suffix", "engine"), [("xlsx", "openpyxl"), ("ods", "odf")])
+@pytest.mark.parametrize(
+    "cover",
+    [
+        [["The dose study"], [None], ["Do not pass on"]],
+        [["Study", "Dose"], ["Year", 2024], ["Patients", 4], ["Version", 2]],
+        [["no.", "name", "meaning", "least"], *([j, name, "", 0] for j, name in enumerate(TABLE))],
+    ],
+)
+def test_a_cover_sheet_is_passed_over(tmp_path, cover, suffix, engine):
+    with pd.ExcelWriter(path := tmp_path / f"t.{suffix}", engine=engine) as book:
+        pd.DataFrame(cover).to_excel(book, sheet_name="about", index=False, header=False)
+        TABLE.to_excel(book, sheet_name="data", index=False)
+        pd.DataFrame({"log": range(99), "t": range(99)}).to_excel(book, sheet_name="log")
+    assert read_table(path).attrs["read_as"][0] == "sheet 'data'"
+
+
+def test_merged_cells_of_an_ods_file(tmp_path):
+    table = pd.DataFrame({"x": [1, 2, 3], "arm": ["A", None, "B"]})
+    table.to_excel(path := tmp_path / "t.ods", index=False, startrow=1, engine="odf")
+    book = load(path)
+    cell = next(cell for cell in book.getElementsByType(TableCell) if str(cell) == "A")
+    cell.setAttribute("numberrowsspanned", 2)
+    book.save(path)
+    assert read_table(path).arm.tolist() == ["A", "A", "B"]
+
+
+def test_a_strict_workbook_with_escapes_and_errors(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["arm_x000D_", "x"], ["A_x000D_\nB", "#NAME?"], ["C_x000D_", 2]]:
+        book.active.append(row)
+    book.save(usual := tmp_path / "usual.xlsx")
+    with zipfile.ZipFile(usual) as source, zipfile.ZipFile(tmp_path / "t.xlsx", "w") as strict:
+        for name in source.namelist():
+            text = source.read(name).decode()
+            for part in "spreadsheetml", "officeDocument":
+                old = f"schemas.openxmlformats.org/{part}/2006"
+                text = text.replace(old, f"purl.oclc.org/ooxml/{part}")
+            strict.writestr(name, text)
+    table = read_table(tmp_path / "t.xlsx").fillna({"x": 0})
+    assert table.to_dict("list") == {"arm": ["A\nB", "C"], "x": [0, 2]}
 
 
 def test_a_given_encoding_is_not_overruled(tmp_path):

@@ -53,6 +53,8 @@ def test_lab_files_need_no_flag(read, text, units):
         ("#cases,y\n1,2\n2,4\n", {"#cases": [1, 2]}),
         ("id,y\n#1,2\n#2,4\n", {"id": ["#1", "#2"]}),
         ('n,y\n"a\n# b",2\nc,4\n', {"n": ["a\n# b", "c"]}),
+        ('n,y\n"a\n# b, ""c""\n#d",2\n# 5" disk\n"e\n#f",4\n', {"n": ['a\n# b, "c"\n#d', "e\n#f"]}),
+        ('n;y\r\n"a_x000D_\n# b";2\r\n"1 # c";4\r\n', {"n": ["a\n# b", "1 # c"]}),
         ("n\ty\na b\t2\nc d\t4\n", {"n": ["a b", "c d"]}),
     ],
 )
@@ -75,8 +77,37 @@ def test_the_decimal_mark_comes_from_every_row(read):
     assert read("a;b\n" + "1,500;2\n" * 300 + "2,25;3\n").a.tolist() == [1.5] * 300 + [2.25]
     with pytest.raises(InputError, match=r"row 302: '1.500' can be read"):
         read("a;b\n" + "1;2\n" * 300 + "1.500;3\n")
+    with pytest.raises(InputError, match=r"row 302: '1.500' can be read"):
+        read("a;b\n" + "900;0.25\n" * 300 + "1.500;3\n")
+    assert read("a;b\n" + "1;0.25\n1.125;1\n" * 150 + "1.25;3\n").a.max() == 1.25
     with pytest.raises(InputError, match="'1,500' can be read"):
         read('a,b,c\n"1,500","1,2",0.5\n900,3,1.5\n')
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1,556.5", "-2.25", "3,000"],
+        ["1.556,5", "-2,25", "3.000"],
+        ["1\xa0556,5", "2,25-", "3 000"],
+        ["1'556.5", "(2.25)", "3'000"],
+        ["$1556.50", "-$2.25", "$3000.00"],
+        ["１５５６．５", "−2.25", "3000"],
+    ],
+)
+def test_numbers_as_people_write_them(read, cells):
+    table = read("x;y\n" + "".join(f"{cell};1\n" for cell in cells))
+    assert table.x.astype(float).tolist() == [1556.5, -2.25, 3000]
+
+
+@pytest.mark.parametrize("cells", [["1", "2-", "3"], ["$1", "€1", "$2"], ["1", "10²", "2"]])
+def test_labels_that_resemble_such_numbers_stay(read, cells):
+    assert read("x,y\n" + "".join(f"{cell},1\n" for cell in cells)).x.tolist() == cells
+
+
+def test_a_spreadsheets_errors_are_gaps_and_no_comments(read):
+    table = read("x,y\n#NAME?,1\n2,#SPILL!\n#WERT!,3\n4,5\n")
+    assert table.fillna(0).to_dict("list") == {"x": [0, 2, 0, 4], "y": [1, 0, 3, 5]}
 
 
 def test_long_ids_stay_apart(read, tmp_path):
