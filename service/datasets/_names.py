@@ -7,6 +7,15 @@ from collections.abc import Iterable, Sequence
 
 from gpq.service._wording import listing
 
+# Groups of these kinds are no persons. Any other kind may be, so its labels are not kept.
+_PLACE = re.compile(
+    r"((study|trial|clinical|recruit\w*|source) )?"
+    r"(cent(er|re|ro)|zentrum|site|hospital|hosp|clinic|klinik|inst|institution|practice|ward|"
+    r"study|trial|cohort|registry|dataset|source|country|region|state|county|district|city|school|"
+    r"lab|laboratory|batch|plate|instrument|scanner|material|species|year|season|fold)s?"
+    r"( ?(id|no|nr|number|code|name))?"
+)
+
 
 def tidy(name: object) -> str:
     return unicodedata.normalize("NFC", " ".join(str(name).split()))
@@ -15,6 +24,13 @@ def tidy(name: object) -> str:
 def loose(name: str) -> str:
     """Without case, and without the mark that NumPy writes before a header."""
     return name.casefold().lstrip("# ")
+
+
+def shown_labels(column: str, labels: Sequence[str]) -> list[str]:
+    """What results call a column's groups: centres keep their labels, and subjects get numbers."""
+    if _PLACE.fullmatch(" ".join(re.findall(r"[^\W_]+", column.casefold()))):
+        return list(labels)
+    return [f"group {number}" for number in range(1, len(labels) + 1)]
 
 
 def distinct(names: Iterable[str], notes: list[str]) -> list[str]:

@@ -85,7 +85,7 @@ def build_pairs(
     dataset = Dataset(schema.task, sides, target, schema.missing == "impute", members, pairing)
     dataset, notes = checked(dataset, pairs.index, schema, rules, pairs_where)
     if unused := sorted(set(range(len(ids))).difference(members.flat)):
-        notes.append(f"{pairs_where} has no pair with {listing(ids[i] for i in unused)}.")
+        notes.append(f"{pairs_where} has no pair with {rows(patients.index[unused])} of {where}.")
     return dataset, notes
 
 

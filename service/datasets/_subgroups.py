@@ -12,13 +12,14 @@ import pandas as pd
 from gpq.engine._errors import InputError
 from gpq.service._records import Json
 from gpq.service._wording import unknown
-from gpq.service.datasets._cells import as_number, read_labels, read_numbers
+from gpq.service.datasets._cells import as_number, read_labels, read_numbers, recode
 from gpq.service.datasets._dataset import Dataset
-from gpq.service.datasets._names import find_columns
+from gpq.service.datasets._names import find_columns, shown_labels
 
 _MOST_LABELS = 30
 _MOST_NUMBERS = 10  # more values are a measurement, which is cut into thirds
 _IN_NONE = 255
+_FEWEST_ROWS = 5  # the mean outcome of fewer tells too much of one person, whom the label may name
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,9 @@ def read_subgroups(
                 "their outcome means nothing. Remove it."
             )
         codes, labels = _read(cells, where)
+        if _marks_groups(codes, dataset):
+            labels = tuple(shown_labels(name, labels))
+        codes, labels = _pooled(codes, labels)
         if np.isnan(codes).any():
             codes, labels = np.nan_to_num(codes, nan=len(labels)), (*labels, "(missing)")
         found[name] = Subgroups(labels, np.r_[np.full(n_before, _IN_NONE), codes]).to_json()
@@ -68,6 +72,21 @@ def _read(cells: pd.Series, where: str) -> tuple[np.ndarray, tuple[str, ...]]:
             f"{_MOST_LABELS}. Merge some in a new column."
         )
     return codes, labels
+
+
+def _marks_groups(codes: np.ndarray, dataset: Dataset) -> bool:
+    """Whether most categories hold a single one of the dataset's groups, as subjects' names do."""
+    if dataset.groups is None:
+        return False
+    return bool(pd.Series(dataset.groups[:, 0]).groupby(codes).nunique().median() == 1)
+
+
+def _pooled(codes: np.ndarray, labels: tuple[str, ...]) -> tuple[np.ndarray, tuple[str, ...]]:
+    counts = np.bincount(codes[~np.isnan(codes)].astype(np.intp), minlength=len(labels))
+    if not (is_rare := (counts > 0) & (counts < _FEWEST_ROWS)).any():
+        return codes, labels
+    kept = [label for label, rare in zip(labels, is_rare, strict=True) if not rare]
+    return recode(codes, np.where(is_rare, len(kept), np.cumsum(~is_rare) - 1)), (*kept, "(rare)")
 
 
 def _thirds(values: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:

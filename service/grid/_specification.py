@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails
 from gpq.engine._errors import InputError
 from gpq.service._records import Json
 from gpq.service._wording import listing, unknown
+from gpq.service.datasets._names import shown_labels
 from gpq.service.datasets._roles import ROLES
 from gpq.service.datasets._schema import Schema
 from gpq.service.grid._cases import CaseEntry
@@ -119,7 +120,7 @@ class Grid(BaseModel):
             test_fraction=self.test_fraction,
             seed=self.seed,
             by_groups=entry.splits_groups,
-            group_labels=group_labels,
+            group_labels=shown_labels(entry.group or "", group_labels),
         )
 
     @model_validator(mode="after")

@@ -6,12 +6,14 @@ from datetime import datetime
 from functools import cache
 from typing import Any
 
+import numpy as np
 from pydantic import TypeAdapter
 
 from gpq.engine._errors import GpqError
 from gpq.service._packing import check_packed
 from gpq.service._records import Snapshot, StoredRun
-from gpq.service.datasets._dataset import Dataset
+from gpq.service.datasets._dataset import Column, Dataset
+from gpq.service.datasets._encoding import Feature
 from gpq.service.datasets._limits import MAX_FILE_BYTES
 from gpq.service.grid._names import Name
 from gpq.service.grid._plan import MAX_RUNS
@@ -19,6 +21,7 @@ from gpq.service.imaging._references import pair_of, pair_snapshot
 from gpq.service.models._outputs import Outputs
 from gpq.service.models._reading import model_of
 from gpq.service.models._sizes import on_front
+from gpq.service.models._stored_model import ReadableModel, StoredModel
 from gpq.service.outcomes._table import OUTCOMES
 from gpq.service.splits._table import read_split
 from gpq.service.store._shipments import Shipment
@@ -31,7 +34,7 @@ def inspect_shipment(shipment: Shipment) -> None:
     if not shipment.places:
         raise GpqError("It has no runs.")
     _check_type(shipment.grid, str)
-    for name in {shipment.name, *(n for own in shipment.places for n in (own.dataset, own.method))}:
+    for name in {shipment.name, *(n for p in shipment.places for n in (p.dataset, p.method))}:
         _check_type(name, Name)
     for record in *shipment.places, *shipment.sources.values():
         _check_fields(record)
@@ -57,13 +60,44 @@ def _check_run(run: StoredRun) -> None:
     if run.result is None or (model := model_of(run)) is None:
         return
     # Exported code holds these, so a number must be a number.
-    frames = [model.frame, *(on_front(run, entry).frame for entry in run.result.front)]
-    for record in model.frame.encoding, *(frame.link for frame in frames):
+    models = [model, *(on_front(run, entry) for entry in run.result.front)]
+    for record in model.frame.encoding, *(stored.frame.link for stored in models):
         _check_fields(record)
     _check_type(model.frame.target, str)
+    for stored in models:
+        _check_model(stored, run.id)
     if run.result.outputs:
         check_packed(Outputs.packed(run.result.outputs), MAX_FILE_BYTES)
         Outputs.from_bytes(run.result.outputs)
+
+
+def _check_model(model: StoredModel, id: int) -> None:
+    """That its parts fit together, which a file without checksums can show in no other way."""
+    encoding, link = model.frame.encoding, model.frame.link
+    blank = [Column(feature.name, "number", np.full(1, np.nan)) for feature in encoding.inputs]
+    is_sound = all(map(_is_sound, encoding.features))
+    if is_sound and isinstance(model, ReadableModel):
+        is_sound = all(list(formula.columns) == encoding.names for formula in model.formulas)
+        with np.errstate(all="ignore"):
+            link.prediction(output := model.output(encoding.apply(blank)))
+            link.forecast(output)
+            model.doubtful_rows(encoding.apply(blank))
+        model.python()
+    if not is_sound:
+        raise GpqError(f"The model of run {id} is damaged: it does not fit its columns.")
+
+
+def _is_sound(feature: Feature) -> bool:
+    if feature.kind == "number":
+        return feature.span is None or (
+            len(feature.span) == 2 and feature.span[0] <= feature.span[1]
+        )
+    levels = feature.levels
+    return (
+        len(set(levels)) == len(levels)
+        and feature.typical in range(len(levels) or 1)
+        and feature.reference in (None, *levels)
+    )
 
 
 def _check_snapshot(snapshot: Snapshot, kind: str) -> None:

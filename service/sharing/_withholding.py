@@ -5,9 +5,10 @@ from typing import Any
 
 from gpq.engine._errors import InputError
 from gpq.service._records import Json, Result, Snapshot, StoredRun
+from gpq.service.datasets._names import shown_labels
 from gpq.service.models._outputs import Outputs
 from gpq.service.outcomes._table import OUTCOMES
-from gpq.service.store._shipments import Shipment
+from gpq.service.store._shipments import Place, Shipment
 
 _TYPICAL_DIGITS = 2  # the median of an odd number of rows is one row's value
 _RANGES = ("domain", "ranges")
@@ -15,15 +16,31 @@ _NO_CAUSE = "The cause was left out of the export, since it could quote the data
 
 
 def without_rows(shipment: Shipment) -> Shipment:
+    for place in shipment.places:
+        _check_group_label(shipment, place)
     return replace(
         shipment,
         # Notes quote cells, and subgroups have a value for each row.
         sources={
-            name: replace(own, notes=(), subgroups={}) for name, own in shipment.sources.items()
+            name: replace(source, notes=(), subgroups={})
+            for name, source in shipment.sources.items()
         },
         run=lambda id: _run(shipment.run(id)),
         snapshot=lambda key: Snapshot(key=key, payload=b""),
     )
+
+
+def _check_group_label(shipment: Shipment, place: Place) -> None:
+    """A label is part of its run's identity, so one that an earlier release stored cannot go."""
+    source = shipment.sources.get(place.dataset)
+    if place.repeat or not (source and source.group):
+        return
+    label = (shipment.run(shipment.ids[place.key]).spec.split or {}).get("label")
+    if label and shown_labels(source.group, [label]) != [label]:
+        raise InputError(
+            f"The runs on {place.dataset!r} hold the labels of {source.group!r}, which may name "
+            "people. Submit the grid again, which numbers the groups, and export that."
+        )
 
 
 def _run(run: StoredRun) -> StoredRun:
@@ -33,13 +50,14 @@ def _run(run: StoredRun) -> StoredRun:
             "would leave nothing."
         )
     result = _result(run.result) if run.result and run.spec.kind in OUTCOMES else run.result
-    return replace(run, result=result, error=run.error and _NO_CAUSE)
+    # A computer is often named after its owner.
+    return replace(run, result=result, error=run.error and _NO_CAUSE, worker=None)
 
 
 def _result(result: Result) -> Result:
     model, horizon = result.model, result.model.get("horizon")
     encoding = model["encoding"]
-    features = [_feature(own, encoding["impute"]) for own in encoding["features"]]
+    features = [_feature(one, encoding["impute"]) for one in encoding["features"]]
     resampled = (Outputs.from_bytes(result.outputs) if result.outputs else Outputs()).resampled
     return replace(
         result,

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from gpq.service._records import Json, Plan, PlannedRun, RunSpec
+from gpq.service._records import PLUGIN_CODE, Json, Plan, PlannedRun, RunSpec
 
 from ._bulk import among
 from ._store import SPEC_FIELDS, spec_of
@@ -154,7 +154,8 @@ def _notes(kept: Iterable[tuple[PlannedRun, RunSpec]]) -> Iterator[str]:
         )
     for (algorithm, then, now, package), names in datasets.items():
         if package:
-            origin = f"were made with another version than is installed ({package})"
+            versions = package.partition(PLUGIN_CODE)[0]
+            origin = f"were made with another version than is installed ({versions})"
         elif then == now:
             origin = "were made with another release's defaults"
         else:

@@ -125,7 +125,9 @@ def test_all_bad_rows_are_named_before_anything_is_stored():
 )
 def test_bad_tables_and_options(second, options, message):
     patients("a,scans/10.nrrd", f"{second},scans/20.nrrd")
-    outcome = gpq(f"{OVERLAP} {options}")
+    flag, _, value = options.partition(" ")
+    chosen = {"--kind": "overlap", "-o": "out.csv"} | ({flag: value} if flag else {})
+    outcome = gpq(f"distances patients.csv {' '.join(map(' '.join, chosen.items()))}")
     assert (outcome.exit_code, Path("gpq.db").exists()) == (2, False)
     assert message in outcome.stderr
 
@@ -151,10 +153,13 @@ def test_a_failed_registration_fails_its_pairs_alone(capfd):
     patients("a,images/p01_ct.nii.gz", "b,speck.mha", "c,images/p02_ct.nii.gz", header="id,ct")
     before = set(Path().rglob("*"))
     quick = "--set n_resolutions=1 --set n_iterations=20 --set n_samples=300 --set grid_spacing=60"
-    outcome = gpq(f"{OVERLAP} --kind deformation {quick}")
+    outcome = gpq(f"{OVERLAP.replace('overlap', 'deformation')} {quick}")
     assert outcome.exit_code == 1
     assert "on a and b" in outcome.stderr
     assert "rigid registration failed" in outcome.stderr
+    for format in "text", "csv", "json":
+        report = gpq(f"report --format {format}").stdout
+        assert "a and b" not in report and "speck" not in report
     assert list(written()) == ["ac"]
     assert written()["ac"] > 0
     assert {path.name.split("-")[0] for path in set(Path().rglob("*")) - before} == {

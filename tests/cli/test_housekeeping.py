@@ -228,6 +228,20 @@ def test_a_damaged_file_changes_nothing(gpq, edit):
     assert not Path("new.db").exists()
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        "json_remove(model, '$.encoding.features[0]')",
+        "json_set(model, '$.encoding.features[0].name', 'other')",
+        "json_set(model, '$.encoding.features[0].span', json('[1]'))",
+        "json_set(model, '$.expression.columns', json('[]'))",
+    ],
+)
+def test_a_damaged_model_is_refused_without_its_checksum_too(gpq, change):
+    sql(f"UPDATE results SET checksum = NULL, model = {change} WHERE run_id = 1")
+    assert "was not imported" in gpq("import gpq.db --db new.db", code=2).stderr
+
+
 def test_other_files_are_refused(gpq):
     assert "no SQLite file" in gpq("import t.csv", code=2).stderr
     assert "database itself" in gpq("import gpq.db", code=2).stderr

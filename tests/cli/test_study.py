@@ -97,9 +97,9 @@ def test_subgroups_change_no_run(command, table):
     assert found["score"]["value"] == pytest.approx(roc_auc_score(own.observed, own.probability))
     assert found["predicted"] == pytest.approx(own.probability.mean())
     assert [score["rows"] for score in scores if score["column"] == "z"] == [49, 48, 49, 4]
-    for file, flag in ("full.db", ""), ("bare.db", "--no-data"):
+    for file, flag in ("full.db", "--with-data"), ("bare.db", "--no-data"):
         command(f"export study -o {file} {flag}")
-        assert (b'"codes"' in Path(file).read_bytes()) == (not flag)
+        assert (b'"codes"' in Path(file).read_bytes()) == (flag == "--with-data")
     assert "Did you mean 'site'" in submit(command, 'subgroups = ["sit"]', 2).output
     assert "is the outcome" in submit(command, 'subgroups = ["y"]', 2).output
 

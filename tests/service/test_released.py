@@ -94,6 +94,15 @@ def test_models_predict_what_they_did(expected):
             assert np.ravel(model.probability(row)) == pytest.approx(chances)
 
 
+@pytest.mark.parametrize("expected", [FIXTURES / "release_3.sql"], indirect=True, ids=["release_3"])
+def test_checksums_final_fits_and_deleted_ids_still_hold(command, expected):
+    command("export law --with-data -o law.db")
+    [(deleted,)] = query("SELECT id FROM deleted_runs")
+    assert "final fits: final" in command("delete survival --yes").stdout
+    command("fit t.csv --target y --predictors age --algorithm lr --name new")
+    assert json.loads(command("runs new --format json").stdout)[0]["id"] == deleted + 1
+
+
 def test_stored_predictions_are_read_back(command, expected):
     for run, released in expected.get("first_test_rows", {}).items():
         printed = pd.read_csv(io.StringIO(command(f"predictions {run}").stdout))

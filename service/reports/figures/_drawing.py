@@ -1,6 +1,7 @@
 """Figures: what they share, and saving them. Matplotlib is imported only to draw."""
 
 import io
+import math
 import re
 import textwrap
 import warnings
@@ -22,6 +23,8 @@ LOWEST_SHOWN = -1.0
 _FARTHEST = 1e12  # stands in for an infinite score
 _LAYOUT: Any = "constrained"
 _DOTS_PER_INCH = 200
+_OF_RUNS = "runs"
+_FEWEST_STEPS = 20  # along an axis, of the grid to which its ends are rounded
 _STYLE: Any = {
     "text.parse_math": False,  # a name with $ stays text
     "axes.spines.top": False,
@@ -33,6 +36,7 @@ _STYLE: Any = {
 
 def draw_boxes(axes: "Axes", scores: Mapping[str, Sequence[float]]) -> None:
     """Tukey's boxplots. Scores below the axis, non-finite ones too, still count in the boxes."""
+    keep_as_vectors(axes)
     samples = [np.clip(sample, -_FARTHEST, _FARTHEST) for sample in scores.values()]
     axes.boxplot(
         samples,
@@ -70,6 +74,30 @@ def legend(axes: "Axes", artists: Mapping[str, Any], *, beside: bool = False) ->
     )
 
 
+def keep_as_vectors(axes: "Axes") -> None:
+    """For a figure of whole runs or methods, in which no mark stands for a row of the data."""
+    axes.set_gid(_OF_RUNS)
+
+
+def _hide_rows(axes: "Axes") -> None:
+    """A vector file holds each mark's exact place, so marks become pixels. Text stays text."""
+    from matplotlib.lines import AxLine
+
+    for mark in *axes.lines, *axes.collections, *axes.patches:
+        if not isinstance(mark, AxLine):  # a guide, drawn from edge to edge
+            mark.set_rasterized(True)
+    # Matplotlib ends an axis a fixed margin beyond the extreme rows, which would give them away.
+    for axis, limits, set_limits in (
+        (axes.xaxis, axes.get_xlim(), axes.set_xlim),
+        (axes.yaxis, axes.get_ylim(), axes.set_ylim),
+    ):
+        low, high = axis.get_transform().transform(np.array(limits))
+        if 0 < high - low < math.inf:
+            step = 10.0 ** math.floor(math.log10((high - low) / _FEWEST_STEPS))
+            ends = step * np.array([math.floor(low / step), math.ceil(high / step)])
+            set_limits(*axis.get_transform().inverted().transform(ends))
+
+
 def to_image(figure: Figure, format: str) -> bytes:
     import matplotlib
     import matplotlib.figure
@@ -80,6 +108,9 @@ def to_image(figure: Figure, format: str) -> bytes:
         canvas = matplotlib.figure.Figure(figsize=(6, 3.8), layout=_LAYOUT)
         axes = canvas.add_subplot(title=textwrap.fill(printable(figure.caption), 64))
         figure.draw(axes)
+        for panel in canvas.axes:
+            if panel.get_gid() != _OF_RUNS:
+                _hide_rows(panel)
         canvas.savefig(image, format=format, dpi=_DOTS_PER_INCH)
     return image.getvalue()
 

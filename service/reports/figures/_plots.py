@@ -17,6 +17,7 @@ from gpq.service.reports._document import Figure
 from gpq.service.reports.figures._drawing import (
     LOWEST_SHOWN,
     draw_boxes,
+    keep_as_vectors,
     legend,
     log_axis,
     plain_log_ticks,
@@ -84,6 +85,7 @@ def dataset_figures(
 
 
 def _boxes(scores: Mapping[str, Sequence[float]], score: Metric, axes: "Axes") -> None:
+    keep_as_vectors(axes)
     if score.is_ratio:
         axes.boxplot(
             [np.clip(own, *_RATIOS_SHOWN) for own in scores.values()],
@@ -98,6 +100,7 @@ def _boxes(scores: Mapping[str, Sequence[float]], score: Metric, axes: "Axes") -
 
 
 def _fronts(fronts: Mapping[str, Sequence[Json]], score: Metric, axes: "Axes") -> None:
+    keep_as_vectors(axes)
     lines = {}
     for name, front in list(fronts.items())[:_MOST_LINES]:
         sizes = [entry["size"] for entry in front]
@@ -122,6 +125,7 @@ def _shown(value: float) -> float:
 
 
 def _traces(traces: Mapping[str, Sequence[Json]], label: str, axes: "Axes") -> None:
+    keep_as_vectors(axes)
     lines = {}
     for name, trace in list(traces.items())[:_MOST_LINES]:
         seconds, best = ([point[key] for point in trace] for key in ("seconds", "train_r2"))
@@ -131,6 +135,7 @@ def _traces(traces: Mapping[str, Sequence[Json]], label: str, axes: "Axes") -> N
 
 
 def _use(use: Mapping[str, Mapping[str, float]], axes: "Axes") -> None:
+    keep_as_vectors(axes)
     methods = list(use)[:_MOST_LINES]
     every = dict.fromkeys(name for method in methods for name in use[method])
     names = sorted(every, key=lambda name: -sum(use[m].get(name, 0) for m in methods))

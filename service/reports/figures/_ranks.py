@@ -3,7 +3,7 @@
 from statistics import geometric_mean
 from typing import TYPE_CHECKING
 
-from gpq.service.reports.figures._drawing import plain_log_ticks, short
+from gpq.service.reports.figures._drawing import keep_as_vectors, plain_log_ticks, short
 from gpq.service.reports.statistics._across import Across, cliques
 from gpq.service.reports.statistics._overview import Overview
 
@@ -15,6 +15,7 @@ _MOST_NAMED = 12
 
 
 def draw_critical_difference(across: Across, axes: "Axes") -> None:
+    keep_as_vectors(axes)
     ranks, bars = across.mean_ranks, list(cliques(across))
     count, top = len(ranks), 1 + 0.4 * len(bars)
     for place, (name, rank) in enumerate(ranks.items()):
@@ -33,6 +34,7 @@ def draw_critical_difference(across: Across, axes: "Axes") -> None:
 
 def draw_trade_off(scores: Overview, costs: Overview, label: str, axes: "Axes") -> None:
     """A line joins the methods that no other beats on both counts."""
+    keep_as_vectors(axes)
     points = {}
     for name in (name for name in scores.mean_ranks if name in costs.mean_ranks):
         own = [row.medians[name] for row in costs.rows.values() if name in row.medians]

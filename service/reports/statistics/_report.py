@@ -101,8 +101,8 @@ def build_report(
             raise InputError(f"Unknown {option} {value!r}: use {' or '.join(valid)}.")
     grouped: dict[str, dict[str, list[RunRow]]] = defaultdict(lambda: defaultdict(list))
     are_distances = rows and load_run(rows[0].id).spec.kind == "distance"  # a dataset for each pair
-    for row in rows:
-        grouped[row.method if are_distances else row.dataset][row.method].append(row)
+    for row in map(_without_patients, rows) if are_distances else rows:
+        grouped[row.dataset][row.method].append(row)
     datasets, unscored = [], []
     most_splits = max(_SPLITS_OF_CONSTANTS // (len(grouped) or 1), _FEWEST_SPLITS)
     for dataset, by_method in grouped.items():
@@ -131,6 +131,11 @@ def build_report(
         load_run=load_run,
         predictions=predictions,
     )
+
+
+def _without_patients(row: RunRow) -> RunRow:
+    """A pair is named by its patients' ids, and the cause of a failure by their files."""
+    return replace(row, dataset=row.method, error=row.error and "see `gpq status` for the cause")
 
 
 def _medians(datasets: Sequence[DatasetReport], score: Metric) -> dict[str, dict[str, float]]:
