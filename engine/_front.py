@@ -78,8 +78,10 @@ class TrainingSet:
         groups: ArrayLike | None = None,
         *,
         are_precisions: bool = False,
+        evenness: float = 1.0,
     ) -> None:
         self.are_precisions = are_precisions  # the weights undo uneven noise, and count no rows
+        self.evenness = evenness  # the share of the evidence that sampling weights leave
         self.groups = groups  # a label for each row, or two for pairs
         self.X, self.y, self.columns, self.weights = X, y, tuple(columns), weights
         self.telling_rows = telling_rows(X)

@@ -5,6 +5,17 @@ from numpy.typing import ArrayLike
 
 _NEAR_ZERO = 0.1  # the share of rows that count as near zero, where the target reaches it
 _FAR_BELOW = 1e-8  # of the smallest target: the error is then a logarithm to the last digit
+_FEWEST_DECADES, _FEWEST_WITHOUT_TAILS = 2, 1
+
+
+def decades_of(values: np.ndarray) -> float:
+    """0 unless they have one sign and span two decades, and one without their outer tenths."""
+    values = values[~np.isnan(values)]
+    if not (len(values) and (values.min() > 0 or values.max() < 0)):
+        return 0.0
+    least, low, high, most = np.log10(np.quantile(np.abs(values), [0, 0.1, 0.9, 1]))
+    is_wide = most - least >= _FEWEST_DECADES and high - low >= _FEWEST_WITHOUT_TAILS
+    return float(most - least) * bool(is_wide)
 
 
 def relative_floor(y: np.ndarray) -> float:

@@ -16,6 +16,7 @@ Status = Literal["queued", "running", "done", "failed", "cancelled"]
 # Among a run's parameters, these are gpq's and never reach the estimator.
 RESERVED_PARAMETERS = ("package", "tune")
 TUNED = "tuned_"  # among a run's metrics, it precedes the name of a parameter that was chosen
+LOSS_USED = "loss_used"  # the metric that names the loss which "auto" chose
 INNER_FOLDS = 5
 PLUGIN_CODE = ", code "  # in a run's `package`, it precedes the checksum of a plug-in's source
 

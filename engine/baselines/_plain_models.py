@@ -13,7 +13,8 @@ from gpq.engine._cox import Cox, survival_target
 from gpq.engine._errors import InputError
 from gpq.engine._formula_regressor import column_names
 from gpq.engine._losses import Logistic, Loss, Multinomial, Poisson
-from gpq.engine._parameters import Estimator, check_sample_weight
+from gpq.engine._parameters import Estimator
+from gpq.engine._weights import as_counts, relative_weights
 from gpq.engine.baselines._maximum_likelihood import fit_linear
 from gpq.engine.expression._formula import Formula
 from gpq.engine.sparse._columns import Scaling
@@ -105,11 +106,12 @@ class CoxModel(_PlainModel):
         return self._outputs(X)[:, 0]
 
 
-def _counted(rows: np.ndarray, sample_weight: ArrayLike | None) -> tuple[np.ndarray, np.ndarray]:
+def _counted(
+    rows: np.ndarray, sample_weight: ArrayLike | None
+) -> tuple[np.ndarray | slice, np.ndarray | None]:
     """The rows that have weight, and what each counts for, which matters to Firth's penalty."""
-    weights = check_sample_weight(sample_weight, rows, dtype=np.float64, ensure_non_negative=True)
-    counts = weights[kept := weights > 0]
-    return kept, counts / counts.mean() if (counts % 1).any() else counts
+    kept, weights = relative_weights(rows, sample_weight)
+    return kept, as_counts(weights)
 
 
 def _without_intercept(line: Formula) -> Formula:

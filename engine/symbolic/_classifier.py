@@ -10,8 +10,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpq.engine._errors import InputError
 from gpq.engine._losses import Logistic, Multinomial
+from gpq.engine._weights import as_counts
 from gpq.engine.symbolic._estimator import SymbolicEstimator
-from gpq.engine.symbolic._rows import as_counts, merged_copies, weighted_rows
+from gpq.engine.symbolic._rows import merged_copies, weighted_rows
 
 MAX_CLASSES = 30  # the work grows with their square, and nobody reads more formulas
 
@@ -42,7 +43,7 @@ class SymbolicClassifier(ClassifierMixin, SymbolicEstimator):
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """A row of weight 2 counts as two equal rows. Rows of one group count as less evidence."""
+        """Only the ratios of the weights matter. Rows of one group count as less evidence."""
         budget = self._start()
         rows, labels = validate_data(self, X, y, dtype=np.float64, order="F")
         check_classification_targets(labels)

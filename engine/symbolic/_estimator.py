@@ -153,6 +153,8 @@ class SymbolicEstimator(Estimator):
                     reserve = objective.seconds_to_finish()
             self.front_, chosen = objective.finish()
         self._choose(chosen)
+        if objective.loss:
+            self.loss_ = objective.loss
         self._domain: np.ndarray | None = objective.domain
         self.n_evaluations_ = budget.evaluations
         return self

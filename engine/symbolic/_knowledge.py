@@ -28,11 +28,15 @@ class Knowledge:
     @classmethod
     def read(cls, estimator: Any, columns: Sequence[str], X: np.ndarray) -> Self:
         """From the parameters that every symbolic estimator has, once they are checked."""
+        required = tuple({position_of(c, columns, "require"): 0 for c in estimator.require or ()})
+        if constant := [columns[j] for j in required if not np.ptp(X[:, j])]:
+            raise InputError(
+                f"`require` has {constant[0]!r}, which has one value in all training rows, so they "
+                "say nothing of its effect. Remove it from `require`."
+            )
         return cls(
             guesses=tuple(read_form(text, columns, "guesses") for text in estimator.guesses or ()),
-            required=tuple(
-                {position_of(c, columns, "require"): 0 for c in estimator.require or ()}
-            ),
+            required=required,
             directions=tuple(
                 (position_of(column, columns, "monotone"), int(direction))
                 for column, direction in (estimator.monotone or {}).items()
@@ -63,7 +67,7 @@ class Knowledge:
             if wrong:
                 terms.remove(wrong[-1])
                 barred.update(wrong[-1][-1:] if len(wrong[-1]) < SMALLEST_TERM else ())  # type: ignore[arg-type]
-            elif len(program) + SMALLEST_TERM * len(missing) > max_size:
+            elif terms and len(program) + SMALLEST_TERM * len(missing) > max_size:
                 spare = [t for t in terms if self._missing([o for o in terms if o != t]) == missing]
                 terms.remove((spare or [max(terms, key=len)])[-1])
             elif fresh := [column for column in missing if column not in barred]:

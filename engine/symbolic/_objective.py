@@ -31,6 +31,7 @@ class Brief:
 
 class Objective(ABC, Generic[Point]):
     domain: np.ndarray  # (columns, 2): the box on which its formulas are defined
+    loss: str | None = None  # if it has chosen one
 
     @property
     def is_settled(self) -> bool:

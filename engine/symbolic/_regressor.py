@@ -1,8 +1,9 @@
 """The estimator for gpq's own symbolic regression."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,20 +14,24 @@ from gpq.engine._budget import Budget, symbolic_work
 from gpq.engine._counts import checked_exposure
 from gpq.engine._errors import InputError
 from gpq.engine._formula_regressor import column_names
-from gpq.engine._front import Constant, TrainingSet
+from gpq.engine._front import Constant, FrontPoint, TrainingSet
 from gpq.engine._losses import Poisson
 from gpq.engine._parameters import Interval, StrOptions
+from gpq.engine._relative_error import decades_of
 from gpq.engine._trace import TracePoint
 from gpq.engine._units import read_unit
+from gpq.engine._weights import as_counts, effective_rows
 from gpq.engine.expression._parsing import parse_form
 from gpq.engine.symbolic._estimator import RISK_FUNCTIONS, SymbolicEstimator
 from gpq.engine.symbolic._knowledge import Knowledge, position_of, read_form
 from gpq.engine.symbolic._objective import Brief, Objective
-from gpq.engine.symbolic._rows import as_counts, checked_sigma, merged_copies, weighted_rows
+from gpq.engine.symbolic._rows import checked_sigma, merged_copies, weighted_rows
 from gpq.engine.symbolic._workspace import sampled_cells
 from gpq.engine.symbolic.laws._dimensions import Units
 from gpq.engine.symbolic.laws._forms import FormObjective
+from gpq.engine.symbolic.laws._loss_choice import LossChoice
 from gpq.engine.symbolic.laws._measurements import Measurements
+from gpq.engine.symbolic.laws._misfit import Kind
 from gpq.engine.symbolic.laws._portfolio import Portfolio
 
 _FUNCTIONS = (*RISK_FUNCTIONS, "sin", "cos", "pow", "abs", "tanh", "asin", "atan")
@@ -34,16 +39,17 @@ _NOT_IN_LAWS = ("min", "max")  # by default
 
 
 class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
-    """The best formula within `max_size` nodes and the time given, with nothing to tune.
+    """The best formula within `max_size` nodes and the budget, with nothing to tune.
 
     The model is intercept + Σ weight·term, with shrunk weights and tuned inner constants. It
     starts from the linear model, and adds what pays for the search that found it.
 
     Parameters
     ----------
-    loss : {"squared", "relative", "huber", "poisson"}
-        "relative" suits a target that spans decades, and "huber" one with outliers. With
-        "poisson", y is a count and the formula is the logarithm of its rate.
+    loss : {"auto", "squared", "relative", "huber", "poisson"}
+        "auto" is "relative" for a law whose target spans decades, and otherwise "squared".
+        "huber" suits outliers. With "poisson", y is a count and the formula is the logarithm of
+        its rate.
     max_size : int
         The most nodes that `formula_` may have, weights included. Up to 1,000.
     functions : sequence of str
@@ -66,6 +72,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         a few seconds on a table of this shape. Seconds are wall time, without compilation.
     target_error : float or None
         Also stop once the model's mean squared error, or mean deviance, is at most this.
+        The automatic loss is then the squared one.
     callback : callable or None
         Called after each generation with the newest point of `trace_`. Return True to stop.
     n_jobs : int or None
@@ -78,13 +85,15 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
     formula_, expression_, size_, front_, trace_, n_evaluations_
         As for `GPGOMEARegressor`, but the model is the point of `front_` that is expected to do
         best on new rows, which need not be the last.
+    loss_ : str
+        The loss by which the model was fitted.
     constants_ : tuple
         For a law, each fitted number with its `value`, `standard_error`, `unit` and `name`.
     """
 
     _constraints: ClassVar[dict[str, list[Any]]] = {
         **SymbolicEstimator._constraints,
-        "loss": [StrOptions({"squared", "relative", "huber", "poisson"})],
+        "loss": [StrOptions({"auto", "squared", "relative", "huber", "poisson"})],
         "units": [list, tuple, dict, None],
         "target_units": [str, None],
         "form": [str, None],
@@ -94,7 +103,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
     def __init__(
         self,
         *,
-        loss: str = "squared",
+        loss: str = "auto",
         max_size: int = 63,
         functions: Sequence[str] = _FUNCTIONS,
         units: Sequence[str] | dict[str, str] | None = None,
@@ -141,7 +150,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         exposure: ArrayLike | None = None,
         sigma: ArrayLike | None = None,
     ) -> Self:
-        """A row of weight 2 counts as two equal rows, and one of weight 0 is left out.
+        """Only the ratios of the weights matter, and a row of weight 0 is left out.
 
         `groups` has a label for each row, or two for pairs. Rows that share labels are less
         evidence than independent ones, so a larger formula has to gain more. `exposure` is the
@@ -151,11 +160,12 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         budget = self._start()
         rows, target = validate_data(self, X, y, dtype=np.float64, order="F", y_numeric=True)
         kept, weights, groups = weighted_rows(rows, sample_weight, groups)
-        if sigma is not None and self.loss not in ("squared", "huber"):
+        if sigma is not None and self.loss not in ("auto", "squared", "huber"):
             raise InputError(
                 f'`sigma` already says how large each error may be, so loss="{self.loss}" cannot '
                 "be used with it. Remove one of them."
             )
+        self.loss_ = "squared" if self.loss == "auto" else self.loss
         if self.loss == "poisson":
             columns = [rows[kept], target[kept] * 1.0, checked_exposure(target, exposure)[kept]]
             firsts, groups, counts = merged_copies(columns, groups, as_counts(weights))
@@ -163,12 +173,10 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
             return self._search_likelihood(rows, Poisson(target, counts, exposure), groups, budget)
         if exposure is not None:
             raise InputError('`exposure` is for counts. Set loss="poisson".')
-        if weights is not None:
-            exponent = np.frexp(weights.max())[1]
-            weights = np.ldexp(weights, exponent.clip(1, 30) - exponent)
         bars = None if sigma is None else checked_sigma(sigma, rows)[kept]
         rows, target = np.asfortranarray(rows[kept]), target[kept].astype(np.float64)
-        data = TrainingSet(rows, target, column_names(self), weights, groups)
+        evenness = 1.0 if weights is None else effective_rows(weights) / len(weights)
+        data = TrainingSet(rows, target, column_names(self), weights, groups, evenness=evenness)
         return self._search_numbers(data, bars, budget)
 
     @property
@@ -188,29 +196,36 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
 
     @property
     def _functions(self) -> Sequence[str]:
-        is_default = tuple(self.functions) == _FUNCTIONS
-        return RISK_FUNCTIONS if is_default and self.loss == "poisson" else self.functions
+        is_for_risks = self._has_default_functions and self.loss == "poisson"
+        return RISK_FUNCTIONS if is_for_risks else self.functions
+
+    @property
+    def _has_default_functions(self) -> bool:
+        return set(self.functions) == set(_FUNCTIONS)
 
     def _search_numbers(self, data: TrainingSet, sigma: np.ndarray | None, budget: Budget) -> Self:
         form = read_form(self.form, data.columns, "form") if self.form else None
         units, knowledge = self._units(data.columns), Knowledge.read(self, data.columns, data.X)
         if not (data.z.spread > 0 or form):
-            self.front_, self.trace_, self.n_evaluations_, self._domain = (
-                data.front([]),
-                [],
-                0,
-                None,
-            )
+            mean = knowledge.honouring([], lambda _: (data.z.mean,), self.max_size)
+            self.front_, self.trace_ = [data.scored(mean)], []
+            self.n_evaluations_, self._domain = 0, None
             self._choose(self.front_[0])
             return self
-        left_out = _NOT_IN_LAWS if tuple(self.functions) == _FUNCTIONS else ()
+        left_out = _NOT_IN_LAWS if self._has_default_functions else ()
         law_functions = [name for name in self.functions if name not in left_out]
+        is_open = self.loss == "auto" and sigma is None and self.target_error is None
 
-        def objective(brief: Brief) -> Objective[Any]:
-            measurements = Measurements(data, self.loss, sigma, units, brief)  # type: ignore[arg-type]
+        def objective_under(brief: Brief, loss: Kind) -> Objective[FrontPoint]:
+            measurements = Measurements(data, loss, sigma, units, brief)
             if form:
                 return FormObjective(form, measurements, brief)
             return Portfolio(measurements, brief, law_functions)
+
+        def objective(brief: Brief) -> Objective[FrontPoint]:
+            if is_open and decades_of(data.y):
+                return LossChoice(partial(objective_under, brief), data, budget)
+            return objective_under(brief, cast(Kind, self.loss_))
 
         budget.default_to(symbolic_work("squared", len(data.X), sampled_cells(data.X)))
         return self._search(objective, budget, knowledge)
@@ -235,6 +250,11 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
                 raise InputError(f'`units` has {text!r} for {column!r}. Give text, such as "m/s".')
             read_unit(text, repr(column) if isinstance(column, str) else f"column {column}")
         read_unit(self.target_units or "", "the target")
+        if self.loss == "poisson" and (self.units or self.target_units):
+            raise InputError(
+                "Units guide the search for a measured target, and not that for counts. Remove "
+                "`units` and `target_units`."
+            )
         if self.form is not None:
             parse_form(self.form, (), "form")
             if self.loss == "poisson":

@@ -5,8 +5,8 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_consistent_length
 
 from gpq.engine._errors import InputError
-from gpq.engine._parameters import check_sample_weight
 from gpq.engine._splits import label_numbers
+from gpq.engine._weights import relative_weights
 from gpq.engine.symbolic._workspace import MAX_SEARCH_ROWS
 
 
@@ -15,13 +15,8 @@ def weighted_rows(
 ) -> tuple[np.ndarray | slice, np.ndarray | None, np.ndarray | None]:
     """The rows that have any weight, their weights and their groups."""
     check_consistent_length(rows, groups)
-    labels = None if groups is None else np.asarray(groups)
-    if sample_weight is None:
-        return slice(None), None, labels
-    weights = check_sample_weight(sample_weight, rows, ensure_non_negative=True)
-    if not (kept := weights > 0).any():
-        raise InputError("Every sample weight is zero. Give some row a positive weight.")
-    return kept, weights[kept], None if labels is None else labels[kept]
+    kept, weights = relative_weights(rows, sample_weight)
+    return kept, weights, None if groups is None else np.asarray(groups)[kept]
 
 
 def checked_sigma(sigma: ArrayLike, rows: np.ndarray) -> np.ndarray:
@@ -34,14 +29,6 @@ def checked_sigma(sigma: ArrayLike, rows: np.ndarray) -> np.ndarray:
             f"`sigma` is {bars[is_bad][0]} in row {is_bad.argmax()}. An error bar must be positive."
         )
     return bars
-
-
-def as_counts(weights: np.ndarray | None) -> np.ndarray | None:
-    """Whole numbers count repeated rows. Other weights are scaled to Kish's effective size."""
-    if weights is None or (weights == weights.round()).all():
-        return weights
-    shares = weights / weights.max()
-    return shares * (shares.sum() / (shares @ shares))
 
 
 def merged_copies(

@@ -63,7 +63,7 @@ class Search:
         narrow = np.flatnonzero(np.diff(np.floor(np.arange(largest + 1) * settings.few_terms)))
         self._max_terms[narrow] = np.resize(FEW_TERMS, len(narrow))
         self._ages = np.zeros(largest, np.int64)
-        self._size = settings.first_population
+        self._size = min(settings.first_population, largest)
         self._price = settings.first_price
         self._tasks_per_call, self._stalled = len(spaces), 0
         self._record = math.inf  # the best merit, when it last moved

@@ -107,7 +107,8 @@ class Settings(NamedTuple):
     concentration_cost: float = 1.0  # of a term that rests on few rows
     safe_margin: float = 0.1  # a term must be defined this share of each range beyond its ends
     far_margin: float = 0.5  # and pays for its reach this far beyond them
-    trusted_rows: int = 100  # so many count in full, even if they repeat or weigh unevenly
+    trusted_rows: int = 100  # so many count in full, even if they repeat
+    trusted_weighted_rows: int = 20  # one heavy row must not leave the others no evidence at all
 
     # Under a likelihood, the search works on a quadratic likeness of it, renewed at each review.
     review_growth: float = 1.3  # reviews thin out, as each costs about a generation

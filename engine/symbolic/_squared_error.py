@@ -70,7 +70,8 @@ class SquaredErrorObjective(Objective[FrontPoint]):
                 points.append(point)
         front = self._data.front(points)
         if self._brief.knowledge.required:
-            front = front[1:] or [chosen]
+            front = front[1:]  # the constant lacks the columns, even where they add nothing
+            front = [chosen] * (not front or front[0].size > chosen.size) + front
         return front, [point for point in front if point.size <= chosen.size][-1]
 
     def draft(self, size: int) -> Program:

@@ -8,8 +8,9 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 
 from gpq.engine._concordance import harrell_c
 from gpq.engine._cox import Cox, survival_target
+from gpq.engine._weights import as_counts
 from gpq.engine.symbolic._estimator import SymbolicEstimator
-from gpq.engine.symbolic._rows import as_counts, weighted_rows
+from gpq.engine.symbolic._rows import weighted_rows
 
 
 class SymbolicSurvival(SymbolicEstimator):

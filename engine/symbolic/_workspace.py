@@ -8,7 +8,8 @@ import numpy as np
 
 from gpq.engine._front import TrainingSet
 from gpq.engine._scores import standardise
-from gpq.engine._splits import count_groups
+from gpq.engine._splits import count_groups, label_numbers
+from gpq.engine._weights import effective_rows
 from gpq.engine.expression._domain import widened_ranges
 from gpq.engine.kernels._layouts import Records
 from gpq.engine.kernels._machine import Machine, build_machine, padded_length
@@ -25,10 +26,11 @@ _MAX_SEARCH_CELLS = 2**24
 _LEVEL_ROWS = 2048  # enough to tell a few levels from many
 _WORTH_SAMPLING = 0.7  # a share of the rows
 _UNEVEN = 1e-6  # of the mean weight
+_MEASURED = 0.9  # a target with more values for each distinct row does not recur by chance
 
 
 class Sample(NamedTuple):
-    """Distinct rows in random order. Equal rows are merged, as they are no further evidence."""
+    """Distinct rows in random order. Equal rows are merged into one of greater weight."""
 
     X: np.ndarray
     y: np.ndarray
@@ -36,6 +38,7 @@ class Sample(NamedTuple):
     safe_ranges: np.ndarray  # a term has to be defined on these
     far_ranges: np.ndarray  # and pays for how far it strays on these
     effective_rows: float  # how many independent rows they are worth
+    n_observations: int = 0  # the rows that are no mere copies of another
 
 
 class Aim(NamedTuple):
@@ -96,18 +99,35 @@ def draw_sample(
     table = np.ascontiguousarray(np.column_stack([data.X[rows], data.y[rows]]))
     as_bytes = table.view(np.dtype((np.void, table.strides[0]))).ravel()
     _, firsts, copies = np.unique(as_bytes, return_index=True, return_inverse=True)
-    weights = np.bincount(copies, None if data.weights is None else data.weights[rows])
-    count = max(float(weights.sum()), len(weights))
-    order = rng.permutation(len(firsts))
-    table, weights = table[firsts[order]], weights[order] / weights.max()
-    safe, far = guarded_ranges(data.X, settings)
-    effective = max(weights.sum() ** 2 / (weights @ weights), min(count, settings.trusted_rows))
+    given = None if data.weights is None else data.weights[rows]
+    groups = None if data.groups is None else label_numbers(data.groups, n_rows)[rows]
+    repeats = _repeats(copies, table[firsts, -1], groups)
+    effective = max(effective_rows(repeats), min(len(copies), settings.trusted_rows))
     if data.are_precisions:
-        effective = len(weights)
+        effective = len(repeats)
+    if data.evenness < 1:
+        effective = max(effective * data.evenness, min(effective, settings.trusted_weighted_rows))
     if data.groups is not None:
         # The rows of a group are worth more than one row, and less than as many independent ones.
         effective = math.sqrt(effective * min(count_groups(data.groups, n_rows), effective))
-    return Sample(table[:, :-1], table[:, -1], weights / weights.sum(), safe, far, effective)
+    order, weights = rng.permutation(len(firsts)), np.bincount(copies, given)
+    table, weights = table[firsts[order]], weights[order] / weights.max()
+    safe, far = guarded_ranges(data.X, settings)
+    shares = weights / weights.sum()
+    return Sample(table[:, :-1], table[:, -1], shares, safe, far, effective, len(repeats))
+
+
+def _repeats(copies: np.ndarray, distinct_y: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """How often each observation is in the table. `copies` numbers the distinct rows.
+
+    Equal rows are separate observations, unless they share a group. They are also copies if the
+    target's values recur in hardly any other rows, since chance then cannot explain them.
+    """
+    if len(np.unique(distinct_y)) > _MEASURED * len(distinct_y):
+        return np.bincount(copies)
+    if groups is None:
+        return np.ones(len(copies))
+    return np.unique(np.column_stack([copies, groups]), axis=0, return_counts=True)[1]
 
 
 def build_workspaces(

@@ -11,7 +11,7 @@ from scipy.special import logit
 
 from gpq.engine._front import Constant
 from gpq.engine._trace import TracePoint
-from gpq.service._records import Json
+from gpq.service._records import LOSS_USED, Json
 from gpq.service._wording import listing
 from gpq.service.models._kinds import Expression, StoredPatterns, evaluate, stored_expression
 from gpq.service.models._stored_model import ReadableModel
@@ -78,8 +78,11 @@ def evolved(estimator: Any) -> Fitted:
 def guarded(estimator: Any) -> Fitted:
     """For a search that proves its formulas defined on a box around the training rows."""
     constants = getattr(estimator._point, "constants", None)
+    searched = evolved(estimator)
+    is_chosen = getattr(estimator, "loss", None) == "auto"
     return replace(
-        evolved(estimator),
+        searched,
+        facts={**searched.facts, **({LOSS_USED: estimator.loss_} if is_chosen else {})},
         readable=partial(stored_expression, estimator.expression_, estimator._domain, constants),
         counts_constants=True,
         front=[

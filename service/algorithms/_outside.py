@@ -151,7 +151,7 @@ def outside_algorithm(name: str) -> OutsideAlgorithm | None:
             "estimators: write a plug-in that builds it."
         ) from error
     task = "classification" if _classifies(example) else "regression"
-    return OutsideAlgorithm(name, [task], name, package=package, found_class=kind)
+    return OutsideAlgorithm(name, [task], name, revision=2, package=package, found_class=kind)
 
 
 def _classifies(estimator: Any) -> bool:

@@ -23,13 +23,14 @@ from gpq.service.models._stored_model import ReadableModel
 from gpq.service.models._terms import SumOfTerms, split_terms
 from gpq.service.outcomes._class_links import LogOdds, Margin
 from gpq.service.outcomes._intervals import FEWEST_UNITS
+from gpq.service.outcomes._judging import loss_of_run
 from gpq.service.outcomes._likelihoods import likelihood_of
 
 INTERCEPT = "(intercept)"
 MOST_TERMS = 300  # nobody reads a longer table
 _SAME = 1e-4  # the spread of the difference between two outputs, beside that of one
 _EXACT = 1e-7  # residuals this small beside the target's spread are rounding
-_OVERDISPERSED = 1.2  # standard errors are then 10% too small
+_OVERDISPERSED = 1.2  # Poisson's standard errors would then be 10% too small
 _MOST_TIMES = 6
 
 # Why there are no standard errors.
@@ -55,7 +56,7 @@ class Coefficients:
     rows: Sequence[Coefficient]
     obstacle: Obstacle | None = None
     is_refitted: bool = False  # whether the estimates give other predictions than the model
-    errors: Literal["model", "repeated rows", "weights", "groups", "sigma"] = "model"
+    errors: Literal["model", "weights", "dispersion", "groups", "sigma"] = "model"
     n_groups: int | None = None
     dispersion: float | None = None  # of counts, if it is clearly above 1
     baseline: Sequence[tuple[float, float]] = ()  # times, and the log cumulative hazard by each
@@ -83,10 +84,7 @@ def coefficients_of(
     problem = Problem.of(run.spec, dataset)
     train = problem.train
     output, seen = model.output(train.X), train.data.observed
-    weights = seen.weights
-    are_counts = weights is not None and seen.sigma is None and not (weights % 1).any()
-    counts = weights if are_counts else seen.counts if seen.sigma is None else seen.precisions
-    loss = likelihood_of(train.data, counts)
+    loss = likelihood_of(train.data, seen.counts if seen.sigma is None else seen.precisions)
     if not loss.has_intercept:
         sums = [replace(own, intercept=None) for own in sums]
     rows = [
@@ -104,16 +102,19 @@ def coefficients_of(
     if obstacle := _obstacle(run, problem, output, sums):
         return replace(bare, obstacle=obstacle)
 
-    clusters = None
-    if weights is not None:
-        bare = replace(bare, errors="repeated rows" if are_counts else "weights")
-        clusters = None if are_counts else np.arange(len(weights))
+    clusters, each_row = None, np.arange(len(train.y))
+    if seen.weights is not None and np.ptp(seen.weights):
+        bare, clusters = replace(bare, errors="weights"), each_row
     if train.data.groups is not None:
         groups = np.unique(train.data.groups[:, 0], return_inverse=True)[1]
         bare = replace(bare, n_groups=int(groups.max()) + 1)
         if groups.max() + 1 >= FEWEST_UNITS:
             bare, clusters = replace(bare, errors="groups"), groups
-    found = infer(loss, [_terms(own, train.X) for own in sums], clusters)
+    terms = [_terms(parts, train.X) for parts in sums]
+    found = infer(loss, terms, clusters)
+    if found and clusters is None and (dispersion := _dispersion(loss, found)):
+        bare = replace(bare, errors="dispersion", dispersion=dispersion)
+        found = infer(loss, terms, each_row)
     if found is None:
         return replace(bare, obstacle="no maximum")
     if seen.sigma is not None and clusters is None:
@@ -122,7 +123,6 @@ def coefficients_of(
         bare,
         rows=_with_estimates(rows, found),
         is_refitted=_differ(np.c_[output], found.output),
-        dispersion=_dispersion(loss, found) if clusters is None else None,
     )
 
 
@@ -147,7 +147,7 @@ def _obstacle(
         "separation": metrics.get("separated"),
         "pairs": dataset.pairing,
         "copies": problem.copies is not None,
-        "loss": params.get("loss") not in (None, "squared", "poisson"),
+        "loss": loss_of_run(params, metrics) not in (None, "squared", "poisson"),
         "monotone": any((params.get("monotone") or {}).values()),
         "nested": dataset.task == "regression" and is_measured and has_inner,
         "exact": dataset.task == "regression"

@@ -118,7 +118,7 @@ def _reduced_chi2(
     if chi2 is None or not (isinstance(model, StoredFormula) and fitted.counts_constants):
         return {}
     n_rows = len(seen.values)
-    has_plain_rows = problem.copies is None and (seen.sigma is None or seen.weights is None)
+    has_plain_rows = problem.copies is None and seen.weights is None
     if not has_plain_rows or (freedom := n_rows - model.n_fitted) < 1:
         return {}
     return {"train_reduced_chi2": strict(chi2 * n_rows / freedom), "train_freedom": freedom}

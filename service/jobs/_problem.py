@@ -76,6 +76,10 @@ class Problem(NamedTuple):
         algorithm, params = algorithm_of(self.spec), settings_of(self.spec.params)
         if algorithm.takes_knowledge and any(map(params.get, KNOWLEDGE)):
             params = encoded_knowledge(params, self.encoding, Encoding.learn(self.dataset))
+        if algorithm.takes_knowledge and params.get("require") and len(self.test.rows):
+            # A split may lack a rare value, and must still be scored.
+            varies = dict(zip(self.encoding.names, np.ptp(self.train.X, axis=0), strict=True))
+            params = {**params, "require": [name for name in params["require"] if varies[name]]}
         return algorithm.build(
             params if algorithm.package else encoded(params, self.encoding), self.spec.seed
         )
@@ -89,7 +93,8 @@ class Problem(NamedTuple):
         extras = {
             "groups": self.groups if validates else None,
             "copies": self.copies if has_fit_parameter(estimator, "copies") else None,
-            "sample_weight": seen.weights,
+            # With a mean of 1, as an outside estimator weighs them against its penalty.
+            "sample_weight": None if seen.weights is None else seen.counts,
             "exposure": seen.exposure,
         }
         if seen.sigma is not None:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpq.service._records import Json
+from gpq.engine._relative_error import decades_of
+from gpq.service._records import LOSS_USED, TUNED, Json
 from gpq.service.datasets._dataset import Dataset
-from gpq.service.datasets._decades import decades_of
 from gpq.service.outcomes._measurement_scores import CHI2, RELATIVE_ERROR
 from gpq.service.outcomes._outcome import Outcome
 
@@ -21,6 +21,11 @@ def judging_facts(dataset: Dataset, params: Json) -> Json:
         "decades": round(decades_of(dataset.target.values), 1),
     }
     return {name: value for name, value in facts.items() if value}
+
+
+def loss_of_run(params: Json, metrics: Json) -> str | None:
+    """The loss by which a finished run was fitted, whether it was given, tuned or automatic."""
+    return metrics.get(LOSS_USED) or metrics.get(f"{TUNED}loss") or params.get("loss")
 
 
 def as_judged(outcome: Outcome, runs: Sequence[Json]) -> Outcome:

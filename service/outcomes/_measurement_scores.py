@@ -13,10 +13,9 @@ def has_one_sign(values: np.ndarray) -> bool:
 
 
 def _chi2(seen: Observed, said: Forecast) -> float:
-    misses = seen.values - said.output
-    if seen.sigma is not None:
-        return seen.mean((misses / seen.sigma) ** 2)
-    return math.nan if seen.weights is None else float(np.mean(seen.weights * misses**2))
+    if seen.sigma is None:
+        return math.nan
+    return seen.mean(((seen.values - said.output) / seen.sigma) ** 2)
 
 
 RELATIVE_ERROR = Metric(
@@ -30,7 +29,6 @@ RELATIVE_ERROR = Metric(
     function=lambda seen, said: seen.mean(np.abs(said.output / seen.values - 1)),
 )
 
-# Without error bars it takes the weights for 1/σ², which only the user can know them to be.
 CHI2 = Metric(
     name="chi2",
     label="χ²/n",
@@ -42,6 +40,6 @@ CHI2 = Metric(
     higher_is_better=False,
     is_ratio=True,
     bounds=(0, math.inf),
-    applies=lambda seen: seen.sigma is not None or seen.weights is not None,
+    applies=lambda seen: seen.sigma is not None,
     function=_chi2,
 )

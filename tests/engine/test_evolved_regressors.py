@@ -31,7 +31,8 @@ def make(request):
 
 
 def test_scikit_learn_checks(make):
-    check_estimator(make(max_evaluations=3000), on_skip=None)
+    relative = {"check_sample_weight_equivalence_on_dense_data": "weights are relative"}
+    check_estimator(make(max_evaluations=3000), on_skip=None, expected_failed_checks=relative)
 
 
 def test_formula_predictions_size_and_score_agree(make):

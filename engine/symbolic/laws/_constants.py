@@ -102,6 +102,18 @@ class Fit:
     def standard_errors(self) -> np.ndarray:
         return np.sqrt(self.covariance.diagonal()) * self._units
 
+    @property
+    def robust_errors(self) -> np.ndarray:
+        """The sandwich estimates, which hold whatever the rows' weights stand for."""
+        misses = self.misfit.residuals(self.predictions) * self.trust
+        influences = self.covariance / self.variance @ self._slopes(self.values, self._units)
+        variances = influences**2 @ misses**2 * len(misses) / max(len(misses) - 1, 1)
+        # A constant that the rows do not determine has no influence, but must keep its huge error.
+        is_unknown = self.covariance.diagonal() * self.information.diagonal() > (
+            self.variance / math.sqrt(_UNKNOWABLE)
+        )
+        return np.where(is_unknown, self.standard_errors, np.sqrt(variances) * self._units)
+
     def expected_given(self, k: int, value: float) -> np.ndarray:
         """Where the other constants would move to, if constant k had this value."""
         shares = self.covariance[k] / self.covariance[k, k] * (self._units / self._units[k])

@@ -45,10 +45,11 @@ class Measurements:
         self._weighted = data if sigma is None else self._reweighted(data.y, weights)
         self.sample = sample = draw_sample(self._weighted, brief.settings, brief.rng, LAW_ROWS)
         self.sample_misfit = Misfit.of(sample.y, sample.weights, kind)
-        self.independent_rows = float(len(sample.y))
+        n_rows, self._design_effect = sample.n_observations, 1.0
         if data.groups is not None:
-            n_groups = min(count_groups(data.groups, len(data.y)), len(sample.y))
-            self.independent_rows = math.sqrt(len(sample.y) * n_groups)
+            self._design_effect = math.sqrt(max(n_rows / count_groups(data.groups, len(data.y)), 1))
+        trusted = min(n_rows, brief.settings.trusted_weighted_rows)
+        self.independent_rows = max(n_rows * data.evenness, trusted) / self._design_effect
         self._fitting_rows = np.arange(len(data.y))
         if len(data.y) > _MOST_FITTED:
             self._fitting_rows = np.sort(brief.rng.choice(len(data.y), _MOST_FITTED, replace=False))
@@ -66,7 +67,7 @@ class Measurements:
             data, tamed = self._weighted, self.misfit.tamed(run(best, self.data.X))
             return TrainingSet(
                 data.X, tamed, data.columns, data.weights, data.groups,
-                are_precisions=data.are_precisions,
+                are_precisions=data.are_precisions, evenness=data.evenness,
             )  # fmt: skip
         return self._weighted
 
@@ -84,14 +85,19 @@ class Measurements:
         return error * self._loss_unit
 
     def constants(self, fit: Fit) -> tuple[Constant, ...]:
-        """Error bars set the least that a standard error can be. More scatter widens it."""
+        """Error bars set the least that a standard error can be. More scatter widens it.
+
+        Under weights they are the robust ones.
+        """
         n_rows = len(fit.X)
-        widening = math.sqrt(len(self.sample.y) / self.independent_rows)
+        widening = math.sqrt(self._design_effect)
         if self._sigma is not None:
             widening *= math.sqrt(max(1 / self._loss_unit / fit.variance, 1))
-        errors = fit.standard_errors * widening if n_rows > len(fit.free) else fit.values * np.inf
-        errors = np.where(np.abs(errors) < _UNDETERMINED * np.abs(fit.values), errors, np.inf)
-        errors = np.where(fit.values == 0, fit.standard_errors, errors)
+        with np.errstate(over="ignore", invalid="ignore"):  # such an error is as good as infinite
+            plain = fit.standard_errors if self.data.weights is None else fit.robust_errors
+            errors = plain * widening if n_rows > len(fit.free) else fit.values * np.inf
+            errors = np.where(np.abs(errors) < _UNDETERMINED * np.abs(fit.values), errors, np.inf)
+        errors = np.where(fit.values == 0, plain, errors)
         found = self.units.as_written(fit.program, fit.free).units if self.units else None
         return tuple(
             Constant(value=value, standard_error=error, unit=found[k] if found else "")
@@ -112,4 +118,7 @@ class Measurements:
 
     def _reweighted(self, y: np.ndarray, weights: np.ndarray | None) -> TrainingSet:
         data = self.data
-        return TrainingSet(data.X, y, data.columns, weights, data.groups, are_precisions=True)
+        return TrainingSet(
+            data.X, y, data.columns, weights, data.groups,
+            are_precisions=True, evenness=data.evenness,
+        )  # fmt: skip

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpq.engine._front import FrontPoint
-from gpq.engine.expression._program import run
+from gpq.engine.expression._program import Program, run
 from gpq.engine.expression._simplification import simplified
 from gpq.engine.symbolic._merit import EXACT
 from gpq.engine.symbolic._objective import Brief, Objective
@@ -56,6 +56,7 @@ class Portfolio(Objective[FrontPoint]):
         self._plain_spent = self._law_spent = self._plain_record_at = 0
         self._least_of_lanes = math.inf  # of their errors on the target itself
         self._plain_record, self._next_review = math.inf, 0.0
+        self._spent_before = brief.budget.evaluations  # under another loss
 
         guesses = [fitted_guess(form, measurements, brief) for form in brief.knowledge.guesses]
         self._guesses = [terms_of_formula(guess) for guess in guesses]
@@ -76,11 +77,11 @@ class Portfolio(Objective[FrontPoint]):
 
     def advance(self) -> float:
         budget, findings = self._brief.budget, self._findings
-        if budget.evaluations >= self._next_review and self._plain_spent:
-            self._next_review = max(budget.evaluations * _REVIEW_GROWTH, _FIRST_REVIEW)
+        before, spent = budget.evaluations, budget.evaluations - self._spent_before
+        if spent >= self._next_review and self._plain_spent:
+            self._next_review = max(spent * _REVIEW_GROWTH, _FIRST_REVIEW)
             self._review()
-        before = budget.evaluations
-        if self._lanes and self._law_spent < self._law_share * before:
+        if self._lanes and self._law_spent < self._law_share * spent:
             self._run(next_lane(self._lanes))
             self._law_spent += budget.evaluations - before
         elif self._logarithm and self._is_logarithm_due(self._logarithm):
@@ -92,13 +93,17 @@ class Portfolio(Objective[FrontPoint]):
             findings.try_for_exactness(self._plain, None)
         return findings.explained
 
+    def offer(self, program: Program) -> None:
+        """A formula from elsewhere, to be refined and to compete at the finish."""
+        self._findings.offer(program)
+
     def error(self) -> float:
         if self._findings.has_exact:
             return 0.0
-        errors = [self._all.loss_of(own.fit.error) for own in self._findings.candidates]
+        errors = [self._all.loss_of(found.fit.error) for found in self._findings.candidates]
         if self._all.has_plain_loss:
-            errors.append(self._plain.error() or self._all.loss_of(EXACT))
-        return min(errors, default=self._all.loss_of(1 - self._findings.explained))
+            return min([*errors, self._plain.error() or self._all.loss_of(EXACT)])
+        return min([*errors, self._all.loss_of(max(1 - self._findings.explained, EXACT))])
 
     def seconds_to_finish(self) -> float:
         budget, broad = self._brief.budget, self._broad_searches()
@@ -148,6 +153,8 @@ class Portfolio(Objective[FrontPoint]):
         if not (is_due and self._referee.allows(view.operators)):
             return None
         projection = projected(view, data.X, data.y, misfit.linear_roots, 0.0, data.groups)
+        if projection:
+            projection.data.evenness = data.evenness
         return Lane(projection, self._brief, seeks_law=False) if projection else None
 
     def _broad_searches(self) -> list[SquaredErrorObjective]:
@@ -157,20 +164,25 @@ class Portfolio(Objective[FrontPoint]):
     def _is_logarithm_due(self, lane: Lane) -> bool:
         return lane.spent < self._logarithm_share * (lane.spent + self._plain_spent)
 
-    def _share_for(self, lane: Lane) -> float:
+    def _share_for(self, lane: Lane, error: float) -> float:
         """By its error on the target itself, which its own stand-in for that error flatters."""
         search = lane.objective.search
         size = search.chosen_size()
         inflation = search.expected_error() / max(search.archive["error"][size], EXACT)
-        own = self._misfit.error(run(lane.formula(size), self._X)) * inflation
-        lead = math.log(max(self._plain.search.expected_error(), EXACT) / max(own, EXACT))
+        expected = error * inflation
+        lead = math.log(max(self._plain.search.expected_error(), EXACT) / max(expected, EXACT))
         return float(np.interp(lead, [-_CLEAR, _CLEAR], [_FOR_THE_SECOND, 1 - _FOR_THE_SECOND]))
 
     def _review(self) -> None:
         if self._all.kind == "huber":
             self._renew_outliers()
-        if self._logarithm and self._logarithm.has_started and self._all.kind != "relative":
-            self._logarithm_share = self._share_for(self._logarithm)
+        if (lane := self._logarithm) and lane.has_started:
+            size = lane.objective.search.chosen_size()
+            error = self._misfit.error(run(lane.formula(size), self._X))
+            if self._all.kind == "relative":
+                self._findings.explained = max(self._findings.explained, 1 - error)
+            else:
+                self._logarithm_share = self._share_for(lane, error)
         search = self._plain.search
         # Time is of little use to a plain search that has stalled.
         if search.expected_error() < _PROGRESS * self._plain_record:

@@ -36,6 +36,7 @@ from gpq.service.reports.sections._laws import (
     constant_blocks,
     constants_of,
     has_errors,
+    loss_note,
     unit_note,
 )
 from gpq.service.reports.sections._plans import plan_blocks, weights_csv
@@ -115,6 +116,7 @@ def _json(run: StoredRun, terms: Coefficients | None) -> str:
             {key: strict(own) if isinstance(own, float) else own for key, own in vars(row).items()}
             for row in (terms.rows if terms else ())
         ],
+        "standard_errors": terms.errors if terms and not terms.obstacle else None,
         "constants": _constants(run, result),
         "places": [
             dict(zip(place_keys, (*names, *split.position(index)), strict=True))
@@ -162,6 +164,7 @@ def _outcome(run: StoredRun, result: Result, terms: Coefficients | None) -> Iter
     frame, constants = required_model(run).frame, constants_of(run)
     score = as_judged(OUTCOMES[run.spec.kind], [result.metrics]).headline
     yield from run_cautions(result.metrics)
+    yield from loss_note(result.metrics)
     for count, feature in enumerate(features_of(run), 1):
         caption = f"Feature {count}, size {feature.size}:"
         yield Equation(caption, str(feature), feature.aliases, exact=True)

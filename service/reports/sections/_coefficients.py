@@ -25,8 +25,11 @@ _OBSTACLES = {
     "no maximum": "there are too few rows, or without shrinkage a coefficient would be infinite",
 }
 _ERRORS = {
-    "model": "They assume independent rows.",
-    "repeated rows": "The weights are whole numbers, and count as so many independent rows.",
+    "model": "They are the model's own, and assume independent rows.",
+    "dispersion": (
+        "They are robust (sandwich) estimates, because the counts vary {dispersion:.3g} times as "
+        "much as Poisson's law allows."
+    ),
     "weights": "They are robust (sandwich) estimates, which allow for the weights.",
     "sigma": "They come from the error bars, widened if the rows scatter more than those allow.",
     "groups": "They are robust (sandwich) estimates, which allow for {n_groups:,} groups of rows.",
@@ -105,17 +108,12 @@ def _notes(found: Coefficients, ratio: str | None, left_out: Sequence[str]) -> I
         "Standard errors and intervals take the form as given: the terms, the constants inside "
         "them and any imputed cells. Where these rows also chose the terms, the intervals are too "
         "narrow, and are no test of a term. "
-        + _ERRORS[found.errors].format(n_groups=found.n_groups)
+        + _ERRORS[found.errors].format(n_groups=found.n_groups, dispersion=found.dispersion)
     )
     if found.n_groups and found.n_groups < FEWEST_UNITS:
         yield f"Warning: they ignore the groups, because {found.n_groups} are too few to allow for."
     elif found.n_groups and found.n_groups < _FEW_GROUPS:
         yield "Warning: with so few groups, the standard errors are rough, and often too small."
-    if found.dispersion:
-        yield (
-            f"Warning: the counts vary {found.dispersion:.3g} times as much as Poisson's law "
-            f"allows. Multiply the standard errors by {math.sqrt(found.dispersion):.2f}."
-        )
 
 
 def _baseline(found: Coefficients) -> Iterator[Block]:

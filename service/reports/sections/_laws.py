@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 
 from gpq.engine._front import Constant
-from gpq.service._records import TUNED, Json, StoredRun
+from gpq.service._records import LOSS_USED, Json, StoredRun
 from gpq.service.models._kinds import StoredFormula
 from gpq.service.models._reading import model_of
+from gpq.service.outcomes._judging import loss_of_run
 from gpq.service.outcomes._measurement_scores import RELATIVE_ERROR
 from gpq.service.outcomes._metric import Metric
 from gpq.service.reports._document import Block, Note, Table, counted, some
@@ -17,6 +18,7 @@ _EXACT = 1e-9  # a standard error this small beside its constant is rounding
 _LONGEST_PLAIN = 1e6  # a larger number gets an exponent
 _UNLIKELY = 0.005  # in each tail of χ²
 _PURE = (None, "", "1", "-")
+_ROBUST_SINCE = 3  # the revision of `symbolic`; earlier runs have stored other errors
 _LOSSES = {
     "relative": "the mean of log(predicted/observed)²",
     "huber": "the mean squared error, with the misses of outliers capped",
@@ -71,10 +73,12 @@ def constant_blocks(run: StoredRun, constants: Sequence[Constant], facts: Json) 
         return
     if all(map(_is_exact, constants)):
         return
-    if "sigma" in facts:
-        source = "come from the error bars, widened if the rows scatter more than those allow"
-    elif "weights" in facts:
+    if "weights" in facts and run.spec.revision >= _ROBUST_SINCE:
+        source = "are robust (sandwich) estimates, which allow for the weights"
+    elif "weights" in facts and "sigma" not in facts:
         source = "take the weights to be proportional to 1/σ², and do not suit sampling weights"
+    elif "sigma" in facts:
+        source = "come from the error bars, widened if the rows scatter more than those allow"
     elif _loss(run, facts) == "relative":
         source = "take every row to have the same relative noise"
     else:
@@ -123,7 +127,7 @@ def _digits(value: float, digits: int) -> str:
 def chi2_notes(facts: Json) -> Iterator[Note]:
     from scipy.special import chdtrc
 
-    if (reduced := facts.get("train_reduced_chi2")) is None:
+    if "sigma" not in facts or (reduced := facts.get("train_reduced_chi2")) is None:
         return
     freedom = facts["train_freedom"]
     text = (
@@ -131,9 +135,6 @@ def chi2_notes(facts: Json) -> Iterator[Note]:
         f"of freedom: {counted(facts['n_train'], 'row')} less "
         f"{counted(facts['n_train'] - freedom, 'fitted constant')}."
     )
-    if "sigma" not in facts:
-        yield Note(f"If the weights are 1/σ² for error bars σ, {text}")
-        return
     chance = chdtrc(freedom, reduced * freedom)
     if chance < _UNLIKELY:
         text += " That is too high for chance: the formula is wrong, or the error bars too small."
@@ -145,7 +146,21 @@ def chi2_notes(facts: Json) -> Iterator[Note]:
 
 
 def _loss(run: StoredRun, facts: Json) -> str:
-    return str(facts.get(f"{TUNED}loss", run.spec.params.get("loss")))
+    return str(loss_of_run(run.spec.params, facts))
+
+
+def loss_note(facts: Json) -> Iterator[Note]:
+    """Where the automatic loss had a choice to make."""
+    if facts.get(LOSS_USED) == "relative":
+        yield Note(
+            "Loss: relative. The target spans decades and follows a law, so errors count as shares "
+            'of it. loss = "squared" overrules that.'
+        )
+    elif LOSS_USED in facts and "decades" in facts and "sigma" not in facts:
+        yield Note(
+            "Loss: squared. The target spans decades, but no law with relative noise was found. "
+            'loss = "relative" overrules that.'
+        )
 
 
 def loss_meaning(run: StoredRun, facts: Json) -> str:
@@ -180,22 +195,15 @@ def judging_notes(score: Metric, methods: Sequence[MethodReport]) -> Iterator[No
             f"Warning: methods are compared by R², and not by the relative error, since {why}. "
             f'{largest}, so they understate a fit with loss = "relative".'
         )
-    elif "decades" in facts and "weights" not in facts:
+    elif "decades" in facts:
         yield Note(
-            f"The target spans {facts['decades']:.0f} decades, so {largest}. If the small ones "
-            'matter, go by the relative error, and fit "symbolic" with loss = "relative".'
+            f"The target spans {facts['decades']:.0f} decades, so {largest}. The relative error "
+            'counts all rows alike, and a method with loss = "relative" has all compared by it.'
         )
-    if "weights" in facts and "sigma" not in facts:
-        yield from _of_weights(methods)
-
-
-def _of_weights(methods: Sequence[MethodReport]) -> Iterator[Note]:
-    found = []
     for method in methods:
-        scores = [own for row in method.iterations if (own := row.metrics.get("test_chi2"))]
-        found += [f"{sum(scores) / len(scores):.3g} for {method.name}"] if scores else []
-    if found:
-        yield Note(
-            "If the weights are 1/σ² for error bars σ, χ² per degree of freedom on the test rows "
-            f"is {some(found, ' and')}. To compare methods by it, give σ as `sigma`."
-        )
+        used = [row.metrics[LOSS_USED] for row in method.iterations if LOSS_USED in row.metrics]
+        if count := used.count("relative"):
+            yield Note(
+                f"{method.name} found a law, and so kept the relative loss, in {count:,} of "
+                f"{counted(len(used), 'run')}."
+            )

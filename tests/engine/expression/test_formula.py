@@ -112,3 +112,13 @@ def test_a_formula_of_the_first_release_keeps_its_aliases():
     stored = {"format": 1, "columns": ["size_<=20"], "nodes": [{"column": 0}]}
     assert str(Formula.from_json(Formula.from_json(stored).to_json())) == "size_20"
     assert parse("size_20", ["size_<=20"]) == parse("size_le_20", ["size_<=20"])
+
+
+def test_a_data_frame_is_never_read_by_position():
+    import pandas as pd
+
+    nodes = ["sub", {"column": 0}, {"column": 2}]
+    formula = Formula.from_json({"format": 1, "columns": ["a", "unused", "b"], "nodes": nodes})
+    assert formula.evaluate(pd.DataFrame({"b": [1], "id": ["p1"], "a": [5]})) == [4]
+    with pytest.raises(InputError, match="one column named 'a'"):
+        formula.evaluate(pd.DataFrame({"A": [5], "unused": [0], "b": [1]}))

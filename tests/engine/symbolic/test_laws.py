@@ -70,6 +70,27 @@ def test_error_bars_may_span_twenty_decades(bars):
     np.testing.assert_allclose(model.predict(X), truth, rtol=0.05)
 
 
+def test_the_automatic_loss_is_relative_for_a_law_with_relative_noise_alone():
+    X, rng = table(60, decades=True, a=(1, 100)), np.random.default_rng(2)
+    truth = values("2.3*a**2", X)
+    model = make().fit(X, noisy(truth, 0.05))
+    assert model.loss_ == "relative"
+    np.testing.assert_allclose(model.predict(X), truth, rtol=0.05)
+    assert make().fit(X, truth + rng.uniform(-1, 1, 60)).loss_ == "squared"
+    assert make().fit(X, truth * rng.lognormal(0, 1, 60)).loss_ == "squared"
+
+
+def test_constants_have_robust_errors_under_weights():
+    import statsmodels.api as sm
+
+    X, rng = table(80, a=(1, 5)), np.random.default_rng(0)
+    y, weights = 3 + 2 * X["a"] + rng.normal(0, X["a"]), rng.integers(1, 500, 80)
+    model = make(form="b + k*a").fit(X, y, sample_weight=weights)
+    expected = sm.WLS(y, sm.add_constant(X), weights).fit(cov_type="HC0").bse * (80 / 79) ** 0.5
+    found = [constant.standard_error for constant in model.constants_]
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+
+
 def test_huber_ignores_outliers():
     X, rng = table(300, a=(1, 5), b=(1, 5)), np.random.default_rng(2)
     truth = values("2.3*a*b + 4.1", X)

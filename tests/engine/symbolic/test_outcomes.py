@@ -77,7 +77,9 @@ def test_many_weak_columns_predict_as_well_as_in_the_plain_model():
 
 
 def test_scikit_learn_checks():
-    check_estimator(SymbolicClassifier(max_evaluations=1000, random_state=0), on_skip=None)
+    relative = {"check_sample_weight_equivalence_on_dense_data": "weights are relative"}
+    model = SymbolicClassifier(max_evaluations=1000, random_state=0)
+    check_estimator(model, on_skip=None, expected_failed_checks=relative)
 
 
 def test_the_printed_formula_is_the_log_odds():
@@ -116,11 +118,20 @@ def test_separated_classes_get_finite_odds():
     assert np.abs(model.decision_function(X)).max() < 200
 
 
-def test_a_weight_counts_repeated_rows():
+@pytest.mark.parametrize("task", ["classes", "numbers", "counts"])
+def test_equal_rows_keep_their_evidence(task):
     cells = np.array([[0, 0], [0, 1], [1, 0], [1, 1]] * 2, float)
-    counts = np.array([900, 800, 700, 100, 100, 200, 300, 900])
-    model = fitted("classes", cells, np.arange(8) >= 4, sample_weight=counts)
-    assert model.predict_proba(cells[:4])[:, 1] == pytest.approx([0.1, 0.2, 0.3, 0.9], abs=0.01)
+    rows = np.arange(8).repeat([600, 600, 600, 450, 400, 400, 400, 550])
+    model = fitted(task, cells[rows], (rows >= 4) * 1)
+    found = model.predict_proba(cells)[:4, 1] if task == "classes" else model.predict(cells[:4])
+    assert found == pytest.approx([0.4, 0.4, 0.4, 0.55], abs=0.025)
+
+
+@pytest.mark.parametrize("task", MODELS)
+def test_weights_add_no_evidence(task):
+    rng = np.random.default_rng(4)
+    X, y = rng.normal(size=(300, 5)), outcome(task, np.zeros(300), rng)
+    assert fitted(task, X, y, sample_weight=rng.lognormal(5, 1, 300).round()).size_ == 1
 
 
 @pytest.mark.parametrize("task", ["classes", "survival", "counts"])
