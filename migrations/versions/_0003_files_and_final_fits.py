@@ -27,7 +27,7 @@ def upgrade() -> None:
         sa.Column("checksum", sa.Text, nullable=False),
         sa.PrimaryKeyConstraint("experiment_id", "path", name="pk_files"),
         sa.ForeignKeyConstraint(
-            ["experiment_id"], ["experiments.id"], name="fk_files_experiment_id"
+            ["experiment_id"], ["experiments.id"], name="fk_files_experiment_id", ondelete="CASCADE"
         ),
     )
     final_fits = op.create_table(
@@ -36,7 +36,10 @@ def upgrade() -> None:
         sa.Column("grid_name", sa.Text, nullable=False),
         sa.PrimaryKeyConstraint("experiment_id", "grid_name", name="pk_final_fits"),
         sa.ForeignKeyConstraint(
-            ["experiment_id"], ["experiments.id"], name="fk_final_fits_experiment_id"
+            ["experiment_id"],
+            ["experiments.id"],
+            name="fk_final_fits_experiment_id",
+            ondelete="CASCADE",
         ),
     )
     op.create_table(

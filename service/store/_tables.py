@@ -147,7 +147,9 @@ sources = sa.Table(
 files = sa.Table(
     "files",
     metadata,
-    sa.Column("experiment_id", sa.ForeignKey("experiments.id"), primary_key=True),
+    sa.Column(
+        "experiment_id", sa.ForeignKey("experiments.id", ondelete="CASCADE"), primary_key=True
+    ),
     sa.Column("path", sa.Text, primary_key=True),  # as a URI, which can spell any file's name
     sa.Column("checksum", sa.Text, nullable=False),
 )
@@ -156,7 +158,9 @@ files = sa.Table(
 final_fits = sa.Table(
     "final_fits",
     metadata,
-    sa.Column("experiment_id", sa.ForeignKey("experiments.id"), primary_key=True),
+    sa.Column(
+        "experiment_id", sa.ForeignKey("experiments.id", ondelete="CASCADE"), primary_key=True
+    ),
     sa.Column("grid_name", sa.Text, primary_key=True),
 )
 
