@@ -50,7 +50,9 @@ def _choice(flag: str, values: Sequence[str], help: str) -> Callable[..., Any]:
     type=click.Choice(REPORT_FORMATS),
     help="JSON has every method, pair and p-value.  [default: by the suffix of -o, else text]",
 )
-@_choice("--test", TESTS, "The rank-sum test with the corrected t-test, or alone.")
+@_choice(
+    "--test", TESTS, "The corrected t-test, or the paper's rank-sum test, which finds too much."
+)
 @_choice("--correction", CORRECTIONS, "For comparing many pairs of methods.")
 @click.option("--dataset", "datasets", multiple=True, help="Only this dataset. Repeatable.")
 @click.option("--method", "methods", multiple=True, help="Only this method or sweep. Repeatable.")

@@ -121,3 +121,35 @@ class Cox(Loss):
 
     def _by_step(self, of_events: np.ndarray) -> np.ndarray:
         return np.add.reduceat(of_events, self._firsts, axis=-1)
+
+
+class StratifiedCox(Loss):
+    """Each stratum has its own baseline hazard, so rows are compared only within one."""
+
+    has_intercept = False
+
+    def __init__(self, y: np.ndarray, counts: np.ndarray, strata: np.ndarray) -> None:
+        super().__init__(y, counts)
+        members = (np.flatnonzero(strata == label) for label in np.unique(strata[y["event"]]))
+        self._parts = [
+            (rows, self.shares[rows].sum(), Cox(y[rows], counts[rows])) for rows in members
+        ]
+
+    def value(self, z: np.ndarray) -> float:
+        return float(sum(share * cox.value(z[rows]) for rows, share, cox in self._parts))
+
+    def slopes(self, z: np.ndarray) -> np.ndarray:
+        return self.curvatures(z) - self.shares * self.y["event"]
+
+    def curvatures(self, z: np.ndarray) -> np.ndarray:
+        expected = np.zeros(len(z))
+        for rows, share, cox in self._parts:
+            expected[rows] = share * cox.curvatures(z[rows])
+        return expected
+
+    def best_constant(self) -> float:
+        return 0.0
+
+    def information(self, z: np.ndarray, design: np.ndarray) -> np.ndarray:
+        parts = [share * cox.information(z[rows], design[rows]) for rows, share, cox in self._parts]
+        return np.sum(parts, axis=0)

@@ -1,6 +1,7 @@
 """Units, read by Pint."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -13,6 +14,32 @@ _LONGEST = 100  # characters
 _POWER_OF_A_NUMBER = re.compile(r"[\d⁰¹²³⁴-⁹][\s)]*(\*\*|\^)")
 Powers = Mapping[str, float]
 
+# Pint takes no number in a unit, so 10^9/L is read as billion/L.
+_MULTIPLES = {3: "thousand", 4: "ten_thousand", 6: "million", 9: "billion", 12: "trillion"}
+_MULTIPLE = re.compile(r"^[x×*]?\s*(?:10\s*(?:\^|\*\*?|[eE])\s*|1[eE]|10(?=[¹³⁴⁶⁹]))([\d¹²³⁴⁶⁹]+)")
+_DEFINITIONS = (
+    "international_unit = enzyme_unit = IU = iu",
+    "equivalent = [equivalents] = Eq = eq",
+    "beats_per_minute = 1 / minute = bpm",
+    *(f"{name} = 1e{power}" for power, name in _MULTIPLES.items()),
+)
+# What Pint lacks or misreads: to it Nm is a yarn count, pct a picocarat, and deg C has a coulomb.
+_SPELLINGS = {
+    r"\b([kmM]?N)m\b": r"(\1*m)",
+    r"(?i)\b(pct|per ?cent)\b": "percent",
+    r"(?i)\ba\. ?u\b\.?|\barb\.? ?units?\b": "1",
+    r"(?:\b[Dd]eg(?:rees?)?[ ._]*|[°º] ?)(?:([CFK])|(C)elsius|(F)ahrenheit)\b": r"deg\1\2\3",
+    r"(?i)\b(wks?|weeks?)\b": "week",
+    r"(?i)\b(mos?|months?)\b": "month",
+    r"\by\b|(?i:\b(yrs?|years?)\b)": "year",
+    r"(?i)\bdays?\b": "day",
+    r"(?i)\b(hrs?|hours?)\b": "hour",
+    r"\bBPM\b": "bpm",
+    r"\bmcg\b": "ug",
+    r"(?i)\bmm ?hg\b": "mmHg",
+    r"(?i)^\s*(beats|breaths|cells)?\s*/": "1/",
+}
+
 
 @dataclass(frozen=True)
 class Unit:
@@ -20,6 +47,7 @@ class Unit:
     dimensions: Powers  # {"[length]": 1, "[time]": -1}
     offset: float = 0.0  # to add, for a scale whose zero is absolute: 273.15 for °C
     factor: float = 1.0  # to a pure number, if it is one: π/180 for degrees
+    step: float = 1.0  # its size in base units: 1000 for km
 
 
 DIMENSIONLESS = Unit({}, {})
@@ -29,7 +57,20 @@ DIMENSIONLESS = Unit({}, {})
 def _registry() -> Any:
     import pint  # slow, and most runs have no units
 
-    return pint.UnitRegistry()
+    registry: Any = pint.UnitRegistry()
+    for definition in _DEFINITIONS:
+        registry.define(definition)
+    return registry
+
+
+def _for_pint(text: str) -> str:
+    def named(found: re.Match[str]) -> str:
+        return _MULTIPLES.get(int(unicodedata.normalize("NFKC", found[1])), found[0])
+
+    text = _MULTIPLE.sub(named, text.strip())
+    for pattern, spelling in _SPELLINGS.items():
+        text = re.sub(pattern, spelling, text)
+    return text
 
 
 @cache
@@ -39,9 +80,9 @@ def read_unit(text: str, owner: str) -> Unit:
         return DIMENSIONLESS
     registry = _registry()
     try:
-        if len(text) > _LONGEST or _POWER_OF_A_NUMBER.search(text):
+        if len(text) > _LONGEST or _POWER_OF_A_NUMBER.search(spelt := _for_pint(text)):
             raise ValueError(text)
-        unit = registry.parse_units(text)
+        unit = registry.parse_units(spelt)
         zero, one = (registry.Quantity(x, unit).to_base_units().magnitude for x in (0.0, 1.0))
         powers = registry.Quantity(1, unit).unit_items()
         symbols = {registry.get_symbol(name): float(power) for name, power in powers}
@@ -52,9 +93,10 @@ def read_unit(text: str, owner: str) -> Unit:
         ) from error
     dimensions = {name: float(power) for name, power in unit.dimensionality.items()}
     if not dimensions:
-        return Unit(symbols, {}, factor=1.0 if zero else float(one))
+        return Unit(symbols, {}, factor=1.0 if zero else float(one), step=float(one))
     offset = round(float(zero / (one - zero)), 9)
-    return Unit({_absolute(name): p for name, p in symbols.items()}, dimensions, offset)
+    absolute = {_absolute(name): power for name, power in symbols.items()}
+    return Unit(absolute, dimensions, offset, step=float(one - zero))
 
 
 def _absolute(symbol: str) -> str:

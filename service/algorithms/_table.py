@@ -22,9 +22,7 @@ def _symbolic(task: str, estimator: str, fixed: Json | None = None, **keys: Any)
 
 def _plain(name: str, task: str, estimator: str) -> Algorithm:
     estimator = f"{_BASELINES}._plain_models:{estimator}"
-    return Algorithm(
-        name, [task], estimator, export.plain, revision=2, many_classes=True, contrasts=True
-    )
+    return Algorithm(name, [task], estimator, export.plain, many_classes=True, contrasts=True)
 
 
 def _sgp(name: str, **fixed: Any) -> Algorithm:

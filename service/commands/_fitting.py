@@ -102,7 +102,7 @@ def _validation(store: Store, final: FinalFit, grid: Path) -> list[Section]:
         f"only {n_done:,} of the {len(rows):,} runs that validate it are done. "
         f"See `gpq status {shlex.quote(name)}`."
     )
-    scored = build_report(name, rows, store.run).datasets[0]
+    scored = build_report(name, rows, store.run, PredictionReader(store)).datasets[0]
     if not (method := scored.methods[0]).estimates:
         return [not_validated(unfinished)]
     warning = unfinished * (n_done < len(rows))

@@ -2,12 +2,13 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
 
 import pandas as pd
 
 from gpq.engine._errors import InputError
-from gpq.engine._units import _registry, read_unit
+from gpq.engine._units import read_unit
 from gpq.service._wording import listing, unknown
 from gpq.service.datasets._dataset import Dataset
 from gpq.service.datasets._units import is_unit
@@ -22,8 +23,13 @@ def settle_units(
     """By column, the units that a search is to use, and notes. An empty `given` asks for none."""
     if given is not None:
         _check_given(given, table, dataset, where)
+    if given and dataset.task != "regression":
+        raise InputError(
+            f"{where}: `units` guides the search for a measured target, and cannot be used for "
+            f'task = "{dataset.task}". Remove it.'
+        )
     if dataset.task != "regression" or given == {}:
-        return {}, [f"{where}: `units` has no effect on {dataset.task}."] * bool(given)
+        return {}, []
     in_file, names = table.attrs.get("units", {}), measured_columns(dataset)
     units = {**{n: in_pint(in_file[n]) for n in names if n in in_file}, **(given or {})}
     if unread := [name for name, unit in units.items() if unit is None]:
@@ -66,10 +72,7 @@ def check_row_of_units(
 ) -> None:
     """gpq converts nothing, so a file that states other units is refused."""
     for name, text in table.attrs.get("units", {}).items():
-        if units.get(name, text) == text:
-            continue
-        own, wanted = in_pint(text), in_pint(units[name])
-        if own and wanted and not _is_same(own, wanted):
+        if name in units and not _is_same(text, units[name]):
             raise InputError(
                 f"{where}: the row of units gives column {name!r} in {text!r}, but {owner} has "
                 f"it in {units[name]!r}. No values are converted, so correct one of them."
@@ -89,7 +92,10 @@ def _check_given(
             raise InputError(f"{where}: `units`: {error}") from error
         if name in categories and unit.symbols:
             raise InputError(f"{where}: `units`: column {name!r} holds categories. Remove it.")
-    check_row_of_units(given, "`units`", table, where)
+    # Where Pint cannot read the file's unit, `units` is how the user says what it means.
+    in_file = table.attrs.get("units", {})
+    readable = {name: text for name, text in given.items() if in_pint(in_file.get(name, ""))}
+    check_row_of_units(readable, "`units`", table, where)
 
 
 def check_unit_of_sigma(
@@ -99,8 +105,7 @@ def check_unit_of_sigma(
         return
     units = {**table.attrs.get("units", {}), **(given or {})}
     texts = [units.get(own.name) for own in (sigma, dataset.target)]
-    of_sigma, of_target = (text and in_pint(text) for text in texts)
-    if of_sigma and of_target and not _is_same(of_sigma, of_target, as_differences=True):
+    if texts[0] and texts[1] and not _is_same(texts[0], texts[1], as_differences=True):
         raise InputError(
             f"{where}: the error bars {sigma.name!r} are in {texts[0]!r}, but the target is in "
             f"{texts[1]!r}. Convert them to the target's unit."
@@ -108,13 +113,20 @@ def check_unit_of_sigma(
 
 
 def _is_same(first: str, second: str, *, as_differences: bool = False) -> bool:
-    """However they are spelt, as N and kg*m/s**2. A difference of 1 K is one of 1 °C."""
-    a, b = read_unit(first, ""), read_unit(second, "")
-    if a.dimensions != b.dimensions or not (as_differences or a.offset == b.offset):
-        return False
-    return math.isclose(_step(first), _step(second)) if a.dimensions else a.factor == b.factor
+    """However they are spelt, as N and kg*m/s**2. A difference of 1 K is one of 1 °C.
+
+    Units that Pint cannot read are the same only if their letters are.
+    """
+    if first == second:
+        return True
+    if not ((one := in_pint(first)) and (other := in_pint(second))):
+        return _letters(first) == _letters(second)
+    a, b = read_unit(one, ""), read_unit(other, "")
+    has_same_zero = as_differences or a.offset == b.offset
+    return a.dimensions == b.dimensions and has_same_zero and math.isclose(a.step, b.step)
 
 
-def _step(unit: str) -> float:
-    zero, one = (_registry().Quantity(x, unit).to_base_units().magnitude for x in (0.0, 1.0))
-    return float(one - zero)
+def _letters(unit: str) -> str:
+    """Without case, spaces, the signs of powers, or the plural of a word."""
+    text = unicodedata.normalize("NFKC", unit).casefold().replace("μ", "u")
+    return re.sub(r"(?<=[a-z]{3})s\b|[\s^*]|\.(?!\d)", "", text)

@@ -9,13 +9,14 @@ _SYMBOL = (
 )
 _WORD = (
     "(?:sec|second|min|minute|h|hr|hour|d|day|wk|week|mo|month|y|yr|year|deg|degree|degC|degF"
-    "|celsius|kelvin|met(?:er|re)|gram|volt|newton|in|inch|ft|lb|lbf|oz|psi|atm|torr|mmHg|rpm|bpm"
+    "|celsius|kelvin|met(?:er|re)|gram|volt|newton|in|inch|ft|lb|lbf|oz|psi|atm|torr|mmHg|mcg|meq|rpm|bpm"
     "|ppm|ppb|cc|au|mag|mph|count|percent|pct|unit|point|usd|eur|a\\.u\\.)s?"
     "|jahre|tage|ans|jours|años|días|anni|jaar|лет|мин|ч"
 )
 _UNIT = re.compile(
     rf"[\[(].*[\])]|.*[%°‰℃$€£²³].*"
-    rf"|(?:(?:1|10\^?\d+)[ /]?)?(?:(?:{_SYMBOL}|(?i:{_WORD}))(?:\^?-?\d)?(?:[ /*·.]+|$))+"
+    r"|(?:(?:1|[x×*]? ?10[\^*eE]?\d+|[x×*]? ?10[⁴-⁹]|beats|breaths|cells)[ /]?|/)?"
+    rf"(?:(?:{_SYMBOL}|(?i:{_WORD}))(?:\^?-?\d)?(?:[ /*·.]+|$))+"
 )
 _LONGEST_UNIT = 24
 

@@ -84,7 +84,7 @@ def load_dataset(entry: DatasetEntry, folder: Path, is_relative: bool = False) -
         n_rows=len(counted),
         kept_rows=_as_runs(counted.index.get_indexer(dataset.file_rows) + 1),
         dropped=list(dict.fromkeys([*left_out, *table.attrs.get("left_out", ())])),
-        units={**table.attrs.get("units", {}), **units},
+        units={**units, **table.attrs.get("units", {})},  # as new files will spell them
         group=entry.group,
         subgroups={}
         if entry.test

@@ -1,7 +1,7 @@
 """A dataset as one run sees it: split and encoded."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -53,7 +53,13 @@ class Problem(NamedTuple):
     @classmethod
     def of(cls, spec: RunSpec, dataset: Dataset) -> Self:
         split = read_split(spec.split)
-        sides = split.rows(dataset)
+        return cls.divided(spec, dataset, split, split.rows(dataset))
+
+    @classmethod
+    def divided(
+        cls, spec: RunSpec, dataset: Dataset, split: Split, sides: Sequence[np.ndarray]
+    ) -> Self:
+        """`sides` are the training rows and the test rows: the split's, or some within it."""
         parts = [dataset.take(rows) for rows in sides]
         encoding = Encoding.learn(parts[0], algorithm_of(spec).contrasts)
         train, test = (

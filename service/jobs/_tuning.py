@@ -10,7 +10,7 @@ from gpq.engine._errors import GpqError, InputError
 from gpq.engine._splits import cross_validation_folds
 from gpq.service._records import INNER_FOLDS, TUNED, Json, RunSpec, combinations
 from gpq.service.algorithms._exports import Fitted
-from gpq.service.jobs._problem import Problem, Rows
+from gpq.service.jobs._problem import Problem
 from gpq.service.outcomes._judging import judged_on
 from gpq.service.outcomes._table import outcome_of
 
@@ -73,11 +73,9 @@ def _inner_problems(problem: Problem) -> Iterator[Problem]:
     folds = cross_validation_folds(len(strata), n_folds, rng, problem.groups, events, _FIX)
     for masks in folds:
         if np.isin(strata, strata[masks[0]]).all() or not training.data.target.levels:
-            train, test = (
-                Rows(training.X[own], training.data.take(own), training.rows[own])
-                for own in map(np.flatnonzero, masks)
-            )
-            yield problem._replace(train=train, test=test)
+            # Encoded afresh, so that the fold's test rows have no say in what fills the gaps.
+            sides = [training.rows[mask] for mask in masks]
+            yield Problem.divided(problem.spec, problem.dataset, problem.split, sides)
 
 
 def _score(inner: Problem, fit: Fit) -> float:

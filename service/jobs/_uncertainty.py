@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpq.engine._scores import standardise
 from gpq.service._records import Json
+from gpq.service.datasets._dataset import Observed
 from gpq.service.jobs._problem import Problem, strict
 from gpq.service.outcomes._intervals import count_units, percentile_interval, resampled_scores
 from gpq.service.outcomes._link import Link
@@ -14,6 +16,9 @@ from gpq.service.outcomes._table import outcome_of
 
 _SAMPLES_OF_A_GROUP = 400  # there may be hundreds of groups, and each is a run
 _NUDGE = 1e-4  # of a stratum's weight, for a derivative
+
+# The target's standard deviation in the whole table, and the test rows' share of its weight.
+SPREAD, SHARE = "target_sd", "n_test_share"
 
 _Named = Iterator[tuple[str, float]]
 
@@ -27,6 +32,8 @@ def uncertainty(output: np.ndarray, link: Link, problem: Problem) -> tuple[Json,
     combining = problem.split.combining
     tested, resampled = link.forecast(output[problem.test.rows]), np.empty(0)
     numbers = dict(_of_the_mix(tested, problem))
+    if problem.split.tests_every_row and problem.dataset.task == "regression":
+        numbers |= pooling_facts(problem.dataset.observed, problem.test.rows)
     if combining == "optimism":
         scores = outcome.scores(problem.dataset.observed, link.forecast(output))
         numbers |= {f"all_rows_{name}": score for name, score in scores.items()}
@@ -39,6 +46,12 @@ def uncertainty(output: np.ndarray, link: Link, problem: Problem) -> tuple[Json,
             numbers |= _interval(f"test_{name}", score, samples[name], n_units)
         resampled = samples[outcome.headline.name] if combining == "fixed" else resampled
     return {name: strict(number) for name, number in numbers.items()}, resampled
+
+
+def pooling_facts(whole: Observed, test_rows: np.ndarray) -> dict[str, float]:
+    """With a fold's RMSE, they give its part in the R² of all folds together."""
+    share = float(whole.counts[test_rows].sum() / len(whole.values))
+    return {SPREAD: standardise(whole.values, whole.weights).spread, SHARE: share}
 
 
 def _interval(name: str, score: float, samples: np.ndarray, n_units: int) -> dict[str, float]:

@@ -15,16 +15,19 @@ _FLAT = 1e-8  # the likelihood's curvature for each row, when the slope runs off
 
 
 def slope_metric(
-    function: Callable[[Observed, Forecast], float], needs_probability: bool = False
+    function: Callable[[Observed, Forecast], float],
+    needs_probability: bool = False,
+    of_folds: Callable[[Observed, Forecast, np.ndarray], float] | None = None,
 ) -> Metric:
     return Metric(
         name="slope",
         label="calibration slope",
         meaning=(
             "A calibration slope of 1 is ideal. Below 1 the predictions are too extreme, and "
-            "above 1 too cautious. Splits where it is undefined, as for a constant, are left out."
+            "above 1 too cautious. It is undefined for a constant."
         ),
         function=function,
+        of_folds=of_folds or (lambda seen, said, _: function(seen, said)),
         ideal=1.0,
         on_front=False,
         needs_probability=needs_probability,

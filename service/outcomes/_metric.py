@@ -30,6 +30,8 @@ class Metric:
     name: str  # runs store it as train_NAME and test_NAME
     label: str
     function: Callable[[Observed, Forecast], float]  # of at least one row, with finite output
+    # If folds are scored together: the same, also given the fold of each row.
+    of_folds: Callable[[Observed, Forecast, np.ndarray], float] | None = None
     higher_is_better: bool = True
     # Stands in for worse and non-finite scores in the t-test. None takes the worst finite score.
     floor: float | None = None

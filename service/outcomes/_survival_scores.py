@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpq.engine._concordance import concordance, harrell_c
-from gpq.engine._cox import SURVIVAL, Cox
+from gpq.engine._cox import SURVIVAL, Cox, StratifiedCox
 from gpq.service.datasets._dataset import Observed
 from gpq.service.outcomes._calibration import likelihood_slope, slope_metric
 from gpq.service.outcomes._metric import Forecast, Metric
@@ -68,6 +68,14 @@ def _slope(seen: Observed, said: Forecast) -> float:
     return likelihood_slope(Cox(y, seen.counts), said.output) if y["event"].any() else math.nan
 
 
+def _slope_of_folds(seen: Observed, said: Forecast, folds: np.ndarray) -> float:
+    """Stratified, since each fold's model has an arbitrary offset."""
+    y = times_and_events(seen)
+    if not y["event"].any():
+        return math.nan
+    return likelihood_slope(StratifiedCox(y, seen.counts, folds), said.output)
+
+
 SURVIVAL_METRICS = (
     Metric(
         name="c",
@@ -94,5 +102,5 @@ SURVIVAL_METRICS = (
         follows_mix=True,
         function=_brier,
     ),
-    slope_metric(_slope),
+    slope_metric(_slope, of_folds=_slope_of_folds),
 )

@@ -1,6 +1,6 @@
 """The values that the reporting options take, default first. Cheap to import, for `--help`."""
 
-TESTS = ("both", "rank-sum")
+TESTS = ("paired", "rank-sum", "both")
 CORRECTIONS = ("holm", "none")
 REPORT_FORMATS = ("text", "markdown", "html", "latex", "csv", "json")
 FIGURE_FORMATS = ("pdf", "svg", "png")

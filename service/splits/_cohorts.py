@@ -21,6 +21,7 @@ class GroupLeftOut(Split):
     validation = "leave-group-out"
     schemes = ("group",)
     combining = "pooled"
+    tests_every_row = True
     keys = ()
 
     group: int

@@ -28,6 +28,7 @@ class Fold(Split):
     schemes = ("folds", "folds of groups")
     keys = ("folds", "repeats")
     usual_repeats = 1
+    tests_every_row = True
 
     folds: int
     fold: int

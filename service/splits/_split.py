@@ -47,6 +47,7 @@ class Split(ABC):
     combining: ClassVar[Combining] = "mean"
     keys: ClassVar[Sequence[str]] = ("repeats", "test_fraction")  # of a grid, that it heeds
     usual_repeats: ClassVar[int] = 30
+    tests_every_row: ClassVar[bool] = False  # in each repeat, so that predictions can be pooled
 
     scheme: str
 

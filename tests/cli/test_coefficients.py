@@ -57,8 +57,8 @@ def test_least_squares_makes_the_first_category_the_reference(command, table):
     assert "The refit leaves out kind_p" in text and "shrunk" not in text
 
     terms, _ = fit(command, "--target y --algorithm lr --weights copies")
-    repeated = smf.ols("y ~ kind + a", table.loc[table.index.repeat(table.copies)]).fit()
-    assert agree(terms, repeated) == pytest.approx(repeated.conf_int().to_numpy())
+    robust = smf.wls("y ~ kind + a", table, weights=table.copies).fit(cov_type="HC0")
+    agree(terms, robust, np.sqrt(300 / 299))
 
 
 def test_logistic_with_weights_and_groups(command, table):
@@ -70,7 +70,6 @@ def test_logistic_with_weights_and_groups(command, table):
     assert agree(terms, plain) == pytest.approx(plain.conf_int().to_numpy(), 1e-4)
     ratio, low, high = np.exp([plain.params["kind[T.q]"], *plain.conf_int().loc["kind[T.q]"]])
     assert f"{ratio:#.3g} ({low:#.3g} to {high:#.3g})" in text and "'p' (reference)" in text
-    agree(fit(command, f"{LOGISTIC} --weights copies")[0], glm(freq_weights=table.copies).fit())
     robust = glm(var_weights=table.w).fit(cov_type="HC0")
     agree(fit(command, f"{LOGISTIC} --weights w")[0], robust, np.sqrt(300 / 299))
     clustered = glm().fit(
@@ -79,11 +78,12 @@ def test_logistic_with_weights_and_groups(command, table):
     agree(fit(command, f"{LOGISTIC} --group site")[0], clustered, np.sqrt(40 / 39))
 
 
-def test_counts_warn_of_overdispersion(command, table):
+def test_overdispersed_counts_get_robust_errors(command, table):
     terms, text = fit(command, POISSON)
     family = sm.families.Poisson()
-    reference = smf.glm("n ~ kind + a", table, family=family, exposure=table.years).fit()
-    agree(terms, reference)
+    model = smf.glm("n ~ kind + a", table, family=family, exposure=table.years)
+    agree(terms, reference := model.fit(cov_type="HC0"), np.sqrt(300 / 299))
+    assert "They are robust" in text
     assert f"vary {reference.pearson_chi2 / reference.df_resid:.3g} times as much" in text
 
 
@@ -103,7 +103,7 @@ def test_many_classes(command, table):
 
 def test_cox_is_rs_with_ties_weights_and_groups(command, table):
     script = """library(survival); t <- read.csv("t.csv"); f <- Surv(time, dead) ~ a + kind
-    fits <- list(coxph(f, t), coxph(f, t, weights = copies),
+    fits <- list(coxph(f, t), coxph(f, t, weights = copies, robust = TRUE),
       coxph(f, t, weights = w, robust = TRUE), coxph(f, t, cluster = site))
     for (fit in fits) cat(coef(fit), sqrt(diag(vcov(fit))), "\n")
     base <- basehaz(fits[[1]], centered = FALSE); cat(log(base$hazard[base$time == 7]))"""
@@ -111,7 +111,7 @@ def test_cox_is_rs_with_ties_weights_and_groups(command, table):
     *lines, log_hazard = printed.splitlines()
     flags = {
         "--horizon 7": 1,
-        "--weights copies": 1,
+        "--weights copies": 300 / 299,
         "--weights w": 300 / 299,
         "--group site": 40 / 39,
     }

@@ -76,26 +76,20 @@ def test_a_line_is_weighted_by_the_error_bars(command, rates):
     assert terms.standard_error.to_numpy() == pytest.approx(wls.bse.to_numpy())
     assert run["metrics"]["train_reduced_chi2"] == pytest.approx(wls.scale)
 
-    rates.assign(dk=rates.dk**-2).to_csv("t.csv", index=False)
-    text = command("fit t.csv --target k --weights dk --algorithm lr").stdout
-    assert "If the weights are 1/σ²" in text
-    assert shown(command, 2)["metrics"]["train_reduced_chi2"] == pytest.approx(wls.scale)
 
-
-@pytest.mark.parametrize("external", [False, True])
-def test_methods_are_compared_by_the_loss_that_the_user_chose(command, rates, external):
-    form = f'{FORM}loss = "relative"\nform = "A*exp(-E/T)"\n'
-    grid('predictors = ["T"]\n' + 'test = "t.csv"' * external, form, LINEAR)
-    assert "test relative error" in command("submit g.toml --workers 1").stdout
-    report = json.loads(command("report g --format json").stdout)
-    assert (report["datasets"][0]["score"], report["datasets"][0]["best"]) == (
-        "relative_error",
-        "Form",
+def test_the_automatic_loss_is_shown_and_does_not_change_the_comparison(command):
+    rng = np.random.default_rng(0)
+    x = np.geomspace(1, 100, 40)
+    pd.DataFrame({"x": x, "y": 2.37 * x**3 * rng.lognormal(0, 0.05, 40)}).to_csv(
+        "t.csv", index=False
     )
-    command("predictions 1 -o p.csv")
-    tested = pd.read_csv("p.csv").query("part == 'test'")
-    expected = (tested.prediction / tested.observed - 1).abs().mean()
-    assert shown(command)["metrics"]["test_relative_error"] == pytest.approx(expected)
+    Path("g.toml").write_text(
+        'repeats = 2\nmethods = [{ algorithm = "symbolic", max_evaluations = 20_000 }]\n'
+        '[[datasets]]\npath = "t.csv"\ntarget = "y"\ntask = "regression"'
+    )
+    text = " ".join(command("submit g.toml --workers 1").output.split())
+    assert "The mean test R² of symbolic" in text and "kept the relative loss, in 2 of 2" in text
+    assert "Loss: relative" in command("show 1").stdout
 
 
 def test_each_size_keeps_its_own_constants_and_loss(command, rates):

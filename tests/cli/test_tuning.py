@@ -68,6 +68,15 @@ def test_the_test_rows_play_no_part(command):
         assert first["metrics"][name] == second["metrics"][name]
 
 
+def test_gaps_are_filled_from_an_inner_folds_own_training_rows(command):
+    table = TABLE.assign(c0=TABLE.c0.mask(TABLE.index % 4 == 0))
+    write_grid(RIDGE, table, top="repeats = 1", keys='missing = "impute"')
+    for inner in _inner_problems(problems()[0]):
+        is_gap = table.c0.isna().to_numpy()[inner.test.rows]
+        median = table.c0.iloc[inner.train.rows].median()
+        assert inner.test.X[is_gap, 0] == pytest.approx(median)
+
+
 @pytest.mark.parametrize(
     ("top", "keys"),
     [

@@ -11,7 +11,7 @@ import statsmodels.formula.api as smf
 from lifelines import CoxPHFitter
 from lifelines.utils import concordance_index
 from scipy import stats
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import r2_score, roc_auc_score
 from statsmodels.stats.meta_analysis import combine_effects
 
 from gpq.engine.baselines._classifiers import ForestClassifier
@@ -312,3 +312,72 @@ def test_copies_in_a_sample_are_no_more_evidence(command, submit, monkeypatch, a
     monkeypatch.setenv("GPQ_DATABASE_URL", "sqlite:///unaware.db")
     monkeypatch.setattr("gpq.service.jobs._problem.Problem.copies", None)
     assert aware < 0.7 * mean_size()
+
+
+@pytest.mark.parametrize(
+    ("top", "keys", "n_repeats"),
+    [
+        ('validation = "k-fold"\nfolds = 7\nrepeats = 2', 'weights = "w"', 2),
+        ('validation = "leave-group-out"', 'group = "site"', 1),
+    ],
+)
+def test_r2_and_slope_are_of_pooled_predictions(command, submit, top, keys, n_repeats):
+    table = TABLE.assign(w=1 + np.arange(120) % 4 * ("weights" in keys))[7:]
+    text = submit(top, f'{NUMBER}task = "regression"\n{keys}', '{ algorithm = "lr" }', table)
+    parts = [predicted(command, run).query("part == 'test'") for run in listed(command).id]
+    folds = [table.iloc[part.row - 1].assign(p=part.prediction.to_numpy()) for part in parts]
+    for fold in folds:
+        rest = table.drop(fold.index)
+        fold["constant"] = np.average(rest.y, weights=rest.w)
+    size = len(folds) // n_repeats
+    repeats = [pd.concat(folds[start : start + size]) for start in range(0, len(folds), size)]
+    r2, constant = (
+        np.mean([r2_score(rows.y, rows[name], sample_weight=rows.w) for rows in repeats])
+        for name in ("p", "constant")
+    )
+    slope = np.mean([smf.wls("y ~ p", rows, weights=rows.w).fit().params["p"] for rows in repeats])
+    variance = np.cov(table.y, aweights=table.w, ddof=0)
+    scores = [1 - np.average((f.y - f.p) ** 2, weights=f.w) / variance for f in folds]
+
+    estimates, _ = reported(command)
+    found = estimates["lr", "r2"]
+    assert (found["value"], found["constant"]) == pytest.approx((r2, constant))
+    width = np.ptp(corrected_interval(scores, 1 / (size - 1)))
+    assert np.ptp(ends(found)) == pytest.approx(width)
+    assert estimates["lr", "slope"]["value"] == pytest.approx(slope)
+    assert f"The pooled test R² of lr is {r2:.3f}" in text
+    assert f"{r2:.3f} [" in command("fit g.toml").output
+
+    command("export g -o shared.db --no-data")
+    shared = json.loads(command("report --db sqlite:///shared.db --format json").stdout)
+    assert shared["estimates"][0]["value"] == pytest.approx(r2)
+
+
+def test_the_slopes_of_classes_and_survival_pool_the_folds(command, submit):
+    def pooled(keys, algorithm, table):
+        submit('validation = "k-fold"\nfolds = 5', keys, f'{{ algorithm = "{algorithm}" }}', table)
+        folds = []
+        for fold, run in enumerate(listed(command).id):
+            rows = table.iloc[predicted(command, run).query("part == 'test'").row - 1]
+            formula = json.loads(command(f"show {run} --format json").stdout)["formula"]
+            folds.append(rows.assign(eta=rows.eval(formula), fold=fold))
+        return pd.concat(folds), reported(command)[0][algorithm, "slope"]
+
+    rows, found = pooled(CLASS, "logistic", TABLE)
+    assert found["value"] == pytest.approx(smf.logit("ill ~ eta", rows).fit(disp=0).params["eta"])
+    assert found["low"] < found["value"] < found["high"]
+
+    keys = 'target = "time"\ntask = "survival"\nevent = "ill"\npredictors = ["x", "marker"]'
+    rows, found = pooled(keys, "cox", TABLE.assign(time=np.exp(-TABLE.y)))
+    cox = CoxPHFitter().fit(rows[["time", "ill", "eta", "fold"]], "time", "ill", strata="fold")
+    assert found["value"] == pytest.approx(cox.params_["eta"], rel=1e-4)
+
+
+def test_rileys_sample_size_counts_groups_and_effective_rows(command, submit):
+    table = TABLE.assign(patient=[f"p{row // 3}" for row in range(120)], w=[100, 300] * 60)
+    keys, method = f'{NUMBER}task = "regression"\n', '{ algorithm = "lr" }'
+    assert "40 groups are fewer" in submit("repeats = 2", f'{keys}group = "patient"', method, table)
+    text = submit(
+        "repeats = 2", f'{keys}weights = "w"', method, table.drop(columns=["patient", "site"])
+    )
+    assert "96 effective rows are fewer" in text

@@ -105,6 +105,7 @@ def _estimate(found: Estimate, dataset: DatasetReport) -> Json:
         record["out_of_bag"] = _fields(found.out_of_bag)
     if found.groups:
         record["groups"] = {label: _fields(own) for label, own in found.groups.items()}
+        record["over_groups"] = _fields(found.over_groups)
         record["new_group"] = _fields(found.new_group)
     return {name: _finite(value) for name, value in record.items()}
 
@@ -163,7 +164,7 @@ def _pairs(comparison: Comparison) -> list[Json]:
         "b": names[second],
         "verdict": [SIGNS[verdict] for verdict in comparison.verdicts[first, second].tolist()],
     }
-    for name, p in (comparison.p_values | comparison.effects).items():
+    for name, p in (comparison.unheeded | comparison.p_values | comparison.effects).items():
         columns[name] = [value if math.isfinite(value) else None for value in p.tolist()]
     if len(names) <= _MOST_METHODS_INDENTED:
         differences = map(comparison.difference, first.tolist(), second.tolist())

@@ -17,7 +17,7 @@ from gpq.service.reports.figures._ranks import draw_critical_difference
 from gpq.service.reports.statistics._across import Across
 
 
-def across_blocks(across: Across) -> Iterator[Block]:
+def across_blocks(across: Across, is_pooled: bool = False) -> Iterator[Block]:
     names, n_datasets = list(across.mean_ranks), len(across.datasets)
     text = f"{names[0]} has the best mean rank over {counted(n_datasets, 'dataset')}."
     if across.mean_ranks[names[0]] == across.mean_ranks[names[1]]:
@@ -34,7 +34,8 @@ def across_blocks(across: Across) -> Iterator[Block]:
     elif not any(across.differ(a, b) for a, b in across.pairs):
         text += " No two methods are shown to differ across them."
     yield Answer(text)
-    yield Note(f"On each dataset, all methods are ranked by their median test {across.score}.")
+    score = f"{'pooled or median' if is_pooled else 'median'} test {across.score}"
+    yield Note(f"On each dataset, all methods are ranked by their {score}.")
     rows = [
         [
             name,
@@ -44,5 +45,5 @@ def across_blocks(across: Across) -> Iterator[Block]:
         for place, name in enumerate(names)
     ]
     yield Table(["method", "mean rank", "differs from (signed-rank test)"], rows, "<><")
-    caption = f"Mean rank by median test {across.score}; a bar joins methods not shown to differ"
+    caption = f"Mean rank by {score}; a bar joins methods not shown to differ"
     yield Figure(f"ranks {across.score}", caption, partial(draw_critical_difference, across))

@@ -26,7 +26,9 @@ _SCHEMES = {
 def analysed_blocks(study: Study) -> Iterator[Block]:
     yield Table([], [list(fact) for fact in _facts(study) if fact[1]], "<<")
     if (size := study.sample_size) and size.rows < size.needed:
-        short = f"Warning: {size.rows:,} rows are fewer than Riley's minimum of {size.needed:,}."
+        short = (
+            f"Warning: {size.rows:,} {size.unit} are fewer than Riley's minimum of {size.needed:,}."
+        )
         yield Note(f"{short} {_OVERFIT if size.overfits else _IMPRECISE}")
 
 
@@ -50,7 +52,10 @@ def _facts(study: Study) -> Iterator[tuple[str, str]]:
     yield "imputed cells", imputed(study.table)
     yield "validation", scheme_text(study)
     if size := study.sample_size:
-        yield "rows needed", f"{size.needed:,} by Riley's criteria, for {assumptions(size, table)}"
+        yield (
+            f"{size.unit} needed",
+            f"{size.needed:,} by Riley's criteria, for {assumptions(size, table)}",
+        )
     for name, text in list(settings(study).items())[:_MOST_METHODS]:
         yield f"method {name}", text
     if (more := len(study.runs) - _MOST_METHODS) > 0:

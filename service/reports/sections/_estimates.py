@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from gpq.service._records import Json
 from gpq.service.outcomes._intervals import FEWEST_UNITS, Interval
@@ -29,10 +29,18 @@ def interval_text(metric: Metric, found: Estimate | Interval) -> str:
     return f"{value} [{low}, {high}]" if math.isfinite(found.low) else value
 
 
+def pooled_labels(estimates: Mapping[str, Estimate]) -> str:
+    """Of the scores that come from pooled predictions. Empty if none does."""
+    labels = [found.metric.label for found in estimates.values() if found.basis == "out-of-fold"]
+    return " and ".join(label if label == "R²" else f"the {label}" for label in labels)
+
+
 def estimate_blocks(dataset: DatasetReport, methods: Sequence[MethodReport]) -> Iterator[Block]:
     if not (methods := [method for method in methods if method.estimates]):
         return
-    yield Note(_scheme(dataset, methods[0]))
+    pooled = pooled_labels({k: found for m in methods for k, found in m.estimates.items()})
+    exception = f" For {pooled}, the test predictions of each repeat are scored together instead."
+    yield Note(_scheme(dataset, methods[0]) + exception * bool(pooled))
     metrics = [dataset.score, *dataset.companions]
     width = math.ceil(len(metrics) / math.ceil(len(metrics) / _METRICS_A_TABLE))
     for start in range(0, len(metrics), width):
@@ -51,7 +59,7 @@ def _name(method: MethodReport) -> str:
 
 
 def _cell(method: MethodReport, metric: Metric) -> str:
-    if (found := method.estimates.get(metric.name)) is None:
+    if (found := method.estimates.get(metric.name)) is None or math.isnan(found.value):
         return "-"
     text = interval_text(metric, found)
     return text + f" in {found.n} of {method.n_tested}" * (found.n < method.n_tested)
@@ -106,7 +114,13 @@ def _limits(dataset: DatasetReport, methods: Sequence[MethodReport]) -> Iterator
         yield f"The correction needs the fit on all rows, which {some(names, ' and')} lacks."
     if combining == "optimism" and dataset.n_splits < _FEW_SAMPLES:
         yield "So few samples give an unsteady correction. For a paper, set `repeats` to 200."
-    if any(math.isnan(own.low) for method in methods for own in method.estimates.values()):
+    estimates = [found for method in methods for found in method.estimates.values()]
+    if any(found.basis == "out-of-fold" and not found.n for found in estimates):
+        yield (
+            "The calibration slope needs the test predictions. An export without data lacks them, "
+            "and a report of hundreds of methods does not read them: name some with --method."
+        )
+    if any(math.isnan(found.low) and not math.isnan(found.value) for found in estimates):
         needs = f"{FEWEST_UNITS} test rows" if combining == "fixed" else "two splits"
         needs += ", and scores that are finite"
         yield f"A score without brackets has no valid interval. That takes {needs}."
@@ -122,8 +136,9 @@ def _limits(dataset: DatasetReport, methods: Sequence[MethodReport]) -> Iterator
             "vary among their test rows. They are left out."
         )
     typical = statistics.median(own["n_test"] for own in facts)
-    if dataset.score.name == "r2" and combining != "fixed" and typical < _FEW_TEST_ROWS:
+    is_of_splits = dataset.score.name == "r2" and combining != "fixed" and not dataset.pools_score
+    if is_of_splits and typical < _FEW_TEST_ROWS:
         yield (
             f"A split has about {typical:.0f} test rows, and on so few R² comes out too low, even "
-            "for a constant. Compare it with the constant's, or go by the MAE."
+            "for a constant. k-fold validation pools the test rows, and has no such bias."
         )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from gpq.service.outcomes._intervals import Interval
@@ -21,7 +22,11 @@ _NO_SCORE = Interval(math.nan, math.nan, math.nan)
 
 def group_blocks(dataset: DatasetReport, methods: Sequence[MethodReport]) -> Iterator[Block]:
     metric = dataset.score
-    pooled = {m.name: m.estimate for m in methods if m.estimate and m.estimate.groups}
+    pooled = {
+        method.name: replace(found, **vars(found.over_groups))
+        for method in methods
+        if (found := method.estimate) and found.over_groups
+    }
     if not pooled:
         return
     done = (row.metrics for method in methods for row in method.iterations if row.metrics)

@@ -24,6 +24,7 @@ def headline(dataset: DatasetReport) -> str:
         )
     mean = score_text(dataset.score, top.test.mean)
     score = f"{_LEADING_SCORES.get(dataset.split.combining, 'mean test')} {label}"
+    score = f"pooled test {label}" if dataset.pools_score else score
     if comparison is None:
         return (
             f"The {score} of {top.name} is {mean}.{_certainty(dataset, top)} Only one method has "

@@ -23,6 +23,12 @@ def legend(report: Report) -> Iterator[str]:
             + " Error bars weight that mean."
             * any(d.score is CHI2 for d in report.datasets)
         )
+    if any(dataset.pools_score for dataset in report.datasets):
+        yield (
+            "Under folds or left-out groups, a split's test R² is 1 less its mean squared error "
+            "over the variance of the whole table. The standard deviation, the median and the "
+            "tests are of those, and their mean is weighted by the splits' sizes."
+        )
     if any(dataset.split.combining == "optimism" for dataset in report.datasets):
         yield (
             "The apparent score is that of the fit on all rows, on those rows. The optimism is how "
@@ -84,7 +90,7 @@ def _matrix_legend(report: Report) -> Iterator[str]:
     else:
         yield (
             'A method with > against every other is marked "best". Resplits share rows, so such '
-            "a lead often fails to hold on new data; the default, --test both, checks for that."
+            "a lead often fails to hold on new data; the default, --test paired, allows for that."
         )
     reverse = "< and << mean" if report.test == "both" else "< means"
     yield f"{reverse} that the column is better. {_blank(report)}"

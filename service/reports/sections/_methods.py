@@ -12,6 +12,7 @@ from gpq.service.reports.sections._analysed import (
     settings,
     software,
 )
+from gpq.service.reports.sections._estimates import pooled_labels
 from gpq.service.reports.statistics._study import Study
 
 _INTERVALS = {
@@ -71,8 +72,8 @@ def _data(study: Study) -> Iterator[str]:
     if size := study.sample_size:
         verdict = "meet" if size.rows >= size.needed else "fall short of"
         yield (
-            f"The data {verdict} Riley's minimum of {size.needed:,} rows, which was computed "
-            f"afterwards for {assumptions(size, table)}."
+            f"The data {verdict} Riley's minimum of {size.needed:,} {size.unit}, which was "
+            f"computed afterwards for {assumptions(size, table)}."
         )
 
 
@@ -106,6 +107,8 @@ def _validation(study: Study, correction: str) -> Iterator[str]:
     left_out = [m.name for m in scored if m.estimate and m.estimate.basis == "out-of-bag"]
     if len(left_out) < len(scored):
         yield _INTERVALS[combining]
+    if pooled := pooled_labels(scored[0].estimates):
+        yield f"For {pooled}, we pooled the test predictions within each repeat instead."
     if left_out:
         yield f"For {some(left_out, ' and')}, we give out-of-bag scores in place of corrected ones."
     if comparison := dataset.comparison:

@@ -32,9 +32,9 @@ def overview_sections(report: Report, brief: bool) -> Iterator[Section]:
     """One for each task and leading score. If `brief`, no other score is shown."""
     for task, score in dict.fromkeys((own.outcome.task, own.score) for own in report.datasets):
         datasets = [d for d in report.datasets if (d.outcome.task, d.score) == (task, score)]
-        blocks = [
-            b for own in report.across if own.score == score.label for b in across_blocks(own)
-        ]
+        is_pooled = any(dataset.pools_score for dataset in datasets)
+        ranked = (across for across in report.across if across.score == score.label)
+        blocks = [block for across in ranked for block in across_blocks(across, is_pooled)]
         if datasets[1:] or report.metrics or report.has_many_datasets:
             usual = [score.name, *COSTS] if brief else measures_of(datasets)
             tables = list(_tables(datasets, report.metrics or usual, report))
@@ -119,4 +119,7 @@ def _caption(found: Overview) -> str:
         return f"Median {_COSTS[found.measure]}. * marks the least."
     best = "the best" if metric.ideal is None else f"the nearest to {metric.ideal:g}"
     ties = ", and = those not shown to be worse" * any(own.level for own in found.rows.values())
-    return f"Median test {metric.label} over the splits. * marks {best}{ties}."
+    what = f"Median test {metric.label} over the splits"
+    if found.is_pooled:
+        what = f"Test {metric.label} of the folds' pooled predictions, or else its median"
+    return f"{what}. * marks {best}{ties}."

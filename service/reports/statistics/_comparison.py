@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -44,6 +44,8 @@ class Comparison:
     floored: int  # scores that the t-test raised to the floor
     repeats_needed: int | None  # set when there are too few for any pair to differ
     margins: np.ndarray | None = None  # methods × methods, if they come from no spread over splits
+    # The rank-sum test's numbers where it has no say in the verdicts. Only JSON has them.
+    unheeded: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def best(self) -> str | None:
@@ -85,6 +87,7 @@ def compare(
     floor: float | None,
     sign: int = 1,
     test_to_train: float,
+    with_rank_sum: bool = False,
 ) -> Comparison | None:
     """Compare the methods that have scores (methods × repeats), if at least two do.
 
@@ -104,6 +107,11 @@ def compare(
     if test != "rank-sum":
         tested["corrected_t"] = corrected_t(np.maximum(scores, floor), test_to_train)
     verdicts, p_values = _verdicts(tested, len(scores), correction)
+    unheeded = {}
+    if with_rank_sum and test == "paired":
+        ranked = rank_sum(scores)
+        unheeded = _verdicts({"rank_sum": ranked}, len(scores), correction)[1]
+        unheeded[_EFFECTS["rank_sum"]] = ranked.effect
     family = math.comb(len(scores), 2) if correction == "holm" else 1
     may_lack_repeats = test != "paired" and not verdicts.any()
     return Comparison(
@@ -118,6 +126,7 @@ def compare(
         test_to_train=test_to_train,
         floored=int((scores < floor).sum()),
         repeats_needed=_repeats_needed(scores, ALPHA / family) if may_lack_repeats else None,
+        unheeded=unheeded,
     )
 
 

@@ -11,12 +11,13 @@ from gpq.service._records import Json
 from gpq.service.outcomes._intervals import Interval
 from gpq.service.outcomes._metric import Metric
 from gpq.service.outcomes._outcome import Outcome
+from gpq.service.reports.statistics._out_of_fold import WITHIN_FOLD, OutOfFold
 from gpq.service.reports.statistics._pooling import pool
 from gpq.service.reports.statistics._significance import t_quantile
 from gpq.service.reports.statistics._summary import Summary, summarise
 from gpq.service.splits._split import Split
 
-Basis = Literal["mean", "corrected", "out-of-bag", "pooled", "external"]
+Basis = Literal["mean", "corrected", "out-of-bag", "pooled", "out-of-fold", "external"]
 
 # The out-of-bag score is a little pessimistic, since a sample has 63% of the distinct rows. The
 # correction is not trusted where it is better than that by more than either of these.
@@ -41,6 +42,7 @@ class Estimate:
     out_of_bag: Interval | None = None
     # Of leave-group-out.
     groups: Mapping[str, Interval] | None = None
+    over_groups: Interval | None = None  # their scores, pooled by random effects
     new_group: Interval | None = None  # where the true score of a further group is expected
 
 
@@ -50,6 +52,7 @@ def estimate_scores(
     outcome: Outcome,
     runs: Sequence[Json],
     summaries: Mapping[str, Summary],
+    out_of_fold: Mapping[str, OutOfFold],
 ) -> dict[str, Estimate]:
     """By metric, from the metrics of the finished runs and the summaries of their test scores."""
     tested = [own for own in runs if own.get("n_test")]
@@ -64,6 +67,10 @@ def estimate_scores(
             found = _mean(metric, summaries[metric.name], overlap, tested)
         if split.combining == "optimism":
             found = _corrected(found, final, tested, metric == outcome.headline)
+        if together := out_of_fold.get(metric.name):
+            found = replace(
+                found, basis="out-of-fold", n=together.n_runs, **vars(together.interval)
+            )
         estimates[metric.name] = found
     if split.combining == "optimism" and estimates and memorises(estimates[outcome.headline.name]):
         estimates = {name: _out_of_bag(own) for name, own in estimates.items()}
@@ -130,6 +137,7 @@ def _out_of_bag(found: Estimate) -> Estimate:
 
 
 def _pooled(metric: Metric, runs: Sequence[Json], is_headline: bool) -> Estimate:
+    runs = [_within_group(run) for run in runs]
     scores = _scores(metric, runs, "test", is_headline)
     groups = {
         run["group"]: replace(_own_interval(metric, run), value=score)
@@ -137,15 +145,26 @@ def _pooled(metric: Metric, runs: Sequence[Json], is_headline: bool) -> Estimate
     }
     errors = np.array([run.get(f"test_{metric.name}_se") for run in runs], dtype=float)
     sizes, scored = np.array([run["n_test"] for run in runs]), ~np.isnan(scores)
-    mean, new_group = pool(scores[scored], errors[scored], sizes[scored])
+    mean = new_group = Interval(math.nan, math.nan, math.nan)
+    if scored.any():
+        mean, new_group = pool(scores[scored], errors[scored], sizes[scored])
     return Estimate(
         metric=metric,
         basis="pooled",
         **vars(mean),
         n=int(scored.sum()),
         groups=groups,
+        over_groups=mean,
         new_group=new_group,
     )
+
+
+def _within_group(run: Json) -> Json:
+    """With the R² of the group alone. A group whose target does not vary has none."""
+    if WITHIN_FOLD not in run:
+        return run
+    is_untestable = run[WITHIN_FOLD] is None and run["test_r2"] is not None
+    return {**run, "test_r2": math.nan if is_untestable else run[WITHIN_FOLD]}
 
 
 def _external(metric: Metric, run: Json) -> Estimate:
@@ -179,5 +198,6 @@ def _bounded(found: Estimate, has_many_classes: bool) -> Estimate:
         **vars(all_inside(Interval(found.value, found.low, found.high))),
         corrected=found.corrected and inside(found.corrected),
         out_of_bag=found.out_of_bag and all_inside(found.out_of_bag),
+        over_groups=found.over_groups and all_inside(found.over_groups),
         new_group=found.new_group and all_inside(found.new_group),
     )

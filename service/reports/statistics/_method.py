@@ -9,13 +9,15 @@ from functools import cached_property
 
 from gpq.engine.expression._formula import Formula
 from gpq.service._records import TUNED, Json, RunRow, StoredRun
+from gpq.service.jobs._predictions import PredictionReader
 from gpq.service.models._reading import features_of, formula_of, formulas_of, patterns_of
 from gpq.service.outcomes._outcome import Outcome
 from gpq.service.reports.statistics._chains import Step, steps_of
 from gpq.service.reports.statistics._estimates import Estimate, estimate_scores
 from gpq.service.reports.statistics._matching import matching_of
+from gpq.service.reports.statistics._out_of_fold import pooled_r2, pooled_slope
 from gpq.service.reports.statistics._runs import RunLoader
-from gpq.service.reports.statistics._summary import Summary, summarise
+from gpq.service.reports.statistics._summary import NO_SUMMARY, Summary, summarise
 from gpq.service.reports.statistics._use import PatternUse, pattern_use, variable_use
 from gpq.service.splits._split import Split
 
@@ -72,6 +74,14 @@ class MethodReport:
             return True, self.sign * summary.mean, self.sign * summary.median
         return False, 0, 0
 
+    def typical(self, metric: str) -> float | None:
+        """Its one test score among datasets: that of the pooled predictions, or else the median."""
+        if (found := self.estimates.get(metric)) and found.basis == "out-of-fold":
+            return None if math.isnan(found.value) else found.value
+        is_headline = self.estimate and self.estimate.metric.name == metric
+        summary = self.test if is_headline else self.companions.get(metric)
+        return summary.median if summary else None
+
     @cached_property
     def choices(self) -> list[Json]:
         """For each finished run of a tuned method, the parameters that it chose."""
@@ -92,7 +102,10 @@ def method_report(
     outcome: Outcome,
     split: Split,
     overlap: float,
+    predictions: PredictionReader | None,
+    most_read: int,
 ) -> MethodReport:
+    """`most_read` is the number of runs whose predictions it may read."""
     score = outcome.headline
     done = [row for row in rows if row.status == "done"]
     train = [score.of(row.metrics, "train") for row in done]
@@ -106,8 +119,19 @@ def method_report(
         )
         for name in (metric.name for metric in outcome.metrics[1:])
     }
-    tested = summarise(test)
-    summaries = {name: own for name, own in {score.name: tested, **companions}.items() if own}
+    found = {score.name: summarise(test), **companions}
+    summaries = {name: summary for name, summary in found.items() if summary}
+    out_of_fold = {}
+    if split.tests_every_row and (r2 := pooled_r2(done, split, overlap)):
+        out_of_fold["r2"] = r2
+        summaries["r2"] = replace(summaries["r2"], mean=r2.interval.value)
+    for metric in (metric for metric in outcome.metrics if metric.of_folds):
+        if split.tests_every_row and done and f"test_{metric.name}" in done[0].metrics:
+            slope = pooled_slope(metric, done, split, predictions, most_read)
+            if slope.of_repeats or metric.name in summaries:
+                out_of_fold[metric.name] = slope
+                summaries[metric.name] = summarise(slope.of_repeats) or NO_SUMMARY
+    tested = summaries.get(score.name)
     metrics = [row.metrics for row in done]
     final = [index for index, own in enumerate(metrics) if own.get("n_test") == 0]
     final_run = None
@@ -126,12 +150,14 @@ def method_report(
         steps=steps_of(iterations, score),
         n_features=rows[0].iteration,
         test_scores=[value for value in test if not math.isnan(value)],
-        companions={name: summary for name, summary in companions.items() if summary},
+        companions={name: summaries[name] for name in companions if name in summaries},
         not_converged=sum(row.metrics.get("converged") is False for row in done),
         matching=matching_of(done),
         patterns=pattern_use(done, load_run) if has_patterns else None,
         iterations=iterations,
-        estimates=estimate_scores(split, overlap, outcome, metrics, summaries) if tested else {},
+        estimates=estimate_scores(split, overlap, outcome, metrics, summaries, out_of_fold)
+        if tested
+        else {},
         final_run=final_run,
         n_tested=len(done) - len(final),
     )

@@ -35,6 +35,7 @@ class Overview:
     metric: Metric | None
     rows: Mapping[str, Standings]  # by dataset
     mean_ranks: Mapping[str, float]  # of the methods that have a value in every row
+    is_pooled: bool  # whether some scores are of pooled predictions, and no medians
 
 
 def measures_of(datasets: Iterable[DatasetReport]) -> list[str]:
@@ -66,13 +67,19 @@ def overview(datasets: Sequence[DatasetReport], measure: str, correction: str) -
         merits = [[_merit(own[name], metric) for name in ranked] for own in contested]
         means = rankdata(-np.array(merits), axis=1).mean(axis=0)
         ranks = dict(zip(ranked, means.tolist(), strict=True))
-    return Overview(measure=measure, metric=metric, rows=rows, mean_ranks=ranks)
+    estimates = (
+        method.estimates.get(measure) for dataset in datasets for method in dataset.methods
+    )
+    is_pooled = any(found and found.basis == "out-of-fold" for found in estimates)
+    return Overview(
+        measure=measure, metric=metric, rows=rows, mean_ranks=ranks, is_pooled=is_pooled
+    )
 
 
 def _standings(
     dataset: DatasetReport, measure: str, metric: Metric | None, correction: str
 ) -> Standings:
-    found = {method.name: _median(method, measure, dataset) for method in dataset.methods}
+    found = {method.name: _median(method, measure) for method in dataset.methods}
     medians = {name: value for name, value in found.items() if value is not None}
     merits = {name: _merit(value, metric) for name, value in medians.items()}
     most = max(merits.values()) if len(merits) > 1 else None
@@ -94,11 +101,12 @@ def _merit(value: float, metric: Metric | None) -> float:
     return value if metric and metric.has_unit else round(value, _DECIMALS)
 
 
-def _median(method: MethodReport, measure: str, dataset: DatasetReport) -> float | None:
+def _median(method: MethodReport, measure: str) -> float | None:
     if measure == "seconds":
         return _seconds(method)
-    summaries = {"size": method.size, dataset.score.name: method.test, **method.companions}
-    return summary.median if (summary := summaries.get(measure)) else None
+    if measure == "size":
+        return method.size.median if method.size else None
+    return method.typical(measure)
 
 
 def _seconds(method: MethodReport) -> float | None:

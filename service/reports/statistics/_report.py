@@ -4,6 +4,8 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import attrgetter
 
 import numpy as np
 
@@ -21,6 +23,7 @@ from gpq.service.reports.statistics._chains import last_iterations
 from gpq.service.reports.statistics._comparison import Comparison, compare, compare_fixed
 from gpq.service.reports.statistics._constant import constant_scores
 from gpq.service.reports.statistics._method import MethodReport, method_report
+from gpq.service.reports.statistics._out_of_fold import against_the_table
 from gpq.service.reports.statistics._runs import RunLoader
 from gpq.service.splits._split import Split
 from gpq.service.splits._table import read_split
@@ -29,6 +32,9 @@ Failures = Mapping[str, Sequence[int]]  # cause → ids of runs
 
 # The splits on which a constant is scored, in a whole report and at least for each dataset.
 _SPLITS_OF_CONSTANTS, _FEWEST_SPLITS = 100, 5
+# The runs whose predictions a report reads for the slopes of pooled folds, at about 2 ms each.
+# Up to the second number of methods, each has one repeat read, however many folds that has.
+_MOST_READ, _MOST_METHODS_READ = 2000, 300
 _MANY_DATASETS = 5  # nobody reads that many in full
 
 
@@ -49,6 +55,11 @@ class DatasetReport:
     def score(self) -> Metric:
         """What the methods are compared by."""
         return self.outcome.headline
+
+    @property
+    def pools_score(self) -> bool:
+        """Whether that score is of each repeat's predictions together."""
+        return any(m.estimate and m.estimate.basis == "out-of-fold" for m in self.methods)
 
     @property
     def companions(self) -> list[Metric]:
@@ -92,7 +103,7 @@ def build_report(
     load_run: RunLoader,
     predictions: PredictionReader | None = None,
     *,
-    test: str = "both",
+    test: str = TESTS[0],
     correction: str = "holm",
 ) -> Report:
     """Summarise and compare the methods within each dataset, in the order of `rows`."""
@@ -105,13 +116,14 @@ def build_report(
         grouped[row.dataset][row.method].append(row)
     datasets, unscored = [], []
     most_splits = max(_SPLITS_OF_CONSTANTS // (len(grouped) or 1), _FEWEST_SPLITS)
+    n_methods = sum(map(len, grouped.values()))
     for dataset, by_method in grouped.items():
         own = [row for runs in by_method.values() for row in runs]
         kind = load_run(own[0].id).spec.kind
         if kind in OUTCOMES:
             outcome = as_judged(OUTCOMES[kind], [r.metrics for r in own if r.status == "done"])
             part = _dataset_report(
-                dataset, by_method, load_run, predictions, outcome, test, correction
+                dataset, by_method, load_run, predictions, outcome, test, correction, n_methods
             )
             datasets.append(_with_constant(part, load_run, predictions, most_splits))
         else:
@@ -140,7 +152,11 @@ def _without_patients(row: RunRow) -> RunRow:
 
 def _medians(datasets: Sequence[DatasetReport], score: Metric) -> dict[str, dict[str, float]]:
     return {
-        dataset.name: {method.name: method.test.median for method in dataset.methods if method.test}
+        dataset.name: {
+            method.name: typical
+            for method in dataset.methods
+            if (typical := method.typical(score.name)) is not None
+        }
         for dataset in datasets
         if dataset.score == score and dataset.comparison
     }
@@ -163,13 +179,22 @@ def _dataset_report(
     outcome: Outcome,
     test: str,
     correction: str,
+    n_methods: int,
 ) -> DatasetReport:
+    """`n_methods` counts those of all datasets, which share the time for reading predictions."""
     rows = [row for runs in by_method.values() for row in runs]
-    tabled = {method: last_iterations(runs) for method, runs in by_method.items()}
     score, split = outcome.headline, read_split(load_run(rows[-1].id).spec.split)
+    most_read = _MOST_READ // n_methods
+    if split.tests_every_row:
+        n_folds = sum(split.position(index)[0] == 0 for index in range(rows[-1].repeat + 1))
+        most_read = max(most_read, n_folds * (n_methods <= _MOST_METHODS_READ))
+        rescored = against_the_table(rows, load_run, predictions)
+        by_method = {method: [*runs] for method, runs in groupby(rescored, attrgetter("method"))}
+    tabled = {method: last_iterations(runs) for method, runs in by_method.items()}
     overlap = split.overlap([row.metrics for row in rows])
     # The rank-sum test is kept for the paper's resplits. It is valid for no scheme.
-    test = test if split.validation in ("resplit", "none") else "paired"
+    is_resplit = split.validation in ("resplit", "none")
+    test = test if is_resplit else "paired"
 
     def comparison(part: str) -> Comparison | None:
         if split.combining == "fixed":
@@ -182,6 +207,7 @@ def _dataset_report(
             floor=score.floor,
             sign=score.sign,
             test_to_train=overlap,
+            with_rank_sum=is_resplit,
         )
 
     # The paper marks the best training score too. The corrected t-test is about unseen rows,
@@ -191,8 +217,10 @@ def _dataset_report(
         name=name,
         outcome=outcome,
         methods=[
-            method_report(tabled[m], by_method[m], load_run, outcome, split, overlap)
-            for m in by_method
+            method_report(
+                tabled[method], runs, load_run, outcome, split, overlap, predictions, most_read
+            )
+            for method, runs in by_method.items()
         ],
         comparison=comparison("test"),
         best_on_train=on_train.best if on_train else None,

@@ -4,6 +4,9 @@ import bisect
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
+from gpq.engine._weights import effective_rows
 from gpq.service.datasets._dataset import Observed
 
 USUAL_SHARE = 0.15  # of the largest possible R²: Riley's advice where nothing else is known
@@ -17,32 +20,43 @@ _HIGHEST_R2 = 0.99
 @dataclass(frozen=True, kw_only=True)
 class SampleSize:
     needed: int
-    rows: int
+    rows: int  # that there are, in this unit
+    unit: str  # "rows", "groups", or under uneven weights "effective rows" or "effective groups"
     parameters: int
     r2: float  # that the model is assumed to reach; Cox and Snell's, except for numbers
     overfits: bool  # whether the rows are too few for the parameters, and not only for precision
 
 
-def sample_size(task: str, seen: Observed, parameters: int, r2_shown: float) -> SampleSize | None:
-    """For numbers, two classes and survival. `r2_shown` is an R² that validation supports."""
-    rows = len(seen.values)
+def sample_size(
+    task: str, seen: Observed, parameters: int, r2_shown: float, groups: np.ndarray | None = None
+) -> SampleSize | None:
+    """For numbers, two classes and survival. `r2_shown` is an R² that validation supports.
+
+    The rows of a group count as one, with their mean weight.
+    """
+    weights, unit = seen.counts, "rows"
+    if groups is not None:
+        members = np.unique(groups, return_inverse=True)[1].ravel()
+        weights, unit = np.bincount(members, weights) / np.bincount(members), "groups"
+    rows = round(effective_rows(weights))
+    unit = f"effective {unit}" if rows < len(weights) else unit
     if task == "regression":
         r2 = min(r2_shown, _HIGHEST_R2) if r2_shown > USUAL_SHARE else USUAL_SHARE
         needed, steady = for_numbers(parameters, r2), float(_for_slopes(parameters, r2))
     elif task == "classification" and seen.values.max() == 1:
-        prevalence = float(seen.values.mean())
+        prevalence = seen.mean(seen.values)
         r2 = USUAL_SHARE * _most_of_classes(prevalence)
         needed = for_classes(parameters, prevalence, r2)
         steady = _against_overfit(parameters, r2, r2 / USUAL_SHARE)
     elif seen.events is not None and seen.values.any():
-        share, follow_up = float(seen.events.mean()), float(seen.values.mean())
+        share, follow_up = seen.mean(seen.events), seen.mean(seen.values)
         r2 = USUAL_SHARE * _most_of_survival(share)
         needed = for_survival(parameters, share / follow_up, follow_up, seen.horizon, r2)
         steady = _against_overfit(parameters, r2, r2 / USUAL_SHARE)
     else:
         return None
     return SampleSize(
-        needed=needed, rows=rows, parameters=parameters, r2=r2, overfits=rows < steady
+        needed=needed, rows=rows, unit=unit, parameters=parameters, r2=r2, overfits=rows < steady
     )
 
 

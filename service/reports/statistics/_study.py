@@ -55,7 +55,9 @@ class Study:
         lows = [m.estimate.low for m in self.dataset.methods if m.estimate]
         parameters = max(sum(map(_parameters, self.training.features)), 1)
         shown = float(np.nan_to_num([0.0, *lows]).max())
-        return sample_size(self.table.task, self.training.observed, parameters, shown)
+        # Groups that are left out in turn are centres or studies, whose rows are the subjects.
+        groups = None if self.dataset.split.combining == "pooled" else self.training.groups
+        return sample_size(self.table.task, self.training.observed, parameters, shown, groups)
 
     @cached_property
     def tested(self) -> dict[str, Tested]:

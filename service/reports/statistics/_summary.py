@@ -20,6 +20,11 @@ class Summary:
     outliers_rule: bool  # a few extreme values set the mean far from the median
 
 
+NO_SUMMARY = Summary(
+    n=0, non_finite=0, mean=math.nan, sd=math.nan, median=math.nan, outliers_rule=False
+)
+
+
 def summarise(values: Sequence[float], *, watch_outliers: bool = True) -> Summary | None:
     """Summarise the values that are not NaN, if there are any. ±inf counts, as the worst."""
     ordered = np.sort(np.array(values, dtype=float))

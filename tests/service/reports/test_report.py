@@ -40,9 +40,13 @@ def test_the_table_and_matrix(view):
     assert (data["best"], data["best_on_train"]) == ("RF", None)
 
 
-def test_only_agreement_of_both_tests_marks_a_best_method(view):
+def test_the_rank_sum_test_is_shown_only_on_request(view):
     scores = {"a": noisy(0.80, 0.03), "b": noisy(0.775, 0.03, seed=1)}
     data, text, _ = view(scores)
+    assert (data["comparisons"][0]["verdict"], data["best"]) == ("", None)
+    assert " > " not in text and "rank-sum" not in text
+
+    data, text, _ = view(scores, test="both")
     assert (data["comparisons"][0]["verdict"], data["best"]) == (">", None)
     assert "These data cannot tell it apart from b." in text
 
@@ -55,8 +59,8 @@ def test_only_agreement_of_both_tests_marks_a_best_method(view):
 
 def test_holm_can_withdraw_a_finding(view):
     scores = {name: noisy(mean, n=4) for name, mean in (("a", 0.9), ("b", 0.8), ("c", 0.7))}
-    assert view(scores, correction="none")[0]["best"] == "a"
-    data, text, _ = view(scores)
+    assert view(scores, test="both", correction="none")[0]["best"] == "a"
+    data, text, _ = view(scores, test="both")
     assert data["comparisons"][0]["rank_sum_p_adjusted"] == pytest.approx(3 * 2 / 70)
     assert (data["best"], data["repeats_needed"]) == (None, 5)
     assert "Too few repeats" in text
@@ -77,7 +81,9 @@ def test_the_t_test_pairs_by_repeat_when_runs_are_missing(view):
 @pytest.mark.parametrize("disaster", [None, -1.7e308, -40.0])
 def test_disasters_count_as_the_worst_beside_the_median(view, disaster):
     good = noisy(0.9, n=28)
-    data, text, _ = view({"wild": [disaster, disaster, *good], "tame": noisy(0.7, seed=1)})
+    data, text, _ = view(
+        {"wild": [disaster, disaster, *good], "tame": noisy(0.7, seed=1)}, test="both"
+    )
     wild, tame = (method["test"] for method in data["methods"])
     median = np.median([-99, -99, *good])
     assert (wild["n"], wild["median"]) == (30, pytest.approx(median))
@@ -103,7 +109,9 @@ def test_the_median_formula_is_a_real_runs(view):
     [(0.5, 0.5, ""), (1.0, 1 - 2e-16, ""), (None, None, ""), (0.5, 0.4, ">>"), (-2, -3, ">")],
 )
 def test_scores_that_never_vary(view, a, b, verdict):
-    assert view({"a": [a] * 30, "b": [b] * 30})[0]["comparisons"][0]["verdict"] == verdict
+    assert (
+        view({"a": [a] * 30, "b": [b] * 30}, test="both")[0]["comparisons"][0]["verdict"] == verdict
+    )
 
 
 def test_a_fit_on_all_rows_has_no_test_score_rather_than_a_bad_one(view):
@@ -145,5 +153,5 @@ def test_names_stay_text(view):
 
 
 def test_an_unknown_test_is_refused(load_run):
-    with pytest.raises(InputError, match="both or rank-sum"):
+    with pytest.raises(InputError, match="paired or rank-sum"):
         build_report("trial", [], load_run, test="t")
