@@ -69,6 +69,6 @@ def observe(name, folder):
 def test_keys_and_splits_are_those_of_the_first_release(name, tmp_path):
     found, pinned = observe(name, tmp_path), json.loads(PINS.read_text())[name]
     # Their revisions have been raised since. test_released.py shows that finished runs are kept.
-    for revised in pinned["runs"].keys() & {"symbolic", "gp-gomea"}:
+    for revised in pinned["runs"].keys() & {"symbolic", "gp-gomea", "sgp", "sgp-bounded", "sgp-mo"}:
         assert found["runs"].pop(revised) != pinned["runs"].pop(revised)
     assert found == pinned

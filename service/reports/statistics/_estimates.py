@@ -94,7 +94,7 @@ def memorises(headline: Estimate) -> bool:
 
 def _mean(metric: Metric, scores: Summary, overlap: float, runs: Sequence[Json]) -> Estimate:
     """Nadeau and Bengio's interval, widened for the mix of classes that stratifying holds fixed."""
-    error = math.sqrt(1 / scores.n + overlap) * scores.sd
+    error = math.sqrt(1 / scores.n + overlap) * scores.sd if scores.n else math.nan
     if metric.follows_mix:
         mix = [own for run in runs if (own := run.get(f"test_{metric.name}_mix_se"))]
         error = math.hypot(error, sum(mix) / len(mix) if mix else 0)
