@@ -5,13 +5,14 @@ import shlex
 import sys
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from gpq.engine._errors import InputError
 from gpq.service._text import printable
 
+from ._dataset_options import dataset_options, given_keys
 from ._options import broker_option, database_option, reading_options, wait_option, workers_option
 from ._output import write_result
 from ._progress import Terminal, count_runs, print_notes, print_shortfall
@@ -24,8 +25,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
-@click.option("--target", required=True, metavar="COLUMN", help="The column to predict.")
-@click.option("--task", help="regression, classification, survival or count.  [default: guessed]")
+@dataset_options
 @click.option(
     "-o",
     "--output",
@@ -35,8 +35,11 @@ if TYPE_CHECKING:
     help="The grid to write.",
 )
 @reading_options
-def init(file: Path, target: str, task: str | None, output: Path, reading: "Reading") -> None:
+def init(file: Path, output: Path, reading: "Reading", **column_options: Any) -> None:
     """Write a commented starter grid for the table in FILE.
+
+    The grid holds what gpq takes the table to mean. The flags overrule that, and settle what is
+    ambiguous.
 
     \b
     Example:
@@ -46,7 +49,10 @@ def init(file: Path, target: str, task: str | None, output: Path, reading: "Read
 
     if output.exists():
         raise InputError(f"{output} exists already. Remove it, or give -o another name.")
-    starter = _tables.init(file, target, reading, output=output, task=task)
+    keys = given_keys(column_options) | reading.model_dump(exclude_none=True)
+    if "target" not in keys:
+        raise click.UsageError("Missing option '--target'.")
+    starter = _tables.init(file, keys, output=output)
     write_result(starter.grid, output)
     print_notes(starter.notes)
     click.echo(printable(f"Wrote {output}. Read it, then: gpq submit {shlex.quote(str(output))}"))

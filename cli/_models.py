@@ -6,15 +6,13 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
+from gpq.cli._dataset_options import dataset_options, given_keys
 from gpq.cli._options import (
     broker_option,
     database_option,
     output_option,
     parse_directions,
-    parse_ordinals,
-    parse_references,
     parse_settings,
-    parse_units,
     reading_options,
     size_option,
 )
@@ -33,43 +31,16 @@ _METHOD_KEYS = ("loss", "form", "guesses", "require", "monotone")
 @click.argument("file", type=click.Path())
 @click.option("--method", metavar="NAME", help="With a grid as FILE: the method to fit.")
 @click.option("--dataset", metavar="NAME", help="With a grid as FILE: which of its datasets.")
-@click.option("--target", metavar="COLUMN", help="The column to predict.")
-@click.option("--task", help="regression, the default, classification, survival or count.")
-@click.option(
-    "--positive", metavar="LABEL", help="The class that is modelled, or the label of an event."
-)
-@click.option("--event", metavar="COLUMN", help="For survival: whether the event happened.")
-@click.option("--horizon", type=float, help="For survival: predict the risk by this time.")
-@click.option("--exposure", metavar="COLUMN", help="For counts: the time or population observed.")
-@click.option("--weights", metavar="COLUMN", help="How much each row counts.")
-@click.option("--sigma", metavar="COLUMN", help="The target's error bars: one standard deviation.")
-@click.option(
-    "--units",
-    multiple=True,
-    metavar="COLUMN=UNIT",
-    callback=parse_units,
-    help="The unit of a predictor or of the target. Repeatable.",
-)
-@click.option("--predictors", multiple=True, metavar="COLUMN", help="Use only these. Repeatable.")
-@click.option(
-    "--reference",
-    multiple=True,
-    metavar="COLUMN=LABEL",
-    callback=parse_references,
-    help="The category that the others are compared with. Repeatable.",
-)
-@click.option("--group", metavar="COLUMN", help="Rows that validation keeps together.")
+@dataset_options
 @click.option("--test", metavar="FILE", help="An external cohort to score the model on.")
 @click.option(
     "--subgroups", multiple=True, metavar="COLUMN", help="With --test: score by it. Repeatable."
 )
 @click.option("--distances", metavar="FILE", help="With FILE as the patients, fit their distance.")
 @click.option("--symmetric", is_flag=True, help="Make that distance symmetric.")
-@click.option(
-    "--algorithm", help="As in a grid.  [default: symbolic; for two classes, logistic-l1]"
-)
+@click.option("--algorithm", help="As in a grid.  [default: symbolic]")
 @click.option("--max-seconds", type=float, help="The time that the search may take.")
-@click.option("--loss", help="For a number: squared, the default, relative or huber.")
+@click.option("--loss", help="For a number: auto, the default, squared, relative or huber.")
 @click.option("--form", metavar="FORMULA", help="Fit only the constants of this formula.")
 @click.option(
     "--guesses", multiple=True, metavar="FORMULA", help="Start the search from it. Repeatable."
@@ -91,22 +62,6 @@ _METHOD_KEYS = ("loss", "form", "guesses", "require", "monotone")
     metavar="KEY=VALUE",
     callback=parse_settings,
     help="A parameter of the algorithm, as in a grid. Repeatable.",
-)
-@click.option("--one-hot", multiple=True, metavar="COLUMN", help="A column of categories.")
-@click.option(
-    "--ordinal",
-    multiple=True,
-    metavar="COLUMN[=A,B,…]",
-    callback=parse_ordinals,
-    help="Code it 0, 1, … in this order, or else as sorted. Repeatable.",
-)
-@click.option("--drop", multiple=True, metavar="COLUMN", help="A column to leave out.")
-@click.option(
-    "--missing",
-    type=click.Choice(["refuse", "drop", "impute"]),
-    default="refuse",
-    show_default=True,
-    help="What to do with rows that have missing cells.",
 )
 @click.option("--seed", default=0, show_default=True, help="Seeds the algorithm.")
 @click.option("--name", help="The experiment's name. By default, one made from the file's.")
@@ -136,7 +91,7 @@ def fit(
     \b
     Examples:
       gpq fit grid.toml --method Formula
-      gpq fit patients.csv --target dose --drop id --max-seconds 30 --set max_size=25
+      gpq fit patients.csv --target dose --max-seconds 30 --set max_size=25
       gpq fit rates.csv --target k --sigma dk --units T=K --units k=1/s --form "A*exp(-E/T)"
     """
     from gpq.service.commands import _fitting
@@ -146,11 +101,7 @@ def fit(
             Path(file), Terminal(), method=method, dataset=dataset, name=name, db=db, broker=broker
         )
     else:
-        columns = {
-            key: list(v) if isinstance(v, tuple) else v
-            for key, v in column_options.items()
-            if v or type(v) is float
-        }
+        columns = given_keys(column_options)
         knowledge = {key: columns.pop(key) for key in _METHOD_KEYS if key in columns}
         budget = {} if max_seconds is None else {"max_seconds": max_seconds}
         fitted = _fitting.fit(
@@ -207,9 +158,10 @@ def predict(
     """Apply the model of RUN to the rows of FILE.
 
     Columns are matched by name. The result is CSV with a `prediction` column, in FILE's order.
-    `probability` is that of the positive class, or of the event by the horizon; with more than two
-    classes there is one such column for each. If rows lie outside the
-    training range or have an unseen category, a last column, `note`, marks them.
+    An id column is kept in front. `probability` is that of the positive class, or of the event by
+    the horizon; with more than two classes there is one such column for each. A row with an unknown
+    category, or far outside the training range, gets no number. A last column, `note`, gives the
+    reason, and marks rows that are imputed or outside the range.
 
     \b
     Example:

@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-import csv
 import tomllib
 from collections.abc import Callable, Iterable
 from functools import wraps
@@ -116,7 +115,7 @@ def reading_options(command: Callable[..., None]) -> Callable[..., None]:
     return gathered
 
 
-def _by_key(pairs: Iterable[tuple[str, _Value]]) -> dict[str, _Value]:
+def by_key(pairs: Iterable[tuple[str, _Value]]) -> dict[str, _Value]:
     found: dict[str, _Value] = {}
     for key, value in pairs:
         if found.setdefault(key, value) is not value and found[key] != value:
@@ -136,27 +135,7 @@ def parse_settings(
             parsed.append((key.strip(), tomllib.loads(f"value = {text}")["value"]))
         except tomllib.TOMLDecodeError:
             parsed.append((key.strip(), text))  # a bare word, as in linkage=random
-    return _by_key(parsed)
-
-
-def parse_references(
-    _context: click.Context, _option: click.Parameter, references: tuple[str, ...]
-) -> dict[str, str]:
-    for reference in references:
-        if "=" not in reference:
-            raise click.BadParameter(f"{reference!r} is not COLUMN=LABEL, as in stage=I.")
-    parts = (reference.partition("=") for reference in references)
-    return _by_key((name.strip(), label) for name, _, label in parts)
-
-
-def parse_units(
-    _context: click.Context, _option: click.Parameter, units: tuple[str, ...]
-) -> dict[str, str]:
-    for unit in units:
-        if "=" not in unit:
-            raise click.BadParameter(f"{unit!r} is not COLUMN=UNIT, as in T=K.")
-    parts = (unit.rpartition("=") for unit in units)
-    return _by_key((name.strip(), text.strip()) for name, _, text in parts)
+    return by_key(parsed)
 
 
 def parse_directions(
@@ -168,20 +147,4 @@ def parse_directions(
         if not name or way.strip() not in ("1", "+1", "-1"):
             raise click.BadParameter(f"{direction!r} is not COLUMN=1 or COLUMN=-1.")
         parsed.append((name.strip(), int(way)))
-    return _by_key(parsed)
-
-
-def parse_ordinals(
-    _context: click.Context, _option: click.Parameter, columns: tuple[str, ...]
-) -> list[str] | dict[str, list[str]]:
-    """As a grid's `ordinal`. Without a comma after it, an equals sign is part of the name."""
-    parsed = []
-    for column in columns:
-        name, _, order = column.partition("=")
-        if "," in order:
-            labels = next(csv.reader(order.splitlines(), skipinitialspace=True))
-            parsed.append((name.strip(), labels))
-        else:
-            parsed.append((column, []))
-    orders = _by_key(parsed)
-    return orders if any(orders.values()) else list(columns)
+    return by_key(parsed)

@@ -115,9 +115,31 @@ class Source:
     n_test_rows: int | None = None
     kept_test_rows: Sequence[Sequence[int]] = ()
     dropped: Sequence[str] = ()  # columns
+    reasons: Mapping[str, str] = field(default_factory=dict)  # for those that gpq left out itself
+    missing_codes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by column
+    headers: Mapping[str, str] = field(default_factory=dict)  # where they differ from the names
+    other_time: str | None = None  # the column that fills the target's gaps
+    frequency: str | None = None  # the column by which each row was repeated
+    id: str | None = None  # the column that `predict` copies
     units: Mapping[str, str] = field(default_factory=dict)  # by column, from the grid or the file
     group: str | None = None  # the column's name
     subgroups: Mapping[str, Json] = field(default_factory=dict)  # `Subgroups.to_json`, by column
+
+    @property
+    def n_lost(self) -> int:
+        """The file's rows that the dataset lacks."""
+        return _n_lost(self.n_rows, self.kept_rows)
+
+    @property
+    def n_test_lost(self) -> int:
+        return _n_lost(self.n_test_rows, self.kept_test_rows)
+
+
+def _n_lost(n_rows: int | None, kept: Sequence[Sequence[int]]) -> int:
+    """Under `frequency`, a stretch of rows starts with the row that ended the one before."""
+    n_again = sum(after[0] == before[1] for before, after in itertools.pairwise(kept))
+    n_kept = sum(last - first + 1 for first, last in kept) - n_again
+    return n_rows - n_kept if n_rows and kept else 0
 
 
 @dataclass(frozen=True, kw_only=True)

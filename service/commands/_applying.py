@@ -11,7 +11,7 @@ from gpq.service.datasets._cells import as_number
 from gpq.service.datasets._decimals import Spelling
 from gpq.service.datasets._declared_units import check_row_of_units
 from gpq.service.datasets._encoding import Feature
-from gpq.service.datasets._names import find_columns
+from gpq.service.datasets._names import find_columns, loose
 from gpq.service.datasets._patients import read_patients
 from gpq.service.datasets._reader import Reading, read_table
 from gpq.service.datasets._reading import Purpose
@@ -20,6 +20,7 @@ from gpq.service.jobs._restoring import Model, restore_model, with_training_fact
 from gpq.service.models._sizes import with_size
 from gpq.service.store._sources import source_of_run
 from gpq.service.store._store import Store
+from gpq.service.study._subjects import may_be_an_id
 
 from ._watcher import Watcher
 
@@ -42,21 +43,41 @@ def _model_and_source(run: int, size: int | None, db: str | None) -> tuple[Model
 
 
 def _as_in_training(
-    reading: Reading, source: Source | None, features: Sequence[Feature]
+    reading: Reading, model: Model, source: Source | None, features: Sequence[Feature]
 ) -> tuple[Reading, Purpose]:
     """How to read new rows for a model that uses these features."""
-    numeric = [f.name for f in features if all(as_number(own) is not None for own in f.levels)]
+    numeric = [f.name for f in features if all(as_number(level) is not None for level in f.levels)]
+    amounts = {loose(f.name) for f in features if f.kind == "number"}
 
     def used(names: Sequence[str]) -> list[str]:
-        return [
-            names[position] for own in find_columns(numeric, names).values() for position in own
-        ]
+        return [names[position] for at in find_columns(numeric, names).values() for position in at]
 
-    if source is None:
-        return reading, Purpose(used=used)
     if reading.na_values is None:
-        reading = reading.model_copy(update={"na_values": source.na_values})
-    return reading, Purpose(used=used, trained=Spelling(source.decimal, source.decimal_is_given))
+        na_values = model._stored.frame.encoding.na_values
+        reading = reading.model_copy(update={"na_values": na_values})
+    texts = {loose(name) for name in (*(f.name for f in features), *_id_names(source))} - amounts
+    return reading, Purpose(
+        used=used,
+        keeps_spelling=lambda name, _: (
+            loose(name) in texts or (loose(name) not in amounts and may_be_an_id(name))
+        ),
+        trained=Spelling(source.decimal, source.decimal_is_given) if source else Spelling(),
+    )
+
+
+def _id_names(source: Source | None) -> list[str]:
+    return [name for name in (source.id, source.group) if name] if source else []
+
+
+def _id_column(table: pd.DataFrame, model: Model, source: Source | None) -> dict[str, list[object]]:
+    """The training file's id, or else the first column that is named as one."""
+    inputs = {loose(feature.name) for feature in model._stored.frame.encoding.inputs}
+    trained = [at[0] for at in find_columns(_id_names(source), table.columns).values() if at]
+    named = [j for j, name in enumerate(table) if loose(name) not in inputs and may_be_an_id(name)]
+    for position in [*trained[: bool(source and source.id)], *named, *trained][:1]:
+        cells = table.iloc[:, position]
+        return {str(cells.name): cells.astype(object).where(cells.notna(), "").tolist()}
+    return {}
 
 
 def check_units(source: Source | None, features: Sequence[Feature], table: pd.DataFrame) -> None:
@@ -70,23 +91,26 @@ def predict(
 ) -> Rows:
     model, source = _model_and_source(run, size, db)
     frame = model._stored.frame
-    features = [frame.encoding.inputs[position] for position in sorted(model._used)]
+    features = [frame.encoding.inputs[position] for position in sorted(model._stored.used_inputs)]
     if frame.link.exposure:
         features.append(Feature(frame.link.exposure, "number", [], 1.0))
-    reading, purpose = _as_in_training(reading, source, features)
+    reading, purpose = _as_in_training(reading, model, source, features)
     table = read_table(file, reading, purpose=purpose)
     for note in table.attrs["notes"]:
         watcher.note(note)
     check_units(source, features, table)
-    output, new = model._output(table)
-    columns = {"prediction": model._prediction(table, output).tolist()}
+    output, new = model._supported_output(table)
+    ids = _id_column(table, model, source)
+    predicted = model._prediction(table, output).tolist()
+    columns = {**ids, "prediction": ["nan" if value is None else value for value in predicted]}
     if model._has_probabilities:
         chances = model._probability(table, output)
         if chances.ndim == 1:
             columns["probability"] = chances.tolist()
+            watcher.note(f"The column `probability` is {frame.link.probability_of}.")
         else:
             columns |= {f"probability_{label}": own.tolist() for label, own in chances.items()}
-    blank = ["nan"] * len(columns)
+    blank = [""] * len(ids) + ["nan"] * (len(columns) - len(ids))
     if notes := new.notes():
         columns["note"] = [notes.get(position, "") for position in range(len(table))]
         blank.append("")
@@ -111,7 +135,7 @@ def match(
     db: str | None,
 ) -> Rows:
     model, source = _model_and_source(run, size, db)
-    how = _as_in_training(reading, source, model._stored.frame.encoding.features)
+    how = _as_in_training(reading, model, source, model._stored.frame.encoding.features)
     matches = rank_candidates(
         model, read_patients(query, *how), read_patients(candidates, *how), top
     )

@@ -29,13 +29,15 @@ def evaluate(
         spec = store.run(run).spec
         dataset = Dataset.from_snapshot(store.snapshot(spec.snapshot))
     training = dataset.take(read_split(spec.split).rows(dataset)[0])
-    features = [model._stored.frame.encoding.inputs[position] for position in sorted(model._used)]
+    features = [
+        model._stored.frame.encoding.inputs[position]
+        for position in sorted(model._stored.used_inputs)
+    ]
     features += map(Feature.learn, [training.target, *training.roles.values()])
-    reading, purpose = _as_in_training(reading, source, features)
+    reading, purpose = _as_in_training(reading, model, source, features)
     table = read_table(file, reading, purpose=purpose)
     for note in table.attrs["notes"]:
         watcher.note(note)
     check_units(source, features, table)
-    group = source.group if source else None
-    found = _evaluation.evaluate(model, training, table, group, spec.params)
+    found = _evaluation.evaluate(model, training, table, source, spec.params)
     return render_evaluation(found, f"Run {run} on {file}", format)

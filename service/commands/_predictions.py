@@ -26,6 +26,8 @@ def predictions(id: int, watcher: Watcher, *, db: str | None) -> Rows:
             "This run was stored without its file's row numbers. If rows were dropped for missing "
             "cells, `row` does not count them; submit the grid again to mend that."
         )
+    if found.link.probability_of:
+        watcher.note(f"The column `probability` is {found.link.probability_of}.")
     columns = {
         "row": found.numbers.tolist(),
         "part": np.where(order < len(train), "train", "test").tolist(),

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -16,9 +17,29 @@ MISSING += ("#NAME?", "#SPILL!", "#CALC!", "#FIELD!", "#BLOCKED!", "#CONNECT!", 
 MISSING += ("#UNKNOWN!", "#PYTHON!", "#GETTING_DATA", "#WERT!", "#BEZUG!", "#ZAHL!", "#VALEUR!")
 MISSING += ("#NOM?", "#NOMBRE!", "#¡VALOR!", "#¡DIV/0!", "#¡REF!", "#¿NOMBRE?", "#N/D", "Err:502")
 MISSING += ("N.A.", "n.a.", "<NA>", "#NULL!", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NV")
+# As the cancer registries TCGA and GDC write them.
+MISSING += ("'--", "[Not Available]", "[Not Applicable]", "[Not Evaluated]", "[Unknown]")
+MISSING += ("[Discrepancy]", "[Pending]")
 # These could be categories, so they are gaps only among numbers.
-NO_NUMBER = frozenset([*MISSING, "-", "--", "–", "—", ".", "na", "Na", "NAN", "None", "none"])
-NO_NUMBER |= {"missing", "Missing", "MISSING", "unknown", "Unknown", "nil"}
+_NO_NUMBER_WORDS: tuple[str, ...] = (
+    "na",
+    "nan",
+    "none",
+    "nil",
+    "missing",
+    "unknown",
+    "not available",
+)
+_NO_NUMBER_WORDS += ("not applicable", "not reported", "not recorded")
+NO_NUMBER = frozenset([*MISSING, "-", "--", "---", "–", "—", "."]) | {
+    spell(word)
+    for word in _NO_NUMBER_WORDS
+    for spell in (str.lower, str.upper, str.title, str.capitalize)
+}
+_TRUTH = {"true": "1", "false": "0"}
+# One or two letters, or a genotype such as AaBb. Their case may be what tells them apart.
+_CASE_MAY_COUNT = re.compile(r"[a-z]{1,2}|(([a-z])\2)+")
+_SHORT_WORDS = ({"m", "f", "w"}, {"y", "n"}, {"t", "f"}, {"l", "r"}, {"i", "ii", "iii", "iv", "v"})
 # Stricter than float(), which reads "1_2" as 12.
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE)
 
@@ -55,30 +76,109 @@ def missing_labels(na_values: Sequence[str] | None) -> tuple[str, ...]:
     return ("", *dict.fromkeys(map(as_label, [*na_values, *with_points])))
 
 
+def spaced(text: str) -> str:
+    """With one form of each accent, and one plain space for any run of white space."""
+    return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
+def category_key(label: str) -> str:
+    """What the spellings of a category share: `South.` is `south`, `+3` is `3`, `true` is `1`."""
+    label = as_label(spaced(label))
+    return _TRUTH.get(label, label.lower().removesuffix(".") or label)
+
+
+def unique_keys(known: Sequence[str]) -> dict[str, str]:
+    """Each `category_key` that only one of the categories has → that category."""
+    keys = [category_key(level) for level in known]
+    counts = Counter(keys)
+    return {key: level for key, level in zip(keys, known, strict=True) if counts[key] == 1}
+
+
+def find_category(label: object, known: Sequence[str]) -> str:
+    """The known category that a user's label means. If there is none, the label."""
+    text = str(label).strip()
+    return _as_known([text], known).get(text, as_label(text))
+
+
 def read_categories(
     cells: pd.Series, known: Sequence[str] = ()
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     """The sorted labels, and each cell's position among them: NaN where it is missing.
 
-    A column takes `attrs["na_values"]` from its table. Labels that differ only in the kind of their
-    spaces take one spelling, by preference a `known` one.
+    A column takes `attrs["na_values"]` from its table. The spellings of a category become one
+    label, by preference a `known` one.
     """
-    missing = missing_labels(cells.attrs.get("na_values"))
+    missing = set(missing_labels(cells.attrs.get("na_values")))
     codes, distinct = pd.factorize(cells)
-    labels = [as_label(cell) for cell in distinct]
-    if any(" " in label or not label.isascii() for label in [*labels, *known]):
-        spelt = {_spaced(label): label for label in [*sorted(labels, reverse=True), *known]}
-        exact = set(known)
-        labels = [label if label in exact else spelt[_spaced(label)] for label in labels]
+    if holds_numbers(cells):
+        by_key, exact = unique_keys(known), set(known)
+        labels = [as_label(cell) for cell in distinct]
+        labels = [label if label in exact else by_key.get(label, label) for label in labels]
+    else:
+        texts = [_as_text(cell) for cell in distinct]
+        counts = Counter[str]()
+        for text, count in zip(texts, np.bincount(codes[codes >= 0]).tolist(), strict=True):
+            counts[text] += count
+        present = [text for text in counts if as_label(text) not in missing]
+        spelt = _as_known(present, known)
+        spelt |= _merged({text: counts[text] for text in present if text not in spelt})
+        labels = [spelt.get(text, "") for text in texts]
     levels = tuple(sorted(set(labels).difference(missing), key=_numbers_first))
     positions = {level: position for position, level in enumerate(levels)}
     # The code of a missing cell is -1, which picks the last entry.
     return np.array([*(positions.get(label, np.nan) for label in labels), np.nan])[codes], levels
 
 
-def read_labels(cells: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
+def _as_text(cell: object) -> str:
+    return unicodedata.normalize("NFC", cell.strip()) if isinstance(cell, str) else as_label(cell)
+
+
+def _as_known(texts: Sequence[str], known: Sequence[str]) -> dict[str, str]:
+    """An exact match comes first. Case or numeric value decide only if they leave one category."""
+    if not known:
+        return {}
+    exact = {spaced(level): level for level in known} | {level: level for level in known}
+    by_key = unique_keys(known)
+    found = {t: exact.get(t) or exact.get(spaced(t)) or by_key.get(category_key(t)) for t in texts}
+    return {text: level for text, level in found.items() if level}
+
+
+def _merged(counts: Mapping[str, int]) -> dict[str, str]:
+    """Each spelling → its category's label, which is the most common spelling."""
+    alike = defaultdict(list)
+    for text in sorted(counts, key=lambda text: (-counts[text], text)):
+        alike[category_key(text)].append(text)
+    is_plain = any(words.issuperset(alike) for words in _SHORT_WORDS)
+    # Where all are whole numbers, 5.0 is only how a program wrote 5.
+    is_whole = not any("." in key for key in alike)
+    labels = {}
+    for key, spellings in alike.items():
+        first: dict[str, str] = {}
+        for text in spellings:
+            if len(spellings) == 1 or key in ("no", "ok") or text.lower() in _TRUTH:
+                mark = key
+            elif as_number(text) is not None:
+                mark = text.removeprefix("+").replace("−", "-")
+                mark = re.sub(r"\.0*$", "", mark) if is_whole else mark
+            elif not is_plain and _CASE_MAY_COUNT.fullmatch(key):
+                mark = spaced(text).removesuffix(".")
+            else:
+                mark = key
+            labels[text] = first.setdefault(mark, text)
+        if len(first) == 1:
+            labels |= dict.fromkeys(spellings, as_label(spellings[0]))
+    return labels
+
+
+def alike_but_for_case(levels: Sequence[str]) -> list[str]:
+    """The categories that `read_categories` kept apart because their case may mean something."""
+    counts = Counter(map(category_key, levels))
+    return [lv for lv in levels if counts[category_key(lv)] > 1 and as_number(lv) is None]
+
+
+def read_labels(cells: pd.Series, known: Sequence[str] = ()) -> tuple[np.ndarray, tuple[str, ...]]:
     """`read_categories`, except that among numbers a dash or the like is a gap."""
-    codes, levels = read_categories(cells)
+    codes, levels = read_categories(cells, known)
     kept = tuple(level for level in levels if level not in NO_NUMBER)
     if len(kept) < 2 or any(as_number(level) is None for level in kept):
         return codes, levels
@@ -114,10 +214,6 @@ def read_numbers(cells: pd.Series, where: str, fix: str = "Correct the cell.") -
 def recode(codes: np.ndarray, replacements: np.ndarray | list[float]) -> np.ndarray:
     """replacements[code] for each code; NaN stays NaN."""
     return np.append(replacements, np.nan)[np.nan_to_num(codes, nan=-1).astype(np.intp)]
-
-
-def _spaced(label: str) -> str:
-    return label.replace("\xa0", " ").replace("\u202f", " ")
 
 
 def _numbers_first(label: str) -> tuple[bool, float, str]:

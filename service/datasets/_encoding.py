@@ -1,18 +1,21 @@
 """Columns → the numeric matrix that estimators take, as learnt from training rows."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from gpq.service._records import Json
-from gpq.service.datasets._cells import recode
+from gpq.service.datasets._cells import missing_labels, recode
 from gpq.service.datasets._dataset import SIDES, Column, Dataset, Kind, Pairing
 
 _UNSEEN = -1.0
+_FARTHEST = 10  # widths of the training range; a value further outside it is a slip or another unit
+_DECADES, _SKEW = 100, 10  # the highest value over the lowest, and over the median
 _SUFFIXES = {None: [""], "sides": ["_a", "_b"], "symmetric": ["_gap", "_mean"]}
+_SPELLING = ("na_values", "decimal", "missing_codes", "headers")
 # Categories here, at least under some `na_values`, but NaN to `pandas.read_csv`.
 _BLANKED_BY_PANDAS = {"None", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan", "#N/A", "<NA>"}
 
@@ -41,6 +44,22 @@ class Feature:
         """The positions in `levels` of the categories that have a column of their own."""
         levels = self.levels if self.kind == "one_hot" else ()
         return [code for code, level in enumerate(levels) if level != self.reference]
+
+    @property
+    def limits(self) -> tuple[float, float] | None:
+        """Beyond these, a number is too far from the training rows to predict from."""
+        if not self.span or (low := self.span[0]) == (high := self.span[1]):
+            return None
+        least, most = sorted([abs(low), abs(high)])
+        has_one_sign = low > 0 or high < 0
+        with np.errstate(over="ignore"):
+            if has_one_sign and most >= max(_DECADES * least, _SKEW * abs(self.typical)):
+                factor = (np.float64(most) / least) ** _FARTHEST
+                ends = np.sign(low) * np.array([least / factor, most * factor])
+            else:
+                ends = np.array([low, high]) + _FARTHEST * (high - low) * np.array([-1, 1])
+        lowest, highest = np.sort(ends).clip(-1e300, 1e300).tolist()  # which any program can read
+        return lowest, highest
 
     def against(self, reference: str | None) -> Self:
         """With contrasts against this category, or against the first if training lacks it."""
@@ -93,6 +112,11 @@ class Encoding:
     # The training file's spelling. It is no part of a run, and is added when a model is used.
     na_values: Sequence[str] | None = None
     decimal: str | None = None  # only if text can have a decimal comma or grouped thousands
+    missing_codes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by column
+    headers: Mapping[str, str] = field(default_factory=dict)  # where they differ from the names
+
+    def missing_labels(self, name: str) -> tuple[str, ...]:
+        return (*missing_labels(self.na_values), *self.missing_codes.get(name, ()))
 
     @classmethod
     def learn(cls, training: Dataset, contrasts: bool = False) -> Self:
@@ -115,9 +139,8 @@ class Encoding:
     @classmethod
     def from_json(cls, data: Json) -> Self:
         features = tuple(Feature(**feature) for feature in data["features"])
-        return cls(
-            features, data["impute"], data["pairing"], data.get("na_values"), data.get("decimal")
-        )
+        spelling = {key: data[key] for key in _SPELLING if key in data}
+        return cls(features, data["impute"], data["pairing"], **spelling)
 
     def to_json(self) -> Json:
         features = [

@@ -11,10 +11,11 @@ from gpq.service._wording import listing, rows, unknown
 from gpq.service.datasets._cells import read_categories, read_labels, read_numbers, recode
 from gpq.service.datasets._dataset import Column, Dataset
 from gpq.service.datasets._encoding import Feature
+from gpq.service.datasets._groups import read_groups
 from gpq.service.datasets._names import find_columns
 from gpq.service.datasets._new_rows import NewRows
 from gpq.service.datasets._roles import ROLES
-from gpq.service.datasets._schema import Schema, TargetRules, checked, read_groups
+from gpq.service.datasets._schema import Schema, TargetRules, checked
 from gpq.service.datasets._summaries import check_no_summary
 
 _LEAST_DISTINCT = 0.99  # a share of the training rows
@@ -26,22 +27,33 @@ def read_external(
     """The cohort, whose categories are the training file's and then any new ones, and notes."""
     check_no_summary(table, where)
     own = [*training.features, training.target, *training.roles.values()]
-    cells = _find(table, [column.name for column in own], schema.group, where)
+    optional = [name for name in (schema.group, schema.frequency) if name]
+    cells = _find(table, [column.name for column in own], optional, where)
     target, groups = cells[training.target.name], None
-    if schema.group is not None:
-        given = cells.get(schema.group)
-        groups = np.arange(len(table))[:, None] if given is None else read_groups(given, where)
+    if schema.group in cells:
+        groups = read_groups(pd.DataFrame(cells), str(schema.group), where)[0][:, None]
+    elif schema.group:
+        groups = np.arange(len(table))[:, None]
     cohort = replace(
         training,
         features=tuple(_read_like(own, cells[own.name], where) for own in training.features),
-        target=_coded(training.target, target, read_labels(target), where)
+        target=_coded(training.target, target, read_labels(target, training.target.levels), where)
         if training.target.levels
         else rules.read(target, schema, where),
         roles={
-            role: ROLES[role](cells[name], schema, where) for role, name in schema.roles.items()
+            role: ROLES[role](cells[name], schema, where)
+            for role, name in schema.roles.items()
+            if name in cells
         },
         groups=groups,
     )
+    if event := training.roles.get("event"):
+        known = {*event.levels, *map(str, schema.censored_labels)}
+        if new := [label for label in cohort.roles["event"].levels if label not in known]:
+            raise InputError(
+                f"{where}: column {event.name!r} has {listing(new)}, but in the training file it "
+                f"has {listing(event.levels)}. Recode those cells."
+            )
     if len(training.target.levels) > 2:  # it may lack some of the classes
         rules = replace(rules, review=lambda *_: [])
     cohort, notes = checked(cohort, table.index, schema, rules, where)
@@ -68,9 +80,9 @@ def joined(training: Dataset, cohort: Dataset) -> Dataset:
 
 
 def _find(
-    table: pd.DataFrame, needed: list[str], optional: str | None, where: str
+    table: pd.DataFrame, needed: list[str], optional: list[str], where: str
 ) -> dict[str, pd.Series]:
-    found = find_columns([*needed, *filter(None, [optional])], table.columns)
+    found = find_columns([*needed, *optional], table.columns)
     if absent := [name for name in needed if not found[name]]:
         raise InputError(
             f"{where} lacks the training file's column {listing(absent)}. Add it, or name the "
@@ -103,7 +115,7 @@ def _coded(
 
 def _differences(training: Dataset, cohort: Dataset) -> Iterator[str]:
     learnt = list(zip(map(Feature.learn, training.features), cohort.features, strict=True))
-    if outside := NewRows(np.empty(0), learnt).describe_outside(pd.Index(cohort.file_rows)):
+    if outside := NewRows(learnt).describe_outside(pd.Index(cohort.file_rows)):
         yield outside
     for feature, column in learnt:
         present = np.unique(column.values[~np.isnan(column.values) & bool(column.levels)])

@@ -21,6 +21,11 @@ def tidy(name: object) -> str:
     return unicodedata.normalize("NFC", " ".join(str(name).split()))
 
 
+def spelt_otherwise(headers: Iterable[str]) -> dict[str, str]:
+    """Each name whose header has a line break, other spaces or other accents → that header."""
+    return {tidy(header): header.strip() for header in headers if tidy(header) != header.strip()}
+
+
 def loose(name: str) -> str:
     """Without case, and without the mark that NumPy writes before a header."""
     return name.casefold().lstrip("# ")

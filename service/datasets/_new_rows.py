@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,17 +22,40 @@ _MOST_COLUMNS_NAMED = 10
 
 @dataclass(frozen=True)
 class NewRows:
-    matrix: np.ndarray
     columns: Sequence[tuple[Feature, Column]]  # those that the model uses
+    imputes: bool = True
+    extrapolates: bool = False  # as a law does
 
     def outside(self) -> list[tuple[Feature, np.ndarray]]:
         """Each column of numbers that leaves its training range, and the rows' positions."""
         found = [
-            (feature, np.flatnonzero((own.values < span[0]) | (own.values > span[1])))
-            for feature, own in self.columns
-            if (span := feature.span)
+            (feature, np.flatnonzero(_is_beyond(feature.span, column)))
+            for feature, column in self.columns
         ]
         return [(feature, positions) for feature, positions in found if len(positions)]
+
+    def unsupported(self) -> Iterator[tuple[np.ndarray, str]]:
+        """The positions of rows that the training rows say nothing about, with the reason."""
+        for feature, column in self.columns:
+            known = set(feature.levels)
+            for code, level in enumerate(column.levels):
+                if level not in known and len(found := np.flatnonzero(column.values == code)):
+                    yield found, f"{feature.name} has the unknown category {level!r}"
+            if not self.extrapolates and (far := _is_beyond(feature.limits, column)).any():
+                reason = f"{feature.name} is far outside the training range ({_span(feature)})"
+                yield np.flatnonzero(far), reason
+
+    def n_unsupported(self) -> int:
+        return len({position for found, _ in self.unsupported() for position in found.tolist()})
+
+    def refused(self) -> list[tuple[np.ndarray, str]]:
+        """The positions of rows that get no prediction, with the reason."""
+        gaps = [] if self.imputes else [(at, f"{name} is missing") for name, at in self.gaps()]
+        return [*self.unsupported(), *gaps]
+
+    def gaps(self) -> list[tuple[str, np.ndarray]]:
+        found = [(f.name, np.flatnonzero(np.isnan(column.values))) for f, column in self.columns]
+        return [(name, positions) for name, positions in found if len(positions)]
 
     def describe_outside(self, index: pd.Index) -> str:
         """Empty if all rows are inside."""
@@ -51,23 +74,36 @@ class NewRows:
         )
 
     def notes(self) -> dict[int, str]:
-        """By position, for the rows that are outside a training range or have a new category."""
-        notes = defaultdict(list)
-        for feature, positions in self.outside():
-            note = f"{feature.name} is outside the training range ({_span(feature)})"
-            for position in positions.tolist():
-                notes[position].append(note)
-        for feature, column in self.columns:
-            for position in np.flatnonzero(_is_unseen(feature, column)).tolist():
-                level = column.levels[int(column.values[position])]
-                notes[position].append(f"{feature.name} has the unseen category {level!r}")
-        return {position: "; ".join(own) for position, own in notes.items()}
+        """By position: why a row has no prediction, or else what makes it doubtful."""
+        doubts = [(at, f"{name} is imputed") for name, at in self.gaps()]
+        doubts += [
+            (at, f"{feature.name} is outside the training range ({_span(feature)})")
+            for feature, at in self.outside()
+        ]
+        refusals = {at: f"no prediction: {why}" for at, why in _by_row(self.refused()).items()}
+        return _by_row(doubts) | refusals
+
+
+def _by_row(remarks: Iterable[tuple[np.ndarray, str]]) -> dict[int, str]:
+    notes = defaultdict(list)
+    for positions, remark in remarks:
+        for position in positions.tolist():
+            notes[position].append(remark)
+    return {position: "; ".join(remarks) for position, remarks in notes.items()}
+
+
+def _is_beyond(ends: Sequence[float] | None, column: Column) -> np.ndarray:
+    low, high = ends or (-np.inf, np.inf)
+    return (column.values < low) | (column.values > high)
 
 
 def read_new_rows(
     encoding: Encoding, table: pd.DataFrame, where: str, used: Collection[int] | None = None
-) -> NewRows:
-    """Columns are matched by name. Only the encoding's inputs at the positions `used` are read."""
+) -> tuple[np.ndarray, NewRows]:
+    """The encoded matrix, with typical values in any gaps, and the columns behind it.
+
+    Columns are matched by name. Only the encoding's inputs at the positions `used` are read.
+    """
     inputs = encoding.inputs
     needed = {j: inputs[j] for j in (range(len(inputs)) if used is None else sorted(used))}
     found = find_columns([feature.name for feature in inputs], table.columns)
@@ -84,7 +120,8 @@ def read_new_rows(
     }
     gaps = np.full(len(table), np.nan)
     columns = [read.get(j) or Column(f.name, f.kind, gaps) for j, f in enumerate(inputs)]
-    return NewRows(encoding.apply(columns), [(inputs[j], column) for j, column in read.items()])
+    new = NewRows([(inputs[j], column) for j, column in read.items()], encoding.impute)
+    return encoding.apply(columns), new
 
 
 def read_exposure(
@@ -123,26 +160,14 @@ def _read(encoding: Encoding, feature: Feature, cells: pd.Series, where: str) ->
     cells = _as_in_training(encoding, cells)
     if feature.kind == "number":
         values = read_numbers(cells, where, "Correct the cell, or set `decimal`.")
-        column = Column(feature.name, feature.kind, values)
+        codes = [float(code) for code in encoding.missing_codes.get(feature.name, ())]
+        column = Column(
+            feature.name, feature.kind, np.where(np.isin(values, codes), np.nan, values)
+        )
     else:
         column = Column(feature.name, feature.kind, *read_categories(cells, feature.levels))
     if is_from_pandas:
         column = _with_blanked_category(feature, column, cells.isna().to_numpy(), place)
-    if (gaps := np.isnan(column.values)).any():
-        problem = f"{place} is missing in {rows(cells.index[gaps])}"
-        if not encoding.impute:
-            raise InputError(f'{problem}. Fill the cells, or fit with `missing` set to "impute".')
-        warnings.warn(f"{problem}; imputed from the training rows.", stacklevel=2)
-    if unseen := sorted(set(column.levels).difference(feature.levels)):
-        treatment = "none of the known ones" if feature.kind == "one_hot" else "the most common"
-        if feature.reference:
-            treatment = f"the reference, {feature.reference!r}"
-        warnings.warn(
-            f"{place} has categories unseen in training: {listing(unseen)}, in "
-            f"{_is_unseen(feature, column).sum():,} of {len(cells):,} rows. "
-            f"They count as {treatment}.",
-            stacklevel=2,
-        )
     return column
 
 
@@ -158,11 +183,6 @@ def _with_blanked_category(
         return column
     values = np.where(is_nan, len(column.levels), column.values)
     return replace(column, values=values, levels=(*column.levels, level))
-
-
-def _is_unseen(feature: Feature, column: Column) -> np.ndarray:
-    known = set(feature.levels)
-    return np.isin(column.values, [i for i, own in enumerate(column.levels) if own not in known])
 
 
 def _span(feature: Feature) -> str:

@@ -14,7 +14,7 @@ from gpq.service.datasets._cells import MISSING, has_lost_digits, holds_numbers
 from gpq.service.datasets._decimals import Evidence, Spelling, with_points
 from gpq.service.datasets._layout import WHITESPACE, Row, are_units, find_header, first_rows
 from gpq.service.datasets._limits import check_shape
-from gpq.service.datasets._names import distinct
+from gpq.service.datasets._names import distinct, spelt_otherwise
 from gpq.service.datasets._reading import Purpose, Reading
 from gpq.service.datasets._units import Units, bare_unit
 
@@ -48,7 +48,11 @@ def parse(
     as_text = [j for j, name in enumerate(names) if name.lower() in verbatim]
     wanted = set(purpose.used(names))
     used = [j for j, name in enumerate(names) if name in wanted and j not in as_text]
-    labels = [j for j, name in enumerate(names) if name == purpose.labels]
+    labels = [
+        j
+        for j, name in enumerate(names)
+        if purpose.keeps_spelling(name, [row.cells[j] for row in top.body if j < len(row.cells)])
+    ]
     read = partial(_read_cells, text, separator, top, reading.na_values)
 
     first = reading.decimal or ("," if "," in _sampled(top.body, used).certain else ".")
@@ -96,6 +100,7 @@ def parse(
         "read_as": read_as,
         "notes": notes,
         "spelling": spelling,
+        "headers": spelt_otherwise(top.header.cells if top.header else ()),
         "units": Units((name, unit) for name, unit in units if name and unit),
     }
     return table

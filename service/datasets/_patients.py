@@ -13,7 +13,7 @@ from gpq.service.datasets._dataset import SIDES, Column, Dataset, Pairing
 from gpq.service.datasets._limits import check_shape
 from gpq.service.datasets._reader import Reading, read_table
 from gpq.service.datasets._reading import Purpose
-from gpq.service.datasets._schema import Schema, TargetRules, checked, read_features
+from gpq.service.datasets._schema import Schema, TargetRules, check_table, checked, read_features
 
 _NOT_FEATURES = ("id", "ct", "mask", "roi")
 _AGREEMENT = 1e-9
@@ -57,11 +57,11 @@ def build_pairs(
     ids = read_ids(patients, where)
     dropped = [name for name in schema.drop if name.lower() not in _NOT_FEATURES]
     schema = schema.model_copy(update={"drop": dropped})
+    measures = patients.drop(columns=[*_NOT_FEATURES], errors="ignore")
+    check_table(measures, schema, where)
     features = [
         column if column.name in schema.one_hot else _as_integer_codes(column)
-        for column in read_features(
-            patients.drop(columns=[*_NOT_FEATURES], errors="ignore"), schema, where
-        )
+        for column in read_features(measures, schema, where)
     ]
     if schema.missing == "refuse":
         for column in features:
@@ -82,7 +82,7 @@ def build_pairs(
         for column in features
     )
     target = Column("distance", "number", pairs["distance"].to_numpy())
-    dataset = Dataset(schema.task, sides, target, schema.missing == "impute", members, pairing)
+    dataset = Dataset("regression", sides, target, schema.missing == "impute", members, pairing)
     dataset, notes = checked(dataset, pairs.index, schema, rules, pairs_where)
     if unused := sorted(set(range(len(ids))).difference(members.flat)):
         notes.append(f"{pairs_where} has no pair with {rows(patients.index[unused])} of {where}.")

@@ -44,5 +44,6 @@ class Purpose:
 
     # From all names, the columns whose numbers are used. Only they decide the decimal mark.
     used: Callable[[Sequence[str]], Sequence[str]] = list
-    labels: str | None = None  # a column of classes, which keeps its spelling
+    # From a column's name and its first cells, whether it stays text, so that 038 is not 38.
+    keeps_spelling: Callable[[str, Sequence[str]], bool] = lambda _name, _cells: False
     trained: Spelling = field(default_factory=Spelling)  # that of a model's training file

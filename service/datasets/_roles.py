@@ -1,20 +1,19 @@
 """Columns that are neither predictors nor the target, such as the weights."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from gpq.engine._errors import InputError
-from gpq.service._wording import listing, rows, unknown
-from gpq.service.datasets._cells import as_label, read_labels, read_numbers
+from gpq.service._wording import listing, rows
+from gpq.service.datasets._cells import read_labels, read_numbers
 from gpq.service.datasets._dataset import Column, Dataset
+from gpq.service.datasets._names import find_columns
 
 if TYPE_CHECKING:
     from gpq.service.datasets._schema import Schema
-
-_FLAGS = ({"0", "1"}, {"false", "true"})
 
 
 def read_amounts(cells: pd.Series, what: str, where: str) -> Column:
@@ -37,27 +36,30 @@ def read_sigma(cells: pd.Series, where: str) -> Column:
     return column
 
 
+def read_frequency(cells: pd.Series, where: str) -> Column:
+    column = read_amounts(cells, "a count of rows", where)
+    if (broken := column.values % 1 > 0).any():
+        raise InputError(
+            f"{where}: the `frequency` {cells.name!r} is no whole number in "
+            f"{rows(cells.index[broken])}. If the column holds sampling weights, use `weights`."
+        )
+    return column
+
+
 def _read_event(cells: pd.Series, schema: "Schema", where: str) -> Column:
     """1 for an event and 0 otherwise. The levels are the column's labels, the event's last."""
-    codes, levels = read_labels(cells)
-    place = f"{where}: the `event` column {cells.name!r} has {listing(levels) or 'no values'}"
-    if schema.positive is not None:
-        positive = as_label(schema.positive)
-        if positive not in levels:
-            raise InputError(f"{where}: `positive`: {unknown('event', positive, levels)}")
-    elif any(flags.issuperset(levels) for flags in _FLAGS):
-        positive = "true" if "true" in levels else "1"
-    else:
-        competing = " The others then count as censored, competing events too." * (len(levels) > 2)
-        raise InputError(f"{place}. Set `positive` to the one that marks the event.{competing}")
-    if len(levels) > 2 and schema.horizon is not None:
+    positive = str(schema.positive)
+    censored = [str(label) for label in schema.censored_labels]
+    codes, levels = read_labels(cells, [positive, *censored])
+    others = tuple(level for level in levels if level != positive)
+    if others[1:] and not set(others) <= set(censored) and schema.horizon is not None:
         raise InputError(
-            f"{place}, so other events may compete with {positive!r}, and the risk by the "
-            "`horizon` would be overstated. Remove `horizon` to model the hazard of this cause "
-            "alone, or recode the column as 0 and 1, with 1 for every cause that counts."
+            f"{where}: the `event` column {cells.name!r} has {listing(levels)}, so other events "
+            f"may compete with {positive!r}, and the risk by the `horizon` would be overstated. "
+            "Remove `horizon` to model the hazard of this cause alone. If all other labels only "
+            "mean that follow-up ended, list them under `censored`."
         )
     is_event = codes == (levels.index(positive) if positive in levels else -1)
-    others = tuple(level for level in levels if level != positive)
     return Column(
         cells.name, "scale", np.where(np.isnan(codes), np.nan, is_event), (*others, positive)
     )
@@ -68,8 +70,29 @@ ROLES: Mapping[str, Callable[[pd.Series, "Schema", str], Column]] = {
     "event": _read_event,
     "exposure": lambda cells, _, where: read_amounts(cells, "an exposure", where),
     "weights": lambda cells, _, where: read_amounts(cells, "a weight", where),
+    "frequency": lambda cells, _, where: read_frequency(cells, where),
     "sigma": lambda cells, _, where: read_sigma(cells, where),
 }
+
+
+def repaired(
+    table: pd.DataFrame,
+    target: str,
+    other_time: str | None,
+    missing_codes: Mapping[str, Sequence[str]],
+) -> pd.DataFrame:
+    """With gaps in place of the codes for missing, and the target's gaps filled by `other_time`."""
+    found = find_columns([target, other_time or target, *missing_codes], table.columns)
+    names = {name: table.columns[at[0]] for name, at in found.items() if len(at) == 1}
+    table, where = table.copy(deep=False), table.attrs.get("file", "The table")
+    for name in names.keys() & missing_codes:
+        values = read_numbers(table[names[name]], where)
+        is_code = np.isin(values, [float(code) for code in missing_codes[name]])
+        table[names[name]] = np.where(is_code, np.nan, values)
+    if other_time and other_time in names and target in names:
+        times, others = (read_numbers(table[names[name]], where) for name in (target, other_time))
+        table[names[target]] = np.where(np.isnan(times), others, times)
+    return table
 
 
 def idle_rows(dataset: Dataset) -> dict[str, np.ndarray]:
@@ -77,6 +100,8 @@ def idle_rows(dataset: Dataset) -> dict[str, np.ndarray]:
     seen, idle = dataset.observed, {}
     if seen.weights is not None:
         idle["a weight of 0"] = seen.weights == 0
+    if "frequency" in dataset.roles:
+        idle["a frequency of 0"] = dataset.roles["frequency"].values == 0
     if seen.exposure is not None:
         idle["no exposure and a count of 0"] = (seen.exposure == 0) & (seen.values == 0)
     return idle

@@ -1,6 +1,5 @@
 """A table and the user's word on its columns → a checked dataset."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -13,29 +12,31 @@ from pydantic import Field
 from gpq.engine._errors import InputError
 from gpq.service._wording import listing, rows, unknown
 from gpq.service.datasets._cells import (
+    alike_but_for_case,
     as_label,
+    find_category,
     holds_numbers,
     read_categories,
     read_numbers,
     recode,
 )
 from gpq.service.datasets._dataset import Column, Dataset
+from gpq.service.datasets._groups import read_groups
 from gpq.service.datasets._limits import check_shape
 from gpq.service.datasets._reader import Reading
 from gpq.service.datasets._roles import ROLES, idle_rows
 from gpq.service.datasets._summaries import check_no_summary
-from gpq.service.datasets._suspects import (
-    are_dates,
-    are_ids,
-    are_numbers,
-    is_named_as_id,
-    is_row_id,
-)
+from gpq.service.datasets._suspects import are_dates, are_ids, are_numbers
 
-_DECLARE = "list the column under `one_hot`, `ordinal` or `drop`."
+Label = str | int | float | bool
+# A column, or false for none where gpq would choose one.
+Role = str | Literal[False] | None
+
 _TASKS_OF_KEYS = {
     "positive": '"classification" or "survival"',
     "event": '"survival"',
+    "censored": '"survival"',
+    "other_time": '"survival"',
     "horizon": '"survival"',
     "exposure": '"count"',
     "sigma": '"regression"',
@@ -43,35 +44,58 @@ _TASKS_OF_KEYS = {
 
 
 class Schema(Reading):
-    """The grid's keys that say how to use a table's columns."""
+    """The grid's keys that say how to use a table's columns. A `Study` settles those left out."""
 
     target: str | None = None
-    task: str = "regression"
-    positive: str | int | float | bool | None = None
+    task: str | None = None
+    positive: Label | None = None
     event: str | None = None
+    censored: Label | Annotated[list[Label], Field(min_length=1)] | None = None
+    other_time: Role = None
     horizon: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
-    exposure: str | None = None
+    exposure: Role = None
     weights: str | None = None
-    sigma: str | None = None
-    units: dict[str, str] | None = None  # None takes the file's row of units, and {} takes none
-    group: str | None = None
+    frequency: Role = None
+    sigma: Role = None
+    units: dict[str, str] | None = None  # None takes the file's own, and {} takes none
+    group: Role = None
+    id: Role = None
     predictors: Annotated[list[str], Field(min_length=1)] | None = None
-    reference: dict[str, str | int | float | bool] = Field(default={})
+    keep: list[str] = Field(default=[])
+    reference: dict[str, Label] = Field(default={})
     one_hot: list[str] = Field(default=[])
     ordinal: list[str] | dict[str, list[str | int | float]] = Field(default=[])
     drop: list[str] = Field(default=[])
-    missing: Literal["refuse", "drop", "impute"] = "refuse"
+    missing: Literal["refuse", "drop", "impute"] | None = None
 
     @property
     def roles(self) -> dict[str, str]:
         """The column for each key of `ROLES` that is set."""
-        return {role: name for role in ROLES if (name := getattr(self, role)) is not None}
+        return {role: name for role in ROLES if (name := getattr(self, role))}
+
+    @property
+    def assigned(self) -> set[str]:
+        """The columns that have a job other than to predict."""
+        names = [self.target, self.group, self.id, self.other_time, *self.roles.values()]
+        return {name for name in names if name}
+
+    @property
+    def listed(self) -> set[str]:
+        """The columns that are predictors by the user's word."""
+        named = {*self.keep, *self.one_hot, *self.ordinal, *self.reference}
+        return {*(self.predictors or ()), *named} - {self.target}
+
+    @property
+    def censored_labels(self) -> list[Label]:
+        if self.censored is None:
+            return []
+        return self.censored if isinstance(self.censored, list) else [self.censored]
 
     def left_out(self, names: Iterable[str]) -> list[str]:
         """Those of a table's columns that serve no purpose."""
         if self.predictors is None:
             return self.drop
-        used = {"", self.target, self.group, *self.roles.values(), *self.predictors}
+        used = {"", *self.assigned, *self.predictors}
         return [name for name in names if name not in used]
 
 
@@ -88,17 +112,19 @@ class TargetRules:
 def build_dataset(
     table: pd.DataFrame, schema: Schema, rules: TargetRules, where: str
 ) -> tuple[Dataset, list[str]]:
-    """The dataset, and notes on what the user might not expect."""
-    if schema.target is None:
-        raise InputError(f"{where}: set `target` to one of {listing(filter(None, table))}.")
+    """The dataset, and notes on what the user might not expect. The schema is a settled one."""
     for key, tasks in _TASKS_OF_KEYS.items():
-        if getattr(schema, key) is not None and key not in rules.keys:
+        if (
+            getattr(schema, key) is not None
+            and getattr(schema, key) is not False
+            and key not in rules.keys
+        ):
             raise InputError(f"{where}: `{key}` needs task = {tasks}.")
     features = tuple(read_features(table, schema, where))
     target = rules.read(table[schema.target], schema, where)
-    groups = None if schema.group is None else read_groups(table[schema.group], where)
+    groups = read_groups(table, schema.group, where)[0][:, None] if schema.group else None
     dataset = Dataset(
-        schema.task,
+        str(schema.task),
         features,
         target,
         schema.missing == "impute",
@@ -114,10 +140,7 @@ def build_dataset(
 
 
 def read_features(table: pd.DataFrame, schema: Schema, where: str) -> list[Column]:
-    check_shape(where, *table.shape)
-    _check_names(table, schema, where)
-    check_no_summary(table, where)
-    unused = {"", schema.target, schema.group, *schema.roles.values(), *schema.left_out(table)}
+    unused = {"", *schema.assigned, *schema.left_out(table)}
     features = [_read_feature(table[name], schema, where) for name in table if name not in unused]
     if not features:
         raise InputError(f"{where} has no column to predict {schema.target or 'distance'!r} from.")
@@ -142,6 +165,8 @@ def checked(
         notes += [f"left out {idle.sum():,} of the rows for {reason}"] * bool(idle.any())
     if is_idle.any():
         dataset = dataset.take(~is_idle)
+    if "frequency" in dataset.roles:
+        dataset = _as_individuals(dataset, where)
     if len(dataset) < 2:
         raise InputError(f"{where} has {len(dataset)} usable rows, and a model needs at least 2.")
     if dataset.groups is not None:
@@ -152,12 +177,23 @@ def checked(
     return dataset, [f"{where}: {note}." for note in notes]
 
 
+def _as_individuals(dataset: Dataset, where: str) -> Dataset:
+    """Each row as often as its `frequency` says, so that splits and scores count individuals."""
+    roles = dict(dataset.roles)
+    counts = roles.pop("frequency").values
+    check_shape(f"{where}, with `frequency`,", int(counts.sum()), len(dataset.features) + 1)
+    return replace(dataset, roles=roles).take(np.arange(len(dataset)).repeat(counts.astype(int)))
+
+
 def _read_reference(
     features: Sequence[Column], target: Column, schema: Schema, where: str
 ) -> dict[str, str]:
     """That of the predictors. A target's reference is its first level."""
     columns = {column.name: column for column in (*features, target)}
-    reference = {name: as_label(level) for name, level in schema.reference.items()}
+    reference = {
+        name: find_category(level, columns[name].levels if name in columns else ())
+        for name, level in schema.reference.items()
+    }
     for name, level in reference.items():
         place = f"{where}: `reference`"
         if name not in columns:
@@ -172,14 +208,11 @@ def _read_reference(
     return {name: level for name, level in reference.items() if name != target.name}
 
 
-def read_groups(cells: pd.Series, where: str) -> np.ndarray:
-    codes, _ = read_categories(cells)
-    if (gaps := np.isnan(codes)).any():
-        raise InputError(
-            f"{where}: the `group` column {cells.name!r} is empty in {rows(cells.index[gaps])}. "
-            "Fill the cells."
-        )
-    return codes.astype(np.intp)[:, None]
+def check_table(table: pd.DataFrame, schema: Schema, where: str) -> None:
+    """Its size, its rows of totals, and the columns that the user's keys name."""
+    check_shape(where, *table.shape)
+    _check_names(table, schema, where)
+    check_no_summary(table, where)
 
 
 def _check_names(table: pd.DataFrame, schema: Schema, where: str) -> None:
@@ -188,9 +221,12 @@ def _check_names(table: pd.DataFrame, schema: Schema, where: str) -> None:
         raise InputError(f"{where}: `predictors` takes the place of `drop`. Keep one.")
     roles = {
         "target": [] if schema.target is None else [schema.target],
-        "group": [] if schema.group is None else [schema.group],
+        "other_time": [schema.other_time] if schema.other_time else [],
+        "group": [schema.group] if schema.group else [],
+        "id": [schema.id] if schema.id and schema.id not in (schema.group, *schema.drop) else [],
         **{role: [name] for role, name in schema.roles.items()},
         "predictors": schema.predictors or [],
+        "keep": schema.keep,
         "one_hot": schema.one_hot,
         "ordinal": list(schema.ordinal),
         "drop": [name for name in schema.drop if name not in table.attrs.get("left_out", ())],
@@ -201,7 +237,10 @@ def _check_names(table: pd.DataFrame, schema: Schema, where: str) -> None:
                 problem = f"{where}: `{role}`: {unknown('column', name, names)}"
                 raise InputError("\n".join([problem, *table.attrs.get("notes", ())]))
     coded = {*schema.one_hot, *schema.ordinal}
-    roles["predictors"] = [name for name in roles["predictors"] if name not in coded]
+    roles["keep"] = [name for name in roles["keep"] if name not in coded]
+    roles["predictors"] = [
+        n for n in roles["predictors"] if n not in coded and n not in schema.keep
+    ]
     uses = Counter(name for listed in roles.values() for name in set(listed))
     for name, count in uses.items():
         if count > 1:
@@ -220,19 +259,24 @@ def _read_feature(cells: pd.Series, schema: Schema, where: str) -> Column:
         return Column(name, "ordinal", codes, levels)
     if name in schema.one_hot or isinstance(cells.dtype, pd.CategoricalDtype):
         return Column(name, "one_hot", codes, levels)
-
+    declare = "list the column under `one_hot`, `ordinal` or `drop`."
     if are_dates(levels):
         raise InputError(
             f"{where}: column {name!r} holds dates or times, such as {levels[0][:60]!r}. "
-            f"Turn them into numbers, such as days since a start, or {_DECLARE}"
+            f"Turn them into numbers, such as days since a start, or {declare}"
         )
-    if are_numbers(levels):
-        fix = f"Correct the cell, set `decimal`, or {_DECLARE}"
+    if are_numbers(codes, levels):
+        fix = f"Correct the cell, set `decimal`, or {declare}"
         return Column(name, "number", read_numbers(cells, where, fix))
     if are_ids(levels, len(cells)):
         raise InputError(
             f"{where}: column {name!r} has {len(levels):,} different texts in {len(cells):,} rows, "
-            f"like an id. To settle it, {_DECLARE} A subject's id can also be the `group`."
+            f"like an id. To settle it, {declare} A subject's id can also be the `group`."
+        )
+    if alike := alike_but_for_case(levels):
+        raise InputError(
+            f"{where}: column {name!r} has {listing(alike)}, which differ only in case. If they "
+            "are different categories, list the column under `one_hot`. Otherwise spell them alike."
         )
     return Column(name, "one_hot", codes, levels)
 
@@ -242,7 +286,7 @@ def _read_scale(cells: pd.Series, order: tuple[str, ...], where: str) -> Column:
     ranks = {level: float(rank) for rank, level in enumerate(order)}
     if len(ranks) < len(order):
         raise InputError(f"{place} lists a category twice.")
-    codes, levels = read_categories(cells)
+    codes, levels = read_categories(cells, order)
     for code, level in enumerate(levels):
         if level not in ranks:
             found = rows(cells.index[codes == code])
@@ -273,28 +317,15 @@ def _rows_to_drop(dataset: Dataset, index: pd.Index, schema: Schema, where: str)
 
 
 def _observations(dataset: Dataset) -> list[str]:
+    gaps = {column.name: int(np.isnan(column.values).sum()) for column in dataset.features}
     notes = []
-    weights = dataset.observed.weights
-    if weights is not None and weights.max() > 1 and not (weights % 1).any():
+    if imputed := [name for name, count in gaps.items() if count]:
         notes.append(
-            f"the weights are whole numbers, so they count as {weights.sum():,.0f} repeated rows; "
-            "if they are sampling weights, divide them by their mean, or a formula may overfit"
+            f"{sum(gaps.values()):,} missing cells are imputed, in {listing(imputed)}; "
+            '`missing = "drop"` leaves their rows out'
         )
-    for column in dataset.features:
-        if n_missing := np.isnan(column.values).sum():
-            notes.append(f"column {column.name!r} has {n_missing:,} of its cells imputed")
-        if is_named_as_id(column.name) or (
-            column.kind == "number" and is_row_id(column.name, column.values)
-        ):
-            advice = "if it is an id, `drop` it or make it the `group`"
-            notes.append(f"column {column.name!r} is used as a feature; {advice}")
-        if column.kind == "ordinal":
-            notes.append(f"column {column.name!r} is coded in the order {listing(column.levels)}")
-        spellings = Counter(map(_plain, column.levels))
-        if alike := [level for level in column.levels if spellings[_plain(level)] > 1]:
-            notes.append(f"column {column.name!r} keeps {listing(alike)} as separate categories")
-    return notes
-
-
-def _plain(label: str) -> str:
-    return unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+    return notes + [
+        f"column {column.name!r} is coded in the order {listing(column.levels)}"
+        for column in dataset.features
+        if column.kind == "ordinal"
+    ]

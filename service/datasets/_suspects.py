@@ -1,17 +1,16 @@
-"""Columns and rows that are often in a spreadsheet, and are no measurements."""
+"""What a column of text holds: dates, ids, categories, or numbers with slips among them."""
 
 import re
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
-from gpq.service.datasets._cells import as_number
+from gpq.service.datasets._cells import NO_NUMBER, as_number
 
 _MAX_UNDECLARED_LEVELS = 100
 _MIN_IDS = 10
 # Such as "1,5", "<0.01" and "12 kg".
-_STARTS_AS_NUMBER = re.compile(r"\W{0,3}\d")
+_LIKE_A_NUMBER = re.compile(r"\W{0,3}\d[\d.,/' ]*([eE][+-]?\d+)?(\D*|\s*[-±+(].*|.*[/^].*)")
 # Categories such as "<=20", "20-50", "50+", "1-2 cm" and "2nd".
 _UNIT = r"( ?[a-zA-Z]{1,6})?"
 _BAND = re.compile(rf"\d[\d.]* ?[-–] ?\d[\d.]*{_UNIT}|\d+(st|nd|rd|th)")
@@ -23,19 +22,9 @@ _MONTH = (
 _DATE = re.compile(
     rf"\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}\b|\d\d?:\d\d|(\d\d?\W*)?{_MONTH}\W+\d", re.IGNORECASE
 )
-_NAMED_AS_ID = re.compile(
-    r"(?i:(^|[\W_])(id|nr|mrn)|^(patient|subject|participant|record)[\W_]*(id|nr|no|number)?)\W*$"
-    r"|[a-z]I[Dd]$"
-)
-_NAMED_AS_ROW = re.compile(
-    r"(row|obs|case|sample|serial|record|seq|s)?[\W_]*(names?|n[or]|num(ber)?|index|idx|#)\W*"
-    r"|row|obs|case|unnamed: 0|\.\.\.1",
-    re.IGNORECASE,
-)
-_NAMED_AS_TIME = re.compile(r"time|year|day|week|month|age", re.IGNORECASE)
-# Ids fill most of their range even after exclusions. Measurements that dense would repeat.
-_ID_DENSITY = 0.6
-_MIN_DENSE_IDS = 30
+_MOST_MIXED_LABELS = 12
+_ROWS_FOR_A_LABEL = 5  # on average; with fewer, the words may as well be slips among numbers
+_MISSPELT_NUMBER = re.compile(r"[+-]?\d[\d.' ]*,[\d.,]*")
 _PAST_LIMIT = re.compile(
     r"[<>≤≥]=?\s*([-\d.,]+(e[+-]?\d+)?|[a-z]{2,4})|n\.?d\.?|b[dq]l|bl[dq]|l?lo[dq]", re.IGNORECASE
 )
@@ -45,36 +34,33 @@ def are_dates(levels: Sequence[str]) -> bool:
     return 2 * sum(bool(_DATE.match(level)) for level in levels) > len(levels)
 
 
-def are_numbers(levels: Sequence[str]) -> bool:
-    """Whether the texts were meant as numbers, well spelt or not."""
+def are_numbers(codes: np.ndarray, levels: Sequence[str]) -> bool:
+    """Whether the categories were meant as numbers, well spelt or not."""
     if any(map(_BAND.fullmatch, levels)) and all(map(_BAND_OR_BOUND.fullmatch, levels)):
         return False
-    numeric_looking = sum(bool(_STARTS_AS_NUMBER.match(level)) for level in levels)
-    return 2 * numeric_looking >= len(levels) or any(as_number(x) is not None for x in levels)
+    if _are_mixed_labels(codes, levels):
+        return False
+    words = [level for level in levels if level not in NO_NUMBER]
+    is_number = [bool(_LIKE_A_NUMBER.fullmatch(w)) or as_number(w) is not None for w in words]
+    return 2 * sum(is_number) >= len(words) > 0
+
+
+def _are_mixed_labels(codes: np.ndarray, levels: Sequence[str]) -> bool:
+    """A few labels, such as the stages 1, 2, 3 and 3b, of which every word is used repeatedly."""
+    if len(levels) > min(_MOST_MIXED_LABELS, len(codes) / _ROWS_FOR_A_LABEL):
+        return False
+    words = {
+        level: int(np.count_nonzero(codes == code))
+        for code, level in enumerate(levels)
+        if as_number(level) is None and level not in NO_NUMBER
+    }
+    has_numbers = any(as_number(level) is not None for level in levels)
+    is_repeated = min(words.values(), default=0) > has_numbers
+    return is_repeated and not any(map(_MISSPELT_NUMBER.fullmatch, words))
 
 
 def are_ids(levels: Sequence[str], n_rows: int) -> bool:
     return len(levels) > min(_MAX_UNDECLARED_LEVELS, max(_MIN_IDS, n_rows / 2))
-
-
-def is_named_as_id(name: str) -> bool:
-    return _NAMED_AS_ID.search(name) is not None
-
-
-def counts_rows(values: np.ndarray) -> bool:
-    return len(values) > _MIN_IDS and bool((np.diff(values) == 1).all())
-
-
-def is_row_id(name: str, values: np.ndarray) -> bool:
-    """Whether the numbers only tell the rows apart, in whatever order the rows now are."""
-    if counts_rows(values):
-        return True
-    if len(values) <= _MIN_IDS or (values[:100] % 1 != 0).any() or _NAMED_AS_TIME.search(name):
-        return False
-    is_dense = len(values) >= max(_MIN_DENSE_IDS, _ID_DENSITY * np.ptp(values))
-    if not (is_dense or _NAMED_AS_ROW.fullmatch(name)):
-        return False
-    return bool((values % 1 == 0).all()) and len(pd.unique(values)) == len(values)
 
 
 def past_limits(levels: Sequence[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -11,7 +12,7 @@ from gpq.engine._errors import InputError
 from gpq.engine.expression._aliases import identifiers
 from gpq.engine.expression._program import Column, Node, fold
 from gpq.service._records import StoredRun
-from gpq.service.datasets._cells import NO_NUMBER, missing_labels
+from gpq.service.datasets._cells import NO_NUMBER, as_number, spaced, unique_keys
 from gpq.service.datasets._encoding import Feature
 from gpq.service.exports._expressions import Expression, Names, call
 from gpq.service.models._inputs import describe_inputs
@@ -25,7 +26,7 @@ from gpq.service.outcomes._regression import Identity
 from gpq.service.outcomes._survival import LogHazard
 
 _TERMS_IN_A_STEP = 40  # every program limits the length or the depth of an expression
-_NO_CATEGORY = -1.0
+_TRUTH = {"1": "true", "0": "false"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,11 +35,46 @@ class Input:
 
     name: str
     feature: Feature
+    header: str  # the column's name as the training file has it
     missing: Sequence[str]  # the labels that mean missing
     fill: float | None  # None leaves the row without a prediction
-    codes: Mapping[str, float]  # by category
-    unseen: float  # the code of any other category
+    limits: tuple[float, float] | None  # a number beyond them does too
     is_exposure: bool = False
+
+    @property
+    def exact(self) -> dict[str, int]:
+        """The code for each category's text, once its white space is single spaces."""
+        levels = enumerate(self.feature.levels)
+        return {form: code for code, level in levels for form in _accent_forms(spaced(level))}
+
+    @property
+    def by_lower_case(self) -> dict[str, int]:
+        """For cells that match no category exactly. A cell that matches none here is unknown."""
+        words = {_TRUTH.get(key, key): code for key, code in self._by_key.items()}
+        return {
+            form + stop: code
+            for word, code in words.items()
+            if as_number(word) is None
+            for form in _accent_forms(word)
+            for stop in ("", ".")
+        }
+
+    @property
+    def by_value(self) -> dict[float, int]:
+        values = {as_number(key): code for key, code in self._by_key.items()}
+        return {
+            value: code for value, code in values.items() if value is not None and abs(value) < 1e15
+        }
+
+    @property
+    def _by_key(self) -> dict[str, int]:
+        codes = {level: code for code, level in enumerate(self.feature.levels)}
+        return {key: codes[level] for key, level in unique_keys(self.feature.levels).items()}
+
+
+def _accent_forms(text: str) -> list[str]:
+    """R, SQL and spreadsheets cannot join an accent to its letter, so they get both forms."""
+    return list(dict.fromkeys([text, unicodedata.normalize("NFD", text)]))
 
 
 class Output(NamedTuple):
@@ -159,7 +195,7 @@ class _Builder:
                 risk = call("mul", 0.0, formula)  # before the first event
                 if math.isfinite(link._at_horizon):
                     risk = call("risk", call("add", formula, link._at_horizon))
-                meaning = f"the risk of the event by {target!r} = {link.horizon:.10g}"
+                meaning = f"the risk of {link.event} by {target!r} = {link.horizon:.10g}"
                 return [hazard, Output("probability", meaning, self._step("risk", risk))]
         raise InputError("This kind of outcome can be exported only with --format python.")
 
@@ -207,17 +243,17 @@ class _Builder:
         return call(node, *operands) if isinstance(node, str) else node
 
     def _input(self, feature: Feature, is_exposure: bool = False) -> str:
-        missing = missing_labels(self._encoding.na_values)
+        missing = self._encoding.missing_labels(feature.name)
         if feature.kind == "number":
             missing += tuple(sorted(NO_NUMBER.difference(missing)))
         self.inputs.append(
             Input(
                 name=self._names.claim(_slug(feature.name)),
                 feature=feature,
+                header=self._encoding.headers.get(feature.name, feature.name),
                 missing=missing,
                 fill=float(feature.typical) if self._encoding.impute and not is_exposure else None,
-                codes={level: float(code) for code, level in enumerate(feature.levels)},
-                unseen=_NO_CATEGORY if feature.kind == "one_hot" else float(feature.typical),
+                limits=None if self._model.extrapolates else feature.limits,
                 is_exposure=is_exposure,
             )
         )

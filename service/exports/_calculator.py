@@ -54,6 +54,7 @@ def _field(own: Input) -> dict[str, object]:
         "levels": None if feature.kind == "number" else feature.levels,
         "typical": feature.typical,
         "span": feature.span,
+        "limits": own.limits,
         "hint": valid_values(feature) if feature.span else "the exposure" * own.is_exposure,
         "fill": own.fill,
         "missing": [code for code in codes if code is not None and abs(code) < 1e308],

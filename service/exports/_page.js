@@ -37,6 +37,9 @@ function read(input, field) {
     const fill = input.levels ? input.levels[input.fill] : input.fill;
     return [input.fill, `${input.name} is missing, and is taken to be ${fill}.`];
   }
+  if (input.limits && (value < input.limits[0] || value > input.limits[1])) {
+    return [NaN, `${input.name} is far outside the training range, ${input.hint}. Check the units.`];
+  }
   if (input.span && (value < input.span[0] || value > input.span[1])) {
     const range = `${input.name} is outside the training range, ${input.hint}.`;
     return [value, `${range} The model is untested there. Check the units.`];
@@ -80,7 +83,8 @@ function update() {
   const cells = readings.map(([value]) => value);
   const now = calculate(cells);
   const warnings = readings.map(([, warning]) => warning).filter(Boolean);
-  if (!cells.some(Number.isNaN) && ![...now.sums, ...now.outputs].every(Number.isFinite)) {
+  if (cells.some(Number.isNaN)) now.outputs.fill(NaN);
+  else if (![...now.sums, ...now.outputs].every(Number.isFinite)) {
     warnings.push("The formula is not defined for these values.");
     now.outputs.fill(NaN);
   }

@@ -1,5 +1,6 @@
 """A model as one R function that needs no package."""
 
+import unicodedata
 from collections.abc import Iterable
 
 from gpq.service._text import printable
@@ -7,49 +8,64 @@ from gpq.service.exports._calculation import Calculation, Input, Output
 from gpq.service.exports._writer import Writer
 
 _USAGE = [
-    'Use: source("model.R"); gpq_predict(read.csv("new.csv", check.names = FALSE))',
+    'Use: source("model.R")',
+    '     gpq_predict(read.csv("new.csv", check.names = FALSE, colClasses = "character"))',
     "A row that the model cannot predict gives NA.",
 ]
 _READING = r"""
-  column <- function(name) {
-    given <- gsub("\\s+", " ", trimws(names(data)))
-    found <- which(given == name)
-    if (!length(found)) found <- which(tolower(given) == tolower(name))
+  spaced <- function(text) trimws(gsub("[[:space:]\u00a0\u202f]+", " ", text))
+  column <- function(spellings) {
+    name <- spellings[1]
+    given <- spaced(names(data))
+    found <- which(given %in% spaced(spellings))
+    if (!length(found)) found <- which(tolower(given) %in% tolower(spaced(spellings)))
     # read.csv mends names, and numbers those that then collide.
-    if (!length(found)) found <- which(given %in% paste0(make.names(name), c("", ".1")))
+    mended <- outer(make.names(spellings), c("", ".1"), paste0)
+    if (!length(found)) found <- which(given %in% mended)
     if (length(found) != 1) stop("The data need one column named '", name, "'.", call. = FALSE)
     data[[found]]
   }
   as_number <- function(text) {
+    text <- gsub("\u2212", "-", text, fixed = TRUE)
     is_number <- grepl("^[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][+-]?[0-9]+)?$", text)
     as.numeric(ifelse(is_number, text, NA))
   }
-  find <- function(cells, labels) {
-    text <- trimws(as.character(cells))
-    found <- match(text, labels)
-    by_value <- match(as_number(text), as_number(labels), incomparables = NA)
-    by_truth <- match(tolower(text), ifelse(labels %in% c("true", "false"), labels, NA))
-    if (is.logical(cells)) by_value <- match(substr(text, 1, 1), labels)  # read from T and F
-    ifelse(is.na(found), ifelse(is.na(by_value), by_truth, by_value), found)
+  is_gap <- function(cells, missing) {
+    text <- spaced(cells)
+    by_value <- match(as_number(text), as_number(missing), incomparables = NA)
+    is.na(cells) | text %in% missing | !is.na(by_value)
   }
-  is_gap <- function(cells, missing) is.na(cells) | !is.na(find(cells, missing))
-  numbers <- function(name, missing, fill, low = -Inf, high = Inf) {
-    cells <- column(name)
-    values <- if (is.numeric(cells)) as.numeric(cells) else as_number(trimws(cells))
+  report <- function(rows, name, problem) {
+    if (any(rows, na.rm = TRUE)) warning("'", name, "' ", problem, call. = FALSE)
+  }
+  numbers <- function(spellings, missing, fill, range = c(-Inf, Inf), limits = c(-Inf, Inf)) {
+    cells <- column(spellings)
+    name <- spellings[1]
+    values <- if (is.numeric(cells)) as.numeric(cells) else as_number(spaced(cells))
     gaps <- is_gap(cells, missing)
     if (!all(is.finite(values[!gaps]))) stop("'", name, "' must be numbers.", call. = FALSE)
     values[gaps] <- fill
-    if (any(values < low | values > high, na.rm = TRUE)) {
-      warning("'", name, "' is outside the training range in some rows.", call. = FALSE)
-    }
-    values
+    report(gaps & !is.na(fill), name, "is imputed in some rows.")
+    report(values < range[1] | values > range[2], name, "is outside the training range.")
+    far <- values < limits[1] | values > limits[2]
+    report(far, name, "is far outside the training range in some rows, which get NA.")
+    ifelse(far, NA_real_, values)
   }
-  categories <- function(name, missing, fill, levels, unseen) {
-    cells <- column(name)
-    codes <- find(cells, levels) - 1
+  # Each way to match a cell is a list of keys and of their codes.
+  categories <- function(spellings, missing, fill, exact, by_lower_case, by_value) {
+    cells <- column(spellings)
+    code_of <- function(keys, table) as.numeric(table[[2]])[match(keys, table[[1]])]
+    text <- spaced(cells)
+    found <- code_of(text, exact)
+    found <- ifelse(is.na(found), code_of(tolower(text), by_lower_case), found)
+    found <- ifelse(is.na(found), code_of(as_number(text), by_value), found)
+    # read.csv takes a column of T and F for truth values.
+    letter <- if (is.logical(cells)) substr(text, 1, 1) else NA
+    found <- ifelse(is.na(found), code_of(letter, exact), found)
     gaps <- is_gap(cells, missing)
-    if (anyNA(codes[!gaps])) warning("'", name, "' has unseen categories.", call. = FALSE)
-    ifelse(gaps, fill, ifelse(is.na(codes), unseen, codes))
+    report(gaps & !is.na(fill), spellings[1], "is imputed in some rows.")
+    report(is.na(found) & !gaps, spellings[1], "has an unknown category, which gives NA.")
+    as.numeric(ifelse(gaps, fill, found))
   }
 """
 
@@ -77,12 +93,21 @@ def to_r(calculation: Calculation) -> str:
     )
 
 
-def _input(own: Input, missing: str) -> str:
-    feature = own.feature
-    arguments = [_quoted(feature.name), missing, "NA_real_" if own.fill is None else repr(own.fill)]
+def _input(cell: Input, missing: str) -> str:
+    feature = cell.feature
+    names = dict.fromkeys([feature.name, cell.header, unicodedata.normalize("NFD", feature.name)])
+    arguments = [_vector(names), missing, "NA_real_" if cell.fill is None else repr(cell.fill)]
     if feature.kind == "number":
-        return f"numbers({', '.join([*arguments, *map(repr, feature.span or ())])})"
-    return f"categories({', '.join(arguments)}, {_vector(feature.levels)}, {own.unseen!r})"
+        ranges = [_numbers(ends) for ends in (feature.span, cell.limits) if ends]
+        return f"numbers({', '.join([*arguments, *ranges])})"
+    tables = [(_vector(table), [*table.values()]) for table in (cell.exact, cell.by_lower_case)]
+    tables.append((_numbers(cell.by_value), [*cell.by_value.values()]))
+    arguments += [f"list({keys}, {_numbers(codes)})" for keys, codes in tables]
+    return f"categories({', '.join(arguments)})"
+
+
+def _numbers(values: Iterable[float]) -> str:
+    return f"c({', '.join(map(repr, values))})"
 
 
 def _output(output: Output) -> str:

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from openpyxl import Workbook
@@ -18,6 +18,7 @@ from gpq.service.exports._writer import Writer
 # Excel's limits.
 _LONGEST_FORMULA, _LONGEST_TEXT, _MOST_COLUMNS = 8192, 255, 16_384
 _RANGES_IN_A_STEP = 40
+_TESTS_IN_A_STEP = 25  # IF can be nested only 64 deep
 _USAGE = [
     "Type or paste your rows into the yellow columns, and fill the other columns down.",
     "A row that the model cannot predict gives an error, such as #N/A.",
@@ -66,19 +67,21 @@ def _lay_out(calculation: Calculation) -> _Sheet:
     formulas: dict[str, str] = {}
     for number, own in enumerate(inputs, 1):
         cell, text = f"{get_column_letter(number)}2", f"text_{own.name}"
-        formulas[text] = f'IFERROR(TRIM({cell}&""),"")'
-        formulas[own.name] = _input(own, cell, _refer(text))
+        formulas[text] = f'IFERROR({_spaced(cell)},"")'
+        formulas.update(_input(own, cell, _refer(text)))
     formulas |= {name: own.text for name, own in Writer(calculation, "excel", _refer).steps.items()}
     ranged = [(own.name, own.feature.span) for own in inputs if own.feature.span]
     counts = ["0"]
     for start in range(0, len(ranged), _RANGES_IN_A_STEP):
         counts.append(_refer(name := f"outside_{len(counts)}"))
         formulas[name] = "+".join(
-            f"IF(OR({_refer(own)}<{low!r},{_refer(own)}>{high!r}),1,0)"
+            f"IFERROR(IF(OR({_refer(own)}<{low!r},{_refer(own)}>{high!r}),1,0),0)"
             for own, (low, high) in ranged[start : start + _RANGES_IN_A_STEP]
         )
     shown = [(own.heading, _output(own)) for own in calculation.outputs]
-    shown.append(("note", f'IF({"+".join(counts)}>0,"outside the training range","")'))
+    outside = f'IF({"+".join(counts)}>0,"outside the training range","")'
+    refusal = '"no prediction: a cell is missing, unknown or far outside the training range"'
+    shown.append(("note", f"IF(ISERROR({_refer(calculation.sums[0].step)}),{refusal},{outside})"))
 
     first = len(inputs) + len(shown) + 1
     if first + len(formulas) > _MOST_COLUMNS:
@@ -108,28 +111,45 @@ def _typical(own: Input) -> str | float:
     return feature.levels[int(feature.typical)] if feature.levels else feature.typical
 
 
-def _input(own: Input, cell: str, text: str) -> str:
-    fill = "NA()" if own.fill is None else repr(own.fill)
-    words = [label for label in own.missing if as_number(label) is None]
+def _spaced(cell: str) -> str:
+    text = f'{cell}&""'
+    for space in "\n\r\t\xa0\u202f":
+        text = f'SUBSTITUTE({text},{_quoted(space)}," ")'
+    return f"TRIM({text})"
+
+
+def _input(column: Input, cell: str, text: str) -> Iterator[tuple[str, str]]:
+    """The steps from a cell to its number or its category's code, by name."""
+    fill = "NA()" if column.fill is None else repr(column.fill)
+    number = _refer(name := f"value_{column.name}")
+    yield name, f'IF(ISNUMBER({cell}),{cell},VALUE(SUBSTITUTE({text},"\u2212","-")))'
+    words = [label for label in column.missing if as_number(label) is None]
     gaps = [f'ISNUMBER(FIND("|"&{text}&"|",{_quoted("|".join(["", *words, ""]))}))']
-    gaps += [_matches(text, label) for label in own.missing if label not in words]
-    if own.feature.kind == "number":
-        value = f"IF(ISNUMBER({cell}),{cell},VALUE({text}))"
-    else:
-        # A sum, since IF can be nested only 64 deep.
-        value = f"{own.unseen:g}" + "".join(
-            f"+IF({_matches(text, level)},{code - own.unseen:g},0)"
-            for level, code in own.codes.items()
-        )
-    return f"IF(OR({','.join(gaps)}),{fill},{value})"
+    codes = [x for x in map(as_number, column.missing) if x is not None and abs(x) < 1e15]
+    gaps += [f"IFERROR({number}={code!r},FALSE)" for code in codes]
+    value = number
+    if limits := column.limits:
+        value = f"IF(OR({number}<{limits[0]!r},{number}>{limits[1]!r}),NA(),{number})"
+    elif column.feature.kind != "number":
+        # An exact match comes first. Each step keeps the match of the one before, if it has one.
+        tests, found = _tests(column, text, number), "0"
+        for start in range(0, len(tests), _TESTS_IN_A_STEP):
+            further = "0"
+            for test, code in reversed(tests[start : start + _TESTS_IN_A_STEP]):
+                further = f"IF({test},{code + 1},{further})"
+            yield (name := f"match{start}_{column.name}"), f"IF({found}>0,{found},{further})"
+            found = _refer(name)
+        value = f"IF({found}>0,{found}-1,NA())"
+    yield column.name, f"IF(OR({','.join(gaps)}),{fill},{value})"
 
 
-def _matches(text: str, label: str) -> str:
-    if (number := as_number(label)) is not None and abs(number) < 1e15:
-        return f"IFERROR(VALUE({text})={number!r},FALSE)"
-    if label in ("true", "false"):  # a spreadsheet spells truth in its user's language
-        return f'OR(LOWER({text})="{label}",{text}={label.upper()}&"")'
-    return f"EXACT({text},{_quoted(re.sub(' +', ' ', label))})"  # as TRIM leaves it
+def _tests(column: Input, text: str, number: str) -> list[tuple[str, int]]:
+    tests = [(f"EXACT({text},{_quoted(label)})", code) for label, code in column.exact.items()]
+    for word, code in column.by_lower_case.items():
+        tests.append((f"EXACT(LOWER({text}),{_quoted(word)})", code))
+        if word in ("true", "false"):  # a spreadsheet spells truth in its user's language
+            tests.append((f'EXACT({text},{word.upper()}&"")', code))
+    return tests + [(f"IFERROR({number}={x!r},FALSE)", code) for x, code in column.by_value.items()]
 
 
 def _output(output: Output) -> str:

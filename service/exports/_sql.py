@@ -1,7 +1,6 @@
 """A model as one query that SQLite 3.35 and PostgreSQL 12 both run."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 
 from gpq.service._text import printable
 from gpq.service.datasets._cells import as_number
@@ -12,14 +11,15 @@ _USAGE = [
     "A row that the model cannot predict gives NULL.",
     "To keep a column of `data`, such as an id, add it to this list.",
 ]
-# PostgreSQL has a type for truth, but a table in SQLite often holds 1 and 0.
-_TRUTH = {"true": ("True", "TRUE", "1"), "false": ("False", "FALSE", "0")}
+_DIGITS = "0123456789"
+_SPACES = "\n\r\t\xa0\u202f"
 
 
 def to_sql(calculation: Calculation) -> str:
     layers = defaultdict(list)
     for own in calculation.inputs:
-        layers[-2].append(f"TRIM(CAST({_cell(own)} AS TEXT)) AS {_text(own)}")
+        layers[-3].append(f"{_spaced(f'CAST({_cell(own)} AS TEXT)')} AS {_text(own)}")
+        layers[-2].append(f"{_as_number(own)} AS {_value(own)}")
         layers[-1].append(f"CAST({_input(own)} AS DOUBLE PRECISION) AS {_step(own.name)}")
     for name, piece in Writer(calculation, "sql", _step).steps.items():
         layers[piece.level].append(f"CAST({piece.text} AS DOUBLE PRECISION) AS {_step(name)}")
@@ -42,33 +42,51 @@ def to_sql(calculation: Calculation) -> str:
     )
 
 
-def _input(own: Input) -> str:
-    text, fill = _text(own), "NULL" if own.fill is None else repr(own.fill)
-    cases = [f"WHEN {text} IS NULL OR {_is_among(text, own.missing)} THEN {fill}"]
-    if own.feature.kind == "number":
-        # SQLite would read a word as 0, and 1,5 as 1.
-        is_number = f"LTRIM({text}, '0123456789+-.eE') = ''"
-        cases.append(f"WHEN {is_number} THEN CAST({_cell(own)} AS DOUBLE PRECISION)")
-    else:
-        for level, code in own.codes.items():
-            others = [label for label in _TRUTH.get(level, ()) if label not in own.codes]
-            cases.append(f"WHEN {_is_among(text, [level], others)} THEN {code!r}")
-        cases.append(f"ELSE {own.unseen!r}")
+def _spaced(text: str) -> str:
+    for space in _SPACES:
+        text = f"REPLACE({text}, '{space}', ' ')"
+    for run in 4, 3, 2:  # which shortens any run of up to 10 spaces to one
+        text = f"REPLACE({text}, '{' ' * run}', ' ')"
+    return f"TRIM({text})"
+
+
+def _as_number(cell: Input) -> str:
+    """NULL for any other text, which SQLite would read as 0 and PostgreSQL would stop at."""
+    text = f"REPLACE({_text(cell)}, '\u2212', '-')"
+    unsigned = f"LTRIM({text}, '+-')"
+    exponent = f"LOWER(LTRIM({unsigned}, '.{_DIGITS}'))"
+    tests = [
+        f"LENGTH({text}) - LENGTH({unsigned}) < 2",
+        f"LENGTH({text}) - LENGTH(REPLACE({text}, '.', '')) < 2",
+        f"LTRIM({unsigned}, '.{_DIGITS}') <> LTRIM({unsigned}, '.')",
+        f"({exponent} = '' OR RTRIM({exponent}, '{_DIGITS}') IN ('e', 'e+', 'e-')"
+        f" AND RTRIM({text}, '{_DIGITS}') <> {text})",
+    ]
+    # SQLite writes a number as text with only 15 digits.
+    value, exact = (f"CAST({source} AS DOUBLE PRECISION)" for source in (text, _cell(cell)))
+    if cell.feature.kind == "number":
+        value = f"CASE WHEN {text} = CAST({_cell(cell)} AS TEXT) THEN {exact} ELSE {value} END"
+    return f"CASE WHEN {' AND '.join(tests)}\n        THEN {value} END"
+
+
+def _input(cell: Input) -> str:
+    text, value, fill = _text(cell), _value(cell), "NULL" if cell.fill is None else repr(cell.fill)
+    is_gap = f"{text} IS NULL OR {text} IN ({', '.join(map(_quoted, cell.missing))})"
+    if codes := [repr(x) for x in map(as_number, cell.missing) if x is not None and abs(x) < 1e300]:
+        is_gap += f" OR {value} IN ({', '.join(codes)})"
+    cases = [f"WHEN {is_gap} THEN {fill}"]
+    if cell.feature.kind == "number" and cell.limits:
+        cases.append(f"WHEN {value} BETWEEN {cell.limits[0]!r} AND {cell.limits[1]!r} THEN {value}")
+    elif cell.feature.kind == "number":
+        cases.append(f"ELSE {value}")
+    cases += [f"WHEN {text} = {_quoted(label)} THEN {code}" for label, code in cell.exact.items()]
+    for word, code in cell.by_lower_case.items():
+        # LOWER may leave letters outside ASCII as they are, so their usual cases are spelt out.
+        forms = [word] if word.isascii() else [word, word.upper(), word.title(), word.capitalize()]
+        lowered = ", ".join(f"LOWER({_quoted(form)})" for form in dict.fromkeys(forms))
+        cases.append(f"WHEN LOWER({text}) IN ({lowered}) THEN {code}")
+    cases += [f"WHEN {value} = {number!r} THEN {code}" for number, code in cell.by_value.items()]
     return "\n        ".join(["CASE", *cases]) + " END"
-
-
-def _is_among(text: str, labels: Iterable[str], others: Iterable[str] = ()) -> str:
-    """A label that is a number also matches with zeros around it, as 05 and 5.0 match 5."""
-    labels = list(labels)
-    exact = f"{text} IN ({', '.join(map(_quoted, [*labels, *others]))})"
-    numbers = [own.lstrip("0") for own in labels if as_number(own) is not None and "e" not in own]
-    if not numbers:
-        return exact
-    bare = (
-        f"LTRIM(CASE WHEN REPLACE({text}, '.', '') = {text} THEN {text} "
-        f"ELSE RTRIM(RTRIM({text}, '0'), '.') END, '0')"
-    )
-    return f"{exact} OR {bare} IN ({', '.join(map(_quoted, numbers))})"
 
 
 def _output(output: Output) -> str:
@@ -80,11 +98,15 @@ def _output(output: Output) -> str:
 
 def _cell(own: Input) -> str:
     """With its table, since SQLite takes a bare name that it does not know for a text."""
-    return f"data.{_quoted(own.feature.name, chr(34))}"
+    return f"data.{_quoted(own.header, chr(34))}"
 
 
 def _text(own: Input) -> str:
     return _step(f"text_{own.name}")
+
+
+def _value(cell: Input) -> str:
+    return _step(f"value_{cell.name}")
 
 
 def _step(name: str) -> str:

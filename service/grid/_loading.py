@@ -1,15 +1,17 @@
 """A grid's dataset entry → the dataset, and what is known of its file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from gpq.engine._errors import InputError
 from gpq.service._records import Source
-from gpq.service.datasets._cells import as_label, read_categories
-from gpq.service.datasets._dataset import Dataset
+from gpq.service.datasets._cells import find_category
+from gpq.service.datasets._dataset import Dataset, Pairing
 from gpq.service.datasets._decimals import Spelling
 from gpq.service.datasets._declared_units import (
     check_row_of_units,
@@ -17,104 +19,146 @@ from gpq.service.datasets._declared_units import (
     settle_units,
 )
 from gpq.service.datasets._external import joined, read_external
+from gpq.service.datasets._groups import read_groups
 from gpq.service.datasets._names import find_columns
 from gpq.service.datasets._patients import build_pairs, read_distances, read_patients
 from gpq.service.datasets._reader import read_table
-from gpq.service.datasets._reading import Purpose
+from gpq.service.datasets._roles import repaired
 from gpq.service.datasets._sources import load_source
 from gpq.service.datasets._subgroups import read_subgroups
-from gpq.service.datasets._trap_notes import trap_notes
 from gpq.service.grid._preview import describe_columns
 from gpq.service.grid._specification import DatasetEntry
 from gpq.service.outcomes._table import OUTCOMES, read_dataset
+from gpq.service.study._leaks import lone_predictor_notes
+from gpq.service.study._study import Study, decide, purpose_of
 
 
 @dataclass(frozen=True, kw_only=True)
 class Loaded:
+    entry: DatasetEntry  # with every key settled
     dataset: Dataset
     source: Source
     readings: Sequence[str]  # how the columns were read
+    decisions: Sequence[str] = ()  # those of the study, which the source's notes have too
     group_labels: Sequence[str] = ()  # by the groups' numbers
     columns: Sequence[str] = ()  # all that the file has
     units: Mapping[str, str] = field(default_factory=dict)  # those that a search is to use
 
 
-def load_dataset(entry: DatasetEntry, folder: Path, is_relative: bool = False) -> Loaded:
-    """Without its `test` file, which `with_cohort` adds. A method may fit relative errors."""
+@contextmanager
+def explained(decisions: Sequence[str]) -> Iterator[None]:
+    """An error may follow from what gpq decided, so it comes with those decisions."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError("\n".join([str(error), *decisions])) from error
 
-    def used(names: Sequence[str]) -> list[str]:
-        unused = {entry.group, *entry.left_out(names)}
-        return [name for name in names if name not in unused]
 
-    purpose = Purpose(
-        used=used,
-        labels=entry.target if entry.task == "classification" else None,
-    )
-    units: dict[str, str] = {}
+def load_dataset(entry: DatasetEntry, folder: Path) -> Loaded:
+    """Without its `test` file, which `with_cohort` adds."""
     if entry.patients and entry.distances:
-        table = read_patients(folder / entry.patients, entry, purpose)
-        counted = read_distances(folder / entry.distances)
-        rules = OUTCOMES[entry.task].columns
-        dataset, notes = build_pairs(
-            table, counted, entry, rules, "symmetric" if entry.symmetric else "sides"
-        )
+        return _load_pairs(entry, folder / entry.patients, folder / entry.distances)
+    if entry.path is not None:
+        where = str(folder / entry.path)
+        table = read_table(folder / entry.path, entry, purpose=purpose_of(entry))
     else:
-        if entry.path is not None:
-            where, schema = str(folder / entry.path), entry
-            table = read_table(folder / entry.path, entry, purpose=purpose)
-        else:
-            where = str(entry.source)
-            table, own_target = load_source(where)
-            table.attrs["na_values"] = entry.na_values
-            schema = entry.model_copy(update={"target": entry.target or own_target})
-        dataset, notes = read_dataset(table, schema, where)
-        units, remarks = settle_units(entry.units, table, dataset, where)
-        check_unit_of_sigma(entry.units, table, dataset, where)
-        notes += remarks + trap_notes(table, dataset, where, is_relative)
-        counted = table
+        where = str(entry.source)
+        table, its_target = load_source(where)
+        table.attrs["na_values"] = entry.na_values
+        entry = entry.model_copy(update={"target": entry.target or its_target})
+    study = decide(table, entry, where)
+    with explained(study.decisions):
+        return _load_study(study, where)
+
+
+def _load_study(study: Study[DatasetEntry], where: str) -> Loaded:
+    table, entry = study.table, study.schema
+    dataset, notes = read_dataset(table, entry, where)
+    units, remarks = settle_units(entry.units, table, dataset, where)
+    check_unit_of_sigma(entry.units, table, dataset, where)
+    with np.errstate(all="ignore"):
+        remarks += [f"{where}: {note}." for note in lone_predictor_notes(dataset)]
+    source = _source(entry, table, table, dataset, [*study.decisions, *notes, *remarks])
+    subgroups = {} if entry.test else read_subgroups(table, entry.subgroups, dataset, entry.label)
+    source = replace(
+        source,
+        dropped=list(dict.fromkeys([*source.dropped, *study.left_out])),
+        reasons=study.left_out,
+        missing_codes=study.missing_codes,
+        units={**units, **source.units},  # as new files will spell them
+        subgroups=subgroups,
+    )
+    return Loaded(
+        entry=entry,
+        dataset=dataset,
+        source=source,
+        columns=[name for name in table if name],
+        units=units,
+        decisions=study.decisions,
+        readings=[*describe_columns(dataset, table, entry)],
+        group_labels=_group_labels(table, entry.group, dataset) if entry.group else (),
+    )
+
+
+def _load_pairs(entry: DatasetEntry, patients: Path, distances: Path) -> Loaded:
+    entry = entry.model_copy(update={"task": "regression", "missing": entry.missing or "refuse"})
+    table, pairs = read_patients(patients, entry, purpose_of(entry)), read_distances(distances)
+    pairing: Pairing = "symmetric" if entry.symmetric else "sides"
+    dataset, notes = build_pairs(table, pairs, entry, OUTCOMES["regression"].columns, pairing)
+    return Loaded(
+        entry=entry,
+        dataset=dataset,
+        source=_source(entry, table, pairs, dataset, notes),
+        columns=[name for name in table if name],
+        readings=[*describe_columns(dataset, table, entry)],
+    )
+
+
+def _source(
+    entry: DatasetEntry, table: pd.DataFrame, rows: pd.DataFrame, dataset: Dataset, notes: list[str]
+) -> Source:
+    """`rows` is the table whose rows the dataset has: for pairs, that of the distances."""
     left_out = [name for name in entry.left_out(table) if name != dataset.target.name]
     spelling = table.attrs.get("spelling", Spelling())
-    source = Source(
+    return Source(
         file=str(entry.path or entry.patients or entry.source),
         notes=[*table.attrs.get("notes", ()), *notes],
         decimal=spelling.decimal,
         decimal_is_given=spelling.is_given,
         na_values=entry.na_values,
         labels=_spelt_labels(table, dataset),
-        n_rows=len(counted),
-        kept_rows=_as_runs(counted.index.get_indexer(dataset.file_rows) + 1),
+        n_rows=len(rows),
+        kept_rows=_as_runs(rows.index.get_indexer(dataset.file_rows) + 1),
         dropped=list(dict.fromkeys([*left_out, *table.attrs.get("left_out", ())])),
-        units={**units, **table.attrs.get("units", {})},  # as new files will spell them
-        group=entry.group,
-        subgroups={}
-        if entry.test
-        else read_subgroups(table, entry.subgroups, dataset, entry.label),
-    )
-    return Loaded(
-        dataset=dataset,
-        source=source,
-        columns=[name for name in table if name],
-        units=units,
-        readings=[*describe_columns(dataset, table, entry)],
-        group_labels=read_categories(table[entry.group].loc[dataset.file_rows])[1]
-        if entry.group
-        else (),
+        headers=dict(table.attrs.get("headers", {})),
+        other_time=entry.other_time or None,
+        frequency=entry.frequency or None,
+        id=entry.id or None,
+        units=dict(table.attrs.get("units", {})),
+        group=entry.group or None,
     )
 
 
-def with_cohort(loaded: Loaded, entry: DatasetEntry, path: Path) -> Loaded:
+def _group_labels(table: pd.DataFrame, name: str, dataset: Dataset) -> list[str]:
+    codes, labels = read_groups(table, name, "")
+    return [labels[code] for code in np.unique(codes[table.index.get_indexer(dataset.file_rows)])]
+
+
+def with_cohort(loaded: Loaded, path: Path) -> Loaded:
     """The training rows, followed by those of the external cohort at `path`."""
-    training, source = loaded.dataset, loaded.source
+    entry, training, source = loaded.entry, loaded.dataset, loaded.source
     columns = [*training.features, training.target, *training.roles.values()]
     numeric = [column.name for column in columns if column.kind == "number"]
-    purpose = Purpose(
-        used=lambda names: [names[j] for own in find_columns(numeric, names).values() for j in own],
-        labels=entry.target if entry.task == "classification" else None,
+    purpose = replace(
+        purpose_of(entry),
+        used=lambda names: [names[j] for at in find_columns(numeric, names).values() for j in at],
         trained=Spelling(source.decimal, source.decimal_is_given),
     )
     table = read_table(path, entry, purpose=purpose)
     check_row_of_units(source.units, "the training file", table, str(path))
-    cohort, notes = read_external(table, training, entry, OUTCOMES[entry.task].columns, str(path))
+    table = repaired(table, training.target.name, source.other_time, source.missing_codes)
+    rules = OUTCOMES[training.task].columns
+    cohort, notes = read_external(table, training, entry, rules, str(path))
     source = replace(
         source,
         notes=[*source.notes, *table.attrs["notes"], *notes],
@@ -128,12 +172,12 @@ def with_cohort(loaded: Loaded, entry: DatasetEntry, path: Path) -> Loaded:
 
 
 def _spelt_labels(table: pd.DataFrame, dataset: Dataset) -> dict[str, str]:
-    """The first spelling of each class, such as `TRUE` for `true` or `01` for `1`."""
+    """The usual spelling of each class, such as `TRUE` for `true` or `01` for `1`."""
     if not dataset.target.levels:
         return {}
-    cells = table[dataset.target.name].dropna().unique()
-    spelt = {as_label(cell): str(cell).strip() for cell in cells[::-1]}
-    return {label: spelt.get(label, label) for label in dataset.target.levels}
+    levels, counts = dataset.target.levels, table[dataset.target.name].value_counts()
+    spelt = {find_category(cell, levels): str(cell).strip() for cell in counts.index[::-1]}
+    return {label: spelt.get(label, label) for label in levels}
 
 
 def _as_runs(numbers: np.ndarray) -> list[list[int]]:

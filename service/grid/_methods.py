@@ -28,6 +28,7 @@ from gpq.service.grid._specification import Grid, MethodEntry
 from gpq.service.outcomes._table import OUTCOMES
 
 MAX_CANDIDATES = 1000  # each is fitted several times within a single run
+_KINDS = (*OUTCOMES, "plan")
 
 
 class Method(NamedTuple):
@@ -110,6 +111,28 @@ def count_methods(entry: MethodEntry) -> int:
     return math.prod(len(values) for values in entry.sweep.values())
 
 
+def check_algorithms(entries: Sequence[MethodEntry], where: str) -> None:
+    """A misspelt name shows before any table is read."""
+    for number, entry in enumerate(entries, 1):
+        place = f"{where}: [[methods]] {number}"
+        try:
+            rows = algorithms_named(entry.algorithm)
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from error
+        if not any(kind in rows for kind in _KINDS):
+            valid = [name for kind in _KINDS for name in ALGORITHMS[kind]]
+            valid += installed_names(entry.algorithm)
+            raise InputError(f"{place}: {unknown('algorithm', entry.algorithm, valid)}")
+
+
+def tasks_of(entry: MethodEntry, kinds: Sequence[str] = _KINDS) -> list[str]:
+    """Those that the method serves. A parameter that only some of them have keeps it to those."""
+    rows = algorithms_named(entry.algorithm)
+    served = [kind for kind in kinds if kind in rows]
+    given = {*(entry.model_extra or ()), *entry.sweep, *entry.tune} - {"predictors"}
+    return [kind for kind in served if given <= {*rows[kind].parameters}] or served
+
+
 def methods_by_kind(
     entries: Sequence[MethodEntry], kinds: Sequence[str], where: str
 ) -> tuple[dict[str, list[Method]], list[str]]:
@@ -117,24 +140,12 @@ def methods_by_kind(
     methods: dict[str, list[Method]] = {kind: [] for kind in kinds}
     notes = []
     for number, entry in enumerate(entries, 1):
-        place = f"{where}: [[methods]] {number}"
-        try:
-            rows = algorithms_named(entry.algorithm)
-        except InputError as error:
-            raise InputError(f"{place}: {error}") from error
-        own = [kind for kind in [*OUTCOMES, "plan"] if kind in rows]
-        if not own:
-            valid = [name for kind in kinds for name in ALGORITHMS[kind]]
-            valid += installed_names(entry.algorithm)
-            raise InputError(f"{place}: {unknown('algorithm', entry.algorithm, valid)}")
-        if not (suited := [kind for kind in kinds if kind in own]):
+        place, rows = f"{where}: [[methods]] {number}", algorithms_named(entry.algorithm)
+        if not (suited := tasks_of(entry, kinds)):
             raise InputError(
-                f"{place}: {entry.algorithm!r} is for {_data_of(own[0])}. "
+                f"{place}: {entry.algorithm!r} is for {_data_of(tasks_of(entry)[0])}. "
                 f"For this data, choose from {', '.join(ALGORITHMS[kinds[0]])}."
             )
-        # A parameter that only some of an algorithm's tasks have keeps the method to those.
-        given = {*(entry.model_extra or ()), *entry.sweep, *entry.tune} - {"predictors"}
-        suited = [k for k in suited if given <= {*rows[k].parameters}] or suited
         if len(suited) < len(kinds):
             served = " and ".join(map(_data_of, suited))
             notes.append(f"{place}: {entry.algorithm!r} runs only on {served}.")
@@ -305,7 +316,7 @@ def _data_of(kind: str) -> str:
     """Where a grid has the data for this kind of run."""
     if kind == "plan":
         return "[[cases]]"
-    return f'datasets with task = "{kind}"' + ", the default" * (kind == "regression")
+    return f'datasets with task = "{kind}"'
 
 
 def _spell(value: Any) -> str:

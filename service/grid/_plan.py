@@ -1,7 +1,7 @@
 """A grid → the runs that it asks for. Everything is checked here, before anything is stored."""
 
 import json
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,26 +10,25 @@ from gpq.engine._errors import InputError
 from gpq.service._collector import seldom_collecting
 from gpq.service._records import Json, Plan, PlannedRun, Snapshot
 from gpq.service._wording import listing
-from gpq.service.algorithms._knowledge import KNOWLEDGE
-from gpq.service.algorithms._table import ALGORITHMS
 from gpq.service.datasets._dataset import Dataset
 from gpq.service.grid._cases import count_variants, plan_case
-from gpq.service.grid._loading import Loaded, load_dataset, with_cohort
+from gpq.service.grid._loading import Loaded, explained, load_dataset, with_cohort
 from gpq.service.grid._methods import (
     Method,
+    check_algorithms,
     check_methods,
     count_methods,
     methods_by_kind,
-    objection,
+    tasks_of,
 )
 from gpq.service.grid._paths import tables_of, with_target
-from gpq.service.grid._specification import DatasetEntry, Grid, check_grid, read_grid
-from gpq.service.outcomes._table import outcome_named
+from gpq.service.grid._specification import DatasetEntry, Grid, MethodEntry, check_grid, read_grid
 from gpq.service.splits._cohorts import External
 from gpq.service.splits._split import Split, derive_seed
 from gpq.service.splits._table import SPLITS
 
 MAX_RUNS = 1_000_000
+DEFAULT_ALGORITHM = "symbolic"
 _Planned = tuple[Sequence[Snapshot], Sequence[PlannedRun], Sequence[str]]
 
 
@@ -38,36 +37,47 @@ def plan_grid(path: Path) -> Plan:
     grid, text = read_grid(path)
     entries = _numbered_datasets(grid, path)
     grid = grid.model_copy(update={"datasets": [entry for _, entry in entries]})
-    uses: dict[str, int] = Counter()
-    for entry in grid.datasets:
-        uses[entry.task] += 1 if entry.test else SPLITS[grid.validation].count(grid.design(entry))
-    if grid.cases:
-        uses["plan"] = sum(map(count_variants, grid.cases))
-    _check_count(min(uses.values()) * sum(map(count_methods, grid.methods)), path)
-    methods, notes = methods_by_kind(grid.methods, list(uses), str(path))
-    _check_count(sum(uses[m.kind] * m.n_runs for kind in uses for m in methods[kind]), path)
-    for kind in uses:
-        _check_distinct((method.name for method in methods[kind]), "method", path)
+    n_methods = sum(map(count_methods, grid.methods))
+    n_splits = SPLITS[grid.validation].count
+    each = [1 if entry.test else n_splits(grid.design(entry)) for entry in grid.datasets]
+    _check_count(min([*each, *map(count_variants, grid.cases)]) * n_methods, path)
+    check_algorithms(grid.methods, str(path))
     _check_distinct(
         [d.label for d in grid.datasets] + [c.label for c in grid.cases], "dataset", path
     )
 
+    # The methods depend on the tasks, and those on the tables.
+    tables: deque[tuple[str, Loaded]] = deque()
+    uses: dict[str, int] = Counter()
+    for (number, entry), count in zip(entries, each, strict=True):
+        with _located(place := f"{path}: [[datasets]] {number}"):
+            loaded = load_dataset(with_target(entry, path.parent), path.parent)
+            _check_inferred_task(grid.methods, entry, loaded)
+        tables.append((place, loaded))
+        uses[loaded.dataset.task] += count
+    if grid.cases:
+        uses["plan"] = sum(map(count_variants, grid.cases))
+    _check_count(min(uses.values()) * n_methods, path)
+    methods, notes = methods_by_kind(grid.methods, list(uses), str(path))
+    _check_count(sum(uses[m.kind] * m.n_runs for kind in uses for m in methods[kind]), path)
+    for kind in uses:
+        _check_distinct((method.name for method in methods[kind]), "method", path)
+
     planned: list[_Planned] = []
     readings, sources = {}, {}
-    for number, entry in entries:
-        with _located(f"{path}: [[datasets]] {number}"):
-            entry = with_target(entry, path.parent)
-            own = methods[entry.task]
-            loaded = load_dataset(entry, path.parent, any(method.is_relative for method in own))
-            own, remarks = _suited(own, loaded)
+    while tables:  # so that each table is freed once it is a snapshot
+        place, loaded = tables.popleft()
+        entry = loaded.entry
+        with _located(place), explained(loaded.decisions):
+            suited, remarks = _suited(methods[loaded.dataset.task], loaded)
             notes += [note for note in remarks if note not in notes]
-            splits = _splits(entry, loaded, grid)
+            splits = _splits(loaded, grid)
             if entry.test:
-                loaded = with_cohort(loaded, entry, path.parent / entry.test)
+                loaded = with_cohort(loaded, path.parent / entry.test)
             readings[entry.label], sources[entry.label] = loaded.readings, loaded.source
-            n_runs = len(splits) * sum(method.n_runs for method in own)
+            n_runs = len(splits) * sum(method.n_runs for method in suited)
             _check_count(n_runs + sum(len(runs) for _, runs, _ in planned), path)
-            snapshots, runs = _plan_dataset(entry.label, loaded.dataset, splits, own, grid.seed)
+            snapshots, runs = _plan_dataset(entry.label, loaded.dataset, splits, suited, grid.seed)
             planned.append((snapshots, runs, loaded.source.notes))
     for number, case in enumerate(grid.cases, 1):
         with _located(f"{path}: [[cases]] {number}"):
@@ -103,14 +113,28 @@ def _numbered_datasets(grid: Grid, path: Path) -> list[tuple[int, DatasetEntry]]
     return entries
 
 
+def _check_inferred_task(
+    methods: Sequence[MethodEntry], given: DatasetEntry, loaded: Loaded
+) -> None:
+    """A method that could fit the target as a number must not skip it because of a guess."""
+    task = loaded.dataset.task
+    for method in methods if given.task is None else ():
+        if "regression" in (tasks := tasks_of(method)) and task not in tasks:
+            raise InputError(
+                f"the target {loaded.dataset.target.name!r} calls for {task}, which the method "
+                f"{method.name or method.algorithm!r} cannot do as it is set. Set `task` to "
+                f'"{task}" and use a method for that, or to "regression" to fit a plain number.'
+            )
+
+
 def _suited(methods: Sequence[Method], loaded: Loaded) -> tuple[list[Method], list[str]]:
     """The methods as they are run on this dataset, once checked against it, and notes."""
     own = [method.with_units(loaded.units, loaded.dataset.target.name) for method in methods]
     return own, check_methods(own, loaded.dataset, loaded.columns)
 
 
-def _splits(entry: DatasetEntry, loaded: Loaded, grid: Grid) -> Sequence[Split]:
-    if entry.test:
+def _splits(loaded: Loaded, grid: Grid) -> Sequence[Split]:
+    if (entry := loaded.entry).test:
         return [External(n_train=len(loaded.dataset))]
     with _located(repr(entry.label)):
         return SPLITS[grid.validation].plan(loaded.dataset, grid.design(entry, loaded.group_labels))
@@ -153,30 +177,25 @@ def _located(place: str) -> Iterator[None]:
 
 
 def plan_fit(dataset_keys: Json, method_keys: Json, *, seed: int, name: str | None) -> Plan:
-    """One run on all rows. The keys are those of a grid's [[datasets]] and [[methods]] tables.
-
-    Without an `algorithm`, the data decide it.
-    """
-    usual = outcome_named(dataset_keys.get("task", "regression")).default_algorithm
-    content = {"name": name or "fit", "datasets": [dataset_keys]}
-    entry = check_grid({**content, "methods": [{"algorithm": usual}]}, "gpq fit").datasets[0]
-    entry, *others = tables_of(entry, Path())
+    """One run on all rows. The keys are those of a grid's [[datasets]] and [[methods]] tables."""
+    method_keys = {"algorithm": DEFAULT_ALGORITHM, **method_keys}
+    content = {"name": name or "fit", "datasets": [dataset_keys], "methods": [method_keys]}
+    grid = check_grid(content, "gpq fit")
+    check_algorithms(grid.methods, "gpq fit")
+    entry, *others = tables_of(grid.datasets[0], Path())
     if others:
         raise InputError("gpq fit takes one table. For a pattern of files, write a grid.")
-    loaded = load_dataset(entry, Path(), method_keys.get("loss") == "relative")
-    needs_search = any(key in method_keys for key in KNOWLEDGE)
-    needs_search |= bool(objection(ALGORITHMS[entry.task][usual], loaded.dataset))
-    default = "symbolic" if needs_search else usual
-    method_keys = {"algorithm": default, **method_keys}
-    grid = check_grid({**content, "methods": [method_keys]}, "gpq fit")
-    method, *swept = methods_by_kind(grid.methods, [entry.task], "gpq fit")[0][entry.task]
+    loaded = load_dataset(entry, Path())
+    task, split = loaded.dataset.task, None
+    _check_inferred_task(grid.methods, entry, loaded)
+    method, *swept = methods_by_kind(grid.methods, [task], "gpq fit")[0][task]
     if swept:
         raise InputError("gpq fit makes one run. For a sweep, write a grid.")
-    (method,), notes = _suited([method], loaded)
-    split = None
-    if entry.test:
-        split = External(n_train=len(loaded.dataset)).to_json()
-        loaded = with_cohort(loaded, entry, Path(entry.test))
+    with explained(loaded.decisions):
+        (method,), notes = _suited([method], loaded)
+        if entry.test:
+            split = External(n_train=len(loaded.dataset)).to_json()
+            loaded = with_cohort(loaded, Path(entry.test))
     snapshot = method.narrowed(loaded.dataset).to_snapshot()
     fit_seed = derive_seed("fit", seed, 0)
     runs = list(method.runs(entry.label, 0, snapshot=snapshot.key, split=split, seed=fit_seed))

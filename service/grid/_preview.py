@@ -31,7 +31,7 @@ def describe_columns(dataset: Dataset, table: pd.DataFrame, schema: Schema) -> I
     for role, column in dataset.roles.items():
         content = f"marked by {column.levels[-1]!r}" if column.levels else _content(column)
         yield f"{column.name}: the {'error bars' if role == 'sigma' else role}, {content}"
-    if schema.group is not None and dataset.groups is not None:
+    if schema.group and dataset.groups is not None:
         yield f"{schema.group}: {dataset.groups.max() + 1:,} groups"
     yield from (f"{name}: dropped" for name in schema.left_out(table) if name != target.name)
 

@@ -29,6 +29,10 @@ _TABLE_KEYS = {
     "task",
     "positive",
     "group",
+    "id",
+    "keep",
+    "censored",
+    "other_time",
     "predictors",
     "reference",
     "horizon",
@@ -36,6 +40,7 @@ _TABLE_KEYS = {
     "units",
     *ROLES,
 }
+_ROLE_KEYS = {"group", "id", "other_time", "exposure", "frequency", "sigma"}
 _SHOWN_PROBLEMS = 10
 
 
@@ -57,8 +62,8 @@ class DatasetEntry(Schema):
 
     @field_validator("task")
     @classmethod
-    def _is_a_task(cls, task: str) -> str:
-        return _one_of(task, OUTCOMES)
+    def _is_a_task(cls, task: str | None) -> str | None:
+        return task and _one_of(task, OUTCOMES)
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
@@ -80,7 +85,7 @@ class DatasetEntry(Schema):
 
     @property
     def splits_groups(self) -> bool:
-        return self.split == "patients" if self.patients else self.group is not None
+        return self.split == "patients" if self.patients else bool(self.group)
 
 
 class MethodEntry(BaseModel):
@@ -180,6 +185,8 @@ def _describe(detail: ErrorDetails) -> str:
     if detail["type"] == "missing":
         present = f" The keys here are {listing(detail['input'])}." if table else ""
         return f"{place}the key `{keys[-1]}` is required.{present}"
+    if key in _ROLE_KEYS and table == "datasets":
+        return f"{place}`{key}` is the name of a column in quotes, or false for none."
     if key == "ordinal":
         return f"{place}`ordinal` is a list of columns, or a table of each column's categories."
     if key == "units" and table == "datasets":

@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 
 from gpq.engine._errors import InputError
-from gpq.service._records import Json
+from gpq.service._records import Json, Source
 from gpq.service._wording import listing, rows
 from gpq.service.datasets._cells import read_labels, read_numbers, recode
 from gpq.service.datasets._dataset import Column, Dataset, Observed
+from gpq.service.datasets._groups import read_groups
+from gpq.service.datasets._limits import check_shape
 from gpq.service.datasets._names import find_columns
-from gpq.service.datasets._new_rows import read_new_rows
-from gpq.service.datasets._roles import read_amounts, read_sigma
-from gpq.service.datasets._schema import Schema, read_groups
+from gpq.service.datasets._roles import read_amounts, read_frequency, read_sigma, repaired
+from gpq.service.datasets._schema import Schema
 from gpq.service.jobs._restoring import Model
 from gpq.service.outcomes._intervals import FEWEST_UNITS, Interval, count_units, score_intervals
 from gpq.service.outcomes._judging import judged_on
@@ -25,7 +26,7 @@ from gpq.service.outcomes._metric import Forecast
 from gpq.service.outcomes._survival_scores import kaplan_meier
 from gpq.service.outcomes._table import outcome_of
 
-_FLAGS = {"0": 0.0, "false": 0.0, "1": 1.0, "true": 1.0}
+_OTHER_FLAG = {"0": "1", "false": "true", "yes": "no", "no": "yes"}
 _IF_LACKING = {"weights": "every row counts alike", "sigma": "there is no χ²"}
 
 
@@ -33,6 +34,7 @@ _IF_LACKING = {"weights": "every row counts alike", "sigma": "there is no χ²"}
 class Evaluation:
     task: str
     n: int
+    n_unsupported: int  # rows that `predict` would give no number, and that are scored all the same
     n_events: int | None  # for survival and for two classes
     n_groups: int | None  # if groups were resampled
     horizon: float | None
@@ -41,13 +43,17 @@ class Evaluation:
     constant: Mapping[str, float]  # the scores of the training rows' best constant
     # Predicted and observed. A model can be wrong by a constant and still have a slope of 1.
     averages: tuple[float, float] | None
+    probability_of: str
 
 
 def evaluate(
-    model: Model, training: Dataset, table: pd.DataFrame, group: str | None, params: Json
+    model: Model, training: Dataset, table: pd.DataFrame, source: Source | None, params: Json
 ) -> Evaluation:
     """The outcome's columns have the names and the labels that they had in `training`."""
     where, outcome = table.attrs["file"], outcome_of(training)
+    if source:
+        table = repaired(table, training.target.name, source.other_time, source.missing_codes)
+        table = _as_individuals(table, source.frequency, where)
     seen = _observed(training, table, where)
     usable = _usable(model, seen, table, where)
     table, seen = table[usable], seen.take(usable)
@@ -57,11 +63,12 @@ def evaluate(
     lacks_bars = seen.sigma is None  # weights do not stand in for them
     metrics = [m for m in judged if m.applies(seen) and not (m is CHI2 and lacks_bars)]
     outcome = replace(outcome, metrics=metrics)
-    output = model._output(table)[0]
+    matrix, new = model._read(table)
+    output = model._output(table, matrix, new, np.ones(len(table), bool))
     if not np.isfinite(output).all():
         warnings.warn(f"{where}: no score is defined while a prediction is not.", stacklevel=2)
     forecast = model._stored.frame.link.forecast(output)
-    groups = _groups(training, table, group, where)
+    groups = _groups(training, table, source.group if source else None, where)
 
     best = outcome.constant(training)
     in_training, here = (np.full((n, *np.shape(best)), best) for n in (len(training), len(table)))
@@ -70,6 +77,7 @@ def evaluate(
     return Evaluation(
         task=training.task,
         n=len(table),
+        n_unsupported=new.n_unsupported(),
         n_events=None if events is None else int(events.sum()),
         n_groups=None if groups is None else count_units(len(table), groups),
         horizon=training.horizon,
@@ -77,7 +85,16 @@ def evaluate(
         metrics=score_intervals(outcome, seen, forecast, groups),
         constant=outcome.scores(seen, constant),
         averages=_averages(training, model._stored.frame.link, seen, forecast),
+        probability_of=model._stored.frame.link.probability_of,
     )
+
+
+def _as_individuals(table: pd.DataFrame, frequency: str | None, where: str) -> pd.DataFrame:
+    if frequency is None or (cells := _find(table, frequency, where)) is None:
+        return table
+    counts = np.nan_to_num(read_frequency(cells, where).values)
+    check_shape(f"{where}, with `frequency`,", int(counts.sum()), table.shape[1])
+    return table.take(np.arange(len(table)).repeat(counts.astype(int)))
 
 
 def _averages(
@@ -121,9 +138,7 @@ def _observed(training: Dataset, table: pd.DataFrame, where: str) -> Observed:
         elif training.task == "regression":
             values[role] = read_numbers(cells, where)
         else:
-            event = training.roles.get("event")
-            schema = Schema(event=event.name if event else None)
-            values[role] = outcome_of(training).columns.read(cells, schema, where).values
+            values[role] = outcome_of(training).columns.read(cells, Schema(), where).values
     of = values.get
     return Observed(
         values["target"], of("weights"), of("event"), of("exposure"), training.horizon, of("sigma")
@@ -134,9 +149,9 @@ def _codes(cells: pd.Series, trained: Column, is_event: bool, where: str) -> np.
     known = {level: float(code) for code, level in enumerate(trained.levels)}
     if is_event:
         known = {level: float(level == trained.levels[-1]) for level in trained.levels}
-    if known.items() <= _FLAGS.items():
-        known = _FLAGS
-    codes, levels = read_labels(cells)
+    if is_event and len(known) == 1:  # no row was censored, so its flag's other value is unseen
+        known = {_OTHER_FLAG.get(trained.levels[0], "0"): 0.0, **known}
+    codes, levels = read_labels(cells, list(known))
     if unseen := [level for level in levels if level not in known]:
         raise InputError(
             f"{where}: column {cells.name!r} has {listing(unseen)}, but in training it had "
@@ -152,10 +167,8 @@ def _usable(model: Model, seen: Observed, table: pd.DataFrame, where: str) -> np
         unusable["a weight of 0"] = seen.weights == 0
     if seen.exposure is not None:
         unusable["no exposure"] = seen.exposure == 0
-    if not (encoding := model._stored.frame.encoding).impute:
-        with warnings.catch_warnings(action="ignore"):  # nothing is imputed in the end
-            new = read_new_rows(replace(encoding, impute=True), table, where, model._used)
-        for feature, column in new.columns:
+    if not model._stored.frame.encoding.impute:
+        for feature, column in model._read(table)[1].columns:
             unusable[f"a missing {feature.name!r}"] = np.isnan(column.values)
     for reason, found in unusable.items():
         if found.any():
@@ -176,7 +189,7 @@ def _groups(
         problem = "This run does not record the name of a `group` column"
     elif (cells := _find(table, name, where)) is None:
         problem = f"{where} lacks the `group` column {name!r}"
-    elif count_units(len(table), groups := read_groups(cells, where)[:, 0]) < FEWEST_UNITS:
+    elif count_units(len(table), groups := read_groups(table, cells.name, where)[0]) < FEWEST_UNITS:
         problem = f"{where} has under {FEWEST_UNITS} groups in {name!r}, too few to resample"
     else:
         return groups

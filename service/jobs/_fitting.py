@@ -11,6 +11,7 @@ from gpq.service._records import Json, Result, RunSpec
 from gpq.service.algorithms._exports import Alternative, Fitted
 from gpq.service.algorithms._table import algorithm_of
 from gpq.service.datasets._dataset import Dataset
+from gpq.service.datasets._new_rows import NewRows
 from gpq.service.jobs._cautions import caution
 from gpq.service.jobs._matching import cohort_ranges, matching_scores
 from gpq.service.jobs._problem import Predictor, Problem, strict
@@ -18,7 +19,7 @@ from gpq.service.jobs._tuning import tuned
 from gpq.service.jobs._uncertainty import uncertainty
 from gpq.service.models._kinds import Recipe, StoredFormula, stored_expression
 from gpq.service.models._outputs import Outputs, panel_rows
-from gpq.service.models._stored_model import Frame, ReadableModel
+from gpq.service.models._stored_model import Frame, ReadableModel, StoredModel
 from gpq.service.outcomes._judging import judging_facts
 from gpq.service.outcomes._link import Link
 from gpq.service.outcomes._table import outcome_of
@@ -55,6 +56,7 @@ def describe(fitted: Fitted, problem: Problem, features: Sequence[Formula] = ())
     further, resampled = uncertainty(output, link, problem)
     kept = np.union1d(problem.test.rows, panel_rows(len(dataset))) if not readable else np.arange(0)
     outputs = Outputs(rows=kept, values=output[kept], resampled=resampled)
+    model = readable or _recipe(frame, predict, problem)
     return Result(
         metrics={
             **scores,
@@ -62,13 +64,14 @@ def describe(fitted: Fitted, problem: Problem, features: Sequence[Formula] = ())
             **further,
             **problem.split.facts,
             **_counts(problem),
+            **_unsupported(model, problem),
             **judging_facts(dataset, problem.spec.params),
             **fitted.facts,
             **caution(fitted, readable, problem),
         },
         size=readable.size if readable else None,
         formula=readable.text if readable else None,
-        model=(readable or _recipe(frame, predict, problem)).to_json(),
+        model=model.to_json(),
         front=[_front_entry(alternative, frame, fitted, problem) for alternative in fitted.front],
         trace=[
             {name: strict(value) for name, value in point._asdict().items()}
@@ -147,6 +150,14 @@ def _counts(problem: Problem) -> Json:
     if problem.dataset.pairing:
         counts["split"] = "pairs" if held_out is None else "patients"
     return counts
+
+
+def _unsupported(model: StoredModel, problem: Problem) -> Json:
+    """How many test rows `predict` would give no number. They are scored all the same."""
+    features, columns = problem.encoding.inputs, problem.test.data.features
+    used = [(features[position], columns[position]) for position in model.used_inputs]
+    count = NewRows(used, extrapolates=model.extrapolates).n_unsupported()
+    return {"n_unsupported": count} if count else {}
 
 
 def _recipe(frame: Frame, predict: Predictor, problem: Problem) -> Recipe:

@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from gpq.engine._errors import InputError
-from gpq.service._wording import listing
+from gpq.service._wording import listing, rows
 from gpq.service.datasets._limits import check_shape
 from gpq.service.datasets._new_rows import read_new_rows
 from gpq.service.datasets._patients import read_ids
@@ -54,7 +55,14 @@ def _patients(model: Model, table: pd.DataFrame) -> tuple[list[str], np.ndarray]
     """Their ids and encoded features, with a warning for those outside the cohort's ranges."""
     where, encoding = table.attrs["file"], model._stored.frame.encoding.of_one_patient
     ids = read_ids(table, where) if "id" in table else [f"row {row}" for row in table.index]
-    features = read_new_rows(encoding, table, where).matrix
+    features, new = read_new_rows(encoding, table, where)
+    # A ranking has no place for a patient without a distance.
+    if refused := replace(new, extrapolates=True).refused():
+        positions, reason = refused[0]
+        raise InputError(f"{where}, {rows(table.index[positions])}: {reason}. Correct the cell.")
+    for name, positions in new.gaps():
+        found = rows(table.index[positions])
+        warnings.warn(f"{where}: column {name!r} is imputed in {found}.", stacklevel=2)
     if (ranges := model._stored.frame.cohort_ranges) is None:  # an export left them out
         return ids, features
     low, high = np.array(ranges).T

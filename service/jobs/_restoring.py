@@ -11,6 +11,7 @@ import pandas as pd
 from gpq.engine._errors import InputError
 from gpq.service._records import Snapshot, Source, StoredRun
 from gpq.service._wording import rows
+from gpq.service.datasets._cells import MISSING
 from gpq.service.datasets._dataset import Dataset
 from gpq.service.datasets._encoding import Encoding
 from gpq.service.datasets._new_rows import NewRows, read_exposure, read_new_rows
@@ -26,6 +27,7 @@ from gpq.service.splits._table import read_split
 
 # As a share of the target's range.
 _REFIT_TOLERANCE = 1e-9
+_MOST_REASONS = 10
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,8 +36,11 @@ class Model:
     _predictor: Predictor
 
     def predict(self, table: pd.DataFrame) -> np.ndarray:
-        """A value or a label for each row. Columns are matched by name, and others are ignored."""
-        return self._prediction(table, self._output(table)[0])
+        """A value or a label for each row. Columns are matched by name, and others are ignored.
+
+        A row that the training rows say nothing about gets NaN or None, with a warning.
+        """
+        return self._prediction(table, self._supported_output(table)[0])
 
     def probability(self, table: pd.DataFrame) -> Any:
         """For each row, the probability of the positive class, or of the event by the horizon.
@@ -45,7 +50,7 @@ class Model:
         if not self._has_probabilities:
             hint = "Use `predict`, or for survival fit it with a `horizon`."
             raise InputError(f"This model gives no probabilities. {hint}")
-        return self._probability(table, self._output(table)[0])
+        return self._probability(table, self._supported_output(table)[0])
 
     def _prediction(self, table: pd.DataFrame, output: np.ndarray) -> np.ndarray:
         frame, where = self._stored.frame, table.attrs.get("file", "The table")
@@ -68,38 +73,54 @@ class Model:
     def _has_probabilities(self) -> bool:
         return self._stored.frame.link.gives_probability
 
-    @property
-    def _used(self) -> set[int]:
-        """The positions of the encoding's inputs that the model needs."""
-        encoding = self._stored.frame.encoding
-        if isinstance(self._stored, ReadableModel):
-            return encoding.inputs_of(self._stored.variables)
-        return set(range(len(encoding.inputs)))
-
-    def _output(self, table: pd.DataFrame) -> tuple[np.ndarray, NewRows]:
+    def _read(self, table: pd.DataFrame) -> tuple[np.ndarray, NewRows]:
         if not isinstance(table, pd.DataFrame):
             raise InputError("Columns are matched by name, so `predict` needs a pandas DataFrame.")
-        where = table.attrs.get("file", "The table")
-        new = read_new_rows(self._stored.frame.encoding, table, where, self._used)
-        matrix = new.matrix
-        if outside := new.describe_outside(table.index):
-            warnings.warn(f"{where}: {outside}", stacklevel=3)
+        stored, where = self._stored, table.attrs.get("file", "The table")
+        matrix, new = read_new_rows(stored.frame.encoding, table, where, stored.used_inputs)
+        return matrix, replace(new, extrapolates=stored.extrapolates)
+
+    def _supported_output(self, table: pd.DataFrame) -> tuple[np.ndarray, NewRows]:
+        """NaN for the rows that get no prediction."""
+        matrix, new = self._read(table)
+        where, is_refused = table.attrs.get("file", "The table"), np.zeros(len(table), bool)
+        for count, (positions, reason) in enumerate(new.refused()):
+            is_refused[positions] = True
+            if count < _MOST_REASONS:
+                found = rows(table.index[positions])
+                warnings.warn(f"{where}: no prediction for {found}: {reason}.", stacklevel=3)
+        output = np.array(self._output(table, matrix, new, ~is_refused), np.float64)
+        output[is_refused] = np.nan
+        return output, new
+
+    def _output(
+        self, table: pd.DataFrame, matrix: np.ndarray, new: NewRows, wanted: np.ndarray
+    ) -> np.ndarray:
+        """For every row, with warnings about those that are `wanted`."""
+        where, index = table.attrs.get("file", "The table"), table.index
+        kept = replace(new, columns=[(f, column.take(wanted)) for f, column in new.columns])
+        messages = [
+            f"column {name!r} is missing in {rows(index[wanted][positions])}; imputed from the "
+            "training rows."
+            for name, positions in kept.gaps()
+        ]
+        messages.append(kept.describe_outside(index[wanted]))
         output = self._predictor(matrix) if len(table) else np.empty(0)
-        if (undefined := ~np.isfinite(np.c_[output]).all(axis=1)).any():
-            warnings.warn(
-                f"{where}: the prediction is not finite in {rows(table.index[undefined])}. "
-                "A formula can be undefined outside the ranges of its training rows.",
-                stacklevel=3,
+        if (undefined := wanted & ~np.isfinite(np.c_[output]).all(axis=1)).any():
+            messages.append(
+                f"the prediction is not finite in {rows(index[undefined])}. "
+                "A formula can be undefined outside the ranges of its training rows."
             )
         if isinstance(self._stored, ReadableModel):
-            doubtful = self._stored.doubtful_rows(matrix) & ~undefined
+            doubtful = self._stored.doubtful_rows(matrix) & wanted & ~undefined
             if doubtful.any():
-                warnings.warn(
-                    f"{where}: the formula is not known to be defined in "
-                    f"{rows(table.index[doubtful])}, far outside the ranges of its training rows.",
-                    stacklevel=3,
+                messages.append(
+                    f"the formula is not known to be defined in {rows(index[doubtful])}, far "
+                    "outside the ranges of its training rows."
                 )
-        return output, new
+        for message in filter(None, messages):
+            warnings.warn(f"{where}: {message}", stacklevel=4)
+        return output
 
 
 def with_training_facts(
@@ -118,9 +139,19 @@ def with_training_facts(
             for own, again in zip(encoding.features, learnt, strict=True)
         )
         model["encoding"] = replace(encoding, features=features).to_json()
+    # A text that means missing today may have been a category when the model was fitted.
+    levels = {level for feature in encoding.features for level in feature.levels}
+    usual = [label for label in MISSING if label not in levels] if levels & {*MISSING} else None
+    na_values = source.na_values if source and source.na_values is not None else usual
+    model["encoding"] = {**model["encoding"], "na_values": na_values}
     if source:
         decimal = source.decimal if source.decimal == "," or source.decimal_is_given else None
-        model["encoding"] = {**model["encoding"], "na_values": source.na_values, "decimal": decimal}
+        model["encoding"] = {
+            **model["encoding"],
+            "decimal": decimal,
+            "missing_codes": source.missing_codes,
+            "headers": source.headers,
+        }
         if "classes" in model:
             model["classes"] = [source.labels.get(label, label) for label in model["classes"]]
     return replace(run, result=replace(run.result, model=model))

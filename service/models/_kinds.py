@@ -38,6 +38,10 @@ class StoredFormula(ReadableModel):
         return {**domain, **law, self.key: self.formula.to_json()}
 
     @property
+    def extrapolates(self) -> bool:
+        return self.constants is not None
+
+    @property
     def n_fitted(self) -> int:
         """A law's round numbers, such as the 2 of a square, do not count."""
         if self.constants is not None:

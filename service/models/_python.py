@@ -19,7 +19,11 @@ from gpq.service.models._stored_model import ReadableModel
 # Python's compiler recurses once for each term of a sum, and gives up at a few thousand.
 _TERMS_IN_A_STATEMENT = 100
 
-_HEAD = '''"""The model of gpq run {id}. `table` is a DataFrame, or a dict of columns."""
+_HEAD = '''"""The model of gpq run {id}. `table` is a DataFrame, or a dict of columns.
+
+A row gets NaN, or None for a class, if it has an unknown category, a value far outside the training
+range, or a gap that the model does not impute.
+"""
 
 import re
 import unicodedata
@@ -39,7 +43,9 @@ def _output(table):
     ]
     n_rows = len(x[0] if x else table[next(iter(table))])
     with np.errstate(all="ignore"):
-        return {result}
+        output = {result}
+    output[np.isnan([np.zeros(n_rows), *x]).any(axis=0)] = np.nan
+    return output
 
 
 def _formula({parameters}):
@@ -70,19 +76,16 @@ def _finder(table):
     return column
 
 
-def _numbers(cells, fill):
+def _numbers(cells, fill, limits=None, codes=()):
+    """NaN, and so no prediction, for a gap without a `fill` and for a value beyond the `limits`."""
     if np.asarray(cells).dtype.kind not in "iufb":
         labels = map(_label, cells)
-        cells = [np.nan if own in _MISSING or own in _NO_NUMBER else float(own) for own in labels]
+        cells = [np.nan if x in _MISSING or x in _NO_NUMBER else float(x) for x in labels]
     values = np.asarray(cells, dtype=float)
-    codes = [float(code) for code in _MISSING if re.fullmatch(r"-?[\d.]*\d(e[+-]\d+)?", code)]
-    return _filled(np.where(np.isin(values, codes), np.nan, values), fill)
-
-
-def _filled(values, fill):
-    if fill is None and np.isnan(values).any():
-        raise ValueError("A cell is missing, and this model was fitted without imputation.")
-    return values if fill is None else np.where(np.isnan(values), fill, values)
+    codes = [float(x) for x in (*_MISSING, *codes) if re.fullmatch(r"-?[\d.]*\d(e[+-]\d+)?", x)]
+    values = np.where(np.isin(values, codes) | np.isnan(values), fill, values)
+    low, high = limits or (-np.inf, np.inf)
+    return np.where((values < low) | (values > high), np.nan, values)
 
 
 def _label(cell):
@@ -102,20 +105,34 @@ def _label(cell):
     return text.lower() if text.lower() in ("true", "false") else text
 '''
 _CATEGORIES = r'''
-def _codes(cells, levels, unseen, fill, blanked=None):
-    """`blanked`: a category that pandas reads as NaN, whether NaN stands for it, and a warning."""
-    known = {level: code for code, level in enumerate(levels)}
-    known.update(dict.fromkeys(_MISSING, np.nan))
-    labels = [_label(cell) for cell in cells]
-    is_nan = [not label and not isinstance(cell, str) for cell, label in zip(cells, labels)]
-    spaces = str.maketrans("\xa0\u202f", "  ")
-    spelt = {level.translate(spaces): level for level in levels}
-    labels = [own if own in known else spelt.get(own.translate(spaces), own) for own in labels]
-    if blanked and any(is_nan) and blanked[0] not in labels:
+def _spaced(cell):
+    text = cell if isinstance(cell, str) else _label(cell)
+    return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
+def _key(cell):
+    label = _label(_spaced(cell))
+    return {"true": "1", "false": "0"}.get(label, label.lower().removesuffix(".") or label)
+
+
+def _codes(cells, levels, fill, blanked=None):
+    """NaN for an unknown category. An exact match comes first, then one by case or by value.
+
+    `blanked`: a category that pandas reads as NaN, whether NaN stands for it, and a warning.
+    """
+    exact = {_spaced(level): code for code, level in enumerate(levels)}
+    keys = [_key(level) for level in levels]
+    by_key = {key: code for code, key in enumerate(keys) if keys.count(key) == 1}
+    codes = [
+        fill if _label(x) in _MISSING else exact.get(_spaced(x), by_key.get(_key(x), np.nan))
+        for x in cells
+    ]
+    is_nan = [not isinstance(cell, str) and not _label(cell) for cell in cells]
+    if blanked and any(is_nan) and blanked[0] not in map(_label, cells):
         level, is_meant, warning = blanked
         warnings.warn(warning, stacklevel=2)
-        labels = [level if nan and is_meant else label for label, nan in zip(labels, is_nan)]
-    return _filled(np.array([known.get(label, unseen) for label in labels], dtype=float), fill)
+        codes = [exact[level] if nan and is_meant else code for code, nan in zip(codes, is_nan)]
+    return np.array(codes, dtype=float)
 '''
 
 
@@ -131,7 +148,7 @@ def to_python(run: StoredRun) -> str:
     cells = {position: f"x[{index}]" for index, position in enumerate(used)}
     spellings = Counter(loose(feature.name) for feature in encoding.inputs)
     features = [encoding.inputs[position] for position in used]
-    columns = (_column(own, encoding, spellings[loose(own.name)] == 1) for own in features)
+    columns = (_column(own, model, spellings[loose(own.name)] == 1) for own in features)
     arguments = (_argument(encoding, own, cells) for own in model.variables)
     parts = [
         _HEAD.format(
@@ -157,18 +174,20 @@ def to_python(run: StoredRun) -> str:
     return "\n".join(parts).rstrip("\n")
 
 
-def _column(feature: Feature, encoding: Encoding, any_case: bool) -> str:
+def _column(feature: Feature, model: ReadableModel, any_case: bool) -> str:
+    encoding = model.frame.encoding
     cells = f"column({str(feature.name)!r}{'' if any_case else ', any_case=False'})"
-    typical, levels = float(feature.typical), list(map(str, feature.levels))
-    fill = typical if encoding.impute else None
+    levels = list(map(str, feature.levels))
+    fill = float(feature.typical) if encoding.impute else "np.nan"
     if feature.kind == "number":
-        return f"_numbers({cells}, {fill})"
-    unseen = -1 if feature.kind == "one_hot" else typical
+        limits = None if model.extrapolates else feature.limits
+        codes = list(map(str, encoding.missing_codes.get(feature.name, ())))
+        return f"_numbers({cells}, {fill}, {limits!r}{f', {codes!r}' * bool(codes)})"
     blanked = ""
     if level := feature.blanked_level:
         note = f"Column {feature.name!r}: {feature.blanking_note}"
         blanked = f", ({str(level)!r}, {not feature.has_gaps}, {note!r})"
-    return f"_codes({cells}, {levels!r}, {unseen}, {fill}{blanked})"
+    return f"_codes({cells}, {levels!r}, {fill}{blanked})"
 
 
 def _argument(encoding: Encoding, position: int, cells: dict[int, str]) -> str:

@@ -48,6 +48,16 @@ class StoredModel(ABC):
 
     frame: Frame
 
+    @property
+    def extrapolates(self) -> bool:
+        """Whether it claims to hold far outside its training rows, as a law does."""
+        return False
+
+    @property
+    def used_inputs(self) -> set[int]:
+        """The positions of the encoding's inputs that the model needs."""
+        return set(range(len(self.frame.encoding.inputs)))
+
     @classmethod
     @abstractmethod
     def from_json(cls, frame: Frame, data: Json) -> "StoredModel":
@@ -96,6 +106,10 @@ class ReadableModel(StoredModel):
     @abstractmethod
     def python(self) -> list[str]:
         """A Python expression for each column of the output."""
+
+    @property
+    def used_inputs(self) -> set[int]:
+        return self.frame.encoding.inputs_of(self.variables)
 
     @property
     def formulas(self) -> tuple[Formula, ...]:

@@ -12,11 +12,14 @@ from gpq.service.outcomes._metric import Forecast
 
 _PREDICT = """
 def predict(table):
-    return np.array({classes!r}, dtype=object)[(_output(table) > 0).astype(int)]
+    output = _output(table)
+    labels = np.array({classes!r}, dtype=object)[(output > 0).astype(int)]
+    return np.where(np.isnan(output), None, labels)
 """
 _PROBABILITY = """
 
 def probability(table):
+    {meaning!r}
     return np.exp(-np.logaddexp(0, -_output(table)))
 """
 _SOFTMAX = """
@@ -24,7 +27,9 @@ CLASSES = {classes!r}  # in the order of the columns of `probability`
 
 
 def predict(table):
-    return np.array(CLASSES, dtype=object)[probability(table).argmax(axis=1)]
+    chances = probability(table)
+    labels = np.array(CLASSES, dtype=object)[chances.argmax(axis=1)]
+    return np.where(np.isnan(chances).any(axis=1), None, labels)
 
 
 def probability(table):
@@ -65,6 +70,10 @@ class LogOdds(Margin):
     def gives_probability(self) -> bool:
         return True
 
+    @property
+    def probability_of(self) -> str:
+        return f"the probability of {self.classes[1]!r}"
+
     def forecast(self, output: np.ndarray) -> Forecast:
         return Forecast(output, expit(output))
 
@@ -73,7 +82,7 @@ class LogOdds(Margin):
         return f", log-odds of {self.classes[1]!r}"
 
     def python(self) -> str:
-        return super().python() + _PROBABILITY
+        return super().python() + _PROBABILITY.format(meaning=f"Gives {self.probability_of}.")
 
 
 @dataclass(frozen=True)

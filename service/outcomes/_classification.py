@@ -5,7 +5,7 @@ import pandas as pd
 
 from gpq.engine._errors import InputError
 from gpq.service._wording import listing, unknown
-from gpq.service.datasets._cells import as_label, read_labels, recode
+from gpq.service.datasets._cells import find_category, read_labels, recode
 from gpq.service.datasets._dataset import Column, Dataset
 from gpq.service.datasets._schema import Schema, TargetRules
 from gpq.service.outcomes._class_links import LogOdds, Margin, Softmax
@@ -39,7 +39,7 @@ def _read_target(cells: pd.Series, schema: Schema, where: str) -> Column:
 
 
 def _reference_class(name: str, levels: tuple[str, ...], schema: Schema, where: str) -> str:
-    given = as_label(schema.reference[name]) if name in schema.reference else None
+    given = find_category(schema.reference[name], levels) if name in schema.reference else None
     if given is not None and given not in levels:
         raise InputError(f"{where}: `reference` of {name!r}: {unknown('class', given, levels)}")
     if schema.positive is None:
@@ -49,7 +49,7 @@ def _reference_class(name: str, levels: tuple[str, ...], schema: Schema, where: 
             f"{where}: the target {name!r} has {len(levels)} classes: {listing(levels)}, and "
             "`positive` is for exactly two. Correct or merge the labels, or remove `positive`."
         )
-    if (positive := as_label(schema.positive)) not in levels:
+    if (positive := find_category(schema.positive, levels)) not in levels:
         raise InputError(f"{where}: `positive`: {unknown('class', positive, levels)}")
     if positive == given:
         raise InputError(f"{where}: {given!r} is both `positive` and the `reference`. Keep one.")
@@ -63,7 +63,7 @@ def _review(dataset: Dataset, where: str) -> list[str]:
     counts = np.bincount(target.values.astype(np.intp), minlength=len(target.levels))
     if len(counts) == 2:
         share = f"{counts[1]:,} of {len(dataset):,} rows"
-        return [f"the `positive` class is {target.levels[1]!r}, in {share}"]
+        return [f"probabilities are those of the `positive` class {target.levels[1]!r}, in {share}"]
     if not counts.all():
         raise InputError(
             f"{where}: no row of the class {target.levels[counts.argmin()]!r} is left once "
@@ -93,7 +93,6 @@ CLASSIFICATION = Outcome(
     task="classification",
     columns=TargetRules(read=_read_target, review=_review, keys=("positive",)),
     metrics=CLASS_METRICS,
-    default_algorithm="logistic-l1",
     constant=_constant,
     link=lambda training, _, is_log_odds: _link_for(training.target.levels, is_log_odds),
     read_link=lambda model: _link_for(tuple(map(str, model["classes"])), model["log_odds"]),

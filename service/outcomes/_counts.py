@@ -127,7 +127,6 @@ COUNT = Outcome(
         ),
         slope_metric(_slope),
     ),
-    default_algorithm="symbolic",
     constant=_constant,
     link=_link,
     read_link=lambda model: LogRate(model["exposure"]),

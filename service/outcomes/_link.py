@@ -19,6 +19,11 @@ class Link(ABC):
         return False
 
     @property
+    def probability_of(self) -> str:
+        """What its one probability is that of, as in "the probability of 'died'"."""
+        return ""
+
+    @property
     def exposure(self) -> str | None:
         """The column by which a new row's prediction is multiplied."""
         return None

@@ -32,7 +32,6 @@ class Outcome:
     columns: TargetRules
     metrics: Sequence[Metric]  # methods are compared by the first
     occasional: Sequence[Metric] = ()  # those that apply to some datasets only
-    default_algorithm: str
     constant: Callable[[Dataset], float | np.ndarray]  # the best output that uses no predictor
     # From the training rows, the model's output on them, and whether that is on the scale of
     # the outcome's likelihood. The margin of an SVM is not.

@@ -47,8 +47,6 @@ def _review(dataset: Dataset, _where: str) -> list[str]:
     values = dataset.target.values
     if values.min() == values.max():
         return [f"the target {dataset.target.name!r} is constant, so R² says nothing"]
-    if len(np.unique(values)) == 2 < len(dataset):
-        return ['the target has two values; for AUC and odds, set `task` to "classification"']
     return []
 
 
@@ -96,7 +94,6 @@ REGRESSION = Outcome(
         slope_metric(_slope),
     ),
     occasional=(CHI2, RELATIVE_ERROR),
-    default_algorithm="symbolic",
     constant=lambda training: float(
         np.average(training.target.values, weights=training.observed.precisions)
     ),

@@ -22,14 +22,16 @@ from gpq.service.outcomes._survival_scores import SURVIVAL_METRICS, times_and_ev
 _MOST_STEPS = 1000  # of a stored baseline, which would otherwise grow with the table
 _FEW_ROWS = 10  # fewer give no stratum of their own, and no steady risk
 
+_KEYS = ("event", "positive", "censored", "other_time", "horizon")
+
 _PREDICT = "\ndef predict(table):\n    return _output(table)\n"
-_PROBABILITY = '''
+_PROBABILITY = """
 
 def probability(table):
-    """The risk of the event by time {horizon!r}."""
+    {meaning!r}
     with np.errstate(over="ignore"):
         return -np.expm1(-np.exp(_output(table) + float({log_hazard!r})))
-'''
+"""
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,16 @@ class LogHazard(Link):
     times: Sequence[float]
     log_hazards: Sequence[float]
     horizon: float | None
+    event: str = "the event"  # such as "status = 'dead'"
     latex = r"\log\frac{h(t)}{h_0(t)}"
 
     @property
     def gives_probability(self) -> bool:
         return self.horizon is not None
+
+    @property
+    def probability_of(self) -> str:
+        return f"the risk of {self.event} by time {self.horizon:.10g}" if self.horizon else ""
 
     def forecast(self, output: np.ndarray) -> Forecast:
         if self.horizon is None:
@@ -63,14 +70,16 @@ class LogHazard(Link):
             return ""
         shift = f"{'-' if self._at_horizon < 0 else '+'} {abs(self._at_horizon):.6f}"
         risk = f"1 - exp(-exp(formula {shift}))"
-        return f"The risk of the event by time {self.horizon:.10g} is {risk}."
+        return f"T{self.probability_of[1:]} is {risk}."
 
     def python(self) -> str:
-        risk = _PROBABILITY.format(horizon=self.horizon, log_hazard=str(self._at_horizon))
+        risk = _PROBABILITY.format(
+            meaning=f"Gives {self.probability_of}.", log_hazard=str(self._at_horizon)
+        )
         return _PREDICT + risk * self.gives_probability
 
     def to_json(self) -> Json:
-        return {"horizon": self.horizon, **self._baseline(slice(None))}
+        return {"horizon": self.horizon, "event": self.event, **self._baseline(slice(None))}
 
     def for_front(self) -> Json:
         """Only the step that the horizon needs, since a front has dozens of models."""
@@ -99,19 +108,17 @@ def _link(training: Dataset, output: np.ndarray, _is_log_hazard: bool) -> Link:
     times, log_hazards = Cox(times_and_events(seen), seen.counts).baseline(output)
     last = int(np.searchsorted(times, seen.horizon or math.inf, "right")) - 1
     kept = np.union1d(np.linspace(0, len(times) - 1, _MOST_STEPS).round(), max(last, 0)).astype(int)
-    return LogHazard(times[kept].tolist(), log_hazards[kept].tolist(), seen.horizon)
+    event = training.roles["event"]
+    marked = f"{event.name} = {event.levels[-1]!r}"
+    return LogHazard(times[kept].tolist(), log_hazards[kept].tolist(), seen.horizon, marked)
 
 
 def _read_link(model: Json) -> Link:
-    return LogHazard(model["baseline"]["times"], model["baseline"]["log_hazards"], model["horizon"])
+    steps, event = model["baseline"], str(model.get("event", LogHazard.event))
+    return LogHazard(steps["times"], steps["log_hazards"], model["horizon"], event)
 
 
-def _read_target(cells: pd.Series, schema: Schema, where: str) -> Column:
-    if schema.event is None:
-        raise InputError(
-            f"{where}: survival needs `event`, the column that says whether the event happened "
-            f"at the time in {cells.name!r}, or follow-up ended without it."
-        )
+def _read_target(cells: pd.Series, _schema: Schema, where: str) -> Column:
     return read_amounts(cells, "a time to an event", where)
 
 
@@ -120,7 +127,10 @@ def _review(dataset: Dataset, where: str) -> list[str]:
     marked = f"{event.name!r} = {event.levels[-1]!r}"
     if not event.values.any():
         raise InputError(f"{where}: no row has an event, {marked}. Check `event` and `positive`.")
-    notes = [f"the event is {marked}, in {event.values.sum():,.0f} of {len(dataset):,} rows"]
+    notes = [
+        f"the event is {marked}, in {event.values.sum():,.0f} of {len(dataset):,} rows; "
+        "`positive` names another"
+    ]
     if len(event.levels) > 2:
         notes.append(
             f"{listing(event.levels[:-1])} count as censored, so the hazard is that of this cause "
@@ -154,9 +164,8 @@ def _strata(dataset: Dataset) -> Strata:
 
 SURVIVAL = Outcome(
     task="survival",
-    columns=TargetRules(read=_read_target, review=_review, keys=("event", "positive", "horizon")),
+    columns=TargetRules(read=_read_target, review=_review, keys=_KEYS),
     metrics=SURVIVAL_METRICS,
-    default_algorithm="symbolic",
     constant=lambda _: 0.0,
     link=_link,
     read_link=_read_link,

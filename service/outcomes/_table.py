@@ -29,5 +29,5 @@ def outcome_of(dataset: Dataset) -> Outcome:
 
 
 def read_dataset(table: pd.DataFrame, schema: Schema, where: str) -> tuple[Dataset, list[str]]:
-    """The table as the schema's task reads it, and notes on what the user might not expect."""
-    return build_dataset(table, schema, outcome_named(schema.task).columns, where)
+    """The table as a study's task reads it, and notes on what the user might not expect."""
+    return build_dataset(table, schema, outcome_named(str(schema.task)).columns, where)

@@ -10,6 +10,7 @@ from gpq.service.outcomes._metric import Metric
 from gpq.service.outcomes._table import OUTCOMES
 from gpq.service.reports._document import Note, Section, Table, counted
 from gpq.service.reports.formats._plain_text import to_text
+from gpq.service.reports.sections._cautions import unsupported_text
 from gpq.service.reports.sections._estimates import score_text
 
 
@@ -28,6 +29,7 @@ def _json(found: Evaluation) -> str:
         for name, own in found.metrics.items()
     }
     counts = {"n": found.n, "n_events": found.n_events, "n_groups": found.n_groups}
+    counts["n_unsupported"] = found.n_unsupported
     predicted, observed = map(strict, found.averages or (math.nan, math.nan))
     averages = {"mean_predicted": predicted, "mean_observed": observed}
     return json.dumps(
@@ -60,11 +62,12 @@ def _section(found: Evaluation, title: str) -> Section:
         " ".join(metric.meaning.partition(" Splits")[0] for metric in metrics if metric.meaning),
     ]
     if found.averages:
-        what = {"survival": "risk by the horizon", "classification": "probability"}
-        spelling = "{:.1%}" if found.task in what else "{:.4g}"
+        spelling = "{:.1%}" if found.probability_of else "{:.4g}"
         predicted, observed = map(spelling.format, found.averages)
-        mean = f"The mean predicted {what.get(found.task, 'value')} is {predicted}"
+        mean = f"On average, {found.probability_of or 'the value'} is predicted as {predicted}"
         notes.insert(0, f"{mean}, against {observed} observed.")
+    if found.n_unsupported:
+        notes.append(f"The scores include {unsupported_text(found.n_unsupported, 'row')}.")
     if any(own.low == own.high for own in found.metrics.values()):
         notes.append(
             "An interval of no width means that these rows are too few to show the spread."

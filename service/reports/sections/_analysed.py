@@ -1,6 +1,7 @@
 """What was analysed: the rows, the outcome, the predictors and the settings."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -35,10 +36,13 @@ def analysed_blocks(study: Study) -> Iterator[Block]:
 def _facts(study: Study) -> Iterator[tuple[str, str]]:
     table, source, cohort = study.training, study.source, study.cohort
     file = source or Source(file="")
-    yield "rows", _rows(table, file.file, file.n_rows)
+    yield "rows", _rows(table, file.file, file.n_rows, file.n_lost) + _repeated(file)
     yield "outcome", outcome_text(table)
     if cohort is not None:
-        yield "external rows", _rows(cohort, file.test_file or "", file.n_test_rows)
+        yield (
+            "external rows",
+            _rows(cohort, file.test_file or "", file.n_test_rows, file.n_test_lost),
+        )
         yield "their outcome", outcome_text(cohort)
     yield (
         "predictors",
@@ -48,7 +52,7 @@ def _facts(study: Study) -> Iterator[tuple[str, str]]:
     names = [column.name for column in (table.target, *table.features)]
     units = [f"{name} in {file.units[name]}" for name in names if name in file.units]
     yield "units", some(units, most=20) if units else ""
-    yield "columns left out", some(file.dropped, most=10) if file.dropped else ""
+    yield "columns left out", _left_out(file)
     yield "imputed cells", imputed(study.table)
     yield "validation", scheme_text(study)
     if size := study.sample_size:
@@ -65,15 +69,29 @@ def _facts(study: Study) -> Iterator[tuple[str, str]]:
     yield "computing", ", ".join(filter(None, [*facts, f"{_duration(seconds)} over all runs"]))
 
 
-def _rows(table: Dataset, file: str, n_in_file: int | None) -> str:
+def _rows(table: Dataset, file: str, n_in_file: int | None, lost: int) -> str:
     text = f"{len(table):,}" + " pairs" * bool(table.pairing)
     if table.groups is not None:
         units = "patient" if table.pairing else "group"
         text += f" in {counted(len(np.unique(table.groups)), units)}"
     text += f" from {file}" * bool(file)
-    if lost := (n_in_file or len(table)) - len(table):
+    if lost:
         text += f"; {lost:,} of its {n_in_file:,} were dropped for {drop_reasons(table)}"
     return text
+
+
+def _repeated(source: Source) -> str:
+    return f"; each row of the file counts as {source.frequency} rows" * bool(source.frequency)
+
+
+def _left_out(source: Source) -> str:
+    by_reason = defaultdict(list)
+    for name in source.dropped:
+        by_reason[source.reasons.get(name)].append(name)
+    return "; ".join(
+        some(names, most=10) + f" ({reason or 'as asked'})" * bool(source.reasons)
+        for reason, names in by_reason.items()
+    )
 
 
 def drop_reasons(table: Dataset) -> str:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from gpq.service._records import Json
-from gpq.service.reports._document import Note, some
+from gpq.service.reports._document import Note, counted, some
 from gpq.service.reports.statistics._method import MethodReport
 
 _CAUTIONS = {
@@ -38,7 +38,16 @@ _SEPARATED = (
 _COLLINEAR = "columns that are constant or follow from earlier ones were left out"
 
 
+def unsupported_text(count: int, what: str) -> str:
+    return (
+        f"{counted(count, what)} with an unknown category or a value far outside the training "
+        "range, for which `gpq predict` would give no number"
+    )
+
+
 def run_cautions(metrics: Json) -> Iterator[Note]:
+    if count := metrics.get("n_unsupported"):
+        yield Note(f"The test scores include {unsupported_text(count, 'row')}.")
     if caution := metrics.get("caution"):
         yield Note(f"Warning: {_CAUTIONS.get(caution, caution)}.")
     if metrics.get("shrunk"):
@@ -55,6 +64,12 @@ def method_cautions(methods: Sequence[MethodReport]) -> Iterator[Note]:
         hit = [f"{name} ({own[caution]:,})" for name, own in counts.items() if own[caution]]
         if hit:
             yield Note(f"Warning: in runs of {some(hit, ' and')}, {words}.")
+    unsupported = {
+        m.name: sum(row.metrics.get("n_unsupported", 0) for row in m.iterations) for m in methods
+    }
+    if names := [name for name, count in unsupported.items() if count]:
+        most = unsupported_text(max(unsupported.values()), "test row")
+        yield Note(f"Over all splits, the scores of {some(names, ' and')} include up to {most}.")
     if shrunk := [m.name for m in methods if any(r.metrics.get("shrunk") for r in m.iterations)]:
         yield Note(f"In {some(shrunk, ' and')}, {_SHRUNK}.")
     for fact, words in (

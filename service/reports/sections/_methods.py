@@ -54,9 +54,9 @@ def _data(study: Study) -> Iterator[str]:
     names = [column.name for column in table.features]
     listed = f": {some(names, ' and', 12)}" * (len(names) <= 12)
     yield f"We considered {counted(len(names), 'candidate predictor')}{listed}."
-    if source and (lost := (source.n_rows or len(table)) - len(table)):
+    if source and (lost := source.n_lost):
         yield f"We had left out {lost:,} of {source.n_rows:,} rows for {drop_reasons(table)}."
-    if source and cohort and (lost := (source.n_test_rows or len(cohort)) - len(cohort)):
+    if source and cohort and (lost := source.n_test_lost):
         yield f"We left out {counted(lost, 'external row')} for {drop_reasons(table)}."
     if imputed(study.table):
         yield (

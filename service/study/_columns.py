@@ -1,0 +1,113 @@
+"""Columns that are not what they seem: codes in place of amounts, and cells that are no values."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpq.engine._errors import InputError
+from gpq.service._wording import rows
+from gpq.service.datasets._cells import as_label, category_key, holds_numbers
+from gpq.service.datasets._suspects import are_dates, are_ids, past_limits
+from gpq.service.study._profiles import Profile, vocabulary, words_of
+
+_CODE_WORDS = vocabulary("code icd icd9 icd10 icdo drg cpt opcs zip postcode dx diagnosis")
+_MOST_CODES = 100
+_PADDED = re.compile(r"0\d\d+(\.\d+)?")
+_MISSING_CODE = re.compile(r"-9+(\.9+)?|-?(99+[6-9]|888+|777+)(\.9+)?")
+# These stand for missing in some tables, and are measurements in others.
+_DOUBTFUL_CODE = re.compile(r"-(1|[1-9]00+|88|77)|99(\.9+)?")
+_FEWEST_VALUES = 5
+_MOST_MISSING_CODES = 3
+
+
+def may_hold_codes(name: str, cells: Sequence[str]) -> bool:
+    """From a column's first cells, whether its numbers may be labels whose spelling counts."""
+    return not _CODE_WORDS.isdisjoint(words_of(name)) or any(map(_PADDED.fullmatch, cells))
+
+
+def holds_codes(column: Profile) -> bool:
+    """Whether its numbers are categories: it is named so, or has both 038 and 38."""
+    if column.numbers is None or not (
+        column.has_word(_CODE_WORDS) or not holds_numbers(column.cells)
+    ):
+        return False
+    if not column.has_at_most(min(_MOST_CODES, len(column.cells) // 2)) or column.has_at_most(2):
+        return False
+    labels = column.labels
+    is_spelt = len(set(map(category_key, labels))) < len(labels)
+    is_named = column.words[-1:] != [] and column.words[-1] in _CODE_WORDS - {"dx", "diagnosis"}
+    is_padded = any(map(_PADDED.fullmatch, labels))
+    return is_named or (is_spelt and (is_padded or column.has_word(_CODE_WORDS)))
+
+
+def unusable(column: Profile, target: Profile) -> str | None:
+    """Why no model can take the column as it is, if none can."""
+    gaps = column.gaps if target.gaps.all() else column.gaps[~target.gaps]
+    if gaps.all():
+        return "empty"
+    if column.numbers is None and not holds_numbers(column.cells):
+        labels = column.labels
+        if are_dates(labels):
+            return "dates; turn them into numbers, such as days since a start"
+        if (limits := past_limits(labels)) and not column.has_at_most(_FEWEST_VALUES):
+            return (
+                f"cells past a limit of measurement, such as {limits[0]!r}; replace them by "
+                "numbers, such as half the limit"
+            )
+        if column.is_text and are_ids(labels, len(column.cells)):
+            return f"{len(labels):,} different texts"
+    if (share := gaps.mean()) > 0.5:
+        return f"missing in {share:.0%} of the rows"
+    return None
+
+
+def missing_codes(column: Profile, where: str) -> list[str]:
+    """Values such as −999 that lie far from all others. A doubtful one, such as −1, is refused."""
+    if column.numbers is None or column.gaps.all():
+        return []
+    ends = [as_label(end(column.numbers)) for end in (np.nanmin, np.nanmax)]
+    if not any(map(_is_code, ends)):
+        return []
+    values, found = np.unique(column.numbers[~column.gaps]), []
+    for step in 1, -1:
+        labels = [as_label(value) for value in values[::step][:_MOST_MISSING_CODES]]
+        for count in range(len(labels), 0, -1):
+            codes = labels[:count]
+            rest = _without_codes(values[::step][count:][::step])
+            if all(map(_is_code, codes)) and _stands_apart(float(codes[-1]), rest, column):
+                found += codes
+                break
+    if found and not any(map(_MISSING_CODE.fullmatch, found)):
+        place = rows(column.cells.index[column.numbers == float(found[0])])
+        raise InputError(
+            f"{where}: column {column.name!r} has {found[0]} in {place}, far from its other "
+            f'values. If that means missing, set `na_values` to ["{found[0]}", "NA"]. If it is '
+            "a number, list the column under `keep`."
+        )
+    return found
+
+
+def _is_code(label: str) -> bool:
+    return bool(_MISSING_CODE.fullmatch(label) or _DOUBTFUL_CODE.fullmatch(label))
+
+
+def _without_codes(values: np.ndarray) -> np.ndarray:
+    """Sorted values, without a code at either end, which would hide the one at the other."""
+    first, last = (len(values) > 0 and _is_long_code(values[at]) for at in (0, -1))
+    return values[int(first) : len(values) - int(last)]
+
+
+def _is_long_code(value: float) -> bool:
+    return abs(value) >= 99 and bool(_MISSING_CODE.fullmatch(as_label(value)))
+
+
+def _stands_apart(code: float, others: np.ndarray, column: Profile) -> bool:
+    if len(others) < (2 if _is_long_code(code) or abs(code) == 99 else _FEWEST_VALUES):
+        return False
+    gap = np.abs(others - code).min()
+    is_repeated = bool(np.count_nonzero(column.numbers == code) > 1)
+    if code < 0 <= others[0] and is_repeated:
+        return bool(gap > 3 * np.median(np.diff(others)))
+    # One row at 99 or -100 may just be the largest of a skewed column.
+    return bool(gap > np.ptp(others)) and (is_repeated or _is_long_code(code))

@@ -1,0 +1,257 @@
+"""Times to events, the columns that say whether the event happened, and which way round."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpq.engine._errors import InputError
+from gpq.service._wording import listing, unknown
+from gpq.service.datasets._cells import as_number, find_category
+from gpq.service.datasets._schema import Schema
+from gpq.service.study._labels import event_sign, flag_order, speak_of_survival
+from gpq.service.study._profiles import Profile, vocabulary
+
+_TIME_WORD = re.compile(
+    r"(\w|fu|os|[dpr]fs|surv|life|event|obs|cens)?time\d?|tte|days|weeks|wks|months|mos|years|yrs?|surv|survival|follow\w*|fu|fup|lenfol"
+    r"|duration|(überlebens|beobachtungs)?(zeit|dauer)|tage|monate|jahre|temps|tiempo|tempo|tijd|aval|ttp|ttr|ttf"
+)
+# Only the target is taken for a time by these. Among predictors they mostly mean other things.
+_TIMES_AS_TARGET = vocabulary(
+    "t day week month year tenure stop exit hours cycles life lifespan los"
+)
+_EVENT_WORD = re.compile(
+    r"events?\d?|status\d?|\w?stat|fustat|cens|censor(ed|ing)?|uncensored|cnsr|outcome|observed"
+    r"|ereignis|zensiert"
+)
+_EVENTS_BESIDE_TIME = vocabulary("e d delta fail failed failure churn churned")
+_CENSORING = re.compile(r"\b(cens|censor(ed|ing)?|cnsr|zensiert)\b")
+_ENDPOINTS = {
+    "death": re.compile(
+        r"os|death|dead|died|deceased|vital|mortality|alive|survived|dtime|tod|verstorben|décès"
+        r"|muerte"
+    ),
+    "recurrence": re.compile(r"rfs|rfi|dfs|dfi|recur\w*|relapsed?|rezidiv|ttr|rtime|rfstime"),
+    "progression": re.compile(r"pfs|pfi|ttp|progress(ion|ed)"),
+    "dss": re.compile(r"dss|css"),
+    "efs": re.compile(r"efs"),
+    "metastasis": re.compile(r"dmfs|mfs"),
+}
+_ABBREVIATIONS = vocabulary("os rfs rfi dfs dfi pfs pfi dss css efs dmfs mfs")
+_FILLERS = vocabulary(
+    "to of in at the is has had flag flg ind indicator code up last contact until free overall "
+    "disease total obs not no any all cause patient length"
+)
+_BEFOREHAND = vocabulary(
+    "age prior previous prev past history hx family baseline since before birth father mother"
+)
+_NAMED_FOR_NO_EVENT = re.compile(
+    r"\b(censored|cnsr|zensiert|alive|survived|living)\b|\bis cens|free$|\b(cens\w*|free) fla?g\b"
+)
+# Programs and registries differ: 1 under `cens` is often the event, and under `vital_status` alive.
+_NAMED_EITHER_WAY = re.compile(
+    r"\b(cens|censor|censoring|vital)\b|\bfree\b(?!.* event)|^surv(ival)?( status)?$"
+)
+_MOST_EVENT_CODES = 5
+_FEWEST_TIMES = 6
+_MOSTLY = 0.9  # of times are not negative; the rest are slips, which survival then refuses
+_FEWEST_AT_THE_END = 10
+
+
+@dataclass(frozen=True)
+class Endpoints:
+    """A table's columns that are named and filled as times to events, and as events."""
+
+    times: Sequence[Profile]
+    events: Sequence[Profile]
+
+    @classmethod
+    def among(
+        cls, columns: Iterable[Profile], target: Profile, event: Profile | None
+    ) -> "Endpoints":
+        """`event` is the one that the user has named, if any."""
+        columns = [column for column in columns if not column.has_word(_BEFOREHAND)]
+        times = [column for column in columns if _is_time(column, column is target)]
+        stems = {_stem(time) for time in times} - {frozenset()}
+        has_time = target in times
+        events = [c for c in columns if c is not event and _is_event(c, stems, has_time)]
+        return cls(times, [*events, *filter(None, [event])])
+
+    def events_of(self, time: Profile) -> list[Profile]:
+        """The columns that could say whether the event happened at this time; the likeliest."""
+        if matching := [e for e in self.events if _topic(e) and _topic(e) == _topic(time)]:
+            return _likeliest(matching)
+        claimed = {_topic(other) for other in self.times if other is not time} - {frozenset()}
+        free = [event for event in self.events if _topic(event) not in claimed]
+        general = [event for event in free if not _topic(event)]
+        return _likeliest(general or ([] if _endpoint(time) else free))
+
+    def known_later(
+        self, target: Profile, event: Profile | None, has_visits: bool
+    ) -> list[Profile]:
+        """The endpoints, other than the study's, that nobody knows when predicting.
+
+        Where subjects have several rows, a plain `time` is that of the visit.
+        """
+        is_endpoint = event is not None or target in self.events
+        times = [
+            time
+            for time in self.times
+            if _endpoint(time)
+            or (not _stem(time) and re.search(r"\b(follow|fu|surv|lenfol|tte)", time.phrase))
+            or any(_ends_at(time, flag) for flag in self.events_of(time))
+            if _topic(time) or not has_visits
+        ]
+        paired = [flag for time in times for flag in self.events_of(time)]
+        flags = [
+            flag
+            for flag in self.events
+            if flag in paired
+            or _endpoint(flag) == "death"
+            or _CENSORING.search(flag.phrase)
+            or (is_endpoint and _endpoint(flag))
+        ]
+        return [column for column in (*times, *flags) if column not in (target, event)]
+
+
+def _endpoint(column: Profile) -> str | None:
+    """Death comes last, so that `relapse_or_death` is a recurrence."""
+    if re.search(r"\b(disease|relapse) free\b", column.phrase):
+        return "recurrence"
+    for name, pattern in reversed(_ENDPOINTS.items()):
+        if any(map(pattern.fullmatch, column.words)):
+            return name
+    return "death" if re.search(r"\boverall surv", column.phrase) else None
+
+
+def _stem(column: Profile) -> frozenset[str]:
+    """The words that say of what it is the time or the status, as `graft` in `graft_time`."""
+    patterns = [_TIME_WORD, _EVENT_WORD, *_ENDPOINTS.values()]
+    words = set(column.words) - _FILLERS - _TIMES_AS_TARGET - _EVENTS_BESIDE_TIME
+    return frozenset(w for w in words if not any(pattern.fullmatch(w) for pattern in patterns))
+
+
+def _topic(column: Profile) -> frozenset[str]:
+    """What a time shares with its event. Empty for names as general as `time` and `status`."""
+    if endpoint := _endpoint(column):
+        return frozenset([endpoint])
+    # As in ptime and pstat, or time2 and status2.
+    marked = re.fullmatch(r"([a-z]?)(?:time|stat|status|event)(\d?)", column.phrase)
+    return frozenset(filter(None, marked.groups())) if marked else _stem(column)
+
+
+def _likeliest(events: list[Profile]) -> list[Profile]:
+    """A column such as `outcome` or `d` gives way to one that is plainly named."""
+    vague = _EVENTS_BESIDE_TIME | {"outcome", "observed"}
+    return [event for event in events if not vague.issuperset(event.words)] or events
+
+
+def _is_time(column: Profile, is_target: bool) -> bool:
+    is_named = any(map(_TIME_WORD.fullmatch, column.words))
+    is_named |= bool(column.words) and _ABBREVIATIONS.issuperset(column.words)
+    is_named |= is_target and (column.has_word(_TIMES_AS_TARGET) or column.phrase.endswith("time"))
+    is_named |= column.has_word(_TIMES_AS_TARGET) and bool(_endpoint(column))
+    if not is_named or (times := column.numbers) is None or column.has_at_most(_FEWEST_TIMES - 1):
+        return False
+    return bool((times[~column.gaps] >= 0).mean() > _MOSTLY)
+
+
+def _is_event(column: Profile, stems: set[frozenset[str]], has_time: bool) -> bool:
+    is_named = bool(_endpoint(column)) or any(map(_EVENT_WORD.fullmatch, column.words))
+    is_named |= has_time and column.has_word(_EVENTS_BESIDE_TIME)
+    # `er_status` and `heart_failure` are predictors, unless a time is named after them.
+    is_named &= not (stem := _stem(column)) or _endpoint(column) == "death"
+    is_named |= stem in stems or bool(_CENSORING.search(column.phrase))
+    if not (is_named or column.numbers is None) or not column.has_at_most(_MOST_EVENT_CODES):
+        return False
+    if len(column.counts) < 2 or not (column.numbers is None or column.is_whole):
+        return False
+    return is_named or speak_of_survival(column.labels)
+
+
+def _ends_at(time: Profile, flag: Profile) -> bool:
+    """Whether the time is a follow-up that the event ends, and no visit's time or duration."""
+    if _topic(time):
+        return _topic(time) == _topic(flag)
+    if flag.is_text and _event_label(flag) is None:  # such as a status that is good or bad
+        return False
+    if any(word.endswith("time") for word in time.words) or time.phrase == "aval":
+        return True
+    # Patients with an event have mostly been ill for longer, but followed for less long.
+    if (label := _event_label(flag)) is None or time.numbers is None:
+        return flag.phrase != "outcome"
+    is_event = flag.codes == flag.labels.index(label) if label in flag.labels else flag.gaps
+    sides = [time.numbers[side & ~time.gaps] for side in (is_event, ~is_event)]
+    return all(map(len, sides)) and bool(sides[0].mean() < sides[1].mean())
+
+
+def is_censoring_flag(column: Profile) -> bool:
+    return bool(_CENSORING.search(column.phrase))
+
+
+def event_by_values(time: Profile, columns: Iterable[Profile]) -> tuple[Profile, str] | None:
+    """A column with two values, of which one marks just the rows that reach the study's end."""
+    if (times := time.numbers) is None:
+        return None
+    at_end = times == np.nanmax(times)
+    if at_end.sum() < _FEWEST_AT_THE_END:
+        return None
+    for column in (c for c in columns if c is not time and c.has_at_most(2)):
+        for code in range(len(column.counts) * (len(column.counts) == 2)):
+            if at_end[column.codes == code].all() and column.counts[code] > _MOSTLY * at_end.sum():
+                return column, column.labels[1 - code]
+    return None
+
+
+def event_labels(event: Profile, schema: Schema, where: str) -> tuple[str, list[str]]:
+    """The label of the event, and those that are known to mean censored."""
+    labels = event.labels
+    censored = [find_category(label, labels) for label in schema.censored_labels]
+    positive = None if schema.positive is None else find_category(schema.positive, labels)
+    for key, label in [*(("censored", label) for label in censored), ("positive", positive)]:
+        if label is not None and label not in labels:
+            raise InputError(
+                f"{where}: `{key}` of {event.name!r}: {unknown('label', label, labels)}"
+            )
+    if positive in censored:
+        raise InputError(f"{where}: {positive!r} is both `positive` and `censored`. Keep one.")
+    if censored:
+        rest = [label for label in labels if label not in censored]
+        positive = positive or (rest[0] if len(rest) == 1 else None)
+    elif (known := _event_label(event)) and positive in (None, known):
+        positive, censored = known, [label for label in labels if label != known]
+    if positive is None:
+        raise InputError(
+            f"{where}: the `event` column {event.name!r} has {listing(labels) or 'no values'}, and "
+            "neither they nor its name say which marks the event. Set `positive` to that one."
+            + " The others then count as censored, competing events too." * (len(labels) > 2)
+            + (' If the target is no time to an event, set `task` to "regression".')
+            * (schema.event is None)
+        )
+    return positive, censored
+
+
+def _event_label(event: Profile) -> str | None:
+    """By a known convention, if it marks one label as the event and all others as censored."""
+    labels = event.labels
+    if "cnsr" in event.words and "0" in labels and None not in map(as_number, labels):
+        return "0"  # CDISC numbers the reasons for censoring from 1
+    if flags := flag_order(labels):
+        if (yes_is_event := _yes_is_event(event.phrase)) is None:
+            return None
+        return flags[yes_is_event] or str(int(yes_is_event))
+    signs = [event_sign(label) for label in labels]
+    top = max(signs, default=-1)
+    others = [sign for sign in signs if sign < top]
+    is_clear = all(sign < 0 for sign in others) or len(labels) == 2
+    if top < 0 or len(others) != len(labels) - 1 or not is_clear or (top == 0 and not others):
+        return None
+    return labels[signs.index(top)]
+
+
+def _yes_is_event(phrase: str) -> bool | None:
+    is_event = not _NAMED_FOR_NO_EVENT.search(phrase)
+    if is_event and _NAMED_EITHER_WAY.search(phrase):
+        return None
+    return is_event != bool(re.match(r"(is )?(no|not) ", phrase))

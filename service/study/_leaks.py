@@ -1,0 +1,198 @@
+"""Columns that give the target away."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+from scipy.stats import hypergeom, rankdata
+
+from gpq.service._wording import listing
+from gpq.service.datasets._dataset import Column, Dataset
+from gpq.service.study._profiles import Profile, vocabulary
+
+_SAMPLED_ROWS = 1000  # enough to tell 0.95 from 0.9, and quick on any table
+_FEWEST_ROWS = 20
+# The share of the variance of the target's ranks. Measured predictors seldom reach it.
+_ALMOST_ALL = 0.95
+# Two classes reach less, since every row on the wrong side is wholly wrong.
+_ALMOST_ALL_OF_CLASSES = 0.85
+_STANDARD_ERRORS = 3.5  # of a correlation, which chance seldom reaches in any of a few columns
+_MOST_BANDS = 10
+_ONE_OUTCOME = 0.97  # of the rows that are filled in; the rest are slips
+_CHANCE = 1e-5  # of such a column being an accident
+_ABOUT_A_DEATH = re.compile(
+    r"(cause|date|place|manner|mode|year|age) (of |at )?death|death (cause|date|place|year)"
+    r"|todes(ursache|datum)|autopsy"
+)
+_NOTHING = re.compile(
+    r"0|[-–—.]+|none|nil|no|n\.?/?a\.?|not .*|no .*|alive|living|survived|censored", re.IGNORECASE
+)
+_DERIVED = vocabulary("high low cat category class group band bin level tertile quartile quintile")
+_ERROR_WORDS = vocabulary(
+    "sigma sig σ err error errors sd se sem std stdev stddev stderr unc uncert uncertainty ± "
+    "fehler erreur"
+)
+_ERROR_FILLERS = vocabulary("standard dev deviation bar of in abs stat sys")
+_ERROR_PREFIXES = vocabulary("d e s u δ delta")  # which mean other things too
+
+
+def filled_in_later(column: Profile, outcome: Profile | None) -> str | None:
+    """Why the column can be known only once the outcome, a class or an event, is."""
+    if _ABOUT_A_DEATH.fullmatch(column.phrase):
+        return "known only after a death"
+    if outcome is None:
+        return None
+    classes = outcome.codes
+    # Filled in for one outcome alone, or left empty for most rows of one and for no others.
+    if column.gaps.any() and (
+        _of_one_outcome(~column.gaps, classes, 0) or _of_one_outcome(column.gaps, classes, 0.5)
+    ):
+        return f"filled in according to {outcome.name!r}"
+    if len(outcome.counts) != 2 or outcome.counts.sum() < _FEWEST_ROWS:
+        return None
+    for code in range(2):
+        values = (column.codes if column.numbers is None else column.numbers)[classes == code]
+        if values[:_SAMPLED_ROWS].min() != values[:_SAMPLED_ROWS].max() or np.ptp(values):
+            continue
+        # One value, such as "none", in just the rows of one outcome.
+        marks = column.codes == (level := column.codes[classes == code][0])
+        if level < 0 or marks[classes == 1 - code].any() or not _is_no_accident(marks, classes):
+            continue
+        if len(column.counts) == 2 or _NOTHING.fullmatch(column.labels[level]):
+            return f"it only restates {outcome.name!r}"
+    return None
+
+
+def _of_one_outcome(rows: np.ndarray, classes: np.ndarray, coverage: float) -> bool:
+    counts = np.bincount(classes[rows & (classes >= 0)], minlength=1)
+    top = counts.argmax()
+    is_pure = counts[top] >= max(_ONE_OUTCOME * counts.sum(), coverage * np.sum(classes == top), 1)
+    return bool(is_pure) and _is_no_accident(rows, classes)
+
+
+def _is_no_accident(rows: np.ndarray, classes: np.ndarray) -> bool:
+    known = classes >= 0
+    counts = np.bincount(classes[rows & known])
+    in_class = np.sum(classes == counts.argmax())
+    return bool(hypergeom.sf(counts.max() - 1, known.sum(), in_class, counts.sum()) < _CHANCE)
+
+
+def is_cut_from(column: Profile, target: Profile) -> bool:
+    """Whether the column's few values are bands of the target, such as low and normal."""
+    is_named = column.has_word(_DERIVED | set(target.words))
+    if target.numbers is None or not (is_named or column.numbers is None):
+        return False
+    if not column.has_at_most(_MOST_BANDS) or target.has_at_most(_FEWEST_ROWS):
+        return False
+    known = ~column.gaps & ~target.gaps
+    bands = [
+        np.sort(target.numbers[known & (column.codes == c)]) for c in range(len(column.counts))
+    ]
+    bands = sorted((band for band in bands if len(band)), key=lambda band: (band[0], band[-1]))
+    pairs = list(pairwise(bands))
+    # A rounded target can have the value of a cut on both sides of it.
+    if not pairs or any(low[-1] > high[0] for low, high in pairs):
+        return False
+    return all(_are_adjacent(low, high) for low, high in pairs) and sorted(map(len, bands))[-2] > 4
+
+
+def _are_adjacent(low: np.ndarray, high: np.ndarray) -> bool:
+    """A cut runs through dense rows. A strong factor leaves the rows between its levels sparse."""
+    k = max(min(len(low), len(high)) // 4, 1)
+
+    def middle_width(band: np.ndarray) -> float:
+        middle = len(band) // 2
+        return band[min(middle + k, len(band) - 1)] - band[max(middle - k, 0)]
+
+    return bool(high[k - 1] - low[-k] <= 1.5 * max(middle_width(low), middle_width(high)))
+
+
+def error_bars(columns: Sequence[Profile], target: Profile) -> dict[Profile, Profile]:
+    """Each column that is the uncertainty of another, or of the target → that one."""
+    by_words = {"".join(column.words): column for column in (*columns, target)}
+    found = {}
+    for column in columns:
+        words = column.words
+        rest = "".join(word for word in words if word not in _ERROR_WORDS | _ERROR_FILLERS)
+        is_named = column.has_word(_ERROR_WORDS) or words == ["standard", "deviation"]
+        if is_named and rest:
+            measured = by_words.get(rest)
+        else:
+            whole, name = "".join(words), "".join(target.words)
+            is_named |= whole in {prefix + name for prefix in _ERROR_PREFIXES | _ERROR_WORDS}
+            is_named |= whole in {name + suffix for suffix in _ERROR_WORDS}
+            measured = target if is_named and _is_noise_of(column, target, columns) else None
+        if not measured or measured.numbers is None or column.numbers is None:
+            continue
+        if not (column.numbers < 0).any() and not column.gaps.all():
+            found[column] = measured
+    return found
+
+
+def _is_noise_of(column: Profile, target: Profile, columns: Sequence[Profile]) -> bool:
+    """A bare `sigma` or `dx` may be a variable of a law, such as a stress or a step.
+
+    Such a variable is set apart from the other columns, and the target follows it given them.
+    """
+    if column.numbers is None or target.numbers is None or column.gaps.all() or target.gaps.all():
+        return False
+    if np.nanmedian(column.numbers) >= np.nanmedian(np.abs(target.numbers)) / 2:
+        return False
+    others = [c.numbers for c in columns if c is not column and c.numbers is not None]
+    table = np.c_[target.numbers, column.numbers, *others[:_FEWEST_ROWS]]
+    table = table[~np.isnan(table).any(axis=1)]
+    if len(table) < _FEWEST_ROWS + len(others) or not others or not np.ptp(table[:, 1]):
+        return True
+    ranks = rankdata(table[:: 1 + len(table) // _SAMPLED_ROWS], axis=0)
+    ranks -= ranks.mean(axis=0)
+    both, rest = ranks[:, :2], ranks[:, 2:]
+    residuals = both - rest @ np.linalg.lstsq(rest, both)[0]
+    n_rows, is_apart = len(ranks), residuals[:, 1].var() > 0.8 * both[:, 1].var()
+    with np.errstate(all="ignore"):
+        partial, plain = (abs(np.corrcoef(pair.T)[0, 1]) for pair in (residuals, both))
+    return not (is_apart and partial > _STANDARD_ERRORS / np.sqrt(n_rows) and plain < _ALMOST_ALL)
+
+
+def lone_predictor_notes(dataset: Dataset) -> Iterator[str]:
+    """A strong predictor and a leak look alike here, so only the user can tell."""
+    enough = _ALMOST_ALL_OF_CLASSES if dataset.target.levels else _ALMOST_ALL
+    lone = [c.name for c, x, y in _sampled(dataset) if _explained(c, x, y) >= enough]
+    others = [column for column in dataset.features if column.name not in lone]
+    # A number that depends on nothing else follows a law in that column.
+    if lone and others and (dataset.target.levels or _any_predicts(others, dataset)):
+        yield (
+            f"column {listing(lone)} predicts the target {dataset.target.name!r} almost alone; if "
+            "it is known only once the target is, it leaks the answer: `drop` it"
+        )
+
+
+def _any_predicts(columns: Sequence[Column], dataset: Dataset) -> bool:
+    return any(
+        abs(np.corrcoef(rankdata(x), y)[0, 1]) > _STANDARD_ERRORS / np.sqrt(len(x))
+        for _, x, y in _sampled(replace(dataset, features=tuple(columns)))
+    )
+
+
+def _sampled(dataset: Dataset) -> Iterator[tuple[Column, np.ndarray, np.ndarray]]:
+    """Each column with its values and the target's ranks, shuffled so that order says nothing."""
+    size = min(len(dataset), _SAMPLED_ROWS)
+    rows = np.random.default_rng(0).choice(len(dataset), size, replace=False)
+    ranks = rankdata(dataset.target.values[rows])
+    for column in dataset.features:
+        present = ~np.isnan(values := column.values[rows])
+        x, y = values[present], ranks[present]
+        if len(x) >= max(_FEWEST_ROWS, size / 2) and x.min() < x.max() and y.min() < y.max():
+            yield column, x, y
+
+
+def _explained(column: Column, x: np.ndarray, y: np.ndarray) -> float:
+    """Rows that are neighbours in x differ in y only by what x leaves unexplained."""
+    y = y[np.argsort(x, kind="stable")]
+    steps = np.diff(y)
+    if column.kind == "one_hot":  # whose categories are in no order
+        steps = steps[np.diff(np.sort(x)) == 0]
+    if len(steps) < _FEWEST_ROWS / 2:
+        return 0.0
+    return float(1 - np.mean(steps**2) / (2 * y.var()))
