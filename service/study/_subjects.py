@@ -42,11 +42,11 @@ _OCCASIONS = vocabulary(
     "days weeks months years yr t"
 )
 _CATEGORIES = vocabulary(
-    "centre center site hospital clinic ward team store school batch lab region country state county city "
-    "town district province zip postcode treatment arm drug dose diagnosis dx icd type class "
-    "category kind stage grade group species strain variety genotype gene occupation job "
-    "industry make model brand vendor manufacturer product colour color race ethnicity language "
-    "material department cause procedure histology location"
+    "centre center site hospital clinic ward team store school batch lab region country state "
+    "county city town district province zip postcode treatment arm drug dose diagnosis dx icd "
+    "type class category kind stage grade group species strain variety genotype gene occupation "
+    "job industry make model brand vendor manufacturer product colour color race ethnicity "
+    "language material department cause procedure histology location"
 )
 _NO_SUBJECTS = _OCCASIONS | _CATEGORIES | _STAFF
 _QUANTITIES = vocabulary(
@@ -111,6 +111,8 @@ def identifies(column: Profile, numbers_are_ids: bool) -> str | None:
 def _has_many_alike(column: Profile) -> bool:
     """A bare `patient` or `case` may be a yes or no, and `child` a count with mostly low values."""
     fewest = _FEWEST_NAMED if re.match("subj|pat|partic", column.phrase) else _FEWEST_LABELS
+    if column.is_text and fewest == _FEWEST_LABELS and not _are_codes(column.labels):
+        fewest = _FEWEST_UNNAMED  # `bird` may be the species
     counts = column.counts
     return len(counts) >= fewest and counts.max() <= max(5 * np.median(counts), counts.sum() / 10)
 
@@ -163,7 +165,7 @@ def subject_column(
 
 
 def _names_a_subject(column: Profile) -> bool:
-    patterns = [_NAMED_AS_SUBJECT, _SUBJECTS, "id|name"]
+    patterns = [_NAMED_AS_SUBJECT.pattern, _SUBJECTS, "id|name"]
     return any(re.fullmatch(pattern, column.phrase) for pattern in patterns)
 
 
