@@ -11,6 +11,8 @@ import psycopg
 from openpyxl.formula.translate import Translator
 from servers import find_binary
 
+from gpq.service.datasets._names import tidy
+
 
 def _read(path):
     return pd.read_csv(path, dtype=str, keep_default_na=False, skip_blank_lines=False)
@@ -66,13 +68,13 @@ def in_a_spreadsheet(cases, folder):
     """The workbook, with the rows typed in and the formulas filled down."""
     for at, case in enumerate(cases):
         (path := folder / f"{at}.xlsx").write_bytes(case.workbook())
-        book = openpyxl.load_workbook(path)
+        book, typed = openpyxl.load_workbook(path), case.typed.rename(columns=tidy)
         for top, first in list(book["Model"].iter_cols(max_row=2)):
             formula = first.value
             for row in range(len(case.cells)):
                 cell = first.offset(row)
-                if top.value in case.typed:
-                    value = case.typed[top.value].tolist()[row]
+                if top.value in typed:
+                    value = typed[top.value].tolist()[row]
                     cell.value = None if pd.isna(value) else value
                     cell.data_type = "s" if isinstance(value, str) else cell.data_type
                 else:
@@ -116,6 +118,8 @@ def in_a_browser(cases, page, folder):
     for at, case in enumerate(cases):
         (path := folder / f"{at}.html").write_text(case.export("html"))
         page.goto(path.as_uri())
-        rows = page.evaluate(_FILL_IN, case.cells.replace("NA", "").to_dict("records"))
+        rows = page.evaluate(
+            _FILL_IN, case.cells.rename(columns=tidy).replace("NA", "").to_dict("records")
+        )
         found.append(pd.DataFrame.from_dict({i: r for i, r in enumerate(rows) if r}, "index"))
     return found

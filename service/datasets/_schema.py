@@ -321,7 +321,7 @@ def _observations(dataset: Dataset) -> list[str]:
     notes = []
     if imputed := [name for name, count in gaps.items() if count]:
         notes.append(
-            f"{sum(gaps.values()):,} missing cells are imputed, in {listing(imputed)}; "
+            f"gaps are imputed in {listing(imputed)}, {sum(gaps.values()):,} in all; "
             '`missing = "drop"` leaves their rows out'
         )
     return notes + [

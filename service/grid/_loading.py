@@ -1,6 +1,6 @@
 """A grid's dataset entry → the dataset, and what is known of its file."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -54,8 +54,8 @@ def explained(decisions: Sequence[str]) -> Iterator[None]:
         raise InputError("\n".join([str(error), *decisions])) from error
 
 
-def load_dataset(entry: DatasetEntry, folder: Path) -> Loaded:
-    """Without its `test` file, which `with_cohort` adds."""
+def load_dataset(entry: DatasetEntry, folder: Path, asked: Collection[str] = ()) -> Loaded:
+    """Without its `test` file, which `with_cohort` adds. The methods have `asked` for columns."""
     if entry.patients and entry.distances:
         return _load_pairs(entry, folder / entry.patients, folder / entry.distances)
     if entry.path is not None:
@@ -66,7 +66,7 @@ def load_dataset(entry: DatasetEntry, folder: Path) -> Loaded:
         table, its_target = load_source(where)
         table.attrs["na_values"] = entry.na_values
         entry = entry.model_copy(update={"target": entry.target or its_target})
-    study = decide(table, entry, where)
+    study = decide(table, entry, where, asked)
     with explained(study.decisions):
         return _load_study(study, where)
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -123,6 +124,19 @@ def check_algorithms(entries: Sequence[MethodEntry], where: str) -> None:
             valid = [name for kind in _KINDS for name in ALGORITHMS[kind]]
             valid += installed_names(entry.algorithm)
             raise InputError(f"{place}: {unknown('algorithm', entry.algorithm, valid)}")
+
+
+def asked_for(entries: Sequence[MethodEntry]) -> set[str]:
+    """The columns that every method names. One that only some name would leak to the others."""
+
+    def names(entry: MethodEntry) -> set[str]:
+        given = entry.model_extra or {}
+        values = [entry.predictors, *(given.get(key) for key in ("formula", *KNOWLEDGE))]
+        texts = [str(x) for v in values if v for x in (v if isinstance(v, list | dict) else [v])]
+        formulas = " ".join(str(given.get(key, "")) for key in ("formula", "form", "guesses"))
+        return {*texts, *re.findall(r"\w+", formulas)}
+
+    return set.intersection(*map(names, entries))
 
 
 def tasks_of(entry: MethodEntry, kinds: Sequence[str] = _KINDS) -> list[str]:

@@ -15,6 +15,7 @@ from gpq.service.grid._cases import count_variants, plan_case
 from gpq.service.grid._loading import Loaded, explained, load_dataset, with_cohort
 from gpq.service.grid._methods import (
     Method,
+    asked_for,
     check_algorithms,
     check_methods,
     count_methods,
@@ -47,11 +48,12 @@ def plan_grid(path: Path) -> Plan:
     )
 
     # The methods depend on the tasks, and those on the tables.
+    asked = asked_for(grid.methods)
     tables: deque[tuple[str, Loaded]] = deque()
     uses: dict[str, int] = Counter()
     for (number, entry), count in zip(entries, each, strict=True):
         with _located(place := f"{path}: [[datasets]] {number}"):
-            loaded = load_dataset(with_target(entry, path.parent), path.parent)
+            loaded = load_dataset(with_target(entry, path.parent), path.parent, asked)
             _check_inferred_task(grid.methods, entry, loaded)
         tables.append((place, loaded))
         uses[loaded.dataset.task] += count
@@ -185,7 +187,7 @@ def plan_fit(dataset_keys: Json, method_keys: Json, *, seed: int, name: str | No
     entry, *others = tables_of(grid.datasets[0], Path())
     if others:
         raise InputError("gpq fit takes one table. For a pattern of files, write a grid.")
-    loaded = load_dataset(entry, Path())
+    loaded = load_dataset(entry, Path(), asked_for(grid.methods))
     task, split = loaded.dataset.task, None
     _check_inferred_task(grid.methods, entry, loaded)
     method, *swept = methods_by_kind(grid.methods, [task], "gpq fit")[0][task]

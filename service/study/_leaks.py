@@ -50,19 +50,24 @@ def filled_in_later(column: Profile, outcome: Profile | None) -> str | None:
         _of_one_outcome(~column.gaps, classes, 0) or _of_one_outcome(column.gaps, classes, 0.5)
     ):
         return f"filled in according to {outcome.name!r}"
+    return None
+
+
+def restates(column: Profile, outcome: Profile) -> bool:
+    """Whether one value, such as "none", stands in just the rows of one of two outcomes."""
     if len(outcome.counts) != 2 or outcome.counts.sum() < _FEWEST_ROWS:
-        return None
+        return False
+    classes, cells = outcome.codes, column.codes if column.numbers is None else column.numbers
     for code in range(2):
-        values = (column.codes if column.numbers is None else column.numbers)[classes == code]
-        if values[:_SAMPLED_ROWS].min() != values[:_SAMPLED_ROWS].max() or np.ptp(values):
+        values = cells[classes == code]
+        if np.ptp(values[:_SAMPLED_ROWS]) or np.ptp(values):
             continue
-        # One value, such as "none", in just the rows of one outcome.
         marks = column.codes == (level := column.codes[classes == code][0])
         if level < 0 or marks[classes == 1 - code].any() or not _is_no_accident(marks, classes):
             continue
         if len(column.counts) == 2 or _NOTHING.fullmatch(column.labels[level]):
-            return f"it only restates {outcome.name!r}"
-    return None
+            return True
+    return False
 
 
 def _of_one_outcome(rows: np.ndarray, classes: np.ndarray, coverage: float) -> bool:

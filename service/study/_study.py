@@ -1,7 +1,7 @@
 """The one place that decides what a table means. What the user said always wins."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -16,7 +16,7 @@ from gpq.service.datasets._roles import ROLES, repaired
 from gpq.service.datasets._schema import Schema, check_table
 from gpq.service.study._columns import holds_codes, may_hold_codes, missing_codes, unusable
 from gpq.service.study._endpoints import Endpoints
-from gpq.service.study._leaks import error_bars, filled_in_later, is_cut_from
+from gpq.service.study._leaks import error_bars, filled_in_later, is_cut_from, restates
 from gpq.service.study._profiles import Profile
 from gpq.service.study._subjects import identifies, subject_column
 from gpq.service.study._tasks import Decision, frequency_decision, task_decisions
@@ -63,12 +63,16 @@ def _loosely(names: Any) -> set[str]:
     return {loose(tidy(name)) for name in names if name}
 
 
-def decide(table: pd.DataFrame, given: S, where: str) -> Study[S]:
-    """Settles the keys that the user left out. Raises `InputError` if the table is ambiguous."""
+def decide(table: pd.DataFrame, given: S, where: str, asked: Collection[str] = ()) -> Study[S]:
+    """Settles the keys that the user left out. Raises `InputError` if the table is ambiguous.
+
+    The columns that are `asked` for elsewhere, as in a method's `form`, stay predictors.
+    """
     if given.target is None:
         raise InputError(f"{where}: set `target` to one of {listing(filter(None, table))}.")
     schema = _as_the_table_spells(given, table)
     check_table(table, schema, where)
+    listed = schema.listed | {*asked}
     target_name, lines = str(schema.target), list[str]()
 
     def settle(decision: Decision) -> None:
@@ -89,7 +93,7 @@ def decide(table: pd.DataFrame, given: S, where: str) -> Study[S]:
     target = columns[target_name]
 
     def unassigned() -> list[Profile]:
-        taken = schema.assigned | schema.listed
+        taken = schema.assigned | listed
         return [column for name, column in columns.items() if name not in taken]
 
     def predictors() -> list[Profile]:
@@ -114,15 +118,13 @@ def decide(table: pd.DataFrame, given: S, where: str) -> Study[S]:
     for decision in frequency_decision(target, [*predictors(), *weights], schema, where):
         settle(decision)
     bars = error_bars(predictors(), target)
-    bars = {bar: of for bar, of in bars.items() if bar.name not in schema.listed}
+    bars = {bar: of for bar, of in bars.items() if bar.name not in listed}
     for decision in _sigma_decision(bars, target, schema):
         settle(decision)
     if schema.sigma is not False:
         left_out |= {bar.name: f"the error bar of {of.name!r}" for bar, of in bars.items()}
     unfit = {
-        c.name: why
-        for c in predictors()
-        if c.name not in schema.listed and (why := unusable(c, target))
+        c.name: why for c in predictors() if c.name not in listed and (why := unusable(c, target))
     }
     # With nothing else to predict from, reading the column says what is wrong with it.
     if len(unfit) < len(predictors()):
@@ -215,12 +217,15 @@ def _leaks(
     outcome = target if schema.task == "classification" else event
     later = endpoints.known_later(target, event, has_visits=bool(schema.group))
     unused, found = set(schema.left_out(c.name for c in columns)), {}
+    has_others = len(columns) + len(schema.listed) > 1
     for column in (column for column in columns if column.name not in unused):
-        if column in later:
-            found[column.name] = "an endpoint, which is not known beforehand"
-        elif reason := filled_in_later(column, outcome):
+        if reason := filled_in_later(column, outcome):
             found[column.name] = reason
-        elif schema.task != "classification" and columns[1:] and is_cut_from(column, target):
+        elif column in later:
+            found[column.name] = "an endpoint, which is not known beforehand"
+        elif has_others and outcome and restates(column, outcome):
+            found[column.name] = f"it only restates {outcome.name!r}"
+        elif has_others and schema.task != "classification" and is_cut_from(column, target):
             found[column.name] = f"{target.name!r} cut into bands"
     return found
 

@@ -125,7 +125,7 @@ def test_cox_is_rs_with_ties_weights_and_groups(command, table):
 
 
 def test_shrunk_coefficients_are_not_passed_off_as_estimates(command, table):
-    flags = "--target yes --task classification --set n_terms=2"
+    flags = "--target yes --algorithm logistic-l1 --set n_terms=2"
     terms, text = fit(command, flags)
     assert terms.standard_error.isna().all() and "No standard error is given" in text
     terms, text = fit(command, f"{flags} --set relaxed=true")

@@ -68,8 +68,8 @@ def test_two_classes_keep_the_positive_class_and_the_weights(command, tables):
     )
     assert all(own["low"] < own["value"] < own["high"] for own in found.values())
 
-    new.replace({"two": {"a": "A"}}).to_csv("new.csv", index=False)
-    assert "has 'A', but in training it had" in command("evaluate 1 new.csv", code=2).stderr
+    new.replace({"two": {"a": "z"}}).to_csv("new.csv", index=False)
+    assert "has 'z', but in training it had" in command("evaluate 1 new.csv", code=2).stderr
     new.drop(columns="two").to_csv("new.csv", index=False)
     assert "lacks the target column 'two'" in command("evaluate 1 new.csv", code=2).stderr
 

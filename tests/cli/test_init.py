@@ -26,13 +26,13 @@ def table():
 
 def test_the_starter_grid_is_ready_to_submit(command, table):
     table.to_excel("my study.xlsx", startrow=2, index=False)
-    assert "'Patient ID', 'name', 'seen'" in command("init 'my study.xlsx' --target dose").stderr
+    told = command("init 'my study.xlsx' --target dose").stderr
+    assert all(f"left out {name!r}" in told for name in ("Patient ID", "name", "seen"))
     preview = command("submit grid.toml --dry-run").stdout
     for line in [
         "60 rows × 6 columns (sheet 'Sheet1', header in row 3)",
         "2 categories, one-hot: 'f', 'm'; 1 missing",
-        "Formula on my study: 9 runs of at most 3 s",
-        "at most 0:00:27 on one core",
+        "Formula on my study: 9 runs of about",
     ]:
         assert line in preview
     assert "exists already" in command("init 'my study.xlsx' --target dose", code=2).stderr
@@ -41,7 +41,7 @@ def test_the_starter_grid_is_ready_to_submit(command, table):
     grid.write_text(
         grid.read_text()
         .replace("repeats = 3", "repeats = 1")
-        .replace("max_seconds = 3", "target_error = 0")
+        .replace("# max_evaluations = 20_000_000", "target_error = 0")
     )
     assert "2*weight_kg" in command("submit grid.toml").stdout
     Path("new.csv").write_text('New patients\nweight (kg);sex "m/f"\n50,5;f\n')

@@ -145,7 +145,7 @@ def test_directions_and_required_columns_reach_every_task(command, task):
         ("", "monotone = { kind = 1 }", "`ordinal`"),
         ("", 'units = { T = "K" }', "under [[datasets]]"),
         ('units = { T = "Kelvinn" }', "", "The unit of 'T', 'Kelvinn', is not known"),
-        ('units = { t = "K" }', "", "`units`: unknown column 't'"),
+        ('units = { U = "K" }', "", "`units`: unknown column 'U'"),
         ('units = { kind = "K" }', "", "holds categories"),
         ('units = { T = "K", dk = "m" }', 'form = "a*(T + dk)"', "different units in 'T + dk'"),
         ('sigma = "dk"\nunits = { k = "1/s", dk = "%" }', "", "Convert them"),
@@ -190,14 +190,18 @@ def test_from_init_to_a_law_in_textbook_form(command):
     period = 2 * np.pi * np.sqrt(length / g) * rng.normal(1, 0.01, 60)
     with_units(pd.DataFrame({"L": length, "g": g, "period": period}), "m,m/s2,s")
     command("init t.csv --target period")
-    text = Path("grid.toml").read_text().replace("max_seconds = 3", "max_evaluations = 20000")
+    text = (
+        Path("grid.toml")
+        .read_text()
+        .replace("# max_evaluations = 20_000_", "max_evaluations = 20_")
+    )
     Path("grid.toml").write_text(text)
     shown = command("fit grid.toml --method Formula").stdout
     factor = re.search(r"\n    period = ([\d.]+)\*sqrt\(L/g\)\n", shown)[1]
     assert float(factor) == pytest.approx(2 * np.pi, rel=0.005)
 
 
-def test_init_writes_the_error_bars_the_units_and_the_loss(command, rates):
+def test_init_writes_the_error_bars_and_the_units(command, rates):
     with_units(rates, "K,1/s,1/s")
     command("init t.csv --target k -o bars.toml")
     written = tomllib.loads(Path("bars.toml").read_text())
@@ -210,5 +214,5 @@ def test_init_writes_the_error_bars_the_units_and_the_loss(command, rates):
     command('init t.csv --target "k [1/s]" -o plain.toml')
     written = tomllib.loads(Path("plain.toml").read_text())
     assert written["datasets"][0]["units"] == {"T (K)": "K", "k [1/s]": "1/s"}
-    assert written["methods"][0]["loss"] == "relative"
+    assert "loss" not in written["methods"][0]
     assert "Note" not in command("submit plain.toml --dry-run").output

@@ -27,8 +27,10 @@ def test_fit_then_predict(tmp_path):
     predicted = gpq("predict", "1", "new.csv")
     header, *values = (line.split(",")[0] for line in predicted.stdout.splitlines())
     assert header == "prediction"
-    assert list(map(float, values)) == pytest.approx([31, float("nan"), 1, 6], nan_ok=True)
-    assert "unseen in training: 'Z'" in predicted.stderr
+    assert list(map(float, values)) == pytest.approx(
+        [31, float("nan"), 1, float("nan")], nan_ok=True
+    )
+    assert "unknown category 'Z'" in predicted.stderr
 
 
 def test_another_size_of_the_default_algorithm(tmp_path, monkeypatch):

@@ -50,7 +50,7 @@ def test_from_init_to_every_export(command, task):
     for old, new in [
         ("repeats = 2", "repeats = 1"),
         ("folds = 5", "folds = 2"),
-        ("max_seconds = 3", "max_evaluations = 500"),
+        ("# max_evaluations = 20_000_000", "max_evaluations = 500"),
         ("n_estimators = 100", "n_estimators = 5"),
         ('algorithm = "boosting"', 'algorithm = "boosting"\nn_estimators = 5'),
         ("# horizon", "horizon"),
@@ -155,7 +155,7 @@ def test_what_cannot_be_fitted_is_refused(command, task, changes, flags, expecte
 @pytest.mark.parametrize(
     ("columns", "expected"),
     [
-        ({"os_months": YEARS, "status": 1 + (X > 0)}, 'positive = "2"'),
+        ({"os_months": YEARS, "status": 1 * (X > 0)}, 'positive = "1"'),
         ({"time": YEARS, "alive": 1 * (X > 0)}, 'positive = "0"'),
         ({"time": YEARS, "status": np.where(X > 0, "Dead", "Living")}, 'positive = "Dead"'),
         ({"visits": np.arange(120) % 7}, 'task = "count"'),

@@ -57,7 +57,7 @@ def test_only_used_columns_are_needed_in_any_case(command):
 def test_the_kind_of_space_makes_no_category(command):
     cities = ["New York", "Gent", "New\xa0York", "Gent"] * 10
     pd.DataFrame({"city": cities, "y": [1, 5] * 20}).to_csv("t.csv", index=False)
-    command(FIT)
+    command(f"{FIT} --task regression")
     new = pd.DataFrame({"city": ["New\u202fYork"]})
     assert load_model(1).predict(new) == exported(command)(new) == pytest.approx([1])
 
@@ -70,7 +70,7 @@ def test_a_sum_of_thousands_of_columns_is_exported(command):
 
 
 def test_an_unused_column_does_not_set_the_decimal_mark(command):
-    pd.DataFrame({"b": B, "y": 2 * B}).to_csv("t.csv", index=False)
+    pd.DataFrame({"b": 400 * B, "y": 800 * B}).to_csv("t.csv", index=False)
     command(FIT)
     Path("new.csv").write_text('b,visits\n"1,500","1,2"\n900,1\n')
     assert "'1,500' can be read" in command("predict 1 new.csv", code=2).stderr
@@ -89,7 +89,7 @@ def test_predict_starts_from_the_training_files_decimal_mark(command):
 def test_labels_are_spelt_as_in_the_input(command, labels):
     table = pd.DataFrame({"a": A, "y": np.where(A > 3, *labels)})
     table.to_csv("t.csv", index=False)
-    command("fit t.csv --target y --task classification")
+    command("fit t.csv --target y --algorithm logistic")
     found = [line.split(",")[0] for line in command("predict 1 t.csv").stdout.split()[1:]]
     assert set(found) == set(labels)
     assert found == list(load_model(1).predict(table)) == list(exported(command)(table))
@@ -111,12 +111,53 @@ def test_unusual_rows_are_counted_and_marked(command, is_first_release):
                 del feature["span"], feature["has_gaps"]
             database.execute("UPDATE results SET model = ?", [json.dumps(model)])
             database.execute("DELETE FROM sources")
-    Path("new.csv").write_text("a,g\n3,p\n# other ward\n90,p\n0,z\n")
+    Path("new.csv").write_text("a,g\n3,p\n# other ward\n9,p\n0,z\n")
     span = f"({A.min():g} to {A.max():g})"
     outside = f"a is outside the training range {span}"
     found = predicted(command, "new.csv")
     assert list(found) == ["prediction", "note"]
-    assert found.note.tolist() == ["", outside, f"{outside}; g has the unseen category 'z'"]
+    assert found.note.tolist() == ["", outside, "no prediction: g has the unknown category 'z'"]
     told = command("predict 1 new.csv").stderr
-    assert f"2 of 3 rows are outside the training range: 'a' {span} in 2" in told
-    assert "'z', in 1 of 3 rows" in told
+    assert f"1 of 2 rows is outside the training range: 'a' {span} in 1" in told
+    assert "no prediction for row 5" in told
+
+
+def test_rows_that_training_says_nothing_about_get_no_number(command):
+    sex, level = np.array(["Male", "Female"] * 20), 10 ** (2 * B - 6)
+    table = pd.DataFrame({"a": A, "sex": sex, "smoker": B > 3, "level": level})
+    table = table.assign(y=A + 10 * (sex == "Male") + 100 * (B > 3))
+    table.assign(a=table.a.mask(np.sort(A)[20] == A)).to_csv("t.csv", index=False)
+    command(FIT)
+    rows = ["007,3,Male,TRUE,1", "b,3,male.,1,1e9", "c,3,Mael,1,1", "d,6000,Male,1,1"]
+    rows += ["e,,Male,0,1", "f,3,Male,1,1e200"]
+    Path("new.csv").write_text("\n".join(["id,a,sex,smoker,level", *rows]))
+    text = command("predict 1 new.csv").stdout
+    found = pd.read_csv(io.StringIO(text), dtype={"id": str})
+    assert list(found) == ["id", "prediction", "note"] and found.id[0] == "007"
+    assert found.prediction.isna().tolist() == [False, False, True, True, False, True]
+    assert found.prediction[0] == pytest.approx(113, abs=0.1)
+    assert ["Mael" in found.note[2], "far outside" in found.note[3]] == [True, True]
+    assert found.note[4] == "a is imputed"
+    with pytest.warns(UserWarning):
+        for predict in load_model(1).predict, exported(command):
+            assert predict(pd.read_csv("new.csv")) == pytest.approx(found.prediction, nan_ok=True)
+
+    pd.read_csv("new.csv").assign(y=range(6)).to_csv("new.csv", index=False)
+    scores = json.loads(command("evaluate 1 new.csv --format json").stdout)
+    assert (scores["n"], scores["n_unsupported"]) == (6, 3)
+
+
+def test_a_form_may_extrapolate(command):
+    pd.DataFrame({"a": A, "y": 2 * A}).to_csv("t.csv", index=False)
+    command("fit t.csv --target y --form k*a")
+    Path("new.csv").write_text("a\n6000\n")
+    assert predicted(command, "new.csv").prediction[0] == pytest.approx(12000)
+
+
+def test_codes_that_differ_by_spelling_stay_apart(command):
+    codes = ["038", "38", "250.1", "250.10"]
+    pd.DataFrame({"icd": codes * 10, "y": [1, 2, 3, 4] * 10}).to_csv("t.csv", index=False)
+    command(FIT)
+    Path("new.csv").write_text("\n".join(["icd", *codes, "0038"]))
+    found = pd.read_csv(io.StringIO(command("predict 1 new.csv").stdout))
+    assert found.prediction.tolist() == pytest.approx([1, 2, 3, 4, np.nan], nan_ok=True)

@@ -236,7 +236,7 @@ def test_a_cohort_is_read_with_the_training_files_coding(command, submit):
     text = submit(
         "", 'target = "y"\ndrop = ["ill"]\nmissing = "drop"\ntest = "e.csv"', methods, TABLE[:70]
     )
-    assert "'B', 'e', 'f', which the training file lacks" in text
+    assert "'e', 'f', which the training file lacks" in text
     full, alone = (predicted(command, run).query("part == 'test'") for run in (1, 2))
     assert full.row.tolist() == [1, *range(3, 51)]
     with pytest.warns(UserWarning):

@@ -37,6 +37,7 @@ def _facts(study: Study) -> Iterator[tuple[str, str]]:
     table, source, cohort = study.training, study.source, study.cohort
     file = source or Source(file="")
     yield "rows", _rows(table, file.file, file.n_rows, file.n_lost) + _repeated(file)
+    yield "groups", f"by {file.group}" if file.group else ""
     yield "outcome", outcome_text(table)
     if cohort is not None:
         yield (

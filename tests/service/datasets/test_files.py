@@ -9,11 +9,10 @@ import pandas as pd
 import pytest
 from odf.opendocument import load
 from odf.table import TableCell
+from tables import dataset_of
 
 from gpq.engine import InputError
 from gpq.service.datasets._reader import Reading, read_table
-from gpq.service.datasets._schema import Schema
-from gpq.service.outcomes._table import read_dataset
 
 TABLE = pd.DataFrame(
     {"dose (Gy)": [1 / 4, 2e-9, np.nan, 1234.5], "côté": list("éaéb"), "y": [1, 2, 3, 4]}
@@ -21,8 +20,7 @@ TABLE = pd.DataFrame(
 
 
 def key(path, **reading):
-    table = read_table(path, Reading(**reading))
-    return read_dataset(table, Schema(target="y", missing="impute"), "t")[0].to_snapshot().key
+    return dataset_of(path, **reading).to_snapshot().key
 
 
 @pytest.mark.parametrize(

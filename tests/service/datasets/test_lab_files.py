@@ -4,14 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import xlwt
+from tables import dataset_of
 
 from gpq.engine import InputError
 from gpq.service.datasets._reader import Reading, read_table
-from gpq.service.datasets._schema import Schema
 from gpq.service.datasets._summaries import check_no_summary
 from gpq.service.grid._loading import load_dataset
 from gpq.service.grid._specification import DatasetEntry
-from gpq.service.outcomes._table import read_dataset
 
 XY = {"T": [1.5, 2.5, 4.0], "k": [3, 5, 8]}
 
@@ -110,10 +109,11 @@ def test_a_spreadsheets_errors_are_gaps_and_no_comments(read):
     assert table.fillna(0).to_dict("list") == {"x": [0, 2, 0, 4], "y": [1, 0, 3, 5]}
 
 
-def test_long_ids_stay_apart(read, tmp_path):
+def test_long_ids_stay_apart(tmp_path):
     ids = [202401150000000001 + i // 2 for i in range(8)]
     text = "id,x,y\n\n" + "".join(f"{id},{i * i},{i % 3}\n" for i, id in enumerate(ids))
-    dataset, _ = read_dataset(read(text), Schema(target="y", group="id"), "t")
+    (tmp_path / "ids.csv").write_text(text)
+    dataset = dataset_of(tmp_path / "ids.csv", group="id")
     assert dataset.groups.ravel().tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
     pd.DataFrame({"id": pd.array([*ids, None])}).to_parquet(tmp_path / "t.parquet")
     assert read_table(tmp_path / "t.parquet").id.nunique() == 4

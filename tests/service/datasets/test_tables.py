@@ -4,14 +4,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from tables import dataset_of
 
 from gpq.engine import GpqError, InputError
 from gpq.service.datasets import _limits
 from gpq.service.datasets._dataset import Dataset
 from gpq.service.datasets._encoding import Encoding
-from gpq.service.datasets._reader import read_table
-from gpq.service.datasets._schema import Schema
-from gpq.service.outcomes._table import read_dataset
 from gpq.service.splits._table import read_split
 
 CLEAN = "x,g,y\n1,a,2\n2.5,None,3\n0,a,5\n"
@@ -23,7 +21,7 @@ def load(tmp_path):
     def load(content, **keys):
         path = tmp_path / "table.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_dataset(read_table(path), Schema(target="y", **keys), "table.csv")[0]
+        return dataset_of(path, **{"missing": "refuse", **keys})
 
     return load
 
@@ -84,13 +82,14 @@ def test_a_damaged_snapshot_is_noticed(load):
         ("x,y\n5 kg,2\n7 kg,3\n", "'5 kg' is not a number"),
         ("x,y\n2024-01-02,2\n2024-01-03,3\n", "holds dates"),
         ("x,y\nJan 2 2024,2\nMay 9 2024,3\n", "holds dates"),
-        ("x,y\n" + "".join(f"p{i},{i}\n" for i in range(30)), "like an id"),
+        ("x,y\n" + "".join(f"p{i},{i}\n" for i in range(30)), "no column left.*an id"),
         ("x,y\n1,a\n2,b\n", "target must be numeric"),
         ("x,y\n1,2\n-inf,3\n", "'x' is infinite in row 3"),
         ("n,x,y\na,1,2\nb,2,3\na,3,5\nb,4,1\nMean,2.5,2.75\n", "row 6 holds totals or means"),
         ("x,y\n1,2\n2,3\n3,5\n4,1\n10,11\n", "row 6 holds totals"),
         ('g,y\n"big,1\na,2\n"big,3\na,4\n', "row 2 opens with a quote"),
         ("x,y\nweight,dose\n1,2\n3,4\n", "rows 1 and 2 both look like headers"),
+        ("g,y\nAA,2\nAa,3\naa,4\n", "'AA', 'Aa', 'aa', which differ only in case"),
         (",x,y\n0,<5,3\n1,2,4\n2,3,5\n", "row 2: '<5' is not a number"),
         ("x,y\n,2\n,3\n", "'x' is empty"),
         (GAPS, "column 'x', row 3; column 'g', row 4; column 'y', row 5"),
@@ -123,11 +122,39 @@ def test_categories(load):
         load(table, ordinal={"g": ["low"]})
 
 
-def test_categories_that_look_alike_are_noted():
-    table = pd.DataFrame({"g": ["head", "HEAD", "\u00e9", "e\u0301"], "y": range(4)})
-    dataset, notes = read_dataset(table, Schema(target="y"), "t")
-    assert dataset.features[0].levels == ("HEAD", "head", "\u00e9")
-    assert notes == ["t: column 'g' keeps 'HEAD', 'head' as separate categories."]
+@pytest.mark.parametrize(
+    ("cells", "levels"),
+    [
+        (
+            ["south", "SOUTH", "south.", "south", "\u00e9t\u00e9", "e\u0301te\u0301"],
+            ("south", "été"),
+        ),
+        (["M", "m", "M", "F", "f", "F"], ("F", "M")),
+        (["true", "1", "TRUE", "false", "0", "false"], ("false", "true")),
+        (["250.1", "250.10", "038", "38"], ("038", "38", "250.1", "250.10")),
+        (["1", "1.0", "+1", "2"], ("1", "2")),
+        (["AA", "Aa", "aa"], ("AA", "Aa", "aa")),
+    ],
+)
+def test_the_spellings_of_a_category(load, cells, levels):
+    table = pd.DataFrame({"g": cells * 5, "y": np.arange(5 * len(cells)) ** 2 % 7})
+    assert load(table.to_csv(index=False), one_hot=["g"]).features[0].levels == levels
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        (["<=20", "20-50", ">50"], "one_hot"),
+        (["1st", "2nd", "Crew"], "one_hot"),
+        (["1", "2", "3", "3b"], "one_hot"),
+        (["1", "2", "3", "Unknown"], "number"),
+        (["2.5", "2.50", "3", "3.0", "4"], "number"),
+        (["038", "38", "250"], "one_hot"),
+    ],
+)
+def test_numbers_or_categories(load, cells, kind):
+    table = pd.DataFrame({"g": cells * 10, "y": np.arange(10 * len(cells)) ** 2 % 7})
+    assert load(table.to_csv(index=False), missing="impute").features[0].kind == kind
 
 
 def test_one_hot_names_avoid_other_columns(load):

@@ -17,12 +17,13 @@ from gpq.engine.expression._operators import OPERATORS, Call, Operator, in_formu
 from gpq.engine.expression._program import Column, weighted_sum
 from gpq.service._records import StoredRun
 from gpq.service.commands._results import _as_used
+from gpq.service.datasets._names import tidy
 from gpq.service.exports._formats import export_text, export_workbook
 from gpq.service.jobs._restoring import restore_model
 from gpq.service.store._store import Store
 
-AGE, KIND = 'age "in years"; -- 100% \\', "=kind's </script><i>é"
-KINDS = ['O\'Neil "x"', "=1+1", "<img src=x>\\", "größer  2", "A", "a", "${0}"]
+AGE, KIND = 'age\n"in years"; -- 100% \\', "=kind's </script><i>é"
+KINDS = ['O\'Neil "x"', "=1+1", "<img src=x>\\", "größer  2", "A", "a", "${0}", "a\nb", "été"]
 CLASSES = np.array(["it's <b>no", 'ça "va" \\', "z %s"])
 COMMON = [AGE, KIND, "if", "site", "stage", "smokes"]
 FITS = [
@@ -113,12 +114,14 @@ def case_of(run, cells, typed=None):
 @pytest.fixture(scope="module")
 def cases(tmp_path_factory):
     table = cohort()
-    new = table[[*COMMON, "years"]][:30].astype(str)
+    new = table[[*COMMON, "years"]][:40].astype(str)
     new.loc[0, AGE], new.loc[1, AGE], new.loc[2, KIND], new.loc[3, "stage"] = "", "NA", "", ""
     new.loc[4, KIND], new.loc[5, "stage"], new.loc[6, "site"] = "new", "IV", "1"
     new.loc[7, AGE], new.loc[8, AGE], new.loc[9, AGE] = "3000", "-200", "-400"
     new.loc[10, "years"], new.loc[11, "years"], new.loc[12, "site"] = "", "0", "010.00"
     new["smokes"] = new.smokes.str.lower()
+    spellings = ["e\u0301te\u0301", "ÉTÉ", "größer\xa02", "GRÖßER 2.", "a b", 'o\'neil "X"']
+    new.loc[13:18, KIND], new.loc[19, "site"], new.loc[20, "stage"] = spellings, "+10", "ii"
     whole = pd.DataFrame([(a, b) for a in (-3, -1, 0, 1, 2) for b in (-2, 0, 3)], columns=[*"ab"])
     with (
         chdir(tmp_path_factory.mktemp("fits")),
@@ -128,7 +131,16 @@ def cases(tmp_path_factory):
         table.to_csv("t.csv", index=False)
         whole.assign(y=whole.a * whole.b).to_csv("ab.csv", index=False)
         keys = [word for name in COMMON for word in ("--predictors", name)]
-        keys += ["--one-hot", "site", "--ordinal", "stage", "--missing", "impute"]
+        keys += [
+            "--one-hot",
+            "site",
+            "--one-hot",
+            KIND,
+            "--ordinal",
+            "stage",
+            "--missing",
+            "impute",
+        ]
         for fit in FITS:
             gpq("fit", "t.csv", *fit.split(), *keys)
         gpq("fit", "ab.csv", "--target", "y", "--algorithm", "lr")
@@ -158,7 +170,7 @@ def cases(tmp_path_factory):
 
 def check(cases, results):
     for at, (case, result) in enumerate(zip(cases, results, strict=True)):
-        assert len(result) >= len(case.cells) - 4, at
+        assert len(result) >= len(case.cells) - 12, at
         for name, expected in case.expected.loc[result.index].items():
             if expected.dtype.kind != "f":
                 assert result[name].tolist() == expected.tolist(), at
@@ -186,14 +198,17 @@ def test_postgresql(cases, postgres, typed):
 def test_a_spreadsheet(cases, tmp_path):
     results = programs.in_a_spreadsheet(cases, tmp_path)
     check(cases, results)
-    assert results[0].note[[0, 7]].tolist() == ["", "outside the training range"]
+    assert results[0].note[[0, 8]].tolist() == ["", "outside the training range"]
+    assert results[0].note[7].startswith("no prediction")
+    assert cases[0].expected.prediction[13:21].notna().all()
+    assert cases[0].expected.prediction[4:8].isna().all()
 
     (tmp_path / "pasted.csv").write_text(cases[1].export("excel"))
     programs.recalculate(
         ["pasted.csv"], tmp_path, "--infilter=CSV:9,,76,1,,0,false,false,false,false,false,0,true"
     )
     pasted = pd.read_csv(tmp_path / "out" / "pasted.csv")
-    check([case_of(cases[1].run, pasted[COMMON])], [pasted])
+    check([case_of(cases[1].run, pasted[[*map(tidy, COMMON)]])], [pasted])
 
 
 def test_the_calculator(cases, tmp_path):
@@ -215,7 +230,7 @@ def test_the_calculator(cases, tmp_path):
         assert page.locator("img, i, b").count() == 0 and not events
         assert KIND in page.inner_text("form") and not page.inner_text("#warnings")
         page.locator("input").first.fill("95")
-        assert f"{AGE} is outside the training range" in page.inner_text("#warnings")
+        assert f"{tidy(AGE)} is outside the training range" in page.inner_text("#warnings")
         shares = page.locator("td:nth-child(4)").all_inner_texts()
         assert shares[:3] == ["", "100%", "0%"]
         page.set_viewport_size({"width": 360, "height": 800})

@@ -67,7 +67,7 @@ def test_openml_goes_through_the_loader(plan, monkeypatch):
         ("dataset", 'path = "absent.csv"', "absent.csv is not a file"),
         ("dataset", 'target = "y"', "either `path` or `source`"),
         ("dataset", DIABETES + "\nonehot = []", "Did you mean 'one_hot'"),
-        ("dataset", DIABETES + '\ndrop = ["BMI"]', "Did you mean 'bmi'"),
+        ("dataset", DIABETES + '\ndrop = ["bmj"]', "Did you mean 'bmi'"),
         ("dataset", DIABETES + '\ndrop = ["target"]', "under `target` and `drop`"),
         ("dataset", f"{DIABETES}\n[[datasets]]\n{DIABETES}", "duplicate dataset"),
         ("method", 'algoritm = "lr"', "`algorithm` is required.*'algoritm'"),

@@ -76,7 +76,7 @@ def test_groups_of_the_grid_enter_together(run, table):
     ("labels", "method", "message"),
     [
         (["case"] * 200, LOGISTIC, "only one class"),
-        (["case", "control", "Case", "case"] * 50, LOGISTIC, "3 classes: 'Case', 'case'"),
+        (["case", "control", "cas", "case"] * 50, LOGISTIC, "3 classes: 'cas', 'case'"),
         (["case"] * 3 + ["control"] * 197, LOGISTIC, "class 'case' is too small to split"),
         (["yes", "no"] * 100, LOGISTIC, "`positive`: unknown class 'case'"),
         (None, 'algorithm = "lasso"', 'is for datasets with task = "regression"'),

@@ -57,7 +57,7 @@ def test_a_score_that_is_not_finite_is_none(run, table):
     table.loc[run(table, LR).rows[1], "dose (Gy)"] = 1e308
     done = run(table, LR)
     assert done.result.metrics["test_r2"] is None
-    with pytest.warns(UserWarning, match="not finite in rows"):
+    with pytest.warns(UserWarning, match="no prediction for rows"):
         restore_model(done, done.load).predict(table)
 
 
@@ -77,9 +77,9 @@ def test_a_refit_that_differs_warns(run, table):
 def test_new_rows_are_checked(run, table):
     done = run(table, LR)
     model = restore_model(done, done.load)
-    with pytest.warns(UserWarning, match="unseen in training: 'Z'"):
+    with pytest.warns(UserWarning, match="unknown category 'Z'"):
         model.predict(table.assign(motor="Z"))
     with pytest.raises(InputError, match="lacks the model's column 'motor'"):
         model.predict(table.drop(columns="motor"))
-    with pytest.raises(InputError, match="'motor' is missing in rows 0, 1"):
-        model.predict(table.assign(motor=None))
+    with pytest.warns(UserWarning, match="rows 0, 1.*motor is missing"):
+        assert np.isnan(model.predict(table.assign(motor=None))).all()
