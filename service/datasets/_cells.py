@@ -97,7 +97,7 @@ def unique_keys(known: Sequence[str]) -> dict[str, str]:
 def find_category(label: object, known: Sequence[str]) -> str:
     """The known category that a user's label means. If there is none, the label."""
     text = str(label).strip()
-    return _as_known([text], known).get(text, as_label(text))
+    return _as_known([text], known).get(text, text)
 
 
 def read_categories(
@@ -121,7 +121,10 @@ def read_categories(
             counts[text] += count
         present = [text for text in counts if as_label(text) not in missing]
         spelt = _as_known(present, known)
-        spelt |= _merged({text: counts[text] for text in present if text not in spelt})
+        new = _merged({text: counts[text] for text in present if text not in spelt})
+        # Beside the known 038 and 38, the text 0038 must not become either.
+        taken = set(known)
+        spelt |= {text: text if label in taken else label for text, label in new.items()}
         labels = [spelt.get(text, "") for text in texts]
     levels = tuple(sorted(set(labels).difference(missing), key=_numbers_first))
     positions = {level: position for position, level in enumerate(levels)}
@@ -148,6 +151,8 @@ def _merged(counts: Mapping[str, int]) -> dict[str, str]:
     alike = defaultdict(list)
     for text in sorted(counts, key=lambda text: (-counts[text], text)):
         alike[category_key(text)].append(text)
+    if alike.keys() <= {"0", "1"} and any(text.lower() in _TRUTH for text in counts):
+        return {text: word for word, key in _TRUTH.items() for text in alike.get(key, ())}
     is_plain = any(words.issuperset(alike) for words in _SHORT_WORDS)
     # Where all are whole numbers, 5.0 is only how a program wrote 5.
     is_whole = not any("." in key for key in alike)
@@ -155,7 +160,7 @@ def _merged(counts: Mapping[str, int]) -> dict[str, str]:
     for key, spellings in alike.items():
         first: dict[str, str] = {}
         for text in spellings:
-            if len(spellings) == 1 or key in ("no", "ok") or text.lower() in _TRUTH:
+            if len(spellings) == 1 or key in ("no", "ok"):
                 mark = key
             elif as_number(text) is not None:
                 mark = text.removeprefix("+").replace("−", "-")

@@ -8,6 +8,7 @@ from gpq.service._wording import rows
 from gpq.service.datasets._cells import read_labels
 
 _MOST_TRAITS = 50  # columns that are tried; a few suffice to tell subjects apart
+_MOST_ALIKE = 0.1  # a share of the subjects
 _MOST_UNTRACED = 0.02  # a share of the rows; so few cannot lift a score by much
 
 
@@ -24,10 +25,12 @@ def read_groups(table: pd.DataFrame, name: str, where: str) -> tuple[np.ndarray,
         return pd.Series(codes).ffill().to_numpy(np.intp), labels
     traits = _traits(table.loc[:, table.columns != name], codes)
     subjects = pd.Series(codes).groupby(traits)
-    is_one = (subjects.transform("nunique") == 1).to_numpy()
-    codes = np.where(gaps & is_one, subjects.transform("first"), codes)
-    # Traits that several subjects share, or none at all, cannot say whose a row is.
-    untraced = gaps & (subjects.transform("nunique") > 1).to_numpy()
+    n_alike = subjects.transform("nunique").to_numpy()
+    # Subjects that a row could each belong to become one group, unless that takes in too many.
+    is_traced = pd.Series(gaps).groupby(traits).transform("any").to_numpy()
+    is_traced = is_traced & (n_alike <= max(1, _MOST_ALIKE * len(labels)))
+    untraced = gaps & ~is_traced
+    codes = np.where(is_traced, subjects.transform("first"), codes)
     if not labels or untraced.sum() > max(1, _MOST_UNTRACED * len(codes)):
         raise InputError(
             f"{where}: the `group` column {name!r} is empty in {rows(table.index[gaps])}, so a "

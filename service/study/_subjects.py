@@ -46,7 +46,8 @@ _CATEGORIES = vocabulary(
     "county city town district province zip postcode treatment arm drug dose diagnosis dx icd "
     "type class category kind stage grade group species strain variety genotype gene occupation "
     "job industry make model brand vendor manufacturer product colour color race ethnicity "
-    "language material department cause procedure histology location"
+    "language material department cause procedure histology location cultivar compound "
+    "condition"
 )
 _NO_SUBJECTS = _OCCASIONS | _CATEGORIES | _STAFF
 _QUANTITIES = vocabulary(
@@ -111,7 +112,8 @@ def identifies(column: Profile, numbers_are_ids: bool) -> str | None:
 def _has_many_alike(column: Profile) -> bool:
     """A bare `patient` or `case` may be a yes or no, and `child` a count with mostly low values."""
     fewest = _FEWEST_NAMED if re.match("subj|pat|partic", column.phrase) else _FEWEST_LABELS
-    if column.is_text and fewest == _FEWEST_LABELS and not _are_codes(column.labels):
+    may_be_other = not _are_codes(column.labels) if column.is_text else "0" in column.labels[:1]
+    if fewest == _FEWEST_LABELS and may_be_other:
         fewest = _FEWEST_UNNAMED  # `bird` may be the species
     counts = column.counts
     return len(counts) >= fewest and counts.max() <= max(5 * np.median(counts), counts.sum() / 10)
@@ -225,10 +227,17 @@ def _marks_subjects_alone(column: Profile, is_id: bool, target: Profile) -> bool
     if is_id:
         return not column.has_word(_NO_SUBJECTS)
     is_small = n_values >= _MANY_CODES or counts.mean() <= _FEWEST_UNNAMED
-    if column.numbers is None and is_small and _are_codes(column.labels):
+    is_balanced = bool(np.bincount(counts).max() >= 0.8 * n_values)
+    if not is_small:
+        return False
+    if column.numbers is not None:
+        return is_balanced and _is_steady(target, column, _STEADY_TARGET)
+    if _are_codes(column.labels):
         return True
-    is_balanced = np.bincount(counts).max() >= 0.8 * n_values
-    return is_small and is_balanced and _is_steady(target, column, _STEADY_TARGET)
+    if n_values < _MANY_CODES:
+        return is_balanced and _is_steady(target, column, _STEADY_TARGET)
+    is_design = is_balanced and counts.mean() <= _FEWEST_UNNAMED
+    return is_design or _is_steady(target, column, _STEADY_TARGET)
 
 
 def _is_steady(witness: Profile, column: Profile, share: float) -> bool:

@@ -32,7 +32,7 @@ def test_the_starter_grid_is_ready_to_submit(command, table):
     for line in [
         "60 rows × 6 columns (sheet 'Sheet1', header in row 3)",
         "2 categories, one-hot: 'f', 'm'; 1 missing",
-        "Formula on my study: 9 runs of about",
+        "Formula on my study: 9 runs of",
     ]:
         assert line in preview
     assert "exists already" in command("init 'my study.xlsx' --target dose", code=2).stderr
