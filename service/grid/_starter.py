@@ -20,8 +20,7 @@ from gpq.service.grid._specification import check_grid
 from gpq.service.splits._folds import most_folds
 
 _SPLITS = 10  # for each method, so that the formula takes under a minute on one core
-_MOST_FOLDS, _FEWEST_FOLDS = 5, 3
-_ROWS_FOR_R2 = 20  # in a fold; on fewer, R² comes out far too low
+_FOLDS = 5
 
 _FORMULA = """
 [[methods]]
@@ -139,9 +138,7 @@ def _offers(loaded: Loaded) -> Iterator[tuple[str, str]]:
 
 
 def _validation_lines(dataset: Dataset) -> Iterator[str]:
-    wanted = len(dataset) // _ROWS_FOR_R2 if dataset.task == "regression" else _MOST_FOLDS
-    possible = max(most_folds(dataset, by_groups=dataset.groups is not None), 2)
-    folds = min(max(wanted, _FEWEST_FOLDS), _MOST_FOLDS, possible)
+    folds = min(_FOLDS, max(most_folds(dataset, by_groups=dataset.groups is not None), 2))
     yield _setting("validation", "k-fold", 'or "bootstrap", "leave-group-out" or "resplit"')
     yield _setting("folds", folds, "each is tested in turn, by a model fitted on the others")
     yield _setting("repeats", _SPLITS // folds, "of all the folds; take 10 for a paper")

@@ -32,7 +32,7 @@ def test_the_starter_grid_is_ready_to_submit(command, table):
     for line in [
         "60 rows × 6 columns (sheet 'Sheet1', header in row 3)",
         "2 categories, one-hot: 'f', 'm'; 1 missing",
-        "Formula on my study: 9 runs of",
+        "Formula on my study: 10 runs with a fixed amount of work",
     ]:
         assert line in preview
     assert "exists already" in command("init 'my study.xlsx' --target dose", code=2).stderr
@@ -40,7 +40,7 @@ def test_the_starter_grid_is_ready_to_submit(command, table):
     grid = Path("grid.toml")
     grid.write_text(
         grid.read_text()
-        .replace("repeats = 3", "repeats = 1")
+        .replace("repeats = 2", "repeats = 1")
         .replace("# max_evaluations = 20_000_000", "target_error = 0")
     )
     assert "2*weight_kg" in command("submit grid.toml").stdout

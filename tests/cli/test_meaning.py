@@ -81,14 +81,18 @@ def test_every_entrance_fits_the_same_model(command, task, columns, target):
         ({"k": 1 + PATIENT, "y": HEIGHT + NOISE}, "k"),
         ({"tag": [f"R{n:03}" for n in PATIENT]}, "tag"),
         ({"seen": NAMES[PATIENT]}, "seen"),
-        ({"id": np.where(np.arange(N) % 5, PATIENT, np.nan), "height": HEIGHT}, "id"),
+        ({"id": np.where(np.arange(N) % 5, PATIENT, np.nan), "height": 150 + PATIENT / 2}, "id"),
         ({"id": np.where(np.arange(N) % 6, np.nan, PATIENT)}, "id"),
     ],
 )
 def test_the_subject_is_found(command, columns, name):
-    # Two subjects are of one height, so a row without an id could be either's.
-    assert meaning(command, columns)[name] in ("40 groups", "39 groups" * (name == "id"))
+    assert meaning(command, columns)[name] == "40 groups"
     assert meaning(command, columns, keys="group = false").get(name) != "40 groups"
+
+
+def test_a_row_without_an_id_stays_with_every_subject_that_it_fits(command):
+    columns = {"id": np.where(np.arange(N) % 5, PATIENT, np.nan), "height": 150.5 + PATIENT // 2}
+    assert meaning(command, columns)["id"] == "20 groups"
 
 
 def test_a_subject_stays_on_one_side_and_out_of_the_report(command):
