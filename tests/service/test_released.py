@@ -71,8 +71,10 @@ def test_runs_are_listed_and_shown(command, expected):
 
 def test_reports_give_the_numbers_that_they_gave(command, expected):
     for name, released in json.loads(Path("reports.json").read_text("utf-8")).items():
-        report = json.loads(command(f"report {name} --format json --test both").stdout)
-        if any(found["basis"] == "out-of-fold" for found in report["estimates"]):
+        report = json.loads(
+            command(f"report {name} --format json --test {released['test']}").stdout
+        )
+        if "out-of-fold" in str(report) and "out-of-fold" not in str(released):
             released = without_pooled_scores(released)
         assert_holds(report, released)
         texts = {f: command(f"report {name} --format {f}").stdout for f in ("text", "latex", "csv")}
