@@ -2,7 +2,7 @@
 
 import base64
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -38,7 +38,12 @@ class Subgroups:
 
 
 def read_subgroups(
-    table: pd.DataFrame, names: Sequence[str], dataset: Dataset, where: str, n_before: int = 0
+    table: pd.DataFrame,
+    names: Sequence[str],
+    dataset: Dataset,
+    where: str,
+    names_people: Callable[[pd.Series], bool],
+    n_before: int = 0,
 ) -> dict[str, Json]:
     """By column. The `n_before` training rows that precede an external cohort are in none."""
     where, found = f"{where}: `subgroups`", {}
@@ -53,7 +58,7 @@ def read_subgroups(
                 "their outcome means nothing. Remove it."
             )
         codes, labels = _read(cells, where)
-        if _marks_groups(codes, dataset):
+        if names_people(cells) or _marks_groups(codes, dataset):
             labels = tuple(shown_labels(name, labels))
         codes, labels = _pooled(codes, labels)
         if np.isnan(codes).any():

@@ -30,7 +30,9 @@ from gpq.service.grid._preview import describe_columns
 from gpq.service.grid._specification import DatasetEntry
 from gpq.service.outcomes._table import OUTCOMES, read_dataset
 from gpq.service.study._leaks import lone_predictor_notes
+from gpq.service.study._profiles import Profile
 from gpq.service.study._study import Study, decide, purpose_of
+from gpq.service.study._subjects import identifies
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +81,11 @@ def _load_study(study: Study[DatasetEntry], where: str) -> Loaded:
     with np.errstate(all="ignore"):
         remarks += [f"{where}: {note}." for note in lone_predictor_notes(dataset)]
     source = _source(entry, table, table, dataset, [*study.decisions, *notes, *remarks])
-    subgroups = {} if entry.test else read_subgroups(table, entry.subgroups, dataset, entry.label)
+    subgroups = (
+        {}
+        if entry.test
+        else read_subgroups(table, entry.subgroups, dataset, entry.label, _names_people)
+    )
     source = replace(
         source,
         dropped=list(dict.fromkeys([*source.dropped, *study.left_out])),
@@ -139,6 +145,10 @@ def _source(
     )
 
 
+def _names_people(cells: pd.Series) -> bool:
+    return bool(identifies(Profile(str(cells.name), cells), numbers_are_ids=False))
+
+
 def _group_labels(table: pd.DataFrame, name: str, dataset: Dataset) -> list[str]:
     codes, labels = read_groups(table, name, "")
     return [labels[code] for code in np.unique(codes[table.index.get_indexer(dataset.file_rows)])]
@@ -165,7 +175,9 @@ def with_cohort(loaded: Loaded, path: Path) -> Loaded:
         test_file=entry.test,
         n_test_rows=len(table),
         kept_test_rows=_as_runs(table.index.get_indexer(cohort.file_rows) + 1),
-        subgroups=read_subgroups(table, entry.subgroups, cohort, str(path), len(training)),
+        subgroups=read_subgroups(
+            table, entry.subgroups, cohort, str(path), _names_people, len(training)
+        ),
     )
     readings = [*loaded.readings, f"tested on {len(cohort):,} rows of {entry.test}"]
     return replace(loaded, dataset=joined(training, cohort), source=source, readings=readings)

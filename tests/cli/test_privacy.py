@@ -28,7 +28,8 @@ def submit(command, few_resamples):
     columns = {"x": x, "y": x + rng.normal(size=n), "time": rng.exponential(np.exp(-x))}
     columns |= {"ill": 1 * (x + rng.normal(size=n) > 0), "who": np.resize(NAMES, n)}
     columns |= {"centre": np.repeat(["north", "south"], n // 2)}
-    pd.DataFrame(columns).assign(seen_by=["Eve Judd"] + ["staff"] * (n - 1)).to_csv("t.csv")
+    columns |= {"surgeon": np.repeat(["Dr Judd", "Dr Vance"], n // 2)}
+    pd.DataFrame(columns).assign(remark=["ask Eve Judd"] + ["none"] * (n - 1)).to_csv("t.csv")
 
     def run(top, dataset, algorithm):
         Path("g.toml").write_text(GRID.format(top=top, dataset=dataset, algorithm=algorithm))
@@ -39,7 +40,7 @@ def submit(command, few_resamples):
 
 def test_subjects_are_numbered_and_centres_named(command, submit):
     top, dataset = 'validation = "leave-group-out"', 'task = "regression"\ntarget = "y"\n'
-    texts = [submit(top, dataset + 'group = "who"\nsubgroups = ["who", "seen_by"]', "lr")]
+    texts = [submit(top, dataset + 'group = "who"\nsubgroups = ["who", "remark", "surgeon"]', "lr")]
     assert "group 4" in texts[0] and "(rare)" in texts[0]
     for shown in "report --format json", "report --format html", "runs --format csv", "show 1":
         texts.append(command(shown).stdout)

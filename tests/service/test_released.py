@@ -118,7 +118,7 @@ def test_checksums_final_fits_and_deleted_ids_still_hold(command, expected):
     command("export law --with-data -o law.db")
     [(deleted,)] = query("SELECT id FROM deleted_runs")
     assert "final fits: final" in command("delete survival --yes").stdout
-    command("fit t.csv --target y --predictors age --algorithm lr --name new")
+    command("fit t.csv --target y --predictors age --group subject --algorithm lr --name new")
     assert json.loads(command("runs new --format json").stdout)[0]["id"] == deleted + 1
 
 
