@@ -107,14 +107,12 @@ def _settled_lines(loaded: Loaded) -> Iterator[tuple[str, str]]:
     if loaded.units:
         yield "units", _setting("units", loaded.units, "{} would use none")
     if entry.predictors is None:
-        # The study leaves its own out again, so that the report can give its reasons.
-        found = loaded.source.reasons
         why = "add any other column that is not known before the outcome"
+        found = loaded.source.reasons.items()
         lines = [
-            _comment(f"Left out, unless listed under `keep`: {n!r} ({found[n]})") for n in found
+            _comment(f"{name}: {reason}. To use it, move it to `keep`.") for name, reason in found
         ]
-        lines.append(_setting("drop", [name for name in entry.drop if name not in found], why))
-        yield "drop", "\n".join(lines)
+        yield "drop", "\n".join([*lines, _setting("drop", entry.drop, why)])
     why = "numeric columns that are categories; text ones already are"
     yield "one_hot", _setting("one_hot", entry.one_hot, why)
     if dataset.impute:

@@ -90,7 +90,7 @@ class Endpoints:
     def known_later(
         self, target: Profile, event: Profile | None, has_visits: bool
     ) -> list[Profile]:
-        """The endpoints, other than the study's, that nobody knows when predicting.
+        """The endpoints that nobody knows when predicting.
 
         Where subjects have several rows, a plain `time` is that of the visit.
         """
@@ -112,7 +112,7 @@ class Endpoints:
             or _CENSORING.search(flag.phrase)
             or (is_endpoint and _endpoint(flag))
         ]
-        return [column for column in (*times, *flags) if column not in (target, event)]
+        return [*times, *flags]
 
 
 def _endpoint(column: Profile) -> str | None:

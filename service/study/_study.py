@@ -1,8 +1,9 @@
 """The one place that decides what a table means. What the user said always wins."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Generic, TypeVar
 
 import pandas as pd
@@ -59,7 +60,7 @@ def purpose_of(schema: Schema) -> Purpose:
     )
 
 
-def _loosely(names: Any) -> set[str]:
+def _loosely(names: Iterable[str | bool | None]) -> set[str]:
     return {loose(tidy(name)) for name in names if name}
 
 
@@ -72,78 +73,122 @@ def decide(table: pd.DataFrame, given: S, where: str, asked: Collection[str] = (
         raise InputError(f"{where}: set `target` to one of {listing(filter(None, table))}.")
     schema = _as_the_table_spells(given, table)
     check_table(table, schema, where)
-    listed = schema.listed | {*asked}
-    target_name, lines = str(schema.target), list[str]()
-
-    def settle(decision: Decision) -> None:
-        nonlocal schema
-        schema = schema.model_copy(update=decision.keys)
-        lines.extend(filter(None, [decision.line]))
-
-    columns = {name: Profile(name, cells) for name, cells in table.items() if name}
-    codes = _missing_codes(columns, schema, where)
-    if codes:
-        table = repaired(table, target_name, None, codes)
-        columns |= {name: Profile(name, table[name]) for name in codes}
-        found = listing(dict.fromkeys(code for of_column in codes.values() for code in of_column))
-        lines.append(
-            f"{found} counts as missing in {listing(codes)}, far from its other values; "
-            "`keep` takes a column as it is"
-        )
-    target = columns[target_name]
-
-    def unassigned() -> list[Profile]:
-        taken = schema.assigned | listed
-        return [column for name, column in columns.items() if name not in taken]
-
-    def predictors() -> list[Profile]:
-        out = {*schema.assigned, *schema.left_out(columns), *left_out}
-        return [column for name, column in columns.items() if name not in out]
-
-    endpoints = Endpoints.among(columns.values(), target, columns.get(schema.event or ""))
-    for decision in task_decisions(target, unassigned(), endpoints, schema, where):
-        settle(decision)
-
-    if schema.other_time:
-        table = repaired(table, target_name, schema.other_time, {})
-        target = Profile(target_name, table[target_name])
-
-    left_out: dict[str, str] = {}
-    ids = _ids(unassigned(), schema)
-    for decision in _subject_decisions(unassigned(), ids, target, schema):
-        settle(decision)
-    left_out |= {column.name: reason for column, reason in ids.items()}
-    left_out |= _leaks(unassigned(), target, columns.get(schema.event or ""), endpoints, schema)
-    weights = [columns[schema.weights]] if schema.weights else []
-    for decision in frequency_decision(target, [*predictors(), *weights], schema, where):
-        settle(decision)
-    bars = error_bars(predictors(), target)
-    bars = {bar: of for bar, of in bars.items() if bar.name not in listed}
-    for decision in _sigma_decision(bars, target, schema):
-        settle(decision)
-    if schema.sigma is not False:
-        left_out |= {bar.name: f"the error bar of {of.name!r}" for bar, of in bars.items()}
-    unfit = {
-        c.name: why for c in predictors() if c.name not in listed and (why := unusable(c, target))
-    }
-    # With nothing else to predict from, reading the column says what is wrong with it.
-    if len(unfit) < len(predictors()):
-        left_out |= unfit
-    unused = {*schema.assigned - {schema.id}, *schema.left_out(columns)}
-    left_out = {name: left_out[name] for name in columns if name in left_out and name not in unused}
-    if not (features := predictors()) and left_out:
-        raise InputError(
-            f"{where} has no column left to predict from: {_leaving_out(left_out)[0]}."
-        )
-    lines += _leaving_out(left_out)
-    for decision in _coding_decisions(features, target, table, schema):
-        settle(decision)
-    if schema.predictors is None:
-        schema = schema.model_copy(update={"drop": [*schema.drop, *left_out]})
-    decisions = [f"{where}: {line}." for line in lines]
+    draft = _Draft(table, schema, {*schema.listed, *asked}, where)
+    # In this order, since each step sees only the columns that the earlier ones have left.
+    codes = draft.remove_missing_codes()
+    endpoints = draft.settle_task()
+    draft.settle_subjects()
+    draft.leave_out_leaks(endpoints)
+    draft.settle_frequency_and_error_bars()
+    draft.settle_predictors()
     return Study(
-        table=table, schema=schema, left_out=left_out, missing_codes=codes, decisions=decisions
+        table=draft.table,
+        schema=draft.schema,
+        left_out=draft.left_out,
+        missing_codes=codes,
+        decisions=[f"{where}: {line}." for line in draft.lines],
     )
+
+
+class _Draft(Generic[S]):
+    """A study while it is being decided."""
+
+    def __init__(self, table: pd.DataFrame, schema: S, listed: set[str], where: str) -> None:
+        self.table, self.schema, self.listed, self.where = table, schema, listed, where
+        self.columns = {name: Profile(name, cells) for name, cells in table.items() if name}
+        self.left_out: dict[str, str] = {}
+        self.lines: list[str] = []
+
+    @property
+    def target(self) -> Profile:
+        return self.columns[str(self.schema.target)]
+
+    @property
+    def undecided(self) -> list[Profile]:
+        """Those that the user dropped are among them: they may still be the event or the group."""
+        taken = {*self.schema.assigned, *self.listed, *self.left_out}
+        return [column for name, column in self.columns.items() if name not in taken]
+
+    @property
+    def predictors(self) -> list[Profile]:
+        out = {*self.schema.assigned, *self.schema.left_out(self.columns), *self.left_out}
+        return [column for name, column in self.columns.items() if name not in out]
+
+    def settle(self, decisions: Iterable[Decision]) -> None:
+        for decision in decisions:
+            self.schema = self.schema.model_copy(update=decision.keys)
+            self.lines += filter(None, [decision.line])
+
+    def remove_missing_codes(self) -> dict[str, list[str]]:
+        if codes := _missing_codes(self.columns, self.schema, self.where):
+            self._repair(None, codes)
+            found = listing(dict.fromkeys(chain(*codes.values())))
+            self.lines.append(
+                f"{found} counts as missing in {listing(codes)}, far from its other values; "
+                "`keep` takes a column as it is"
+            )
+        return codes
+
+    def settle_task(self) -> Endpoints:
+        event = self.columns.get(self.schema.event or "")
+        endpoints = Endpoints.among(self.columns.values(), self.target, event)
+        self.settle(task_decisions(self.target, self.undecided, endpoints, self.schema, self.where))
+        if self.schema.other_time:
+            self._repair(self.schema.other_time, {})
+        return endpoints
+
+    def settle_subjects(self) -> None:
+        ids = _ids(self.undecided, self.schema)
+        self.settle(_subject_decisions(self.undecided, ids, self.target, self.schema))
+        self.left_out |= {c.name: why for c, why in ids.items() if c.name != self.schema.group}
+
+    def leave_out_leaks(self, endpoints: Endpoints) -> None:
+        target, event = self.target, self.columns.get(self.schema.event or "")
+        outcome = target if self.schema.task == "classification" else event
+        later = endpoints.known_later(target, event, has_visits=bool(self.schema.group))
+        has_others = len(self.undecided) + len(self.listed) > 1
+        for column in self.undecided:
+            if reason := filled_in_later(column, outcome):
+                self.left_out[column.name] = reason
+            elif column in later:
+                self.left_out[column.name] = "an endpoint, which is not known beforehand"
+            elif has_others and outcome and restates(column, outcome):
+                self.left_out[column.name] = f"it only restates {outcome.name!r}"
+            elif has_others and outcome is not target and is_cut_from(column, target):
+                self.left_out[column.name] = f"{target.name!r} cut into bands"
+
+    def settle_frequency_and_error_bars(self) -> None:
+        weights = [self.columns[self.schema.weights]] if self.schema.weights else []
+        columns = [*self.predictors, *weights]
+        self.settle(frequency_decision(self.target, columns, self.schema, self.where))
+        if self.schema.sigma is False:
+            return
+        found = error_bars(self.predictors, self.target)
+        bars = {bar: measured for bar, measured in found.items() if bar.name not in self.listed}
+        self.settle(_sigma_decision(bars, self.target, self.schema))
+        for bar in (bar for bar in bars if bar.name != self.schema.sigma):
+            self.left_out[bar.name] = f"the error bar of {bars[bar].name!r}"
+
+    def settle_predictors(self) -> None:
+        unfit = {c.name: why for c in self.undecided if (why := unusable(c, self.target))}
+        # With nothing else to predict from, reading the column says what is wrong with it.
+        if any(column.name not in unfit for column in self.predictors):
+            self.left_out |= unfit
+        self.left_out = {n: self.left_out[n] for n in self.columns if n in self.left_out}
+        dropped = set(self.schema.left_out(self.columns))
+        news = {name: why for name, why in self.left_out.items() if name not in dropped}
+        if news and not self.predictors:
+            reason = _leaving_out(news)[0]
+            raise InputError(f"{self.where} has no column left to predict from: {reason}.")
+        self.lines += _leaving_out(news)
+        self.settle(_coding_decisions(self.predictors, self.target, self.table, self.schema))
+        if self.schema.predictors is None:
+            self.settle([Decision({"drop": [*self.schema.drop, *news]})])
+
+    def _repair(self, other_time: str | None, codes: Mapping[str, Sequence[str]]) -> None:
+        self.table = repaired(self.table, self.target.name, other_time, codes)
+        changed = [self.target.name] if other_time else codes
+        self.columns |= {name: Profile(name, self.table[name]) for name in changed}
 
 
 def _as_the_table_spells(schema: S, table: pd.DataFrame) -> S:
@@ -205,29 +250,6 @@ def _subject_decisions(
     unique = [c.name for c, why in ids.items() if why == "an id" and c.name not in schema.drop]
     if unique and schema.id is None and not (subject or schema.group):
         yield Decision({"id": unique[0]})
-
-
-def _leaks(
-    columns: Sequence[Profile],
-    target: Profile,
-    event: Profile | None,
-    endpoints: Endpoints,
-    schema: Schema,
-) -> dict[str, str]:
-    outcome = target if schema.task == "classification" else event
-    later = endpoints.known_later(target, event, has_visits=bool(schema.group))
-    unused, found = set(schema.left_out(c.name for c in columns)), {}
-    has_others = len(columns) + len(schema.listed) > 1
-    for column in (column for column in columns if column.name not in unused):
-        if reason := filled_in_later(column, outcome):
-            found[column.name] = reason
-        elif column in later:
-            found[column.name] = "an endpoint, which is not known beforehand"
-        elif has_others and outcome and restates(column, outcome):
-            found[column.name] = f"it only restates {outcome.name!r}"
-        elif has_others and schema.task != "classification" and is_cut_from(column, target):
-            found[column.name] = f"{target.name!r} cut into bands"
-    return found
 
 
 def _sigma_decision(
