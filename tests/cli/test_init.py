@@ -35,7 +35,7 @@ def test_the_starter_grid_is_ready_to_submit(command, table):
         "Formula on my study: 10 runs with a fixed amount of work",
     ]:
         assert line in preview
-    assert "exists already" in command("init 'my study.xlsx' --target dose", code=2).stderr
+    assert "does not replace it" in command("init 'my study.xlsx' --target dose", code=2).stderr
 
     grid = Path("grid.toml")
     grid.write_text(
