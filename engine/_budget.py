@@ -23,15 +23,16 @@ _SECONDS_PER_CALL = 0.02
 # About how long the default budget takes on one core. No search reads the clock to keep to it.
 USUAL_SECONDS = 5.0
 # The evaluations that took 4 s of one AMD EPYC core, on tables of 10 columns and so many rows.
-# benchmarks/default_budget.py measures them again.
+# Those of `symbolic` are on its first sample, and it is charged when it takes more rows.
+# benchmarks/default_budget.py measures the times again.
 _MEASURED_SECONDS = 4.0
 _ROWS = (20, 1000, 5000, 30_000, 150_000, 1_000_000)
 _EVALUATIONS = {
-    "symbolic": (4_400_000, 2_900_000, 1_750_000, 1_000_000, 1_000_000, 1_000_000),
-    "gp-gomea": (8_500_000, 4_600_000, 2_000_000, 450_000, 58_000, 900),
-    "sgp": (2_100_000, 850_000, 200_000, 40_000, 13_000, 900),
-    "sgp-bounded": (5_600_000, 3_100_000, 700_000, 120_000, 16_000, 900),
-    "sgp-mo": (2_900_000, 1_400_000, 450_000, 100_000, 16_000, 1100),
+    "symbolic": (4_400_000, 2_900_000, 2_000_000, 2_000_000, 2_000_000, 2_000_000),
+    "gp-gomea": (8_000_000, 4_300_000, 1_800_000, 460_000, 60_000, 1600),
+    "sgp": (1_600_000, 560_000, 180_000, 40_000, 13_000, 900),
+    "sgp-bounded": (4_600_000, 3_100_000, 700_000, 120_000, 16_000, 900),
+    "sgp-mo": (2_300_000, 1_400_000, 450_000, 100_000, 16_000, 1100),
 }
 _FEWEST_EVALUATIONS = 100
 _SLOWING_COLUMNS = 1000  # with so many, the evaluations of GP-GOMEA took half as long again
@@ -39,6 +40,7 @@ _SLOWING_COLUMNS = 1000  # with so many, the evaluations of GP-GOMEA took half a
 _SECONDS_PER_ROW = {"squared": 1.3e-6, "likelihood": 1.9e-6, "cox": 6e-6}
 _SECONDS_PER_SAMPLED_CELL = 2e-7
 _LEAST_SEARCH_SHARE = 0.15
+_REVIEWED_ROWS, _REVIEWS = 32_768, 5  # a likelihood's reviews cost so many passes over the sample
 # Each further formula of the front takes this share of the time for a row.
 _FRONT_POINT_SHARE = {"squared": 0.05, "likelihood": 0.17, "cox": 0.17}
 _FRONT_SECONDS = 0.6
@@ -49,6 +51,7 @@ class Work(NamedTuple):
 
     evaluations: int
     front_points: float = math.inf  # the most formulas to finish, beside the chosen one
+    evaluations_per_second: float = 0.0  # the rate at which other work is charged
 
 
 def evolution_work(search: str, n_rows: int, n_columns: int, slowdown: float = 1.0) -> Work:
@@ -61,10 +64,14 @@ def symbolic_work(fit: str, n_rows: int, sampled_cells: int, n_outputs: int = 1)
     """The default for `symbolic`. `fit` is "squared", "likelihood" or "cox"."""
     on_all_rows = n_rows * n_outputs**2 * _SECONDS_PER_ROW[fit]
     fixed = on_all_rows + sampled_cells * _SECONDS_PER_SAMPLED_CELL
+    if fit != "squared":
+        fixed += _REVIEWS * on_all_rows * min(_REVIEWED_ROWS / n_rows, 1)
     share = max(1 - fixed / _MEASURED_SECONDS, _LEAST_SEARCH_SHARE)
+    evaluations = _evaluations("symbolic", n_rows)
     return Work(
-        round(share * _evaluations("symbolic", n_rows * n_outputs)),
+        round(share * evaluations),
         _FRONT_SECONDS // (on_all_rows * _FRONT_POINT_SHARE[fit]),
+        evaluations / _MEASURED_SECONDS,
     )
 
 
@@ -101,11 +108,10 @@ class Budget:
     def default_to(self, work: Work) -> None:
         """Set the limits, unless the user gave any."""
         if self._is_default:
-            self.max_evaluations, self.max_front_points = work
-            self._evaluations_per_second = work.evaluations / _MEASURED_SECONDS
+            self.max_evaluations, self.max_front_points, self._evaluations_per_second = work
 
     def charge(self, seconds: float) -> None:
-        """Take from a default budget for work that is no evaluation, by an estimate of its time."""
+        """Take from a default budget for further work, by an estimate of its time."""
         self.max_evaluations -= round(seconds * self._evaluations_per_second)
 
     @property

@@ -27,6 +27,7 @@ _FIRST_BLOCK = 128  # rows; in float32 fewer take less time than the check that 
 _SORTING_EVALUATIONS = 1000  # for each column: sorting the rows then costs about 1% of the time
 _PAPER_HEIGHT = 5
 _SLOWDOWN_PER_LEVEL = 1.41  # evaluations took 2.8 times as long at height 8 as at 5
+_UNCACHED_ROWS, _UNCACHED_COLUMNS = 20_000, 100  # on such a table they took 2.2 times as long
 
 
 class GPGOMEARegressor(EvolvedRegressor):
@@ -124,6 +125,9 @@ class GPGOMEARegressor(EvolvedRegressor):
 
     def _default_work(self, n_rows: int, n_columns: int) -> Work:
         slowdown = _SLOWDOWN_PER_LEVEL ** max(self.max_height - _PAPER_HEIGHT, 0)
+        slowdown *= 1 + 1.2 * min(n_rows / _UNCACHED_ROWS, 1) * min(
+            n_columns / _UNCACHED_COLUMNS, 1
+        )
         return evolution_work("gp-gomea", n_rows, n_columns, slowdown)
 
     def _check_values(self) -> None:

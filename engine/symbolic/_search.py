@@ -24,6 +24,7 @@ from gpq.engine.symbolic._workspace import Aim, Sample, aimed, build_workspaces
 
 _SECONDS_PER_CALL = 0.25  # threads wait for each other at the end of a call
 _SHARE_PER_CALL = 0.25  # of the time left, so that a slow call does not overrun it
+_SECONDS_PER_ROW = 1.8e-10  # of an evaluation, which took 1.5 µs on 2,048 rows and 7 on 32,768
 
 
 class Search:
@@ -124,6 +125,8 @@ class Search:
         done = self._work_off(tasks, budget, self._brief.threads)
         budget.evaluations += int(done["evaluations"].sum())
         self._spent += int(done["evaluations"].sum())
+        further_rows = max(len(self._seen.y) - self._settings.first_rows, 0)
+        budget.charge(int(done["evaluations"].sum()) * further_rows * _SECONDS_PER_ROW)
         budget.generations += len(done) == len(tasks)
         settle(self._spaces[0].state, self._board, done)
         self._gather_finds()

@@ -32,7 +32,7 @@ _POSITIVE = 0.75  # the chance; people write the sign into the formula
 _DECADES = 0.7  # the spread of a start about its scale
 _WILD_DECADES = 35  # the constants of physics lie within this of 1
 # Of one node in a step of polishing: NumPy's overhead, and each row for each constant.
-_SECONDS_PER_NODE, _SECONDS_PER_VALUE = 6e-6, 6e-10
+_SECONDS_PER_NODE, _SECONDS_PER_VALUE = 5e-6, 4.5e-10
 
 
 class Starts:

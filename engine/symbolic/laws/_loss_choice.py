@@ -14,6 +14,7 @@ from gpq.engine._front import FrontPoint, TrainingSet
 from gpq.engine._relative_error import log_ratios, relative_floor
 from gpq.engine.expression._program import run
 from gpq.engine.symbolic._objective import Objective
+from gpq.engine.symbolic._workspace import MAX_SEARCH_ROWS
 from gpq.engine.symbolic.laws._constants import ROUNDING, Fit
 from gpq.engine.symbolic.laws._finalists import LAW_LIKE
 from gpq.engine.symbolic.laws._forms import FormObjective
@@ -30,7 +31,8 @@ _COMPARED_ROWS = 2048
 # Where the larger half of the rows has less than this share of the error, the relative loss heeds
 # them too little. That cost the yacht table 0.006 in R².
 _LEAST_SHARE_OF_LARGE = 0.3
-_SECONDS_TO_CHOOSE = 0.8  # to start a second search, or to finish one twice
+# To start a second search, or to finish one twice. A large table has no search time to spare.
+_SECONDS_TO_CHOOSE = 0.8
 
 Result = tuple[list[FrontPoint], FrontPoint]
 
@@ -47,7 +49,7 @@ class LossChoice(Objective[FrontPoint]):
         self._objective = self._relative = objective_under(self.loss)
         self._law: Result | None = None
         self._has_searched = False  # since the law was found
-        budget.charge(_SECONDS_TO_CHOOSE)
+        budget.charge(_SECONDS_TO_CHOOSE * (len(data.y) <= MAX_SEARCH_ROWS))
 
     @property
     def is_settled(self) -> bool:
