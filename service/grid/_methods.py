@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from gpq.engine._errors import InputError
+from gpq.engine._relative_error import decades_of
 from gpq.service._records import Json, PlannedRun, RunSpec, combinations, settings_of
 from gpq.service._wording import listing, unknown
 from gpq.service.algorithms._algorithm import Algorithm
@@ -23,7 +24,6 @@ from gpq.service.algorithms._knowledge import (
 )
 from gpq.service.algorithms._table import ALGORITHMS, algorithms_named
 from gpq.service.datasets._dataset import Dataset
-from gpq.service.datasets._decades import decades_of
 from gpq.service.datasets._encoding import Encoding
 from gpq.service.grid._specification import Grid, MethodEntry
 from gpq.service.outcomes._table import OUTCOMES

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gpq.engine._relative_error import decades_of
 from gpq.service.datasets._dataset import Column, Dataset
-from gpq.service.datasets._decades import decades_of
 from gpq.service.models._reading import model_of
 from gpq.service.models._stored_model import ReadableModel
 from gpq.service.reports._document import Figure

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpq.engine._relative_error import decades_of
 from gpq.service.datasets._dataset import Observed
-from gpq.service.datasets._decades import decades_of
 from gpq.service.reports.figures._drawing import log_axis
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpq.engine._relative_error import decades_of
 from gpq.service._records import StoredRun
 from gpq.service.datasets._dataset import Column, Dataset
-from gpq.service.datasets._decades import decades_of
 from gpq.service.jobs._predictions import PredictionReader
 from gpq.service.outcomes._class_scores import against_the_rest
 from gpq.service.outcomes._metric import Forecast
