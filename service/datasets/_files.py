@@ -5,10 +5,10 @@ import gzip
 import statistics
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import chardet
 import pandas as pd
 
 from gpq.engine._errors import InputError
@@ -16,6 +16,8 @@ from gpq.service.datasets._cells import has_lost_digits
 from gpq.service.datasets._limits import check_bytes, check_shape
 
 _BLOCK_BYTES = 1 << 22
+# A table has too few words to tell one code page from another, so the rest need `encoding`.
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
 def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
@@ -23,34 +25,26 @@ def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
     _check_size(path)
     if not (content := b"".join(_blocks(path))).lstrip(b"\xef\xbb\xbf\xff\xfe"):
         raise InputError(f"{path} is empty.")
-    for tried in [encoding] if encoding else _likely_encodings(content):
-        with suppress(UnicodeError, LookupError):
-            text = content.decode(tried)
-            break
-    else:
+    found = (
+        encoding
+        or chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content))["encoding"]
+    )
+    encoding_name = codecs.lookup(found or "latin-1").name  # it finds none for binary content
+    try:
+        text = content.decode(encoding_name)
+    except (UnicodeError, LookupError) as error:
         if encoding:
-            raise InputError(f"{path} is not in the `encoding` {encoding}. Give another, or none.")
-        raise InputError(
-            f"{path} is in no encoding that gpq knows. Set `encoding`, or save as UTF-8."
-        )
+            problem = f"is not in the `encoding` {encoding}. Give another, or none."
+        else:
+            problem = "is neither Unicode nor Windows-1252. Set `encoding`, or save it as UTF-8."
+        raise InputError(f"{path} {problem}") from error
     if "\0" in text:  # at which pandas would cut a cell short
         raise InputError(
             f"{path} holds NUL bytes, so it is not plain text. Give it the suffix of its type "
             "(.xlsx, .parquet or .gz), set `encoding`, or save it as CSV."
         )
     # A table that has been through a workbook may keep its spelling of a carriage return.
-    return text.removeprefix("\ufeff").replace("_x000D_", ""), tried
-
-
-def _likely_encodings(content: bytes) -> Iterator[str]:
-    # A guess comes last, as a few Western accents are too little to guess from.
-    if not content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
-        yield from ("utf-8", "cp1252")
-
-    import chardet
-
-    if guess := chardet.detect(content)["encoding"]:
-        yield guess.lower()
+    return text.removeprefix("\ufeff").replace("_x000D_", ""), encoding_name
 
 
 def read_parquet(path: Path) -> tuple[pd.DataFrame, list[str]]:
