@@ -83,7 +83,7 @@ def spaced(text: str) -> str:
 
 def category_key(label: str) -> str:
     """What the spellings of a category share: `South.` is `south`, `+3` is `3`, `true` is `1`."""
-    label = as_label(spaced(label))
+    label = as_label(unicodedata.normalize("NFKC", spaced(label)))
     return _TRUTH.get(label, label.lower().removesuffix(".") or label)
 
 
@@ -111,9 +111,11 @@ def read_categories(
     missing = set(missing_labels(cells.attrs.get("na_values")))
     codes, distinct = pd.factorize(cells)
     if holds_numbers(cells):
-        by_key, exact = unique_keys(known), set(known)
-        labels = [as_label(cell) for cell in distinct]
-        labels = [label if label in exact else by_key.get(label, label) for label in labels]
+        # A number has lost its spelling, so it cannot choose between the known 038 and 38.
+        alike = defaultdict(list)
+        for level in known:
+            alike[category_key(level)].append(level)
+        labels = [" or ".join(alike.get(label, [label])) for label in map(as_label, distinct)]
     else:
         texts = [_as_text(cell) for cell in distinct]
         counts = Counter[str]()

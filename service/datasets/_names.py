@@ -6,14 +6,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from gpq.service._wording import listing
+from gpq.service.datasets._units import is_symbol
 
 # Groups of these kinds are no persons. Any other kind may be, so its labels are not kept.
 _PLACE = re.compile(
     r"((study|trial|clinical|recruit\w*|source) )?"
-    r"(cent(er|re|ro)|zentrum|site|hospital|hosp|clinic|klinik|inst|institution|practice|ward|"
-    r"study|trial|cohort|registry|dataset|source|country|region|state|county|district|city|school|"
-    r"lab|laboratory|batch|plate|instrument|scanner|material|species|year|season|fold)s?"
-    r"( ?(id|no|nr|number|code|name))?"
+    r"(cent(er|re|ro)|zentrum|site|inst|institution|practice|ward|cohort|dataset|source|country|"
+    r"region|state|county|district|city|school|batch|plate|instrument|scanner|material|species|"
+    r"year|season|fold)s?( ?(id|no|nr|number|code|name))?"
+    # A hospital number or a study id is often a patient's.
+    r"|(hospital|hosp|clinic|klinik|study|trial|registry|lab|laboratory)s?( ?name)?"
 )
 
 
@@ -58,7 +60,7 @@ def find_columns(wanted: Sequence[str], names: Iterable[object]) -> dict[str, li
     Case is ignored, unless it tells two wanted names or two columns apart.
     """
     exact, alike = defaultdict(list), defaultdict(list)
-    for position, name in enumerate(map(tidy, names)):
+    for position, name in enumerate(spelt := list(map(tidy, names))):
         exact[name].append(position)
         alike[loose(name)].append(position)
     # pandas calls two columns of one name `a` and `a.1`, where gpq has `a_1` and `a_2`.
@@ -67,7 +69,16 @@ def find_columns(wanted: Sequence[str], names: Iterable[object]) -> dict[str, li
             exact.setdefault(f"{copy[1]}_1", exact[copy[1]])
             exact.setdefault(f"{copy[1]}_{int(copy[2]) + 1}", exact[name])
     rivals = Counter(map(loose, wanted))
-    return {
-        name: exact.get(tidy(name)) or (alike[loose(name)] if rivals[loose(name)] == 1 else [])
-        for name in wanted
-    }
+
+    def in_any_case(name: str) -> list[int]:
+        found = alike[loose(name)] if rivals[loose(name)] == 1 else []
+        return [at for at in found if not _differ_in_unit(name, spelt[at])]
+
+    return {name: exact.get(tidy(name)) or in_any_case(name) for name in wanted}
+
+
+def _differ_in_unit(first: str, second: str) -> bool:
+    """As `P [mW]` and `P [MW]` do."""
+    units = [re.search(r"[\[(]([^\])]+)[\])]$", name) for name in (first, second)]
+    found = {unit[1] for unit in units if unit and is_symbol(unit[1])}
+    return len(found) > 1

@@ -153,11 +153,15 @@ def _oddity(position: int, start: int, row: np.ndarray, texts: pd.DataFrame, bod
         elif not (others == label).any():
             if _LABEL.match(str(label)):
                 return _ODDITY**2
-            shapes = {re.sub(r"\d+", "0", str(cell)) for cell in others}
-            is_odd |= 2 * len(shapes) <= len(others) and (
-                re.sub(r"\d+", "0", str(label)) not in shapes
-            )
+            # A label that several rows share is that of a last subject or group.
+            shapes, is_alone = set(map(_shape, others)), (cells.iloc[start:] == label).sum() == 1
+            is_odd |= is_alone and 2 * len(shapes) <= len(others) and _shape(label) not in shapes
     return _ODDITY if is_odd else 1.0
+
+
+def _shape(label: object) -> str:
+    """The codes WI-1 and WY-12 are alike."""
+    return re.sub(r"[A-Z]*\W?\d+", "0", str(label))
 
 
 def _decimals(values: np.ndarray) -> np.ndarray:

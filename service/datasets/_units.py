@@ -33,6 +33,11 @@ def is_unit(text: str) -> bool:
     return len(text) <= _LONGEST_UNIT and not is_amount and bool(_UNIT.fullmatch(text))
 
 
+def is_symbol(text: str) -> bool:
+    """Whether it is made of symbols such as mW, whose case counts, and not of words."""
+    return bool(re.fullmatch(rf"(?:(?:{_SYMBOL})(?:\^?-?\d)?(?:[ /*·.]|$))+", text[:_LONGEST_UNIT]))
+
+
 def bare_unit(text: str) -> str:
     """Without the brackets around it. Empty for a column that has no unit."""
     text = re.sub(r"^\[([^\]]*)\]$|^\(([^)]*)\)$", r"\1\2", text).strip()

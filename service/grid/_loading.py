@@ -23,7 +23,6 @@ from gpq.service.datasets._groups import read_groups
 from gpq.service.datasets._names import find_columns
 from gpq.service.datasets._patients import build_pairs, read_distances, read_patients
 from gpq.service.datasets._reader import read_table
-from gpq.service.datasets._roles import repaired
 from gpq.service.datasets._sources import load_source
 from gpq.service.datasets._subgroups import read_subgroups
 from gpq.service.grid._preview import describe_columns
@@ -31,7 +30,7 @@ from gpq.service.grid._specification import DatasetEntry
 from gpq.service.outcomes._table import OUTCOMES, read_dataset
 from gpq.service.study._leaks import lone_predictor_notes
 from gpq.service.study._profiles import Profile
-from gpq.service.study._study import Study, decide, purpose_of
+from gpq.service.study._study import Study, as_in_training, decide, purpose_of
 from gpq.service.study._subjects import identifies
 
 
@@ -146,7 +145,7 @@ def _source(
 
 
 def _names_people(cells: pd.Series) -> bool:
-    return bool(identifies(Profile(str(cells.name), cells), numbers_are_ids=False))
+    return bool(identifies(Profile(str(cells.name), cells)))
 
 
 def _group_labels(table: pd.DataFrame, name: str, dataset: Dataset) -> list[str]:
@@ -166,7 +165,7 @@ def with_cohort(loaded: Loaded, path: Path) -> Loaded:
     )
     table = read_table(path, entry, purpose=purpose)
     check_row_of_units(source.units, "the training file", table, str(path))
-    table = repaired(table, training.target.name, source.other_time, source.missing_codes)
+    table = as_in_training(table, training, source)
     rules = OUTCOMES[training.task].columns
     cohort, notes = read_external(table, training, entry, rules, str(path))
     source = replace(

@@ -15,7 +15,7 @@ from gpq.service.datasets._dataset import Column, Dataset, Observed
 from gpq.service.datasets._groups import read_groups
 from gpq.service.datasets._limits import check_shape
 from gpq.service.datasets._names import find_columns
-from gpq.service.datasets._roles import read_amounts, read_frequency, read_sigma, repaired
+from gpq.service.datasets._roles import read_amounts, read_frequency, read_sigma
 from gpq.service.datasets._schema import Schema
 from gpq.service.jobs._restoring import Model
 from gpq.service.outcomes._intervals import FEWEST_UNITS, Interval, count_units, score_intervals
@@ -25,6 +25,7 @@ from gpq.service.outcomes._measurement_scores import CHI2
 from gpq.service.outcomes._metric import Forecast
 from gpq.service.outcomes._survival_scores import kaplan_meier
 from gpq.service.outcomes._table import outcome_of
+from gpq.service.study._study import as_in_training
 
 _OTHER_FLAG = {"0": "1", "false": "true", "yes": "no", "no": "yes"}
 _IF_LACKING = {"weights": "every row counts alike", "sigma": "there is no χ²"}
@@ -52,7 +53,7 @@ def evaluate(
     """The outcome's columns have the names and the labels that they had in `training`."""
     where, outcome = table.attrs["file"], outcome_of(training)
     if source:
-        table = repaired(table, training.target.name, source.other_time, source.missing_codes)
+        table = as_in_training(table, training, source)
         table = _as_individuals(table, source.frequency, where)
     seen = _observed(training, table, where)
     usable = _usable(model, seen, table, where)

@@ -111,7 +111,7 @@ def _spaced(cell):
 
 
 def _key(cell):
-    label = _label(_spaced(cell))
+    label = _label(unicodedata.normalize("NFKC", _spaced(cell)))
     return {"true": "1", "false": "0"}.get(label, label.lower().removesuffix(".") or label)
 
 

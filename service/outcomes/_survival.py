@@ -10,7 +10,6 @@ import pandas as pd
 from gpq.engine._cox import Cox
 from gpq.engine._errors import InputError
 from gpq.service._records import Json
-from gpq.service._wording import listing
 from gpq.service.datasets._dataset import Column, Dataset
 from gpq.service.datasets._roles import read_amounts
 from gpq.service.datasets._schema import Schema, TargetRules
@@ -131,11 +130,6 @@ def _review(dataset: Dataset, where: str) -> list[str]:
         f"the event is {marked}, in {event.values.sum():,.0f} of {len(dataset):,} rows; "
         "`positive` names another"
     ]
-    if len(event.levels) > 2:
-        notes.append(
-            f"{listing(event.levels[:-1])} count as censored, so the hazard is that of this cause "
-            "among those still free of every event"
-        )
     if n_zero := np.count_nonzero(times == 0):
         notes.append(f"the time is 0 in {n_zero:,} of the rows, which count as the earliest")
     if (horizon := dataset.horizon) is None:

@@ -1,5 +1,6 @@
 """Columns that are not what they seem: codes in place of amounts, and cells that are no values."""
 
+import json
 import re
 from collections.abc import Sequence
 
@@ -9,36 +10,37 @@ from gpq.engine._errors import InputError
 from gpq.service._wording import rows
 from gpq.service.datasets._cells import as_label, category_key, holds_numbers
 from gpq.service.datasets._suspects import are_dates, are_ids, past_limits
-from gpq.service.study._profiles import Profile, vocabulary, words_of
+from gpq.service.study._profiles import Profile, words_of
 
-_CODE_WORDS = vocabulary("code icd icd9 icd10 icdo drg cpt opcs zip postcode dx diagnosis")
+_NAMED_AS_CODE = re.compile(r"(.* )?(code|icd|icd ?\w{1,2}|drg|cpt|opcs|zip|postcode)( ?\d+)?")
+_NAMED_AS_DIAGNOSIS = re.compile(r"\b(icd|dx|diag|code)")
 _MOST_CODES = 100
 _PADDED = re.compile(r"0\d\d+(\.\d+)?")
+_LIKE_ICD_9 = re.compile(r"\d{3}(\.\d\d?)?")
 _MISSING_CODE = re.compile(r"-9+(\.9+)?|-?(99+[6-9]|888+|777+)(\.9+)?")
 # These stand for missing in some tables, and are measurements in others.
-_DOUBTFUL_CODE = re.compile(r"-(1|[1-9]00+|88|77)|99(\.9+)?")
+_DOUBTFUL_CODE = re.compile(r"-([1-8]|[1-9]00+)|-?(77|88|9[7-9])(\.9+)?")
 _FEWEST_VALUES = 5
-_MOST_MISSING_CODES = 3
+_MOST_MISSING_CODES = 4
 
 
 def may_hold_codes(name: str, cells: Sequence[str]) -> bool:
     """From a column's first cells, whether its numbers may be labels whose spelling counts."""
-    return not _CODE_WORDS.isdisjoint(words_of(name)) or any(map(_PADDED.fullmatch, cells))
+    phrase, distinct = " ".join(words_of(name)), set(cells) - {""}
+    is_named = _NAMED_AS_CODE.fullmatch(phrase) or _NAMED_AS_DIAGNOSIS.search(phrase)
+    is_icd = len(distinct) <= _MOST_CODES and all(map(_LIKE_ICD_9.fullmatch, distinct))
+    return bool(is_named) or is_icd or any(map(_PADDED.fullmatch, distinct))
 
 
 def holds_codes(column: Profile) -> bool:
     """Whether its numbers are categories: it is named so, or has both 038 and 38."""
-    if column.numbers is None or not (
-        column.has_word(_CODE_WORDS) or not holds_numbers(column.cells)
-    ):
+    is_named = bool(_NAMED_AS_CODE.fullmatch(column.phrase))
+    if column.numbers is None or (holds_numbers(column.cells) and not is_named):
         return False
     if not column.has_at_most(min(_MOST_CODES, len(column.cells) // 2)) or column.has_at_most(2):
         return False
-    labels = column.labels
-    is_spelt = len(set(map(category_key, labels))) < len(labels)
-    is_named = column.words[-1:] != [] and column.words[-1] in _CODE_WORDS - {"dx", "diagnosis"}
-    is_padded = any(map(_PADDED.fullmatch, labels))
-    return is_named or (is_spelt and (is_padded or column.has_word(_CODE_WORDS)))
+    is_spelt = len(set(map(category_key, column.labels))) < len(column.labels)
+    return is_named or (is_spelt and may_hold_codes(column.name, column.labels))
 
 
 def unusable(column: Profile, target: Profile) -> str | None:
@@ -62,8 +64,25 @@ def unusable(column: Profile, target: Profile) -> str | None:
     return None
 
 
-def missing_codes(column: Profile, where: str) -> list[str]:
-    """Values such as −999 that lie far from all others. A doubtful one, such as −1, is refused."""
+def checked_missing_codes(column: Profile, where: str) -> list[str]:
+    """`missing_codes`, except that a column with only doubtful ones, such as −1, is refused."""
+    if (found := _far_codes(column)) and not any(map(_MISSING_CODE.fullmatch, found)):
+        place = rows(column.cells.index[column.numbers == float(found[0])])
+        raise InputError(
+            f"{where}: column {column.name!r} has {found[0]} in {place}, far from its other "
+            f"values. If that means missing, set `na_values` to {json.dumps([*found, 'NA'])}. If "
+            "it is a number, list the column under `keep`."
+        )
+    return found
+
+
+def missing_codes(column: Profile) -> list[str]:
+    """Values such as −999 that lie far from all others."""
+    found = _far_codes(column)
+    return found if any(map(_MISSING_CODE.fullmatch, found)) else []
+
+
+def _far_codes(column: Profile) -> list[str]:
     if column.numbers is None or column.gaps.all():
         return []
     ends = [as_label(end(column.numbers)) for end in (np.nanmin, np.nanmax)]
@@ -78,13 +97,6 @@ def missing_codes(column: Profile, where: str) -> list[str]:
             if all(map(_is_code, codes)) and _stands_apart(float(codes[-1]), rest, column):
                 found += codes
                 break
-    if found and not any(map(_MISSING_CODE.fullmatch, found)):
-        place = rows(column.cells.index[column.numbers == float(found[0])])
-        raise InputError(
-            f"{where}: column {column.name!r} has {found[0]} in {place}, far from its other "
-            f'values. If that means missing, set `na_values` to ["{found[0]}", "NA"]. If it is '
-            "a number, list the column under `keep`."
-        )
     return found
 
 
@@ -103,10 +115,12 @@ def _is_long_code(value: float) -> bool:
 
 
 def _stands_apart(code: float, others: np.ndarray, column: Profile) -> bool:
-    if len(others) < (2 if _is_long_code(code) or abs(code) == 99 else _FEWEST_VALUES):
+    if len(others) < (2 if abs(code) >= 77 and code % 100 else _FEWEST_VALUES):
         return False
     gap = np.abs(others - code).min()
-    is_repeated = bool(np.count_nonzero(column.numbers == code) > 1)
+    is_repeated = bool(
+        np.count_nonzero(np.asarray(column.numbers) * np.sign(code) >= abs(code)) > 1
+    )
     if code < 0 <= others[0] and is_repeated:
         return bool(gap > 3 * np.median(np.diff(others)))
     # One row at 99 or -100 may just be the largest of a skewed column.

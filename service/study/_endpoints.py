@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from gpq.engine._errors import InputError
 from gpq.service._wording import listing, unknown
@@ -14,23 +15,26 @@ from gpq.service.study._labels import event_sign, flag_order, speak_of_survival
 from gpq.service.study._profiles import Profile, vocabulary
 
 _TIME_WORD = re.compile(
-    r"(\w|fu|os|[dpr]fs|surv|life|event|obs|cens)?time\d?|tte|days|weeks|wks|months|mos|years|yrs?|surv|survival|follow\w*|fu|fup|lenfol"
-    r"|duration|(überlebens|beobachtungs)?(zeit|dauer)|tage|monate|jahre|temps|tiempo|tempo|tijd|aval|ttp|ttr|ttf"
+    r"(\w|fu|os|[dpr]fs|surv|life|event|obs|cens)?time\d?|tte|days|weeks|wks|months|mos|years|yrs?"
+    r"|surv|survival|follow\w*|fu|fup|lenfol|duration|aval|tt[prf]|permth|tage|monate|jahre|meses"
+    r"|(überlebens|beobachtungs)?(zeit|dauer)|temps|d[ée]lai|dur[ée]e|suivi|tiempo|tempo|tijd"
 )
 # Only the target is taken for a time by these. Among predictors they mostly mean other things.
 _TIMES_AS_TARGET = vocabulary(
     "t day week month year tenure stop exit hours cycles life lifespan los"
 )
+_FOLLOW_UP = re.compile(r"\b(follow|fu|surv|lenfol|tte\b|suivi|überleben)")
+_CENSORING = re.compile(r"\b(cens|censor(ed|ing)?|censur\w+|cnsr|zensiert|run ?out)\b")
 _EVENT_WORD = re.compile(
-    r"events?\d?|status\d?|\w?stat|fustat|cens|censor(ed|ing)?|uncensored|cnsr|outcome|observed"
-    r"|ereignis|zensiert"
+    r"events?\d?|evt|status\d?|\w?stat|fustat|uncensored|outcome|observed|ereignis|statut|estado"
+    rf"|evento|{_CENSORING.pattern}"
 )
-_EVENTS_BESIDE_TIME = vocabulary("e d delta fail failed failure churn churned")
-_CENSORING = re.compile(r"\b(cens|censor(ed|ing)?|cnsr|zensiert)\b")
+_EVENTS_BESIDE_TIME = vocabulary("e d delta fail failed failure churn churned surv survival")
+_ALIVE = "alive|survived|living|lebt|vivo|vivant"
 _ENDPOINTS = {
     "death": re.compile(
-        r"os|death|dead|died|deceased|vital|mortality|alive|survived|dtime|tod|verstorben|décès"
-        r"|muerte"
+        rf"os|death|dead|died|deceased|vital|mort|mortality|mortstat|expired?|dtime|{_ALIVE}|tod"
+        r"|verstorben|d[ée]c[èe]s|muerte|[óo]bito"
     ),
     "recurrence": re.compile(r"rfs|rfi|dfs|dfi|recur\w*|relapsed?|rezidiv|ttr|rtime|rfstime"),
     "progression": re.compile(r"pfs|pfi|ttp|progress(ion|ed)"),
@@ -41,18 +45,23 @@ _ENDPOINTS = {
 _ABBREVIATIONS = vocabulary("os rfs rfi dfs dfi pfs pfi dss css efs dmfs mfs")
 _FILLERS = vocabulary(
     "to of in at the is has had flag flg ind indicator code up last contact until free overall "
-    "disease total obs not no any all cause patient length"
+    "total obs observation study risk not no any all cause patient length int exm"
 )
 _BEFOREHAND = vocabulary(
     "age prior previous prev past history hx family baseline since before birth father mother"
 )
 _NAMED_FOR_NO_EVENT = re.compile(
-    r"\b(censored|cnsr|zensiert|alive|survived|living)\b|\bis cens|free$|\b(cens\w*|free) fla?g\b"
+    rf"\b(censored|censurado|cnsr|zensiert|run ?out|{_ALIVE})\b|\bis cens|free$"
+    r"|\b(cens\w*|free) fla?g\b"
 )
 # Programs and registries differ: 1 under `cens` is often the event, and under `vital_status` alive.
 _NAMED_EITHER_WAY = re.compile(
-    r"\b(cens|censor|censoring|vital)\b|\bfree\b(?!.* event)|^surv(ival)?( status)?$"
+    r"\b(cens|censor|censoring|censur[ae]|vital)\b|\bfree\b(?!.* event)|^surv(ival)?( status)?$"
 )
+_AFTER_FOLLOW_UP = re.compile(
+    r"\b(death|died|dead|mort|mortality|expired?|cod|last (follow\w*|fu|contact|seen))\b"
+)
+_ESTIMATES = vocabulary("risk score predicted expected rate probability index")
 _MOST_EVENT_CODES = 5
 _FEWEST_TIMES = 6
 _MOSTLY = 0.9  # of times are not negative; the rest are slips, which survival then refuses
@@ -85,7 +94,7 @@ class Endpoints:
         claimed = {_topic(other) for other in self.times if other is not time} - {frozenset()}
         free = [event for event in self.events if _topic(event) not in claimed]
         general = [event for event in free if not _topic(event)]
-        return _likeliest(general or ([] if _endpoint(time) else free))
+        return _likeliest(general or ([] if _endpoint(time) or _stem(time) else free))
 
     def known_later(
         self, target: Profile, event: Profile | None, has_visits: bool
@@ -99,8 +108,8 @@ class Endpoints:
             time
             for time in self.times
             if _endpoint(time)
-            or (not _stem(time) and re.search(r"\b(follow|fu|surv|lenfol|tte)", time.phrase))
-            or any(_ends_at(time, flag) for flag in self.events_of(time))
+            or (not _stem(time) and is_follow_up(time))
+            or any(_ends_at(time, flag) for flag in self.events_of(time) if flag is not event)
             if _topic(time) or not has_visits
         ]
         paired = [flag for time in times for flag in self.events_of(time)]
@@ -128,7 +137,8 @@ def _endpoint(column: Profile) -> str | None:
 def _stem(column: Profile) -> frozenset[str]:
     """The words that say of what it is the time or the status, as `graft` in `graft_time`."""
     patterns = [_TIME_WORD, _EVENT_WORD, *_ENDPOINTS.values()]
-    words = set(column.words) - _FILLERS - _TIMES_AS_TARGET - _EVENTS_BESIDE_TIME
+    words = {re.sub(r"^time(?=\w\w)", "", word) for word in column.words}  # as in TIMECVD
+    words = words - _FILLERS - _TIMES_AS_TARGET - _EVENTS_BESIDE_TIME
     return frozenset(w for w in words if not any(pattern.fullmatch(w) for pattern in patterns))
 
 
@@ -149,6 +159,7 @@ def _likeliest(events: list[Profile]) -> list[Profile]:
 
 def _is_time(column: Profile, is_target: bool) -> bool:
     is_named = any(map(_TIME_WORD.fullmatch, column.words))
+    is_named |= bool(re.fullmatch(r"time(?!point|stamp|step)\w\w+", column.phrase))
     is_named |= bool(column.words) and _ABBREVIATIONS.issuperset(column.words)
     is_named |= is_target and (column.has_word(_TIMES_AS_TARGET) or column.phrase.endswith("time"))
     is_named |= column.has_word(_TIMES_AS_TARGET) and bool(_endpoint(column))
@@ -161,7 +172,9 @@ def _is_event(column: Profile, stems: set[frozenset[str]], has_time: bool) -> bo
     is_named = bool(_endpoint(column)) or any(map(_EVENT_WORD.fullmatch, column.words))
     is_named |= has_time and column.has_word(_EVENTS_BESIDE_TIME)
     # `er_status` and `heart_failure` are predictors, unless a time is named after them.
-    is_named &= not (stem := _stem(column)) or _endpoint(column) == "death"
+    is_named &= (
+        not (stem := _stem(column)) or _endpoint(column) == "death" or "free" in column.words
+    )
     is_named |= stem in stems or bool(_CENSORING.search(column.phrase))
     if not (is_named or column.numbers is None) or not column.has_at_most(_MOST_EVENT_CODES):
         return False
@@ -172,18 +185,40 @@ def _is_event(column: Profile, stems: set[frozenset[str]], has_time: bool) -> bo
 
 def _ends_at(time: Profile, flag: Profile) -> bool:
     """Whether the time is a follow-up that the event ends, and no visit's time or duration."""
-    if _topic(time):
-        return _topic(time) == _topic(flag)
+    if _topic(time) != _topic(flag) and _topic(time):
+        return False
     if flag.is_text and _event_label(flag) is None:  # such as a status that is good or bad
         return False
-    if any(word.endswith("time") for word in time.words) or time.phrase == "aval":
+    is_plain = not _stem(time) and re.search(r"time\d?\b|aval", time.phrase)
+    if is_plain or "to" in time.words:
         return True
-    # Patients with an event have mostly been ill for longer, but followed for less long.
+    # Those with a condition have had it for longer than the others, but are followed for less long.
     if (label := _event_label(flag)) is None or time.numbers is None:
-        return flag.phrase != "outcome"
-    is_event = flag.codes == flag.labels.index(label) if label in flag.labels else flag.gaps
+        return not _stem(time) and flag.phrase != "outcome"
+    is_event = np.asarray(happened(flag, label).numbers) == 1
     sides = [time.numbers[side & ~time.gaps] for side in (is_event, ~is_event)]
     return all(map(len, sides)) and bool(sides[0].mean() < sides[1].mean())
+
+
+def happened(event: Profile, positive: str) -> Profile:
+    """The event's column as 1 and 0, whatever its labels for no event."""
+    is_event = event.codes == (event.labels.index(positive) if positive in event.labels else -2)
+    return Profile(event.name, pd.Series(np.where(event.gaps, np.nan, is_event)))
+
+
+def is_follow_up(time: Profile) -> bool:
+    return bool(_FOLLOW_UP.search(time.phrase))
+
+
+def shares_a_word(time: Profile, column: Profile) -> bool:
+    """As `graft_days` and `graft_functioning` do."""
+    return not _stem(time).isdisjoint(column.words)
+
+
+def is_about_a_death(column: Profile) -> bool:
+    """Such as `mort_30d`, `Year of death` or `age_at_last_followup`."""
+    is_named = _AFTER_FOLLOW_UP.search(column.phrase)
+    return bool(is_named) and not column.has_word(_BEFOREHAND - {"age"} | _ESTIMATES)
 
 
 def is_censoring_flag(column: Profile) -> bool:

@@ -6,10 +6,12 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 from scipy.stats import hypergeom, rankdata
 
 from gpq.service._wording import listing
 from gpq.service.datasets._dataset import Column, Dataset
+from gpq.service.study._labels import harm
 from gpq.service.study._profiles import Profile, vocabulary
 
 _SAMPLED_ROWS = 1000  # enough to tell 0.95 from 0.9, and quick on any table
@@ -21,6 +23,7 @@ _ALMOST_ALL_OF_CLASSES = 0.85
 _STANDARD_ERRORS = 3.5  # of a correlation, which chance seldom reaches in any of a few columns
 _MOST_BANDS = 10
 _ONE_OUTCOME = 0.97  # of the rows that are filled in; the rest are slips
+_WITHIN_FOLLOW_UP = 0.3  # a rank correlation; an age is below a time in days too, but unrelated
 _CHANCE = 1e-5  # of such a column being an accident
 _ABOUT_A_DEATH = re.compile(
     r"(cause|date|place|manner|mode|year|age) (of |at )?death|death (cause|date|place|year)"
@@ -53,21 +56,52 @@ def filled_in_later(column: Profile, outcome: Profile | None) -> str | None:
     return None
 
 
-def restates(column: Profile, outcome: Profile) -> bool:
-    """Whether one value, such as "none", stands in just the rows of one of two outcomes."""
-    if len(outcome.counts) != 2 or outcome.counts.sum() < _FEWEST_ROWS:
+def restates(column: Profile, outcome: Profile, is_event: bool) -> bool:
+    """Whether the column's values each belong to one of two outcomes, and only spell it out.
+
+    A predictor can be that good too, as a mushroom's odour is. So the column has to be a plain
+    copy, or to have a value such as "none" or "Expired", or to describe an event.
+    """
+    known = (outcome.codes >= 0) & ~column.gaps
+    if len(outcome.counts) != 2 or known.sum() < _FEWEST_ROWS:
         return False
-    classes, cells = outcome.codes, column.codes if column.numbers is None else column.numbers
-    for code in range(2):
-        values = cells[classes == code]
-        if np.ptp(values[:_SAMPLED_ROWS]) or np.ptp(values):
-            continue
-        marks = column.codes == (level := column.codes[classes == code][0])
-        if level < 0 or marks[classes == 1 - code].any() or not _is_no_accident(marks, classes):
-            continue
-        if len(column.counts) == 2 or _NOTHING.fullmatch(column.labels[level]):
-            return True
-    return False
+    classes = outcome.codes[known]
+    cells = (column.codes if column.numbers is None else column.numbers)[known]
+    first = pd.DataFrame({"cell": cells[:_SAMPLED_ROWS], "outcome": classes[:_SAMPLED_ROWS]})
+    if first.drop_duplicates().cell.duplicated().any():
+        return False
+    sides = [np.unique(column.codes[known][classes == code]) for code in range(2)]
+    if len(np.intersect1d(sides[0], sides[1])) or not _is_no_accident(classes == 1, classes):
+        return False
+    if len(column.counts) == 2 or (is_event and column.is_text and column.has_at_most(_MOST_BANDS)):
+        return True
+    lone = [column.labels[side[0]] for side in sides if len(side) == 1]
+    return any(_NOTHING.fullmatch(label) or harm(label) == 2 for label in lone)
+
+
+def follows_up(column: Profile, time: Profile, columns: Sequence[Profile]) -> list[Profile]:
+    """The column if it is another time of the same follow-up, and then the flags of its event.
+
+    Such a time is the target's in another unit, or ends with it unless its event comes first.
+    """
+    if column.numbers is None or time.numbers is None or column.has_at_most(_MOST_BANDS):
+        return []
+    rows = np.flatnonzero(~column.gaps & ~time.gaps)
+    rows = rows[:: 1 + len(rows) // _SAMPLED_ROWS]
+    other, times = column.numbers[rows], time.numbers[rows]
+    if len(rows) < _FEWEST_ROWS or not (np.ptp(other) and np.ptp(times)):
+        return []
+    agreement = np.corrcoef(rankdata(other), rankdata(times))[0, 1]
+    is_within = (other <= times).mean() >= _ONE_OUTCOME and agreement > _WITHIN_FOLLOW_UP
+    if not (agreement >= _ALMOST_ALL or (is_within and (other == times).mean() > 0.1)):
+        return []
+    is_earlier = other < times
+    flags = [c for c in columns if c.has_at_most(2) and len(c.counts) == 2 and c is not column]
+    return [
+        column,
+        *(c for c in flags if set(c.words) >= set(column.words)),
+        *(c for c in flags if _of_one_outcome(is_earlier, c.codes[rows], 0.5)),
+    ]
 
 
 def _of_one_outcome(rows: np.ndarray, classes: np.ndarray, coverage: float) -> bool:

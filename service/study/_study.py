@@ -9,15 +9,23 @@ from typing import Any, Generic, TypeVar
 import pandas as pd
 
 from gpq.engine._errors import InputError
+from gpq.service._records import Source
 from gpq.service._wording import listing
+from gpq.service.datasets._dataset import Dataset
 from gpq.service.datasets._declared_units import unit_in_name
 from gpq.service.datasets._names import find_columns, loose, tidy
 from gpq.service.datasets._reading import Purpose
 from gpq.service.datasets._roles import ROLES, repaired
 from gpq.service.datasets._schema import Schema, check_table
-from gpq.service.study._columns import holds_codes, may_hold_codes, missing_codes, unusable
-from gpq.service.study._endpoints import Endpoints
-from gpq.service.study._leaks import error_bars, filled_in_later, is_cut_from, restates
+from gpq.service.study._columns import (
+    checked_missing_codes,
+    holds_codes,
+    may_hold_codes,
+    missing_codes,
+    unusable,
+)
+from gpq.service.study._endpoints import Endpoints, happened, is_about_a_death
+from gpq.service.study._leaks import error_bars, filled_in_later, follows_up, is_cut_from, restates
 from gpq.service.study._profiles import Profile
 from gpq.service.study._subjects import identifies, subject_column
 from gpq.service.study._tasks import Decision, frequency_decision, task_decisions
@@ -138,21 +146,26 @@ class _Draft(Generic[S]):
         return endpoints
 
     def settle_subjects(self) -> None:
-        ids = _ids(self.undecided, self.schema)
+        ids = _ids(self.undecided, self.target, self.schema)
         self.settle(_subject_decisions(self.undecided, ids, self.target, self.schema))
         self.left_out |= {c.name: why for c, why in ids.items() if c.name != self.schema.group}
 
     def leave_out_leaks(self, endpoints: Endpoints) -> None:
         target, event = self.target, self.columns.get(self.schema.event or "")
-        outcome = target if self.schema.task == "classification" else event
+        outcome = target if self.schema.task == "classification" else None
+        outcome = happened(event, str(self.schema.positive)) if event else outcome
         later = endpoints.known_later(target, event, has_visits=bool(self.schema.group))
+        is_endpoint = event is not None or target in endpoints.events
+        for column in (columns := self.undecided):
+            later += follows_up(column, target, columns) if event else []
+            later += [column] * (is_endpoint and is_about_a_death(column))
         has_others = len(self.undecided) + len(self.listed) > 1
         for column in self.undecided:
             if reason := filled_in_later(column, outcome):
                 self.left_out[column.name] = reason
             elif column in later:
                 self.left_out[column.name] = "an endpoint, which is not known beforehand"
-            elif has_others and outcome and restates(column, outcome):
+            elif has_others and outcome and restates(column, outcome, is_endpoint):
                 self.left_out[column.name] = f"it only restates {outcome.name!r}"
             elif has_others and outcome is not target and is_cut_from(column, target):
                 self.left_out[column.name] = f"{target.name!r} cut into bands"
@@ -218,18 +231,16 @@ def _missing_codes(
     exempt = {*schema.left_out(columns), *schema.keep, *schema.one_hot, *schema.ordinal}
     exempt |= {name for name in (schema.group, schema.id, schema.frequency) if name}
     found = {
-        name: missing_codes(column, where)
+        name: checked_missing_codes(column, where)
         for name, column in columns.items()
-        if name not in exempt and not identifies(column, False) and not holds_codes(column)
+        if name not in exempt and not identifies(column) and not holds_codes(column)
     }
     return {name: codes for name, codes in found.items() if codes}
 
 
-def _ids(columns: Sequence[Profile], schema: Schema) -> dict[Profile, str]:
-    """A number can be a function of a running number, as of a wavelength. A class seldom is."""
-    numbers_are_ids = schema.task in ("classification", "survival") and len(columns) > 1
-    found = {column: identifies(column, numbers_are_ids) for column in columns}
-    ids = {column: reason for column, reason in found.items() if reason}
+def _ids(columns: Sequence[Profile], target: Profile, schema: Schema) -> dict[Profile, str]:
+    classes = target if schema.task == "classification" and len(columns) > 1 else None
+    ids = {column: reason for column in columns if (reason := identifies(column, classes))}
     if len(ids) == len(columns) and not schema.listed:  # such as n = 1, 2, 3, … with nothing else
         return {column: reason for column, reason in ids.items() if reason != "a row number"}
     return ids
@@ -301,3 +312,27 @@ def _leaving_out(left_out: Mapping[str, str]) -> list[str]:
         f"left out {listing(names)} ({reason}); `keep` overrules this"
         for reason, names in by_reason.items()
     ]
+
+
+def as_in_training(table: pd.DataFrame, training: Dataset, source: Source) -> pd.DataFrame:
+    """New rows with their outcomes, mended as the training file was, and for codes of their own."""
+    where, target = table.attrs["file"], training.target.name
+    codes = dict(source.missing_codes)
+    columns = [training.target, *training.features, *training.roles.values()]
+    names = [c.name for c in columns if c.kind == "number" and table.attrs["na_values"] is None]
+    known = {c.name: c.values for c in columns}
+    for name, at in find_columns(names, table.columns).items():
+        found = missing_codes(Profile(name, table.iloc[:, at[0]])) if len(at) == 1 else []
+        if found := [code for code in found if float(code) not in known[name]]:
+            codes[name] = [*codes.get(name, ()), *found]
+    table = repaired(table, target, source.other_time, codes)
+    if source.other_time:
+        found_at = find_columns([target, source.other_time], table.columns)
+        if not found_at[source.other_time] and table.iloc[:, found_at[target]].isna().any(
+            axis=None
+        ):
+            raise InputError(
+                f"{where} lacks the column {source.other_time!r}, which has the time of the rows "
+                f"where {target!r} is empty. Add it under that name."
+            )
+    return table

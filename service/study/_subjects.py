@@ -8,18 +8,26 @@ import numpy as np
 from scipy.stats import rankdata
 
 from gpq.service.datasets._suspects import are_dates, are_ids
+from gpq.service.study._labels import flag_order
 from gpq.service.study._profiles import Profile, vocabulary, words_of
 
-_SUBJECTS = (
+_PEOPLE = (
     "patient|pat|pt|subject|subj|usubj|participant|person|individual|indiv|volunteer|proband"
-    "|respondent|resp|donor|case|record|child|infant|baby|mother|student|pupil|customer|client"
-    "|user|employee|player|animal|mouse|rat|dog|cow|pig|chick|bird|fish|plant|tree|paciente"
-    "|paziente|patienten|sujet|sujeto|teilnehmer"
+    "|respondent|donor|record|student|pupil|customer|client|user|employee|player"
+    "|paciente|paziente|patienten|sujet|sujeto|teilnehmer"
 )
+# Alone, these may also name a count or a species.
+_KINDS = (
+    "case|fall|resp|mother|child|infant|baby|animal|mouse|rat|dog|cow|pig|chick|bird|fish|plant"
+    "|tree"
+)
+_SUBJECTS = f"{_PEOPLE}|{_KINDS}"
+_SCHOOL_SUBJECT = re.compile(r"math\w*|english|science|physics|history|biology", re.IGNORECASE)
 _ID_WORDS = "id|ident|identifier|no|nr|num|number|nummer|code|key|barcode|ref|uid"
 _NAMED_AS_SUBJECT = re.compile(
     rf"(\w+ )?({_SUBJECTS}) ?({_ID_WORDS})|(id|no|nr|num) ?({_SUBJECTS})"
-    r"|mrn|[pe]id|nhs ?(no|number)?|ssn|uuid|(medical )?record number|(hospital|chart) number"
+    r"|mrn|[ersp]id|nhs ?(no|number)?|ssn|bsn|dni|seqn|uuid|study ?id"
+    r"|(study|screening|randomi[sz]ation|hospital|chart|medical record) ?(no|nr|num|number)"
 )
 _NAMED_AS_ID = re.compile(r"(.* )?(id|uid|nr|identifier|barcode|accession)( \d+)?|id .*")
 _NAMED_AS_ROW = re.compile(
@@ -28,12 +36,13 @@ _NAMED_AS_ROW = re.compile(
 )
 _NAMED_AS_PERSON = re.compile(
     rf"((first|last|full|given|family|middle|maiden|sur|fore|vor|nach|{_SUBJECTS}) ?)?name"
-    r"|nom|prénom|nombre|apellidos?|naam|initials|e ?mail|(home )?address|(tele)?phone"
+    r"|nom|prénom|nombre|apellidos?|naam|姓名|氏名|фио|фамилия"
+    r"|initials|e ?mail|(home )?address|(tele)?phone"
 )
 _STAFF = vocabulary(
     "doctor physician surgeon nurse clinician oncologist radiologist pathologist therapist "
     "consultant operator observer rater reader examiner interviewer technician teacher author "
-    "owner arzt"
+    "owner arzt reviewer assessor investigator"
 )
 # A column with one of these words marks no subject, unless it is an id with traits.
 _OCCASIONS = vocabulary(
@@ -55,7 +64,9 @@ _QUANTITIES = vocabulary(
     "income price wavelength frequency channel distance position angle x"
 )
 _FULL_NAME = re.compile(r"([A-ZÀ-Þ][^\W\d]*[.,'-]? ?){1,3}[ ,][A-ZÀ-Þ][^\W\d]*([.'-]\w*)?")
-_TITLED = re.compile(r"(Dr|Prof|Mr|Mrs|Ms|Miss)\b\.? ")
+_TITLE_OR_EMAIL = re.compile(r"\b(Dr|Prof|Mr|Mrs|Ms|Miss)\b\.? [A-ZÀ-Þ]|\w@[\w-]+\.\w")
+_NAMED_AS_REMARK = re.compile(r"(.* )?(remarks?|comments?|notes?|bemerkung(en)?|kommentar)")
+_LONGEST_NAME = 60
 _NUMBERED = re.compile(r"(\D*)\d.*")
 _FEWEST_NAMED = 3  # subjects, if the column's name leaves no doubt
 _FEWEST_LABELS = 5
@@ -86,15 +97,14 @@ def may_be_an_id(name: str) -> bool:
     return bool(is_bare or _NAMED_AS_SUBJECT.fullmatch(phrase) or _NAMED_AS_ID.fullmatch(phrase))
 
 
-def identifies(column: Profile, numbers_are_ids: bool) -> str | None:
-    """Why the column is an id or a name, if it is.
-
-    With `numbers_are_ids`, a running number is one under any name that is no quantity's.
-    """
+def identifies(column: Profile, classes: Profile | None = None) -> str | None:
+    """Why the column may say who a row is, if it may. `classes` is a target that has them."""
     if column.numbers is not None and not column.is_whole:
         return None
     if _holds_names(column):
         return "people's names"
+    if column.is_text and _NAMED_AS_REMARK.fullmatch(column.phrase):
+        return "free text, which may name people"
     if may_be_an_id(column.name):
         is_bare = re.fullmatch(_SUBJECTS, column.phrase)
         return "an id" if not is_bare or _has_many_alike(column) else None
@@ -103,19 +113,25 @@ def identifies(column: Profile, numbers_are_ids: bool) -> str | None:
         is_id = is_unique and are_ids(column.labels, len(column.cells))
         return "an id" if is_id and (column.is_text or _are_codes(column.labels)) else None
     is_named = _NAMED_AS_ROW.fullmatch(column.phrase)
-    if is_named or (numbers_are_ids and not column.has_word(_QUANTITIES | _OCCASIONS)):
-        is_unique = len(column.counts) == len(column.cells) > _FEWEST_UNNAMED
-        return "a row number" if is_unique and (is_named or _runs_on(column)) else None
-    return None
+    if not (is_named or classes) or not len(column.counts) == len(column.cells) > _FEWEST_UNNAMED:
+        return None
+    if is_named:
+        return "a row number"
+    # Under another name it may be a dose, but not in a file that lists one class after another.
+    in_order = classes.codes[column.codes.argsort()] if classes else np.empty(0)
+    is_sorted = np.count_nonzero(np.diff(in_order)) < len(np.unique(in_order))
+    is_quantity = column.has_word(_QUANTITIES | _OCCASIONS | {"dose"})
+    return "a row number" if is_sorted and _runs_on(column) and not is_quantity else None
 
 
 def _has_many_alike(column: Profile) -> bool:
     """A bare `patient` or `case` may be a yes or no, and `child` a count with mostly low values."""
-    fewest = _FEWEST_NAMED if re.match("subj|pat|partic", column.phrase) else _FEWEST_LABELS
-    may_be_other = not _are_codes(column.labels) if column.is_text else "0" in column.labels[:1]
-    if fewest == _FEWEST_LABELS and may_be_other:
-        fewest = _FEWEST_UNNAMED  # `bird` may be the species
-    counts = column.counts
+    counts, fewest = column.counts, _FEWEST_NAMED
+    if re.fullmatch(_KINDS, column.phrase):
+        may_be_other = not _are_codes(column.labels) if column.is_text else "0" in column.labels[:1]
+        fewest = _FEWEST_UNNAMED if may_be_other else _FEWEST_LABELS
+    if column.is_text and any(map(_SCHOOL_SUBJECT.fullmatch, column.labels)):
+        return False
     return len(counts) >= fewest and counts.max() <= max(5 * np.median(counts), counts.sum() / 10)
 
 
@@ -124,19 +140,21 @@ def _holds_names(column: Profile) -> bool:
         return column.numbers is None or "phone" in column.phrase
     if column.numbers is not None or not (labels := column.labels[:_MOST_SUBJECTS]):
         return False
-    if column.words and column.words[-1] in _STAFF | {"name", "by"} and column.has_word(_STAFF):
-        return (
-            len(labels) > 1
-            and all(re.search(r"[A-ZÀ-Þ][^\W\d]{2}", x) for x in labels)
-            and not (
-                _STAFF.intersection(words_of(labels[0]))
-                or {"yes", "no"} & {x.lower() for x in labels}
-            )
-        )
-    if any(map(_TITLED.match, labels)):
+    if any(map(_TITLE_OR_EMAIL.search, labels)):
         return True
-    is_named = sum(bool(_FULL_NAME.fullmatch(label)) for label in labels) >= 0.8 * len(labels)
-    return is_named and len(labels) >= _FEWEST_UNNAMED and not column.has_word(_CATEGORIES)
+    last = "".join(column.words[-1:])
+    if (
+        last in _STAFF
+        or (last == "by" and column.words[0].endswith("ed"))
+        or (last == "name" and column.has_word(_STAFF))
+    ):
+        # Unless they are numbered, as `rater 1`, or say whether there was one.
+        are_words = all(re.fullmatch(r"\D{3,}", label) for label in labels)
+        is_role = not _STAFF.isdisjoint(words_of(" ".join(labels)))
+        return are_words and not is_role and not flag_order(labels)
+    are_names = [len(x) <= _LONGEST_NAME and bool(_FULL_NAME.fullmatch(x)) for x in labels]
+    is_many = len(labels) >= _FEWEST_UNNAMED and not column.has_word(_CATEGORIES)
+    return is_many and sum(are_names) >= 0.8 * len(labels)
 
 
 def subject_column(
@@ -178,12 +196,16 @@ def _may_mark_subjects(column: Profile, is_id: bool) -> bool:
     fewest = _FEWEST_NAMED if is_id and _names_a_subject(column) else _FEWEST_UNNAMED
     if not (column.numbers is None or column.is_whole) or len(column.counts) < fewest:
         return False
+    if _NAMED_AS_REMARK.fullmatch(column.phrase):
+        return False
     # An id that stands only in each subject's first row repeats nowhere.
     if column.counts.max() == 1:
         return is_id and not column.gaps[0] and column.gaps.mean() > 0.5
     if is_id:
         return True
-    return not are_dates(column.labels) if column.numbers is None else _is_numbered(column)
+    if column.numbers is None:
+        return not are_dates(column.labels)
+    return column.has_word(_ID_WORDS.split("|")) or _is_numbered(column)
 
 
 def _is_numbered(column: Profile) -> bool:

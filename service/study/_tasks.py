@@ -1,7 +1,7 @@
 """The task that a target calls for, and the columns that go with that task."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,9 +16,12 @@ from gpq.service.study._endpoints import (
     Endpoints,
     event_by_values,
     event_labels,
+    happened,
     is_censoring_flag,
+    is_follow_up,
+    shares_a_word,
 )
-from gpq.service.study._labels import positive_class
+from gpq.service.study._labels import flag_order, positive_class
 from gpq.service.study._profiles import Profile
 
 _CLASS = re.compile(r"\b(class|type|species|label|category|diagnosis|cultivar|variety|subtype)\b")
@@ -40,10 +43,13 @@ _EXPOSURE_OF_COUNT = re.compile(
 # Beside a time, these are as often its event as they are predictors.
 _MAY_BE_AN_EVENT = re.compile(
     r"reject\w*|tumou?r|metasta\w*|infect\w*|stroke|readmi\w*|(re)?arrest\w*|cured?|healed"
-    r"|recovered|discharged"
+    r"|recovered|discharged|(in )?remission"
 )
-_FREQUENCY = re.compile(r"freq|frequency|counts?|n|number|anzahl|häufigkeit")
-_MOST_TABULATED_LEVELS = 20
+_FREQUENCY = re.compile(
+    r"freq|frequency|counts?|total|cases|people|persons|patients|anzahl|häufigkeit|effectif"
+    r"|(n|num|number)( .*)?"
+)
+_MOST_TABULATED_LEVELS, _MOST_LEVELS = 20, 8  # of the target, and of the other columns
 _MOSTLY = 0.9
 
 
@@ -67,8 +73,15 @@ def task_decisions(
     task = task or _task_by_values(target, others)
     yield Decision({"task": task}, "" if schema.task else _task_line(task, target, event))
     if task == "survival" and event:
+        _check_one_endpoint(others, where)
         positive, censored = event_labels(event, schema, where)
-        yield Decision({"event": event.name, "positive": positive, "censored": censored or None})
+        competing = [label for label in event.labels if label not in (positive, *censored)]
+        line = (
+            f"{listing(competing)} count as censored, so the hazard is that of {positive!r} among "
+            "those still free of every event; `censored` lists the labels that are no event"
+        )
+        keys = {"event": event.name, "positive": positive, "censored": censored or None}
+        yield Decision(keys, line * (len(event.labels) > 2 and bool(competing)))
         yield from _other_time(target, event, positive, endpoints, schema, where)
     elif task == "classification" and schema.positive is None and target.has_at_most(2):
         if len(target.labels) == 2 and target.name not in schema.reference:
@@ -96,7 +109,8 @@ def _task_line(task: str, target: Profile, event: Profile | None) -> str:
         return ""
     what = "a count of events" if task == "count" else "a class"
     what = f"the time to the event in {event.name!r}" if event and task == "survival" else what
-    return f'{target.name!r} is taken for {what}; `task = "regression"` fits it as a number'
+    other = "`task` overrules this" if target.is_text else '`task = "regression"` fits a number'
+    return f"{target.name!r} is taken for {what}; {other}"
 
 
 def _event_beside(
@@ -124,6 +138,16 @@ def _event_beside(
             f"at the time in {target.name!r}, or follow-up ended without it."
         )
     return None, schema
+
+
+def _check_one_endpoint(others: Sequence[Profile], where: str) -> None:
+    """CDISC's tables have a row for each subject and endpoint."""
+    for column in others:
+        if column.phrase in ("paramcd", "param", "endpoint") and len(column.counts) > 1:
+            raise InputError(
+                f"{where}: {column.name!r} has {listing(column.labels)}, so the rows are of several "
+                "endpoints. Save the rows of one as a table. To pool them, list it under `keep`."
+            )
 
 
 def _task_by_values(target: Profile, others: Sequence[Profile]) -> str:
@@ -161,7 +185,7 @@ def _other_time(
     """Registries keep the time to death in one column, and the survivors' time in another."""
     if schema.other_time is not None:
         return
-    is_event = event.codes == (event.labels.index(positive) if positive in event.labels else -2)
+    is_event = np.asarray(happened(event, positive).numbers) == 1
     sides = {"the event": is_event, "no event": ~is_event & ~event.gaps}
     times = [time for time in endpoints.times if time is not target]
     for words, side in sides.items():
@@ -201,7 +225,11 @@ def _check_not_censored(
     flags = [event for event in endpoints.events if event in others]
     if target in endpoints.times:
         flags = [flag for flag in flags if is_censoring_flag(flag) or not endpoints.times[1:]]
-        flags += [c for c in others if _MAY_BE_AN_EVENT.fullmatch(c.phrase) and c.has_at_most(2)]
+        two_valued = [c for c in others if c.has_at_most(2) and len(c.counts) == 2]
+        flags += [c for c in two_valued if _MAY_BE_AN_EVENT.fullmatch(c.phrase)]
+        flags += [column for column in two_valued if shares_a_word(target, column)]
+        if is_follow_up(target):  # which is seldom complete, so any flag may be its event
+            flags += [column for column in two_valued[::-1] if flag_order(column.labels)]
     else:
         flags = [flag for flag in flags if is_censoring_flag(flag) and not endpoints.times]
     if flags:
@@ -224,12 +252,23 @@ def frequency_decision(
     """In a table of counts, each row stands for many. `columns` are the possible predictors."""
     if schema.frequency is not None or not target.has_at_most(_MOST_TABULATED_LEVELS):
         return
-    for column in columns:
-        is_named = _FREQUENCY.fullmatch(column.phrase) and column.name not in schema.listed
-        if not (is_named or column.name == schema.weights) or not column.is_whole:
+    # A table of counts has few columns, and a wide one would take long to rule out.
+    for column in columns if len(columns) <= _MOST_TABULATED_LEVELS else ():
+        if column.name in schema.listed or not column.is_whole:
             continue
-        if not _is_tabulated(target, [other for other in columns if other is not column]):
+        others = [other for other in columns if other is not column]
+        is_named = _FREQUENCY.fullmatch(column.phrase) or column.name == schema.weights
+        # Under any other name, it has to be the only column that is not a few categories.
+        if not is_named and (column.has_at_most(_MOST_LEVELS) or not _are_few([target, *others])):
             continue
+        if not _is_tabulated(target, others):
+            continue
+        if not is_named:
+            raise InputError(
+                f"{where} has a row for each combination of its other columns, so {column.name!r} "
+                "may count individuals. Name it under `frequency` if it does, and otherwise set "
+                "`frequency = false`."
+            )
         if column.name == schema.weights:
             raise InputError(
                 f"{where} has a row for each combination of its columns, so {column.name!r} seems "
@@ -239,6 +278,10 @@ def frequency_decision(
         line = f"each row stands for as many as {column.name!r} says; `frequency = false` for one"
         yield Decision({"frequency": column.name}, line)
         return
+
+
+def _are_few(columns: Iterable[Profile]) -> bool:
+    return all(column.has_at_most(_MOST_LEVELS) for column in columns)
 
 
 def _is_tabulated(target: Profile, predictors: Sequence[Profile]) -> bool:

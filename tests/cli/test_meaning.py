@@ -80,6 +80,8 @@ def test_every_entrance_fits_the_same_model(command, task, columns, target):
         ({"k": 1001 + PATIENT + 990 * (PATIENT // 10), "height": HEIGHT}, "k"),
         ({"k": 1 + PATIENT, "y": HEIGHT + NOISE}, "k"),
         ({"tag": [f"R{n:03}" for n in PATIENT]}, "tag"),
+        ({"RID": 7 + 13 * PATIENT}, "RID"),
+        ({"ring_no": 7 + 13 * PATIENT, "height": HEIGHT}, "ring_no"),
         ({"seen": NAMES[PATIENT]}, "seen"),
         ({"id": np.where(np.arange(N) % 5, PATIENT, np.nan), "height": 150 + PATIENT / 2}, "id"),
         ({"id": np.where(np.arange(N) % 6, np.nan, PATIENT)}, "id"),
@@ -113,6 +115,8 @@ def test_a_subject_stays_on_one_side_and_out_of_the_report(command):
         {"county": WORDS[PATIENT // 3]},
         {"smoking_status": EVENT, "sigma": 100 * NOISE[::-1], "score": EVENT - (A > 3)},
         {"protime": 10 + NOISE[::-1], "prior_relapse": EVENT, "heart_failure": EVENT[::-1]},
+        {"diabetes": EVENT, "diabetes_years": (10 * EVENT * NOISE).round()},
+        {"subject": np.resize(["Maths", "History", "Art"], N)},
         {"sigma": NOISE, "y": 9 * A * B / NOISE},
         {"dose": np.where(EVENT, "high", "low"), "y": 40 * EVENT + Y},
     ],
@@ -154,6 +158,13 @@ def test_the_event_is_known_by_convention(command, name, cells, event):
             "`positive`",
         ),
         ({"time": TIME, "death": EVENT, "relapse": EVENT[::-1]}, "time", "Set `event`"),
+        ({"follow_up": TIME, "working": EVENT}, "follow_up", "set `event`"),
+        (
+            {"AVAL": TIME, "CNSR": EVENT, "PARAMCD": ["OS", "PFS"] * 120},
+            "AVAL",
+            "several endpoints",
+        ),
+        ({"q": np.resize([1, 2, 3, 4, 5, 98, 99], N), "y": Y}, "y", '["99", "98", "NA"]'),
         ({"y": TIME, "censored": EVENT}, "y", "set `event`"),
         ({"time": where(TIME, np.nan), "status": EVENT}, "time", "Set `other_time`"),
         ({"c": np.where(A > 4.5, -200, NOISE), "y": Y}, "y", "set `na_values`"),
@@ -179,6 +190,7 @@ def test_an_inferred_task_skips_no_method(command):
         ("Case", "control"),
         ("relapse", "relapse-free"),
         ("diabetic", "non-diabetic"),
+        ("Asthma", "Non-asthma"),
         ("Yes", "no"),
         ("pear", "apple"),
     ],
@@ -198,12 +210,30 @@ def test_survivors_take_their_time_from_another_column(command):
     command(f"fit t.csv {flags} --seed 1")
     assert json.loads(command("evaluate 2 t.csv --format json").stdout)["n"] == N
     assert "the risk of vital_status = 'Dead' by time 300" in command("predict 2 t.csv").stderr
+    write(vital_status=status, days_to_death=times["days_to_death"])
+    assert "lacks the column 'days_to_last_follow_up'" in command("evaluate 2 t.csv", code=2).stderr
+
+
+def test_a_code_for_missing_in_new_rows_is_not_scored(command):
+    write(y=Y)
+    command("fit t.csv --target y --algorithm lr")
+    write(y=np.where(B > 4.5, -999, Y))
+    assert json.loads(command("evaluate 1 t.csv --format json").stdout)["n"] == sum(B <= 4.5)
 
 
 @pytest.mark.parametrize(
     ("columns", "target", "leaks"),
     [
         ({"os": TIME, "death": EVENT, "rtime": TIME / 2, "recur": B > 2}, "os", ["rtime", "recur"]),
+        (
+            {"os": TIME, "death": EVENT, "t2": (TIME / (1 + (B > 3))).round(1), "mi": B > 3},
+            "os",
+            ["t2", "mi"],
+        ),
+        ({"AVAL": TIME, "CNSR": where(0, 1 + (B > 3)), "why": where("pd", "eos")}, "AVAL", ["why"]),
+        ({"to": where("Expired", WORDS[PATIENT % 3]), "y": EVENT}, "y", ["to"]),
+        ({"mort_30d": EVENT * (B > 4), "died": EVENT}, "died", ["mort_30d"]),
+        ({"remarks": ["call Mrs Hill", *["none"] * (N - 1)], "y": Y}, "y", ["remarks"]),
         ({"futime": TIME, "died": EVENT}, "died", ["futime"]),
         ({"OS_MONTHS": TIME, "OS_STATUS": EVENT, "y": Y}, "y", ["OS_MONTHS", "OS_STATUS"]),
         ({"qol": where(np.nan, NOISE), "y": EVENT}, "y", ["qol"]),

@@ -161,3 +161,13 @@ def test_codes_that_differ_by_spelling_stay_apart(command):
     Path("new.csv").write_text("\n".join(["icd", *codes, "0038"]))
     found = pd.read_csv(io.StringIO(command("predict 1 new.csv").stdout))
     assert found.prediction.tolist() == pytest.approx([1, 2, 3, 4, np.nan], nan_ok=True)
+    with pytest.warns(UserWarning, match="'038 or 38'"):  # pandas has read both as 38
+        assert np.isnan(load_model(1).predict(pd.read_csv("new.csv"))).all()
+
+
+def test_a_unit_in_a_name_keeps_its_case(command):
+    pd.DataFrame({"P [mW]": A, "y": 2 * A}).to_csv("t.csv", index=False)
+    command(FIT)
+    for header, code in ("p [mW]", 0), ("P [MW]", 2):
+        Path("new.csv").write_text(f"{header}\n3\n")
+        command("predict 1 new.csv", code=code)
