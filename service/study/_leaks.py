@@ -24,6 +24,8 @@ _STANDARD_ERRORS = 3.5  # of a correlation, which chance seldom reaches in any o
 _MOST_BANDS = 10
 _ONE_OUTCOME = 0.97  # of the rows that are filled in; the rest are slips
 _WITHIN_FOLLOW_UP = 0.3  # a rank correlation; an age is below a time in days too, but unrelated
+_SAME_TIME = 0.99  # a rank correlation that only rounding keeps below 1
+_ENDING_TOGETHER = 0.1  # a share of the rows; whole months agree by chance in about 0.02
 _CHANCE = 1e-5  # of such a column being an accident
 _ABOUT_A_DEATH = re.compile(
     r"(cause|date|place|manner|mode|year|age) (of |at )?death|death (cause|date|place|year)"
@@ -93,7 +95,7 @@ def follows_up(column: Profile, time: Profile, columns: Sequence[Profile]) -> li
         return []
     agreement = np.corrcoef(rankdata(other), rankdata(times))[0, 1]
     is_within = (other <= times).mean() >= _ONE_OUTCOME and agreement > _WITHIN_FOLLOW_UP
-    if not (agreement >= _ALMOST_ALL or (is_within and (other == times).mean() > 0.1)):
+    if not (agreement >= _SAME_TIME or (is_within and (other == times).mean() > _ENDING_TOGETHER)):
         return []
     is_earlier = other < times
     flags = [c for c in columns if c.has_at_most(2) and len(c.counts) == 2 and c is not column]

@@ -145,8 +145,9 @@ def _check_one_endpoint(others: Sequence[Profile], where: str) -> None:
     for column in others:
         if column.phrase in ("paramcd", "param", "endpoint") and len(column.counts) > 1:
             raise InputError(
-                f"{where}: {column.name!r} has {listing(column.labels)}, so the rows are of several "
-                "endpoints. Save the rows of one as a table. To pool them, list it under `keep`."
+                f"{where}: {column.name!r} has {listing(column.labels)}, so the rows are of "
+                "several endpoints. Save the rows of one as a table. To pool them, list it under "
+                "`keep`."
             )
 
 
