@@ -94,8 +94,12 @@ def validate(grid: str, folder: Path) -> tuple[DatasetReport, dict]:
         runs.append(SimpleNamespace(id=id, spec=planned.spec, result=result))
         place = id, planned.dataset, planned.method, planned.repeat, planned.spec.algorithm
         rows.append(RunRow(*place, "done", 1, 0, None, None, None, metrics=result.metrics))
-    store = SimpleNamespace(snapshot=inputs.snapshot, outputs=lambda id: runs[id].result.outputs)
-    (report,) = build_report("", rows, runs.__getitem__, PredictionReader(store)).datasets
+    store = SimpleNamespace(
+        run=runs.__getitem__, snapshot=inputs.snapshot, outputs=lambda id: runs[id].result.outputs
+    )
+    predictions = PredictionReader(store)
+    predictions.source = lambda _: None
+    (report,) = build_report("", rows, runs.__getitem__, predictions).datasets
     if report.split.combining in ("fixed", "optimism"):
         return report, runs[0].result.model
     return report, execute(replace(runs[0].spec, split=None), inputs).model
@@ -108,7 +112,7 @@ def simulate(task: str, scheme: str, n_tables: int, folder: Path) -> None:
         for half in (COLUMNS[:3], COLUMNS[3:])
     )
     keys = f'path = "table.csv"\ntarget = "y"\ntask = "{task}"\n{task_keys}\n{scheme_keys}'
-    keys += f"\npredictors = {COLUMNS}"
+    keys += f"\npredictors = {COLUMNS}" + "\ngroup = false" * ("group" not in scheme_keys)
     has_centres, covered, different = scheme == "leave-group-out", defaultdict(list), []
     for seed in range(n_tables):
         rng, factors = np.random.default_rng([2, seed]), np.ones(ROWS)
