@@ -1,6 +1,8 @@
 """What a user knows of a formula, by their columns' names → the same by encoded columns."""
 
 import ast
+import difflib
+import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -12,6 +14,7 @@ from gpq.service._wording import listing, unknown
 from gpq.service.datasets._encoding import Encoding
 
 KNOWLEDGE = ("form", "guesses", "require", "monotone", "units")
+_LONGEST_SYMBOL = 2
 
 
 def encoded_knowledge(params: Json, encoding: Encoding, whole: Encoding) -> Json:
@@ -38,8 +41,11 @@ def check_knowledge(params: Json, encoding: Encoding, others: Collection[str]) -
 
     for key, texts in ("form", [params.get("form")]), ("guesses", params.get("guesses") or ()):
         for text in filter(None, texts):
+            unused = [
+                alias for alias in _by_alias(encoding) if alias not in re.findall(r"\w+", text)
+            ]
             for name in parse_form(text, encoding.names, key).unknowns:
-                if problem := _mistaken(name, encoding, others):
+                if problem := _mistaken(name, encoding, others) or _misspelt(name, unused):
                     raise InputError(f"`{key}` has {name!r}, which {problem}.")
             if constants := read_form(text, encoding.names, key).unknowns:
                 yield f"in {text[:60]!r}, the constants to fit are {', '.join(constants)}"
@@ -115,6 +121,22 @@ def _mistaken(name: str, encoding: Encoding, others: Collection[str]) -> str | N
             "constant to fit, give that another name"
         )
     return None
+
+
+def _misspelt(name: str, columns: Collection[str]) -> str | None:
+    """Short names are left alone, since a constant `K` may well stand beside a column `k`."""
+    by_case = {column.lower(): column for column in columns}
+    near = difflib.get_close_matches(name.lower(), by_case, n=1, cutoff=0.8)
+    if (
+        not near
+        or len(name) <= _LONGEST_SYMBOL
+        or re.fullmatch(rf"{re.escape(near[0])}_?\d+", name.lower())
+    ):
+        return None
+    return (
+        f"is no column, but is spelt nearly as {by_case[near[0]]!r}. Correct it, or if it is meant "
+        "as a constant to fit, give that another name"
+    )
 
 
 def _zeroed(text: str, names: Collection[str]) -> str:

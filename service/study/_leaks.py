@@ -34,7 +34,7 @@ _ABOUT_A_DEATH = re.compile(
 _NOTHING = re.compile(
     r"0|[-–—.]+|none|nil|no|n\.?/?a\.?|not .*|no .*|alive|living|survived|censored", re.IGNORECASE
 )
-_DERIVED = vocabulary("high low cat category class group band bin level tertile quartile quintile")
+_DERIVED = vocabulary("high low cat group band bin level tertile quartile quintile")
 _ERROR_WORDS = vocabulary(
     "sigma sig σ err error errors sd se sem std stdev stddev stderr unc uncert uncertainty ± "
     "fehler erreur"
@@ -120,10 +120,14 @@ def _is_no_accident(rows: np.ndarray, classes: np.ndarray) -> bool:
     return bool(hypergeom.sf(counts.max() - 1, known.sum(), in_class, counts.sum()) < _CHANCE)
 
 
+def names_bands(column: Profile, amount: Profile) -> bool:
+    """As `low` or `bmi_group` may be those of a weight or of `bmi`."""
+    return column.has_word(_DERIVED | set(amount.words))
+
+
 def is_cut_from(column: Profile, target: Profile) -> bool:
     """Whether the column's few values are bands of the target, such as low and normal."""
-    is_named = column.has_word(_DERIVED | set(target.words))
-    if target.numbers is None or not (is_named or column.numbers is None):
+    if target.numbers is None or not (names_bands(column, target) or column.numbers is None):
         return False
     if not column.has_at_most(_MOST_BANDS) or target.has_at_most(_FEWEST_ROWS):
         return False

@@ -25,7 +25,14 @@ from gpq.service.study._columns import (
     unusable,
 )
 from gpq.service.study._endpoints import Endpoints, happened, is_about_a_death
-from gpq.service.study._leaks import error_bars, filled_in_later, follows_up, is_cut_from, restates
+from gpq.service.study._leaks import (
+    error_bars,
+    filled_in_later,
+    follows_up,
+    is_cut_from,
+    names_bands,
+    restates,
+)
 from gpq.service.study._profiles import Profile
 from gpq.service.study._subjects import identifies, subject_column
 from gpq.service.study._tasks import Decision, frequency_decision, task_decisions
@@ -169,6 +176,8 @@ class _Draft(Generic[S]):
                 self.left_out[column.name] = f"it only restates {outcome.name!r}"
             elif has_others and outcome is not target and is_cut_from(column, target):
                 self.left_out[column.name] = f"{target.name!r} cut into bands"
+            elif has_others and names_bands(target, column) and is_cut_from(target, column):
+                self.left_out[column.name] = f"{target.name!r} is cut from it"
 
     def settle_frequency_and_error_bars(self) -> None:
         weights = [self.columns[self.schema.weights]] if self.schema.weights else []

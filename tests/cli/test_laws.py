@@ -138,6 +138,7 @@ def test_directions_and_required_columns_reach_every_task(command, task):
         ('sigma = "dk"', 'form = "dk*T"', "'dk', which is a column, but no predictor"),
         ("", 'guesses = ["kind*T"]', "Use 'kind_a', 'kind_b'"),
         ('reference = { kind = "a" }', 'form = "kind_a*T"', "the reference category"),
+        ("", 'form = "A*T + Kind_b"', "spelt nearly as 'kind_b'"),
         ("", 'form = "A*exp(-E/t)"', "uses no column"),
         ("", 'form = "A*T"\nrequire = ["dk"]', "`form` lacks 'dk'"),
         ("", 'require = ["T"]\npredictors = ["dk"]', "`require`: unknown predictor 'T'"),

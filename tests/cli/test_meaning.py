@@ -239,6 +239,7 @@ def test_a_code_for_missing_in_new_rows_is_not_scored(command):
         ({"qol": where(np.nan, NOISE), "y": EVENT}, "y", ["qol"]),
         ({"why": where(WORDS[PATIENT % 3], "none"), "y": EVENT}, "y", ["why"]),
         ({"high": 1 * (Y > 10), "y": Y}, "y", ["high"]),
+        ({"low": 1 * (Y < 8), "bwt": Y}, "low", ["bwt"]),
         ({"aErr": NOISE, "y": Y}, "y", ["aErr"]),
         ({"c": np.where(A > 4, NOISE, np.nan), "y": Y}, "y", ["c"]),
         ({"lfd": np.arange(N), "y": np.sort(EVENT)}, "y", ["lfd"]),

@@ -240,7 +240,11 @@ def test_a_cohort_is_read_with_the_training_files_coding(command, submit):
     full, alone = (predicted(command, run).query("part == 'test'") for run in (1, 2))
     assert full.row.tolist() == [1, *range(3, 51)]
     with pytest.warns(UserWarning):
-        assert full.prediction.to_numpy() == pytest.approx(load_model(1).predict(cohort.drop(71)))
+        again = load_model(1).predict(cohort.drop(71))
+    is_known = ~cohort.drop(71).site.isin(["e", "f"]).to_numpy()
+    assert full.prediction[is_known].to_numpy() == pytest.approx(again[is_known])
+    assert np.isnan(again[~is_known]).all() and full.prediction.notna().all()
+    assert f"include up to {sum(~is_known)} test rows with an unknown category" in text
 
     def lead(y, a, b, axis):
         return ((y - b) ** 2 - (y - a) ** 2).mean(axis) / y.var(axis)

@@ -19,7 +19,7 @@ from gpq.service.reports.figures._drawing import log_axis, short
 from gpq.service.reports.statistics._chains import last_iterations
 from gpq.service.reports.statistics._method import MethodReport
 from gpq.service.reports.statistics._stability import predictors_of
-from gpq.service.reports.statistics._study import Study
+from gpq.service.reports.statistics._study import Analysis
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,7 +31,7 @@ _SHOWN_RANGE = (0.025, 0.975)  # of a predictor's values; few rows support a cur
 _BLUE = "#1f4e79"
 
 
-def effect_figures(study: Study) -> Iterator[Figure]:
+def effect_figures(study: Analysis) -> Iterator[Figure]:
     """For models that can be read: a black box would have to be fitted again."""
     if study.table.pairing or len(study.table.target.levels) > 2:
         return
@@ -45,7 +45,7 @@ def effect_figures(study: Study) -> Iterator[Figure]:
             yield Figure(f"{study.dataset.name} {method.name} effects", caption, draw)
 
 
-def _effects(study: Study, method: MethodReport, model: ReadableModel, axes: "Axes") -> None:
+def _effects(study: Analysis, method: MethodReport, model: ReadableModel, axes: "Axes") -> None:
     ids = [row.id for row in last_iterations(method.iterations) if row.status == "done"]
     others = [m for m in study.predictions.models(ids[:_MOST_RUNS]) if isinstance(m, ReadableModel)]
     table = study.training

@@ -22,7 +22,7 @@ from gpq.service.reports.statistics._curves import (
 )
 from gpq.service.reports.statistics._estimates import Estimate
 from gpq.service.reports.statistics._method import MethodReport
-from gpq.service.reports.statistics._study import Study
+from gpq.service.reports.statistics._study import Analysis
 from gpq.service.reports.statistics._tested import Tested
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ _GUIDE: Any = {"color": "grey", "linewidth": 0.8}
 _DOTS: Any = {"s": 10, "alpha": 0.35, "linewidths": 0}
 
 
-def validation_figures(study: Study) -> Iterator[Figure]:
+def validation_figures(study: Analysis) -> Iterator[Figure]:
     dataset, task = study.dataset, study.table.task
     rows = {"optimism": "out-of-bag", "fixed": "external"}.get(dataset.split.combining, "test")
     methods = {method.name: method for method in study.examined if method.name in study.tested}
@@ -76,7 +76,7 @@ def validation_figures(study: Study) -> Iterator[Figure]:
             yield figure(f"{name} residuals", f"{name}: residuals", draw)
 
 
-def _scale(study: Study) -> str:
+def _scale(study: Analysis) -> str:
     table = study.table
     if table.horizon:
         return f"risk by time {table.horizon:g}"
@@ -122,7 +122,7 @@ def _decisions(risks: Mapping[str, Paired], axes: "Axes") -> None:
     legend(axes, lines)
 
 
-def _calibration(study: Study, method: MethodReport, pairs: Paired, axes: "Axes") -> None:
+def _calibration(study: Analysis, method: MethodReport, pairs: Paired, axes: "Axes") -> None:
     tested, scale = study.tested[method.name], _scale(study)
     curve = calibration_curve(pairs, tested)
     low, high = curve.low, curve.high

@@ -19,7 +19,7 @@ from gpq.service.reports.statistics._report import (
     Report,
 )
 from gpq.service.reports.statistics._significance import ALPHA
-from gpq.service.reports.statistics._study import Study, study_of
+from gpq.service.reports.statistics._study import Analysis, study_of
 
 # Indenting is several times slower, and nobody reads a sweep's pairs by eye.
 _MOST_METHODS_INDENTED = 50
@@ -79,11 +79,14 @@ def _dataset(dataset: DatasetReport) -> Json:
     }
 
 
-def _study(study: Study, report: Report) -> Json:
+def _study(study: Analysis, report: Report) -> Json:
     """Stability takes many runs to read, so with many datasets it is left to `--dataset`."""
+    source = study.source
+    left_out = {name: source.reasons.get(name) for name in source.dropped} if source else {}
     stability = {} if report.has_many_datasets else study.stability
     return {
         "dataset": study.dataset.name,
+        "left_out": left_out,
         "sample_size": _fields(study.sample_size),
         "stability": {name: _fields(own) for name, own in stability.items()},
         "subgroups": [

@@ -10,7 +10,7 @@ from gpq.service._records import Source
 from gpq.service.datasets._dataset import Dataset
 from gpq.service.reports._document import Block, Note, Table, counted, some
 from gpq.service.reports.statistics._sample_size import USUAL_SHARE, SampleSize
-from gpq.service.reports.statistics._study import Study
+from gpq.service.reports.statistics._study import Analysis
 
 _MOST_METHODS = 8
 _OVERFIT = (
@@ -24,7 +24,7 @@ _SCHEMES = {
 }
 
 
-def analysed_blocks(study: Study) -> Iterator[Block]:
+def analysed_blocks(study: Analysis) -> Iterator[Block]:
     yield Table([], [list(fact) for fact in _facts(study) if fact[1]], "<<")
     if (size := study.sample_size) and size.rows < size.needed:
         short = (
@@ -33,7 +33,7 @@ def analysed_blocks(study: Study) -> Iterator[Block]:
         yield Note(f"{short} {_OVERFIT if size.overfits else _IMPRECISE}")
 
 
-def _facts(study: Study) -> Iterator[tuple[str, str]]:
+def _facts(study: Analysis) -> Iterator[tuple[str, str]]:
     table, source, cohort = study.training, study.source, study.cohort
     file = source or Source(file="")
     yield "rows", _rows(table, file.file, file.n_rows, file.n_lost) + _repeated(file)
@@ -124,7 +124,7 @@ def imputed(table: Dataset) -> str:
     return some(named, most=10) if named else ""
 
 
-def scheme_text(study: Study) -> str:
+def scheme_text(study: Analysis) -> str:
     split, count = study.dataset.split, study.dataset.n_splits
     if split.validation == "none":
         return "none"
@@ -154,7 +154,7 @@ def assumptions(size: SampleSize, table: Dataset) -> str:
     return f"{parameters} and an assumed R² of {USUAL_SHARE}"
 
 
-def settings(study: Study) -> dict[str, str]:
+def settings(study: Analysis) -> dict[str, str]:
     """By method: its algorithm, and the parameters that the grid sets."""
     found = {}
     for method in study.dataset.methods:
@@ -166,7 +166,7 @@ def settings(study: Study) -> dict[str, str]:
     return found
 
 
-def software(study: Study) -> str:
+def software(study: Analysis) -> str:
     versions = {run.result.versions.get("gpq") for run in study.runs if run.result}
     return f"gpq {' and '.join(sorted(filter(None, versions)))}".strip()
 

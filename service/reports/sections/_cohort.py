@@ -7,14 +7,14 @@ import numpy as np
 
 from gpq.service.datasets._dataset import Column
 from gpq.service.reports._document import Block, Note, Table
-from gpq.service.reports.statistics._study import Study
+from gpq.service.reports.statistics._study import Analysis
 
 _MOST_CLASSES = 4  # with more, the columns fit no page
 _MOST_LEVELS, _MOST_COLUMNS = 12, 100
 _LINES_IN_TEXT = 16
 
 
-def cohort_blocks(study: Study) -> Iterator[Block]:
+def cohort_blocks(study: Analysis) -> Iterator[Block]:
     table, parts = study.table, _parts(study)
     # An event's codes are 0 and 1, however many labels count as censored.
     roles = [replace(own, levels=own.levels[-2:]) for own in table.roles.values()]
@@ -32,7 +32,7 @@ def cohort_blocks(study: Study) -> Iterator[Block]:
     )
 
 
-def _parts(study: Study) -> dict[str, np.ndarray]:
+def _parts(study: Analysis) -> dict[str, np.ndarray]:
     """The rows of each column of the table."""
     table, target = study.training, study.table.target
     every = np.arange(len(table))

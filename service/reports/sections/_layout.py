@@ -48,7 +48,7 @@ from gpq.service.reports.statistics._report import (
     Report,
     UnscoredReport,
 )
-from gpq.service.reports.statistics._study import Study, study_of
+from gpq.service.reports.statistics._study import Analysis, study_of
 
 # A matrix of more methods does not fit a terminal. The JSON has them all.
 _MOST_IN_DETAIL = 16
@@ -123,7 +123,7 @@ def _dataset(dataset: DatasetReport, report: Report) -> Iterator[Block]:
         yield Section("Methods, for a paper", blocks, folded=True)
 
 
-def _drawn(study: Study | None) -> Collection[str]:
+def _drawn(study: Analysis | None) -> Collection[str]:
     """More than two classes have only the ROC curves of the median run."""
     return () if study is None or len(study.table.target.levels) > 2 else study.tested
 

@@ -13,7 +13,7 @@ from gpq.service.reports.sections._analysed import (
     software,
 )
 from gpq.service.reports.sections._estimates import pooled_labels
-from gpq.service.reports.statistics._study import Study
+from gpq.service.reports.statistics._study import Analysis
 
 _INTERVALS = {
     "mean": (
@@ -34,7 +34,7 @@ _TESTS = {
 }
 
 
-def methods_blocks(study: Study, correction: str) -> Iterator[Block]:
+def methods_blocks(study: Analysis, correction: str) -> Iterator[Block]:
     sentences = [*_data(study), *_models(study), *_validation(study, correction)]
     seed = f", with the seed {study.grid.seed}" * (study.grid.seed is not None)
     yield Note(" ".join([*sentences, f"The analysis used {software(study)}{seed}."]))
@@ -46,7 +46,7 @@ def methods_blocks(study: Study, correction: str) -> Iterator[Block]:
     )
 
 
-def _data(study: Study) -> Iterator[str]:
+def _data(study: Analysis) -> Iterator[str]:
     table, source, cohort = study.training, study.source, study.cohort
     yield f"We analysed {counted(len(table), 'row')}. The outcome was {outcome_text(table)}."
     if table.horizon:
@@ -77,7 +77,7 @@ def _data(study: Study) -> Iterator[str]:
         )
 
 
-def _models(study: Study) -> Iterator[str]:
+def _models(study: Analysis) -> Iterator[str]:
     described = [
         text if text.startswith(f"{name} with ") else f"{name} ({text})"
         for name, text in settings(study).items()
@@ -87,7 +87,7 @@ def _models(study: Study) -> Iterator[str]:
         yield "Parameters under tune were chosen by cross-validation within the training rows."
 
 
-def _validation(study: Study, correction: str) -> Iterator[str]:
+def _validation(study: Analysis, correction: str) -> Iterator[str]:
     dataset, combining = study.dataset, study.dataset.split.combining
     if not (scored := [method for method in dataset.methods if method.estimate]):
         yield "The models were not validated."
@@ -120,7 +120,7 @@ def _validation(study: Study, correction: str) -> Iterator[str]:
         yield f"We also scored subgroups by {some(list(study.source.subgroups), ' and')}."
 
 
-def _items(study: Study) -> Iterator[str]:
+def _items(study: Analysis) -> Iterator[str]:
     is_validated = any(method.estimate for method in study.dataset.methods)
     yield from ["10 (sample size)"] * bool(study.sample_size)
     yield from ["11 (missing data)"] * bool(study.source)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from gpq.service.reports._document import Block, Note, Table, some
 from gpq.service.reports.sections._estimates import interval_text
-from gpq.service.reports.statistics._study import Study
+from gpq.service.reports.statistics._study import Analysis
 from gpq.service.reports.statistics._subgroups import SubgroupScore
 
 
-def subgroup_blocks(study: Study) -> Iterator[Block]:
+def subgroup_blocks(study: Analysis) -> Iterator[Block]:
     if not (study.source and study.source.subgroups):
         return
     metric = study.dataset.score

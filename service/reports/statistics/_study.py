@@ -26,7 +26,7 @@ _Found = TypeVar("_Found")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Study:
+class Analysis:
     dataset: DatasetReport
     predictions: PredictionReader
     source: Source | None  # the first release kept none
@@ -85,7 +85,7 @@ class Study:
         return found
 
 
-def study_of(report: Report, dataset: DatasetReport) -> Study | None:
+def study_of(report: Report, dataset: DatasetReport) -> Analysis | None:
     """None if no run is done, or the rows are not to be had."""
     predictions = report.predictions
     finished = [method for method in dataset.methods if method.median_run]
@@ -103,7 +103,7 @@ def study_of(report: Report, dataset: DatasetReport) -> Study | None:
     readable = next((method for method in ranked if method.size), None)
     if readable and all(method is not readable for method in examined):
         examined.append(readable)
-    return Study(
+    return Analysis(
         dataset=dataset,
         predictions=predictions,
         source=predictions.sources(report.name).get(dataset.name),
