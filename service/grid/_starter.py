@@ -16,6 +16,7 @@ from gpq.service.algorithms._table import ALGORITHMS
 from gpq.service.datasets._dataset import Dataset
 from gpq.service.datasets._declared_units import measured_columns, unit_in_name
 from gpq.service.grid._loading import Loaded, load_dataset
+from gpq.service.grid._methods import objection
 from gpq.service.grid._specification import check_grid
 from gpq.service.splits._folds import most_folds
 
@@ -144,9 +145,10 @@ def _validation_lines(dataset: Dataset) -> Iterator[str]:
 
 def _methods(dataset: Dataset) -> str:
     text = _FORMULA + _PLAIN.format(*_PLAIN_MODELS[dataset.task])
-    text += _SPARSE * (len(dataset.target.levels) == 2)
-    boxes = (box for name, box in _BLACK_BOXES.items() if name in ALGORITHMS[dataset.task])
-    return text + next(boxes, "")
+    table = ALGORITHMS[dataset.task]
+    able = {name for name, algorithm in table.items() if not objection(algorithm, dataset)}
+    text += _SPARSE * ("logistic-l1" in able)
+    return text + next((box for name, box in _BLACK_BOXES.items() if name in able), "")
 
 
 def _setting(key: str, value: Any, why: str = "") -> str:

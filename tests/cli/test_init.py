@@ -48,6 +48,12 @@ def test_the_starter_grid_is_ready_to_submit(command, table):
     assert command("predict 1 new.csv").stdout.split() == ["prediction", "101.0"]
 
 
+def test_a_starter_grid_has_only_methods_that_take_its_weights(command, table):
+    table.assign(dose=table.dose > 130, w=np.arange(60) % 7 + 1).to_csv("t.csv", index=False)
+    command("init t.csv --target dose --weights w")
+    assert "w: the weights" in command("submit grid.toml --dry-run").stdout
+
+
 def test_two_labels_make_it_a_classification(command, table):
     table.assign(dose=np.where(table.dose > 130, "high", "low")).to_csv("t.csv", index=False)
     command("init t.csv --target dose")

@@ -36,13 +36,13 @@ def analysed_blocks(study: Analysis) -> Iterator[Block]:
 def _facts(study: Analysis) -> Iterator[tuple[str, str]]:
     table, source, cohort = study.training, study.source, study.cohort
     file = source or Source(file="")
-    yield "rows", _rows(table, file.file, file.n_rows, file.n_lost) + _repeated(file)
+    yield "rows", _rows(table, file, file.file, file.n_rows, file.n_lost)
     yield "groups", f"by {file.group}" if file.group else ""
     yield "outcome", outcome_text(table)
     if cohort is not None:
         yield (
             "external rows",
-            _rows(cohort, file.test_file or "", file.n_test_rows, file.n_test_lost),
+            _rows(cohort, file, file.test_file or "", file.n_test_rows, file.n_test_lost),
         )
         yield "their outcome", outcome_text(cohort)
     yield (
@@ -70,19 +70,15 @@ def _facts(study: Analysis) -> Iterator[tuple[str, str]]:
     yield "computing", ", ".join(filter(None, [*facts, f"{_duration(seconds)} over all runs"]))
 
 
-def _rows(table: Dataset, file: str, n_in_file: int | None, lost: int) -> str:
+def _rows(table: Dataset, source: Source, file: str, n_in_file: int | None, lost: int) -> str:
     text = f"{len(table):,}" + " pairs" * bool(table.pairing)
     if table.groups is not None:
         units = "patient" if table.pairing else "group"
         text += f" in {counted(len(np.unique(table.groups)), units)}"
     text += f" from {file}" * bool(file)
     if lost:
-        text += f"; {lost:,} of its {n_in_file:,} were dropped for {drop_reasons(table)}"
-    return text
-
-
-def _repeated(source: Source) -> str:
-    return f"; each row of the file counts as {source.frequency} rows" * bool(source.frequency)
+        text += f"; {lost:,} of its {n_in_file:,} were dropped for {drop_reasons(table, source)}"
+    return text + f"; each row counts as often as {source.frequency} says" * bool(source.frequency)
 
 
 def _left_out(source: Source) -> str:
@@ -95,8 +91,9 @@ def _left_out(source: Source) -> str:
     )
 
 
-def drop_reasons(table: Dataset) -> str:
+def drop_reasons(table: Dataset, source: Source) -> str:
     idle = [role for role in ("weights", "exposure") if role in table.roles]
+    idle += ["a frequency"] * bool(source.frequency)
     return " or ".join(["missing cells", *(f"{role} of 0" for role in idle)])
 
 

@@ -55,9 +55,10 @@ def _data(study: Analysis) -> Iterator[str]:
     listed = f": {some(names, ' and', 12)}" * (len(names) <= 12)
     yield f"We considered {counted(len(names), 'candidate predictor')}{listed}."
     if source and (lost := source.n_lost):
-        yield f"We had left out {lost:,} of {source.n_rows:,} rows for {drop_reasons(table)}."
+        reasons = drop_reasons(table, source)
+        yield f"We had left out {lost:,} of {source.n_rows:,} rows for {reasons}."
     if source and cohort and (lost := source.n_test_lost):
-        yield f"We left out {counted(lost, 'external row')} for {drop_reasons(table)}."
+        yield f"We left out {counted(lost, 'external row')} for {drop_reasons(table, source)}."
     if imputed(study.table):
         yield (
             "Missing predictors were replaced by the median or the commonest category of the "
