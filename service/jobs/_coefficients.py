@@ -12,6 +12,7 @@ from scipy.stats import chi2
 from gpq.engine._cox import Cox
 from gpq.engine._losses import Loss, Poisson
 from gpq.engine._scores import standardise
+from gpq.engine._weights import as_counts
 from gpq.engine.baselines._standard_errors import Inference, Terms, infer
 from gpq.service._records import Snapshot, StoredRun
 from gpq.service.datasets._dataset import Dataset, Observed
@@ -32,6 +33,8 @@ _SAME = 1e-4  # the spread of the difference between two outputs, beside that of
 _EXACT = 1e-7  # residuals this small beside the target's spread are rounding
 _OVERDISPERSED = 1.2  # Poisson's standard errors would then be 10% too small
 _MOST_TIMES = 6
+# With 21 effective rows of 300, sandwich intervals missed a true 0 in 12% to 30% of fits.
+_FEW_EFFECTIVE_ROWS = 100
 
 # Why there are no standard errors.
 Obstacle = Literal[
@@ -115,6 +118,16 @@ def coefficients_of(
     if found and clusters is None and (dispersion := _dispersion(loss, found)):
         bare = replace(bare, errors="dispersion", dispersion=dispersion)
         found = infer(loss, terms, each_row)
+    if (
+        found
+        and bare.errors == "weights"
+        and _are_few(counts := np.asarray(as_counts(seen.counts)))
+    ):
+        by_model = infer(likelihood_of(train.data, counts), terms, None)
+        found = by_model and found._replace(
+            errors=np.maximum(found.errors, by_model.errors),
+            freedom=max(np.sum(counts) - np.isfinite(found.coefficients).sum(), 1),
+        )
     if found is None:
         return replace(bare, obstacle="no maximum")
     if seen.sigma is not None and clusters is None:
@@ -124,6 +137,11 @@ def coefficients_of(
         rows=_with_estimates(rows, found),
         is_refitted=_differ(np.c_[output], found.output),
     )
+
+
+def _are_few(counts: np.ndarray) -> bool:
+    """Whether a few heavy rows carry the fit, whose residuals then understate the errors."""
+    return bool(counts.sum() < min(_FEW_EFFECTIVE_ROWS, len(counts) / 2))
 
 
 def _within_error_bars(found: Inference, seen: Observed) -> Inference:

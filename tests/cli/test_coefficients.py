@@ -124,6 +124,18 @@ def test_cox_is_rs_with_ties_weights_and_groups(command, table):
             assert float(shown) == pytest.approx(float(log_hazard), abs=1e-4)
 
 
+def test_a_few_heavy_rows_are_little_evidence(command):
+    rng, misses = np.random.default_rng(1), []
+    for run in range(1, 11):
+        noise = pd.DataFrame(rng.normal(size=(300, 4))).add_prefix("x")
+        weights = np.where(np.arange(300) < 15, 100, 1)
+        noise.assign(y=rng.integers(0, 2, 300), w=weights).to_csv("t.csv", index=False)
+        command("fit t.csv --target y --weights w --algorithm logistic")
+        terms = json.loads(command(f"show {run} --format json").stdout)["terms"]
+        misses += [term["low"] * term["high"] > 0 for term in terms]
+    assert np.mean(misses) <= 0.1
+
+
 def test_shrunk_coefficients_are_not_passed_off_as_estimates(command, table):
     flags = "--target yes --algorithm logistic-l1 --set n_terms=2"
     terms, text = fit(command, flags)
