@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import tomllib
 import zipfile
 from collections.abc import Sequence
@@ -16,14 +17,13 @@ _SQLITE_LOGS = "-wal", "-shm", "-journal"
 _SQLITE_HEADER = b"SQLite format 3\0"
 _FIGURE_HEADERS = b"\x89PNG", b"%PDF"
 _SAMPLED_BYTES = 1 << 20
+_SAMPLED_LINES = 6
 _TABLE_SUFFIXES = ".csv", ".tsv", ".tab", ".dat", ".data"
-# Each table that gpq writes has one of these sets among its columns.
-_OUTPUT_COLUMNS = (
-    {"prediction"},
-    {"query", "candidate", "predicted_distance"},
-    {"a", "b", "distance"},
-    {"dataset", "method"},
-    {"beamlet", "weight"},
+# The first line of each table that gpq writes.
+_OUTPUT_HEADER = re.compile(
+    r"(row,part,observed,|[^,]*,)?prediction(,\"?probability.*)?(,note)?"
+    r"|query,rank,candidate,predicted_distance|a,b,distance|dataset,method,runs,done,.*"
+    r"|id,dataset,method,.*|beamlet,beam,.*"
 )
 
 
@@ -79,7 +79,7 @@ def _by_content(file: Path, start: bytes) -> str | None:
     text = start.decode("utf-8-sig", errors="replace")
     if file.suffix.lower() == ".toml" or _is_grid(text):
         return "a grid"
-    if file.suffix.lower() in _TABLE_SUFFIXES and _is_foreign_table(text):
+    if _is_foreign_table(text, file.suffix.lower()):
         return "a table that gpq did not write"
     return None
 
@@ -110,11 +110,16 @@ def _is_model_workbook(file: Path) -> bool:
     return False
 
 
-def _is_foreign_table(text: str) -> bool:
-    lines = text.strip().splitlines()
-    if len(lines) < 2 or text.startswith("Experiment "):  # a report as text
+def _is_foreign_table(text: str, suffix: str) -> bool:
+    """Under any suffix, text is a table if its first rows have equally many cells."""
+    lines = [line for line in text.splitlines() if line.strip()][:_SAMPLED_LINES]
+    if len(lines) < 2 or lines[0].startswith("Experiment ") or _OUTPUT_HEADER.fullmatch(lines[0]):
+        return False
+    if len(lines) == 2 and "\t=" in lines[1]:  # a model as cells to paste
         return False
     with suppress(csv.Error):
-        header = set(next(csv.reader(lines[:1])))
-        return not any(columns <= header for columns in _OUTPUT_COLUMNS)
-    return True
+        for separator in ",;\t|":
+            widths = {len(row) for row in csv.reader(lines, delimiter=separator)}
+            if len(widths) == 1 and widths != {1}:
+                return True
+    return suffix in _TABLE_SUFFIXES or bool(re.fullmatch(r"[-+.\deE\s]+", lines[-1]))

@@ -27,6 +27,8 @@ def gpq(command, few_resamples):
         rows.to_csv(f"work/{name}", index=False)
     for name in "new.txt", "unused.csv":
         table[:5].to_csv(name, index=False)
+    table.to_csv("unused.txt", sep="\t")
+    table.assign(prediction=1).to_csv("mine.csv", index=False)
     table.to_excel("unused.xlsx")
     Path("work/grid").write_text(GRID)
     command("submit work/grid --workers 1")
@@ -49,7 +51,7 @@ def test_no_output_replaces_what_gpq_reads(gpq, monkeypatch):
     before = contents()
     names = ["gpq.db", "gpq.db-wal", "gpq.db-shm", "log", "other.db", "other.db-wal", "draft"]
     names += ["work/grid", "work/../work/dose.txt", "soft", "hard", "copy"]
-    for name in [*names, "unused.csv", "unused.xlsx"]:
+    for name in [*names, "unused.csv", "unused.xlsx", "unused.txt", "mine.csv"]:
         for command in "report", "show 1", "predictions 1", "predict 1 new.txt":
             assert "does not replace" in gpq(f"{command} -o {name}", code=2).stderr
     gpq("export study --no-data -o gpq.db-wal", code=2)
@@ -65,6 +67,8 @@ def test_no_output_replaces_what_gpq_reads(gpq, monkeypatch):
 def test_earlier_outputs_are_replaced(gpq):
     commands = ["report -o r.csv", "report -o r.md", "report --format text -o text.csv"]
     commands += ["predict 1 new.txt -o p.csv", "predictions 1 -o p.csv", "show 1 -o m.xlsx"]
+    commands += ["show 1 --format excel -o m.tsv", "report -o r.json", "report -o r.tex"]
+    commands += [f"show 1 -o m.{suffix}" for suffix in ("R", "py", "sql", "html")]
     for command in 2 * [*commands, "report -o dose.txt", "report -o /dev/null"]:
         gpq(command)
 
