@@ -63,7 +63,7 @@ def _read(path: Path, reading: Reading, verbatim: Sequence[str], purpose: Purpos
     if suffix in (".numbers", ".sav", ".zip"):
         raise InputError(f"{path}: gpq does not read {suffix} files. Save it as .xlsx or CSV.")
     if suffix in WORKBOOKS:
-        text, sheet, others = read_workbook(path, reading.sheet)
+        text, sheet, others = read_workbook(path, reading.sheet, purpose.target)
         table = parse(text, ",", reading, verbatim, purpose, str(path))
         table.attrs["read_as"].insert(0, f"sheet {sheet!r}")
         if others:

@@ -46,4 +46,5 @@ class Purpose:
     used: Callable[[Sequence[str]], Sequence[str]] = list
     # From a column's name and its first cells, whether it stays text, so that 038 is not 38.
     keeps_spelling: Callable[[str, Sequence[str]], bool] = lambda _name, _cells: False
+    target: str | None = None  # a workbook's sheet of data has this column
     trained: Spelling = field(default_factory=Spelling)  # that of a model's training file

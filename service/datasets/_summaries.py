@@ -14,7 +14,9 @@ from gpq.engine._errors import InputError
 from gpq.service._wording import rows
 from gpq.service.datasets._cells import holds_numbers
 
-_LABEL = re.compile(r"\W*((grand )?totals?|sum|mean|average|avg|median|sd|std)\b", re.IGNORECASE)
+SUMMARY_LABEL = re.compile(
+    r"\W*((grand )?totals?|sum|mean|average|avg|median|sd|std)\b", re.IGNORECASE
+)
 _END_ROWS = 12  # room for the usual statistics and a few lines of notes
 _FEWEST_SUMMARISED = 4
 _MOST_COLUMNS = 30
@@ -151,7 +153,7 @@ def _oddity(position: int, start: int, row: np.ndarray, texts: pd.DataFrame, bod
         if pd.isna(label):
             is_odd |= others.notna().all()
         elif not (others == label).any():
-            if _LABEL.match(str(label)):
+            if SUMMARY_LABEL.match(str(label)):
                 return _ODDITY**2
             # A label that several rows share is that of a last subject or group.
             shapes, is_alone = set(map(_shape, others)), (cells.iloc[start:] == label).sum() == 1

@@ -24,6 +24,8 @@ from gpq.service._wording import listing, unknown
 from gpq.service.datasets._decimals import GROUPED
 from gpq.service.datasets._layout import cell_kind
 from gpq.service.datasets._limits import MAX_WORKBOOK_BYTES, check_bytes, check_shape
+from gpq.service.datasets._names import loose, tidy
+from gpq.service.datasets._summaries import SUMMARY_LABEL
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _SAMPLED_ROWS = 200
@@ -43,13 +45,19 @@ class _Outline(NamedTuple):
     rows: list[list[str]]  # the first that are not empty
 
 
-def read_workbook(path: Path, sheet: str | int | None) -> tuple[str, str, list[str]]:
+def read_workbook(
+    path: Path, sheet: str | int | None, target: str | None
+) -> tuple[str, str, list[str]]:
     """One sheet as CSV text, its name, and the names of the other sheets that have cells."""
     try:
         check_bytes(str(path), _unpacked_size(path), MAX_WORKBOOK_BYTES)
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             filled = list(_outlines(book)) if sheet is None else []
-            name = _data_sheet(filled) if filled else _named_sheet(path, book.sheet_names, sheet)
+            name = (
+                _data_sheet(filled, target)
+                if filled
+                else _named_sheet(path, book.sheet_names, sheet)
+            )
             chosen = book.get_sheet_by_name(name)
             check_shape(str(path), *(chosen.end or (0, 0)))
             text = _as_csv(chosen.to_python(skip_empty_area=False), _merged(path, chosen))
@@ -89,7 +97,12 @@ def _outlines(book: CalamineWorkbook) -> Iterator[_Outline]:
             yield _Outline(listed.name, sheet.height, n_cells, rows)
 
 
-def _data_sheet(sheets: Sequence[_Outline]) -> str:
+def _data_sheet(sheets: Sequence[_Outline], target: str | None) -> str:
+    def has_target(sheet: _Outline) -> bool:
+        cells = (cell for row in sheet.rows[:_HEADER_ROWS] for cell in row)
+        return loose(tidy(target)) in (loose(tidy(cell)) for cell in cells)
+
+    sheets = (target and list(filter(has_target, sheets))) or sheets
     return next(
         sheet.name
         for place, sheet in enumerate(sheets, 1)
@@ -106,7 +119,8 @@ def _is_cover(sheet: _Outline, later: _Outline) -> bool:
         return 2 * len(names & {cell.lower() for cell in cells}) >= max(len(names), 3)
 
     if any(map(has_the_names, sheet.rows[:_HEADER_ROWS])):
-        return False  # both hold data of the same kind
+        # Both hold data of the same kind, unless this one sums the other up.
+        return sum(bool(SUMMARY_LABEL.match(row[0])) for row in sheet.rows) > len(sheet.rows) / 4
     if any(map(has_the_names, zip(*sheet.rows, strict=True))):
         return sheet.n_rows < later.n_rows or _count_numeric(sheet) < _count_numeric(later)
     if not _count_numeric(sheet) and _count_numeric(later) > 1 and len(sheet.rows[-1]) < 3:

@@ -72,6 +72,7 @@ def purpose_of(schema: Schema) -> Purpose:
     return Purpose(
         used=lambda names: [name for name in names if is_used(loose(name))],
         keeps_spelling=keeps_spelling,
+        target=schema.target,
     )
 
 

@@ -165,3 +165,18 @@ def test_a_given_encoding_is_not_overruled(tmp_path):
     (tmp_path / "t.csv").write_bytes("płeć,y\n1,2\n".encode("cp1250"))
     with pytest.raises(InputError, match="not in the `encoding` utf-8"):
         read_table(tmp_path / "t.csv", Reading(encoding="UTF8"))
+
+
+@pytest.mark.parametrize(
+    "front",
+    [
+        {"Table": [1, 2, 3], "Title": [*"abc"], "Page": [4, 5, 6]},
+        {"stat": ["mean", "sd", "max"], "x": [1.5, 2, 3], "z": [1, 2, 9], "y": [2.5, 1, 7]},
+    ],
+)
+def test_a_sheet_of_contents_or_of_statistics_is_passed_over(tmp_path, front):
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 3)), columns=[*"xzy"])
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        pd.DataFrame(front).to_excel(book, sheet_name="front", index=False)
+        data.to_excel(book, sheet_name="data", index=False)
+    assert len(dataset_of(tmp_path / "t.xlsx")) == 30
