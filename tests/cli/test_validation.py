@@ -149,7 +149,7 @@ def test_groups_are_pooled_by_random_effects(command, submit):
     variances = np.full(6, np.mean(runs.test_mae_se**2))
     expected = combine_effects(runs.test_mae.to_numpy(), variances, "dl", use_t=True)
     assert ends(found) == pytest.approx(expected.conf_int()[3])
-    assert "(pooled)" in text and runs.group.tolist() == [*"abcdef"]
+    assert "(mean of groups)" in text and runs.group.tolist() == [*"abcdef"]
     command("report --figures out --figure-format svg")
     assert list(Path("out").glob("*groups.svg"))
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from gpq.service._text import printable
 from gpq.service._writing import write_whole
+from gpq.service.datasets._dataset import Dataset
 from gpq.service.reports._document import Block, Figure, Section
 
 if TYPE_CHECKING:
@@ -152,3 +153,9 @@ def plain_log_ticks(axes: "Axes", side: str = "x") -> None:
     axis.set_major_locator(ticker.LogLocator(subs=tuple(steps)))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter(ticker.NullFormatter())
+
+
+def probability_label(table: Dataset) -> str:
+    if event := table.roles.get("event"):
+        return f"risk of {short(event.name)} = {short(event.levels[-1])} by time {table.horizon:g}"
+    return f"probability of {short(table.target.name)} = {short(table.target.levels[1])}"

@@ -15,7 +15,7 @@ from gpq.service.datasets._dataset import Column, Dataset
 from gpq.service.models._reading import model_of
 from gpq.service.models._stored_model import ReadableModel
 from gpq.service.reports._document import Figure
-from gpq.service.reports.figures._drawing import log_axis, short
+from gpq.service.reports.figures._drawing import log_axis, probability_label, short
 from gpq.service.reports.statistics._chains import last_iterations
 from gpq.service.reports.statistics._method import MethodReport
 from gpq.service.reports.statistics._stability import predictors_of
@@ -123,7 +123,7 @@ def _grid(column: Column) -> np.ndarray:
 
 def _label(model: ReadableModel, table: Dataset) -> str:
     if model.frame.link.gives_probability:
-        return f"mean risk by time {table.horizon:g}" if table.horizon else "mean probability"
+        return f"mean {probability_label(table)}"
     if table.task == "survival":
         return "log hazard, against the mean row"
     if model.frame.link.exposure:

@@ -10,7 +10,7 @@ import numpy as np
 from gpq.engine._relative_error import decades_of
 from gpq.service.outcomes._survival_scores import kaplan_meier
 from gpq.service.reports._document import Figure, number
-from gpq.service.reports.figures._drawing import legend, short
+from gpq.service.reports.figures._drawing import legend, probability_label, short
 from gpq.service.reports.figures._measurements import draw_on_log_axes, draw_pulls, draw_ratios
 from gpq.service.reports.statistics._curves import (
     Paired,
@@ -78,10 +78,8 @@ def validation_figures(study: Analysis) -> Iterator[Figure]:
 
 def _scale(study: Analysis) -> str:
     table = study.table
-    if table.horizon:
-        return f"risk by time {table.horizon:g}"
-    if table.target.levels:
-        return f"probability of {short(table.target.name)} = {short(table.target.levels[1])}"
+    if table.horizon or table.target.levels:
+        return probability_label(table)
     exposure = table.roles.get("exposure")
     return short(table.target.name + (f"/{exposure.name}" if exposure else ""))
 

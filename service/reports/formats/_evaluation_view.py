@@ -32,9 +32,8 @@ def _json(found: Evaluation) -> str:
     counts["n_unsupported"] = found.n_unsupported
     predicted, observed = map(strict, found.averages or (math.nan, math.nan))
     averages = {"mean_predicted": predicted, "mean_observed": observed}
-    return json.dumps(
-        {**counts, "horizon": found.horizon, **averages, "metrics": metrics}, indent=2
-    )
+    named = {"horizon": found.horizon, "probability_of": found.probability_of or None}
+    return json.dumps({**counts, **named, **averages, "metrics": metrics}, indent=2)
 
 
 def _section(found: Evaluation, title: str) -> Section:

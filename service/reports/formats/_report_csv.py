@@ -33,4 +33,5 @@ def _records(dataset: DatasetReport) -> Iterator[dict[str, Any]]:
         record |= {f"{pick}_distance": value for pick, value in method.matching.items()}
         record["best"] = comparison is not None and comparison.best == method.name
         run = method.median_run
-        yield record | {"median_run": run and run.id, "formula": run and run.formula}
+        record |= {"median_run": run and run.id, "formula": run and run.formula}
+        yield record | {"formula_gives": run and run.formula_gives}

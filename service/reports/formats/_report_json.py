@@ -140,6 +140,7 @@ def _method(method: MethodReport) -> Json:
         "matching": method.matching or None,
         "patterns": None if method.patterns is None else list(map(_fields, method.patterns)),
         "variables": method.variables,
+        "formula_gives": method.median_run and method.median_run.formula_gives,
         "median_run": _fields(method.median_run),
         "final_run": _fields(method.final_run),
         "by_features": [

@@ -38,8 +38,8 @@ def group_blocks(dataset: DatasetReport, methods: Sequence[MethodReport]) -> Ite
         own = {name: pooled[name] for name in names[start : start + _METHODS_A_TABLE]}
         yield _table(metric, shown, own)
     yield Note(
-        "A group's 95% interval comes from resampling its rows. The pooled interval is for the "
-        "mean over groups such as these. The last row is where the true score of a further group "
+        "A group's 95% interval comes from resampling its rows. The interval of their mean is for "
+        "groups such as these. The last row is where the true score of a further group "
         "is expected to lie, which takes three groups to say."
         + f" Only the {_MOST_GROUPS} largest are shown; --format json has all."
         * (len(shown) < len(sizes))
@@ -57,7 +57,7 @@ def _table(metric: Metric, sizes: Mapping[str, int], pooled: Mapping[str, Estima
         [label, f"{size:,}", *(interval_text(metric, own.get(label, _NO_SCORE)) for own in columns)]
         for label, size in sizes.items()
     ]
-    rows.append(["(pooled)", "", *(interval_text(metric, own) for own in pooled.values())])
+    rows.append(["(mean of groups)", "", *(interval_text(metric, own) for own in pooled.values())])
     rows.append(
         ["(a further group)", "", *(_range(metric, own.new_group) for own in pooled.values())]
     )

@@ -243,7 +243,10 @@ def _formulas(dataset: DatasetReport, methods: Sequence[MethodReport]) -> Iterat
     for method in methods:
         run = method.final_run or method.median_run
         if run and run.rounded_formula:
-            score = f"{run.part} {dataset.score.label} {score_text(dataset.score, run.score)}"
+            # The run's own score, as `gpq runs` lists it, and not that by which folds are ranked.
+            stored = run.run.result.metrics if run.run.result and not method.n_features else {}
+            value = stored.get(f"{run.part}_{dataset.score.name}") or run.score
+            score = f"{run.part} {dataset.score.label} {score_text(dataset.score, value)}"
             caption = f"{method.name}: run {run.id}, {score}, size {run.size}"
             if method.n_features:
                 features = counted(method.n_features, "feature")

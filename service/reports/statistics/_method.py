@@ -10,7 +10,13 @@ from functools import cached_property
 from gpq.engine.expression._formula import Formula
 from gpq.service._records import TUNED, Json, RunRow, StoredRun
 from gpq.service.jobs._predictions import PredictionReader
-from gpq.service.models._reading import features_of, formula_of, formulas_of, patterns_of
+from gpq.service.models._reading import (
+    features_of,
+    formula_of,
+    formulas_of,
+    meaning_of,
+    patterns_of,
+)
 from gpq.service.outcomes._outcome import Outcome
 from gpq.service.reports.statistics._chains import Step, steps_of
 from gpq.service.reports.statistics._estimates import Estimate, estimate_scores
@@ -38,6 +44,11 @@ class MedianRun:
     aliases: Mapping[str, str]
     expression: Formula | None
     run: StoredRun
+
+    @property
+    def formula_gives(self) -> str | None:
+        """Such as "log-odds of 'died'". None for the target itself."""
+        return meaning_of(self.run).removeprefix(", ") or None
 
 
 @dataclass(frozen=True, kw_only=True)
