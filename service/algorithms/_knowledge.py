@@ -41,9 +41,8 @@ def check_knowledge(params: Json, encoding: Encoding, others: Collection[str]) -
 
     for key, texts in ("form", [params.get("form")]), ("guesses", params.get("guesses") or ()):
         for text in filter(None, texts):
-            unused = [
-                alias for alias in _by_alias(encoding) if alias not in re.findall(r"\w+", text)
-            ]
+            words = set(re.findall(r"\w+", text))
+            unused = [alias for alias in _by_alias(encoding) if alias not in words]
             for name in parse_form(text, encoding.names, key).unknowns:
                 if problem := _mistaken(name, encoding, others) or _misspelt(name, unused):
                     raise InputError(f"`{key}` has {name!r}, which {problem}.")

@@ -11,7 +11,7 @@ from gpq.service.datasets._cells import as_number
 from gpq.service.datasets._decimals import Spelling
 from gpq.service.datasets._declared_units import check_row_of_units
 from gpq.service.datasets._encoding import Feature
-from gpq.service.datasets._names import find_columns, loose
+from gpq.service.datasets._names import columns_meant, find_columns, loose
 from gpq.service.datasets._patients import read_patients
 from gpq.service.datasets._reader import Reading, read_table
 from gpq.service.datasets._reading import Purpose
@@ -48,16 +48,12 @@ def _as_in_training(
     """How to read new rows for a model that uses these features."""
     numeric = [f.name for f in features if all(as_number(level) is not None for level in f.levels)]
     amounts = {loose(f.name) for f in features if f.kind == "number"}
-
-    def used(names: Sequence[str]) -> list[str]:
-        return [names[position] for at in find_columns(numeric, names).values() for position in at]
-
     if reading.na_values is None:
         na_values = model._stored.frame.encoding.na_values
         reading = reading.model_copy(update={"na_values": na_values})
     texts = {loose(name) for name in (*(f.name for f in features), *_id_names(source))} - amounts
     return reading, Purpose(
-        used=used,
+        used=lambda names: columns_meant(numeric, names),
         keeps_spelling=lambda name, _: (
             loose(name) in texts or (loose(name) not in amounts and may_be_an_id(name))
         ),
@@ -74,10 +70,11 @@ def _id_column(table: pd.DataFrame, model: Model, source: Source | None) -> dict
     inputs = {loose(feature.name) for feature in model._stored.frame.encoding.inputs}
     trained = [at[0] for at in find_columns(_id_names(source), table.columns).values() if at]
     named = [j for j, name in enumerate(table) if loose(name) not in inputs and may_be_an_id(name)]
-    for position in [*trained[: bool(source and source.id)], *named, *trained][:1]:
-        cells = table.iloc[:, position]
-        return {str(cells.name): cells.astype(object).where(cells.notna(), "").tolist()}
-    return {}
+    positions = trained + named if source and source.id else named + trained
+    if not positions:
+        return {}
+    cells = table.iloc[:, positions[0]]
+    return {str(cells.name): cells.astype(object).where(cells.notna(), "").tolist()}
 
 
 def check_units(source: Source | None, features: Sequence[Feature], table: pd.DataFrame) -> None:
@@ -91,7 +88,7 @@ def predict(
 ) -> Rows:
     model, source = _model_and_source(run, size, db)
     frame = model._stored.frame
-    features = [frame.encoding.inputs[position] for position in sorted(model._stored.used_inputs)]
+    features = model._stored.used_features
     if frame.link.exposure:
         features.append(Feature(frame.link.exposure, "number", [], 1.0))
     reading, purpose = _as_in_training(reading, model, source, features)

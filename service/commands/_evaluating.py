@@ -29,10 +29,7 @@ def evaluate(
         spec = store.run(run).spec
         dataset = Dataset.from_snapshot(store.snapshot(spec.snapshot))
     training = dataset.take(read_split(spec.split).rows(dataset)[0])
-    features = [
-        model._stored.frame.encoding.inputs[position]
-        for position in sorted(model._stored.used_inputs)
-    ]
+    features = model._stored.used_features
     features += map(Feature.learn, [training.target, *training.roles.values()])
     reading, purpose = _as_in_training(reading, model, source, features)
     table = read_table(file, reading, purpose=purpose)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from gpq.engine._errors import InputError
 from gpq.service._wording import rows
+from gpq.service.datasets._names import tidy
 
 # Not pandas' list, which would take the category "None" for a gap.
 MISSING: tuple[str, ...] = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?")
@@ -21,22 +22,16 @@ MISSING += ("N.A.", "n.a.", "<NA>", "#NULL!", "#DIV/0!", "#VALUE!", "#NUM!", "#R
 MISSING += ("'--", "[Not Available]", "[Not Applicable]", "[Not Evaluated]", "[Unknown]")
 MISSING += ("[Discrepancy]", "[Pending]")
 # These could be categories, so they are gaps only among numbers.
-_NO_NUMBER_WORDS: tuple[str, ...] = (
-    "na",
-    "nan",
-    "none",
-    "nil",
-    "missing",
-    "unknown",
-    "not available",
+_NO_NUMBER_WORDS = (
+    *("na", "nan", "none", "nil", "missing", "unknown"),
+    *("not available", "not applicable", "not reported", "not recorded"),
 )
-_NO_NUMBER_WORDS += ("not applicable", "not reported", "not recorded")
 NO_NUMBER = frozenset([*MISSING, "-", "--", "---", "–", "—", "."]) | {
     spell(word)
     for word in _NO_NUMBER_WORDS
     for spell in (str.lower, str.upper, str.title, str.capitalize)
 }
-_TRUTH = {"true": "1", "false": "0"}
+TRUTH_KEYS = {"true": "1", "false": "0"}
 # One or two letters, or a genotype such as AaBb. Their case may be what tells them apart.
 _CASE_MAY_COUNT = re.compile(r"[a-z]{1,2}|(([a-z])\2)+")
 _SHORT_WORDS = ({"m", "f", "w"}, {"y", "n"}, {"t", "f"}, {"l", "r"}, {"i", "ii", "iii", "iv", "v"})
@@ -76,15 +71,10 @@ def missing_labels(na_values: Sequence[str] | None) -> tuple[str, ...]:
     return ("", *dict.fromkeys(map(as_label, [*na_values, *with_points])))
 
 
-def spaced(text: str) -> str:
-    """With one form of each accent, and one plain space for any run of white space."""
-    return unicodedata.normalize("NFC", " ".join(text.split()))
-
-
 def category_key(label: str) -> str:
     """What the spellings of a category share: `South.` is `south`, `+3` is `3`, `true` is `1`."""
-    label = as_label(unicodedata.normalize("NFKC", spaced(label)))
-    return _TRUTH.get(label, label.lower().removesuffix(".") or label)
+    label = as_label(unicodedata.normalize("NFKC", tidy(label)))
+    return TRUTH_KEYS.get(label, label.lower().removesuffix(".") or label)
 
 
 def unique_keys(known: Sequence[str]) -> dict[str, str]:
@@ -142,9 +132,9 @@ def _as_known(texts: Sequence[str], known: Sequence[str]) -> dict[str, str]:
     """An exact match comes first. Case or numeric value decide only if they leave one category."""
     if not known:
         return {}
-    exact = {spaced(level): level for level in known} | {level: level for level in known}
+    exact = {tidy(level): level for level in known} | {level: level for level in known}
     by_key = unique_keys(known)
-    found = {t: exact.get(t) or exact.get(spaced(t)) or by_key.get(category_key(t)) for t in texts}
+    found = {t: exact.get(t) or exact.get(tidy(t)) or by_key.get(category_key(t)) for t in texts}
     return {text: level for text, level in found.items() if level}
 
 
@@ -153,8 +143,8 @@ def _merged(counts: Mapping[str, int]) -> dict[str, str]:
     alike = defaultdict(list)
     for text in sorted(counts, key=lambda text: (-counts[text], text)):
         alike[category_key(text)].append(text)
-    if alike.keys() <= {"0", "1"} and any(text.lower() in _TRUTH for text in counts):
-        return {text: word for word, key in _TRUTH.items() for text in alike.get(key, ())}
+    if alike.keys() <= {"0", "1"} and any(text.lower() in TRUTH_KEYS for text in counts):
+        return {text: word for word, key in TRUTH_KEYS.items() for text in alike.get(key, ())}
     is_plain = any(words.issuperset(alike) for words in _SHORT_WORDS)
     # Where all are whole numbers, 5.0 is only how a program wrote 5.
     is_whole = not any("." in key for key in alike)
@@ -168,7 +158,7 @@ def _merged(counts: Mapping[str, int]) -> dict[str, str]:
                 mark = text.removeprefix("+").replace("−", "-")
                 mark = re.sub(r"\.0*$", "", mark) if is_whole else mark
             elif not is_plain and _CASE_MAY_COUNT.fullmatch(key):
-                mark = spaced(text).removesuffix(".")
+                mark = tidy(text).removesuffix(".")
             else:
                 mark = key
             labels[text] = first.setdefault(mark, text)

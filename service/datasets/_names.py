@@ -20,6 +20,7 @@ _PLACE = re.compile(
 
 
 def tidy(name: object) -> str:
+    """With one form of each accent, and one plain space for any run of white space."""
     return unicodedata.normalize("NFC", " ".join(str(name).split()))
 
 
@@ -52,6 +53,11 @@ def distinct(names: Iterable[str], notes: list[str]) -> list[str]:
             f"the {len(renamed)} columns named {name!r} become {listing(renamed.values())}"
         )
     return names
+
+
+def columns_meant(wanted: Sequence[str], names: Sequence[str]) -> list[str]:
+    """The names that `find_columns` finds, for any of those wanted."""
+    return [names[position] for at in find_columns(wanted, names).values() for position in at]
 
 
 def find_columns(wanted: Sequence[str], names: Iterable[object]) -> dict[str, list[int]]:

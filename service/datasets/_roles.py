@@ -10,6 +10,7 @@ from gpq.engine._errors import InputError
 from gpq.service._wording import listing, rows
 from gpq.service.datasets._cells import read_labels, read_numbers
 from gpq.service.datasets._dataset import Column, Dataset
+from gpq.service.datasets._limits import check_shape
 from gpq.service.datasets._names import find_columns
 
 if TYPE_CHECKING:
@@ -44,6 +45,12 @@ def read_frequency(cells: pd.Series, where: str) -> Column:
             f"{rows(cells.index[broken])}. If the column holds sampling weights, use `weights`."
         )
     return column
+
+
+def rows_of_individuals(counts: np.ndarray, n_columns: int, where: str) -> np.ndarray:
+    """Each row's position, as often as its `frequency` says."""
+    check_shape(f"{where}, with `frequency`,", int(counts.sum()), n_columns)
+    return np.arange(len(counts)).repeat(counts.astype(int))
 
 
 def _read_event(cells: pd.Series, schema: "Schema", where: str) -> Column:

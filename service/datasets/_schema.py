@@ -24,7 +24,7 @@ from gpq.service.datasets._dataset import Column, Dataset
 from gpq.service.datasets._groups import read_groups
 from gpq.service.datasets._limits import check_shape
 from gpq.service.datasets._reader import Reading
-from gpq.service.datasets._roles import ROLES, idle_rows
+from gpq.service.datasets._roles import ROLES, idle_rows, rows_of_individuals
 from gpq.service.datasets._summaries import check_no_summary
 from gpq.service.datasets._suspects import are_dates, are_ids, are_numbers
 
@@ -178,11 +178,10 @@ def checked(
 
 
 def _as_individuals(dataset: Dataset, where: str) -> Dataset:
-    """Each row as often as its `frequency` says, so that splits and scores count individuals."""
+    """So that splits and scores count individuals."""
     roles = dict(dataset.roles)
-    counts = roles.pop("frequency").values
-    check_shape(f"{where}, with `frequency`,", int(counts.sum()), len(dataset.features) + 1)
-    return replace(dataset, roles=roles).take(np.arange(len(dataset)).repeat(counts.astype(int)))
+    repeated = rows_of_individuals(roles.pop("frequency").values, len(dataset.features) + 1, where)
+    return replace(dataset, roles=roles).take(repeated)
 
 
 def _read_reference(

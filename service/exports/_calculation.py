@@ -12,8 +12,9 @@ from gpq.engine._errors import InputError
 from gpq.engine.expression._aliases import identifiers
 from gpq.engine.expression._program import Column, Node, fold
 from gpq.service._records import StoredRun
-from gpq.service.datasets._cells import NO_NUMBER, as_number, spaced, unique_keys
+from gpq.service.datasets._cells import NO_NUMBER, TRUTH_KEYS, as_number, unique_keys
 from gpq.service.datasets._encoding import Feature
+from gpq.service.datasets._names import tidy
 from gpq.service.exports._expressions import Expression, Names, call
 from gpq.service.models._inputs import describe_inputs
 from gpq.service.models._kinds import StoredPatterns
@@ -26,7 +27,8 @@ from gpq.service.outcomes._regression import Identity
 from gpq.service.outcomes._survival import LogHazard
 
 _TERMS_IN_A_STEP = 40  # every program limits the length or the depth of an expression
-_TRUTH = {"1": "true", "0": "false"}
+_TRUTH = {key: word for word, key in TRUTH_KEYS.items()}
+SPACES = "\n\r\t\xa0\u202f"  # for programs that have to replace each by name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,11 +43,15 @@ class Input:
     limits: tuple[float, float] | None  # a number beyond them does too
     is_exposure: bool = False
 
+    def missing_numbers(self, below: float) -> list[float]:
+        """Those of `missing` that are numbers, as far as a program can hold their size."""
+        return [x for x in map(as_number, self.missing) if x is not None and abs(x) < below]
+
     @property
     def exact(self) -> dict[str, int]:
         """The code for each category's text, once its white space is single spaces."""
         levels = enumerate(self.feature.levels)
-        return {form: code for code, level in levels for form in _accent_forms(spaced(level))}
+        return {form: code for code, level in levels for form in _accent_forms(tidy(level))}
 
     @property
     def by_lower_case(self) -> dict[str, int]:

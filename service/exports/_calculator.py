@@ -5,7 +5,6 @@ import json
 from importlib.resources import files
 from string import Template
 
-from gpq.service.datasets._cells import as_number
 from gpq.service.exports._calculation import Calculation, Input
 from gpq.service.exports._writer import Writer
 from gpq.service.models._inputs import valid_values
@@ -48,7 +47,6 @@ def to_calculator(calculation: Calculation) -> str:
 
 def _field(own: Input) -> dict[str, object]:
     feature = own.feature
-    codes = (as_number(label) for label in own.missing)
     return {
         "name": feature.name,
         "levels": None if feature.kind == "number" else feature.levels,
@@ -57,5 +55,5 @@ def _field(own: Input) -> dict[str, object]:
         "limits": own.limits,
         "hint": valid_values(feature) if feature.span else "the exposure" * own.is_exposure,
         "fill": own.fill,
-        "missing": [code for code in codes if code is not None and abs(code) < 1e308],
+        "missing": own.missing_numbers(below=1e308),
     }

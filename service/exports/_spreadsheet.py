@@ -12,7 +12,7 @@ from openpyxl.utils import get_column_letter
 from gpq.engine._errors import InputError
 from gpq.service._text import printable
 from gpq.service.datasets._cells import as_number
-from gpq.service.exports._calculation import Calculation, Input, Output
+from gpq.service.exports._calculation import SPACES, Calculation, Input, Output
 from gpq.service.exports._writer import Writer
 
 # Excel's limits.
@@ -113,7 +113,7 @@ def _typical(own: Input) -> str | float:
 
 def _spaced(cell: str) -> str:
     text = f'{cell}&""'
-    for space in "\n\r\t\xa0\u202f":
+    for space in SPACES:
         text = f'SUBSTITUTE({text},{_quoted(space)}," ")'
     return f"TRIM({text})"
 
@@ -125,7 +125,7 @@ def _input(column: Input, cell: str, text: str) -> Iterator[tuple[str, str]]:
     yield name, f'IF(ISNUMBER({cell}),{cell},VALUE(SUBSTITUTE({text},"\u2212","-")))'
     words = [label for label in column.missing if as_number(label) is None]
     gaps = [f'ISNUMBER(FIND("|"&{text}&"|",{_quoted("|".join(["", *words, ""]))}))']
-    codes = [x for x in map(as_number, column.missing) if x is not None and abs(x) < 1e15]
+    codes = column.missing_numbers(below=1e15)
     gaps += [f"IFERROR({number}={code!r},FALSE)" for code in codes]
     value = number
     if limits := column.limits:

@@ -3,8 +3,7 @@
 from collections import defaultdict
 
 from gpq.service._text import printable
-from gpq.service.datasets._cells import as_number
-from gpq.service.exports._calculation import Calculation, Input, Output
+from gpq.service.exports._calculation import SPACES, Calculation, Input, Output
 from gpq.service.exports._writer import Writer
 
 _USAGE = [
@@ -12,7 +11,6 @@ _USAGE = [
     "To keep a column of `data`, such as an id, add it to this list.",
 ]
 _DIGITS = "0123456789"
-_SPACES = "\n\r\t\xa0\u202f"
 
 
 def to_sql(calculation: Calculation) -> str:
@@ -43,7 +41,7 @@ def to_sql(calculation: Calculation) -> str:
 
 
 def _spaced(text: str) -> str:
-    for space in _SPACES:
+    for space in SPACES:
         text = f"REPLACE({text}, '{space}', ' ')"
     for run in 4, 3, 2:  # which shortens any run of up to 10 spaces to one
         text = f"REPLACE({text}, '{' ' * run}', ' ')"
@@ -72,8 +70,8 @@ def _as_number(cell: Input) -> str:
 def _input(cell: Input) -> str:
     text, value, fill = _text(cell), _value(cell), "NULL" if cell.fill is None else repr(cell.fill)
     is_gap = f"{text} IS NULL OR {text} IN ({', '.join(map(_quoted, cell.missing))})"
-    if codes := [repr(x) for x in map(as_number, cell.missing) if x is not None and abs(x) < 1e300]:
-        is_gap += f" OR {value} IN ({', '.join(codes)})"
+    if codes := cell.missing_numbers(below=1e300):
+        is_gap += f" OR {value} IN ({', '.join(map(repr, codes))})"
     cases = [f"WHEN {is_gap} THEN {fill}"]
     if cell.feature.kind == "number" and cell.limits:
         cases.append(f"WHEN {value} BETWEEN {cell.limits[0]!r} AND {cell.limits[1]!r} THEN {value}")

@@ -20,7 +20,7 @@ from gpq.service.datasets._declared_units import (
 )
 from gpq.service.datasets._external import joined, read_external
 from gpq.service.datasets._groups import read_groups
-from gpq.service.datasets._names import find_columns
+from gpq.service.datasets._names import columns_meant
 from gpq.service.datasets._patients import build_pairs, read_distances, read_patients
 from gpq.service.datasets._reader import read_table
 from gpq.service.datasets._sources import load_source
@@ -160,7 +160,7 @@ def with_cohort(loaded: Loaded, path: Path) -> Loaded:
     numeric = [column.name for column in columns if column.kind == "number"]
     purpose = replace(
         purpose_of(entry),
-        used=lambda names: [names[j] for at in find_columns(numeric, names).values() for j in at],
+        used=lambda names: columns_meant(numeric, names),
         trained=Spelling(source.decimal, source.decimal_is_given),
     )
     table = read_table(path, entry, purpose=purpose)

@@ -13,9 +13,13 @@ from gpq.service._wording import listing, rows
 from gpq.service.datasets._cells import read_labels, read_numbers, recode
 from gpq.service.datasets._dataset import Column, Dataset, Observed
 from gpq.service.datasets._groups import read_groups
-from gpq.service.datasets._limits import check_shape
 from gpq.service.datasets._names import find_columns
-from gpq.service.datasets._roles import read_amounts, read_frequency, read_sigma
+from gpq.service.datasets._roles import (
+    read_amounts,
+    read_frequency,
+    read_sigma,
+    rows_of_individuals,
+)
 from gpq.service.datasets._schema import Schema
 from gpq.service.jobs._restoring import Model
 from gpq.service.outcomes._intervals import FEWEST_UNITS, Interval, count_units, score_intervals
@@ -94,8 +98,7 @@ def _as_individuals(table: pd.DataFrame, frequency: str | None, where: str) -> p
     if frequency is None or (cells := _find(table, frequency, where)) is None:
         return table
     counts = np.nan_to_num(read_frequency(cells, where).values)
-    check_shape(f"{where}, with `frequency`,", int(counts.sum()), table.shape[1])
-    return table.take(np.arange(len(table)).repeat(counts.astype(int)))
+    return table.take(rows_of_individuals(counts, table.shape[1], where))
 
 
 def _averages(

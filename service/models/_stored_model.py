@@ -11,7 +11,7 @@ from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._program import Column as Variable
 from gpq.service._records import Json
 from gpq.service.datasets._dataset import Column
-from gpq.service.datasets._encoding import Encoding
+from gpq.service.datasets._encoding import Encoding, Feature
 from gpq.service.outcomes._link import Link
 
 MODEL_FORMAT = 1
@@ -57,6 +57,11 @@ class StoredModel(ABC):
     def used_inputs(self) -> set[int]:
         """The positions of the encoding's inputs that the model needs."""
         return set(range(len(self.frame.encoding.inputs)))
+
+    @property
+    def used_features(self) -> list[Feature]:
+        inputs = self.frame.encoding.inputs
+        return [inputs[position] for position in sorted(self.used_inputs)]
 
     @classmethod
     @abstractmethod

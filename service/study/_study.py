@@ -164,11 +164,12 @@ class _Draft(Generic[S]):
         outcome = happened(event, str(self.schema.positive)) if event else outcome
         later = endpoints.known_later(target, event, has_visits=bool(self.schema.group))
         is_endpoint = event is not None or target in endpoints.events
-        for column in (columns := self.undecided):
+        columns = self.undecided
+        for column in columns:
             later += follows_up(column, target, columns) if event else []
             later += [column] * (is_endpoint and is_about_a_death(column))
-        has_others = len(self.undecided) + len(self.listed) > 1
-        for column in self.undecided:
+        has_others = len(columns) + len(self.listed) > 1
+        for column in columns:
             if reason := filled_in_later(column, outcome):
                 self.left_out[column.name] = reason
             elif column in later:

@@ -213,9 +213,8 @@ def _is_numbered(column: Profile) -> bool:
     values = np.unique(np.asarray(column.numbers)[~column.gaps])
     is_long = values[0] >= 1e5 and len({len(f"{end:.0f}") for end in values[[0, -1]]}) == 1
     is_round = (values % 10 == 0).mean() > 0.5
-    return (_runs_on(column) and (0 <= values[0] <= 1 or values[0] >= 100)) or (
-        is_long and not is_round
-    )
+    starts_as_ids = 0 <= values[0] <= 1 or values[0] >= 100
+    return (_runs_on(column) and starts_as_ids) or (is_long and not is_round)
 
 
 def _runs_on(column: Profile) -> bool:
