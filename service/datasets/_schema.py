@@ -41,6 +41,7 @@ _TASKS_OF_KEYS = {
     "exposure": '"count"',
     "sigma": '"regression"',
 }
+_KEYS_OF_LABELS = "positive", "censored"  # under which false is a label
 
 
 class Schema(Reading):
@@ -114,11 +115,9 @@ def build_dataset(
 ) -> tuple[Dataset, list[str]]:
     """The dataset, and notes on what the user might not expect. The schema is a settled one."""
     for key, tasks in _TASKS_OF_KEYS.items():
-        if (
-            getattr(schema, key) is not None
-            and getattr(schema, key) is not False
-            and key not in rules.keys
-        ):
+        value = getattr(schema, key)
+        names_no_column = value is False and key not in _KEYS_OF_LABELS
+        if value is not None and not names_no_column and key not in rules.keys:
             raise InputError(f"{where}: `{key}` needs task = {tasks}.")
     features = tuple(read_features(table, schema, where))
     target = rules.read(table[schema.target], schema, where)

@@ -57,6 +57,8 @@ _READING = r"""
     code_of <- function(keys, table) as.numeric(table[[2]])[match(keys, table[[1]])]
     text <- spaced(cells)
     found <- code_of(text, exact)
+    # Numbers have lost their spelling, so they cannot choose between 038 and 38.
+    if (is.numeric(cells)) found[] <- NA
     found <- ifelse(is.na(found), code_of(tolower(text), by_lower_case), found)
     found <- ifelse(is.na(found), code_of(as_number(text), by_value), found)
     # read.csv takes a column of T and F for truth values.

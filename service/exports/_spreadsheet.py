@@ -131,8 +131,10 @@ def _input(column: Input, cell: str, text: str) -> Iterator[tuple[str, str]]:
     if limits := column.limits:
         value = f"IF(OR({number}<{limits[0]!r},{number}>{limits[1]!r}),NA(),{number})"
     elif column.feature.kind != "number":
+        # A number has lost its spelling, so it cannot choose between 038 and 38.
+        yield (name := f"spelling_{column.name}"), f'IF(ISNUMBER({cell}),"",{text})'
         # An exact match comes first. Each step keeps the match of the one before, if it has one.
-        tests, found = _tests(column, text, number), "0"
+        tests, found = _tests(column, _refer(name), text, number), "0"
         for start in range(0, len(tests), _TESTS_IN_A_STEP):
             further = "0"
             for test, code in reversed(tests[start : start + _TESTS_IN_A_STEP]):
@@ -143,8 +145,8 @@ def _input(column: Input, cell: str, text: str) -> Iterator[tuple[str, str]]:
     yield column.name, f"IF(OR({','.join(gaps)}),{fill},{value})"
 
 
-def _tests(column: Input, text: str, number: str) -> list[tuple[str, int]]:
-    tests = [(f"EXACT({text},{_quoted(label)})", code) for label, code in column.exact.items()]
+def _tests(column: Input, spelling: str, text: str, number: str) -> list[tuple[str, int]]:
+    tests = [(f"EXACT({spelling},{_quoted(label)})", code) for label, code in column.exact.items()]
     for word, code in column.by_lower_case.items():
         tests.append((f"EXACT(LOWER({text}),{_quoted(word)})", code))
         if word in ("true", "false"):  # a spreadsheet spells truth in its user's language

@@ -63,7 +63,7 @@ class DatasetEntry(Schema):
     @field_validator("task")
     @classmethod
     def _is_a_task(cls, task: str | None) -> str | None:
-        return task and _one_of(task, OUTCOMES)
+        return None if task is None else _one_of(task, OUTCOMES)
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:

@@ -123,8 +123,10 @@ def _codes(cells, levels, fill, blanked=None):
     exact = {_spaced(level): code for code, level in enumerate(levels)}
     keys = [_key(level) for level in levels]
     by_key = {key: code for code, key in enumerate(keys) if keys.count(key) == 1}
+    # Numbers have lost their spelling, so they cannot choose between 038 and 38.
+    spelt = exact if any(isinstance(cell, str) for cell in cells) else {}
     codes = [
-        fill if _label(x) in _MISSING else exact.get(_spaced(x), by_key.get(_key(x), np.nan))
+        fill if _label(x) in _MISSING else spelt.get(_spaced(x), by_key.get(_key(x), np.nan))
         for x in cells
     ]
     is_nan = [not isinstance(cell, str) and not _label(cell) for cell in cells]

@@ -151,6 +151,8 @@ def test_directions_and_required_columns_reach_every_task(command, task):
         ('units = { T = "K", dk = "m" }', 'form = "a*(T + dk)"', "different units in 'T + dk'"),
         ('sigma = "dk"\nunits = { k = "1/s", dk = "%" }', "", "Convert them"),
         ('sigma = "dk"\ntask = "count"', "", '`sigma` needs task = "regression"'),
+        ("positive = false", "", '`positive` needs task = "classification" or "survival"'),
+        ('task = ""', "", "classification"),
     ],
 )
 def test_mistakes_are_refused_at_submit(command, rates, dataset, method, expected):

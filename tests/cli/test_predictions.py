@@ -163,6 +163,8 @@ def test_codes_that_differ_by_spelling_stay_apart(command):
     assert found.prediction.tolist() == pytest.approx([1, 2, 3, 4, np.nan], nan_ok=True)
     with pytest.warns(UserWarning, match="'038 or 38'"):  # pandas has read both as 38
         assert np.isnan(load_model(1).predict(pd.read_csv("new.csv"))).all()
+    assert np.isnan(exported(command)(pd.read_csv("new.csv"))).all()
+    assert exported(command)(pd.DataFrame({"icd": codes})) == pytest.approx([1, 2, 3, 4])
 
 
 def test_a_unit_in_a_name_keeps_its_case(command):

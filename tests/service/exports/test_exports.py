@@ -238,6 +238,20 @@ def test_the_calculator(cases, tmp_path):
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
+@pytest.mark.parametrize("program", [programs.in_r, programs.in_a_spreadsheet])
+def test_a_number_cannot_choose_between_codes_that_differ_by_spelling(command, tmp_path, program):
+    pd.DataFrame({"icd": ["038", "38", "410"] * 10, "y": [1, 2, 3] * 10}).to_csv("t.csv")
+    command("fit t.csv --target y --predictors icd --algorithm lr")
+    with Store(None) as store:
+        run = _as_used(store, 1, None)
+    numbers, texts = (pd.DataFrame({"icd": own}) for own in ([38, 410], ["038", "38", "V1"]))
+    cases = [
+        Case(run, rows.astype(str), rows, pd.DataFrame({"prediction": expected}))
+        for rows, expected in [(numbers, [np.nan, 3]), (texts, [1, 2, np.nan])]
+    ]
+    check(cases, program(cases, tmp_path))
+
+
 def test_a_black_box_is_refused_and_leaves_no_file(command, tmp_path):
     cohort(40)[["if", "y"]].to_csv("t.csv", index=False)
     command("fit t.csv --target y --algorithm svm")
