@@ -1,38 +1,45 @@
-"""The commands that start and stop runs: init, submit, cancel and retry."""
+"""The commands that start and stop runs: init, submit, cancel, retry and distances."""
 
 import math
 import shlex
 import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from gpq.cli._options import (
+    EXISTING_FILE,
+    FILE,
+    broker_option,
+    database_option,
+    dataset_options,
+    given_keys,
+    name_option,
+    reading_options,
+    settings_option,
+    wait_option,
+    workers_option,
+)
+from gpq.cli._output import write_result
+from gpq.cli._terminal import Terminal, count_runs, echo, note, open_store, print_shortfall
 from gpq.engine._errors import InputError
-from gpq.service._text import printable
-
-from ._dataset_options import dataset_options, given_keys
-from ._options import broker_option, database_option, reading_options, wait_option, workers_option
-from ._output import write_result
-from ._progress import Terminal, count_runs, print_notes, print_shortfall
 
 if TYPE_CHECKING:
-    from gpq.service.commands._previewing import Preview
-    from gpq.service.commands._submitting import Submitted
-    from gpq.service.commands._tables import Reading
+    from gpq.service._records import Plan
+    from gpq.service.datasets._reading import Reading
+    from gpq.service.store._progress import Progress
+    from gpq.service.store._store import Store
 
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
 @dataset_options
 @click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
-    default="grid.toml",
-    show_default=True,
-    help="The grid to write.",
+    "-o", "--output", type=FILE, default="grid.toml", show_default=True, help="The grid to write."
 )
 @reading_options
 def init(file: Path, output: Path, reading: "Reading", **column_options: Any) -> None:
@@ -45,21 +52,22 @@ def init(file: Path, output: Path, reading: "Reading", **column_options: Any) ->
     Example:
       gpq init patients.xlsx --target dose
     """
-    from gpq.service.commands import _tables
+    from gpq.service.grid._starter import starter_grid
 
     if output.exists():
         raise InputError(f"{output} exists already. Remove it, or give -o another name.")
     keys = given_keys(column_options) | reading.model_dump(exclude_none=True)
     if "target" not in keys:
         raise click.UsageError("Missing option '--target'.")
-    starter = _tables.init(file, keys, output=output)
-    write_result(starter.grid, output)
-    print_notes(starter.notes)
-    click.echo(printable(f"Wrote {output}. Read it, then: gpq submit {shlex.quote(str(output))}"))
+    grid, notes = starter_grid({"path": str(file), **keys}, output)
+    write_result(grid, output)
+    for message in notes:
+        note(message)
+    echo(f"Wrote {output}. Read it, then: gpq submit {shlex.quote(str(output))}")
 
 
 @click.command()
-@click.argument("grid", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("grid", type=EXISTING_FILE)
 @workers_option
 @wait_option
 @click.option("--dry-run", is_flag=True, help="Show the columns, runs and time; store nothing.")
@@ -79,17 +87,81 @@ def submit(
     Example:
       gpq submit grid.toml --workers 4
     """
-    if dry_run:
-        from gpq.service.commands._previewing import preview
+    from gpq.service._computing import compute, store_plan
+    from gpq.service.grid._plan import plan_grid
+    from gpq.service.workers._broker import broker_of
 
-        _describe(preview(grid, db=db))
+    if dry_run:
+        echo(*_preview(plan_grid(grid), db))
+        return
+    fleet, plan = broker_of(broker), plan_grid(grid)
+    with open_store(db) as store:
+        versions = store_plan(store, plan, note).versions
+        state = compute(
+            store, plan.name, Terminal(), fleet=fleet, workers=workers, wait=wait, versions=versions
+        )
+        _conclude(store, plan.name, state)
+
+
+def _preview(plan: "Plan", db: str | None) -> Iterator[str]:
+    """What submitting the plan would do."""
+    from gpq.service.grid._preview import has_default_budget, most_seconds
+    from gpq.service.store._failures import DatabaseError
+    from gpq.service.store._submissions import Submission, preview_plan
+
+    try:
+        with open_store(db) as store:
+            submission, statuses = preview_plan(store, plan)
+    except DatabaseError as error:  # a grid can be checked away from its database
+        unread = f"the database was not read, so every run counts as new. {error}"
+        submission, statuses = Submission(plan=plan, notes=[unread]), {}
+    for message in *plan.notes, *submission.notes:
+        note(message)
+    cells: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for run in submission.plan.runs:
+        status = statuses.get(run.spec.key, "new")
+        # A failed run is neither done nor computed again: it waits for `retry`.
+        cells[run.dataset, run.method][status if status in ("done", "failed") else "new"] += 1
+
+    counts = sum(cells.values(), Counter[str]())
+    yield f"{plan.name}: {count_runs(counts.total())}; nothing was stored"
+    if counts["new"] < counts.total():
+        yield f"{counts['done']} already done, {counts['new']} to compute"
+    if submission.version:
+        yield f"It has changed. Its earlier version would be kept as {submission.version}."
+    for dataset, (shape, *columns) in plan.readings.items():
+        yield from ["", f"{dataset}: {shape}", *(f"  {column}" for column in columns)]
+    yield ""
+    # The plan as it was made: a kept run of another release may have other parameters.
+    specs = {(run.dataset, run.method): run.spec for run in plan.runs}
+    seconds = 0.0
+    for (dataset, method), counts in cells.items():
+        limit = most_seconds(specs[dataset, method])
+        each = f"of at most {limit:g} s" if limit else "with no time limit"
+        if limit and has_default_budget(specs[dataset, method]):
+            each = f"with a fixed amount of work, of about {limit:g} s"
+        done = f", {counts['done']} already done" if counts["done"] else ""
+        yield f"{method} on {dataset}: {count_runs(counts.total())} {each}{done}"
+        seconds += counts["new"] * (limit or 0)
+    if seconds:
+        most = timedelta(seconds=math.ceil(min(seconds, 1e12)))
+        bound = "about" if any(map(has_default_budget, specs.values())) else "at most"
+        yield f"Runs with a limit take {bound} {most} on one core."
+
+
+def _conclude(store: "Store", name: str, state: "Progress") -> None:
+    if state.pending:
+        echo(f"{name}: queued. `gpq status {shlex.quote(name)}` shows how far it is.")
         return
 
-    from gpq.service.commands import _submitting
+    from gpq.service.reports.formats._formats import render
+    from gpq.service.reports.statistics._report import load_report
+    from gpq.service.workers._loop import patiently
 
-    _conclude(
-        _submitting.submit(grid, Terminal(), db=db, broker=broker, workers=workers, wait=wait)
-    )
+    print_shortfall(store, name, state)
+    click.echo(patiently(lambda: render(load_report(store, name), "text"), Terminal().warn))
+    if not state.complete:
+        sys.exit(1)
 
 
 @click.command()
@@ -105,12 +177,13 @@ def cancel(name: str, db: str | None, broker: str | None) -> None:
     Example:
       gpq cancel paper
     """
-    from gpq.service.commands import _submitting
+    from gpq.service.store import _submissions
 
-    cancelled = _submitting.cancel(name, Terminal(), db=db)
-    click.echo(f"{printable(name)}: cancelled {count_runs(cancelled.runs)}")
-    if cancelled.spared:
-        click.echo(f"Spared {count_runs(cancelled.spared)} that another experiment wants.")
+    with open_store(db) as store:
+        cancelled, spared = _submissions.cancel(store, store.experiment_name(name))
+    echo(f"{name}: cancelled {count_runs(cancelled)}")
+    if spared:
+        echo(f"Spared {count_runs(spared)} that another experiment wants.")
 
 
 @click.command()
@@ -131,44 +204,78 @@ def retry(
     Example:
       gpq retry paper
     """
-    from gpq.service.commands import _submitting
+    from gpq.service._computing import compute
+    from gpq.service.store import _submissions
+    from gpq.service.workers._broker import broker_of
 
-    _conclude(_submitting.retry(name, Terminal(), db=db, broker=broker, workers=workers, wait=wait))
-
-
-def _describe(preview: "Preview") -> None:
-    print_notes(preview.notes)
-    cells = preview.cells
-    total, to_compute = sum(c.runs for c in cells), sum(c.to_compute for c in cells)
-    lines = [f"{preview.name}: {count_runs(total)}; nothing was stored"]
-    if to_compute < total:
-        lines.append(f"{sum(c.done for c in cells)} already done, {to_compute} to compute")
-    if preview.version:
-        lines.append(f"It has changed. Its earlier version would be kept as {preview.version}.")
-    for dataset, (shape, *columns) in preview.readings.items():
-        lines += ["", f"{dataset}: {shape}", *(f"  {column}" for column in columns)]
-    lines.append("")
-    for cell in cells:
-        limit = cell.most_seconds
-        each = f"of at most {limit:g} s" if limit else "with no time limit"
-        if limit and cell.has_default_budget:
-            each = f"with a fixed amount of work, of about {limit:g} s"
-        done = f", {cell.done} already done" if cell.done else ""
-        lines.append(f"{cell.method} on {cell.dataset}: {count_runs(cell.runs)} {each}{done}")
-    if seconds := sum(c.to_compute * c.most_seconds for c in cells if c.most_seconds):
-        most = timedelta(seconds=math.ceil(min(seconds, 1e12)))
-        bound = "about" if any(cell.has_default_budget for cell in cells) else "at most"
-        lines.append(f"Runs with a limit take {bound} {most} on one core.")
-    click.echo("\n".join(map(printable, lines)))
+    fleet = broker_of(broker)
+    with open_store(db) as store:
+        name = store.experiment_name(name)
+        _submissions.retry(store, name)
+        state = compute(store, name, Terminal(), fleet=fleet, workers=workers, wait=wait)
+        _conclude(store, name, state)
 
 
-def _conclude(submitted: "Submitted") -> None:
-    standing = submitted.standing
-    if submitted.report is None:
-        follow = f"`gpq status {shlex.quote(standing.name)}` shows how far it is."
-        click.echo(printable(f"{standing.name}: queued. {follow}"))
-        return
-    print_shortfall(standing)
-    click.echo(submitted.report)
-    if not standing.progress.complete:
+@click.command()
+@click.argument("patients", type=EXISTING_FILE)
+@click.option(
+    "--kind",
+    required=True,
+    type=click.Choice(["overlap", "deformation"]),
+    help="Compare the `mask` of each patient, or register the `ct`.",
+)
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="The CSV file to write, with the columns a, b and distance.",
+)
+@settings_option("A parameter of the distance, such as grid_spacing=20. Repeatable.")
+@name_option
+@reading_options
+@workers_option
+@database_option
+@broker_option
+def distances(
+    patients: Path,
+    kind: str,
+    output: Path,
+    settings: dict[str, Any],
+    name: str | None,
+    reading: "Reading",
+    workers: int | None,
+    db: str | None,
+    broker: str | None,
+) -> None:
+    """Measure the image distance of every pair of PATIENTS.
+
+    PATIENTS is a table with the columns `id`, `mask` or `ct`, and optionally `roi`. Only pairs that
+    the database lacks are computed, so after Ctrl-C, a failure or a new patient, run it again. With
+    a broker, it waits for the fleet. This is research software, and no medical device.
+
+    \b
+    Example:
+      gpq distances patients.csv --kind overlap -o overlap.csv
+    """
+    from gpq.service._computing import compute, store_plan
+    from gpq.service.grid._image_pairs import distances_csv, plan_pairs
+    from gpq.service.store import _submissions
+    from gpq.service.store._locations import record_locations
+    from gpq.service.workers._broker import broker_of
+
+    fleet, pairs = broker_of(broker), plan_pairs(patients, kind, settings, name, reading)
+    name = pairs.plan.name
+    with open_store(db) as store:
+        record_locations(store, pairs.plan.snapshots)
+        # Each pair is a cell of its own, and one table of distances must not mix revisions.
+        store_plan(store, pairs.plan, note, keep_revisions=False)
+        _submissions.retry(store, name)  # a pair may have failed for an image that is back now
+        print_shortfall(store, name, compute(store, name, Terminal(), fleet=fleet, workers=workers))
+        # By the runs' keys, since the experiment may have been submitted anew meanwhile.
+        models = {pair: store.model(key) for pair, key in pairs.keys.items()}
+    found = {pair: model["distance"] for pair, model in models.items() if model is not None}
+    write_result(distances_csv(found), output)
+    echo(f"{output}: {len(found):,} of {len(models):,} pairs", err=True)
+    if len(found) < len(models):
         sys.exit(1)

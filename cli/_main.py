@@ -12,17 +12,17 @@ from typing import Any, NoReturn
 
 import click
 
+from gpq.cli._options import broker_option, database_option
+from gpq.cli._output import check_output
 from gpq.engine._errors import GpqError, InputError
 from gpq.service._collector import seldom_collecting
 from gpq.service._text import printable_lines
-
-from ._options import broker_option, database_option
 
 # In the order of the help text. A module is imported only when one of its commands is used.
 _MODULES = {
     "init": "_experiments",
     "submit": "_experiments",
-    "worker": "_worker",
+    "worker": "_status",
     "list": "_status",
     "status": "_status",
     "cancel": "_experiments",
@@ -34,11 +34,11 @@ _MODULES = {
     "predict": "_models",
     "evaluate": "_models",
     "fit": "_models",
-    "distances": "_distances",
+    "distances": "_experiments",
     "match": "_models",
-    "export": "_housekeeping",
-    "import": "_housekeeping",
-    "delete": "_housekeeping",
+    "export": "_database",
+    "import": "_database",
+    "delete": "_database",
     "db": "_database",
 }
 
@@ -124,8 +124,6 @@ def _with_checked_output(command: click.Command) -> click.Command:
 
     def checked(**arguments: Any) -> Any:
         if output := arguments["output"]:
-            from gpq.service.commands._outputs import check_output
-
             paths = (value for name, value in arguments.items() if name != "output")
             inputs = [path for path in paths if isinstance(path, Path)]
             check_output(output, inputs, db=click.get_current_context().meta.get("gpq.db"))

@@ -1,30 +1,35 @@
-"""The commands that make and use one model: `fit`, `predict`, `evaluate` and `match`."""
+"""The commands that make and use one model: fit, predict, evaluate and match."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
-from gpq.cli._dataset_options import dataset_options, given_keys
 from gpq.cli._options import (
     broker_option,
     database_option,
+    dataset_options,
+    given_keys,
+    name_option,
     output_option,
     parse_directions,
-    parse_settings,
     reading_options,
+    repeated_option,
+    settings_option,
     size_option,
 )
-from gpq.cli._output import csv_lines, shown_warnings, write_result
-from gpq.cli._progress import Terminal, print_shortfall
+from gpq.cli._output import write_rows
+from gpq.cli._terminal import Terminal, note, open_store, print_shortfall, shown_warnings
 from gpq.engine._errors import InputError
 
 if TYPE_CHECKING:
-    from gpq.service.commands._tables import Reading
+    from gpq.service.datasets._reading import Reading
 
-_FILE = click.Path(path_type=Path)
+_TABLE = click.Path(path_type=Path)
 _METHOD_KEYS = ("loss", "form", "guesses", "require", "monotone")
+_RUN = click.IntRange(1, 2**63 - 1)
 
 
 @click.command()
@@ -33,38 +38,24 @@ _METHOD_KEYS = ("loss", "form", "guesses", "require", "monotone")
 @click.option("--dataset", metavar="NAME", help="With a grid as FILE: which of its datasets.")
 @dataset_options
 @click.option("--test", metavar="FILE", help="An external cohort to score the model on.")
-@click.option(
-    "--subgroups", multiple=True, metavar="COLUMN", help="With --test: score by it. Repeatable."
-)
+@repeated_option("--subgroups", "COLUMN", "With --test: score by it.")
 @click.option("--distances", metavar="FILE", help="With FILE as the patients, fit their distance.")
 @click.option("--symmetric", is_flag=True, help="Make that distance symmetric.")
 @click.option("--algorithm", help="As in a grid.  [default: symbolic]")
 @click.option("--max-seconds", type=float, help="The time that the search may take.")
 @click.option("--loss", help="For a number: auto, the default, squared, relative or huber.")
 @click.option("--form", metavar="FORMULA", help="Fit only the constants of this formula.")
-@click.option(
-    "--guesses", multiple=True, metavar="FORMULA", help="Start the search from it. Repeatable."
-)
-@click.option(
-    "--require", multiple=True, metavar="COLUMN", help="It must be in the formula. Repeatable."
-)
-@click.option(
+@repeated_option("--guesses", "FORMULA", "Start the search from it.")
+@repeated_option("--require", "COLUMN", "It must be in the formula.")
+@repeated_option(
     "--monotone",
-    multiple=True,
-    metavar="COLUMN=1|-1",
+    "COLUMN=1|-1",
+    "The formula only rises, or only falls, with it.",
     callback=parse_directions,
-    help="The formula only rises, or only falls, with it. Repeatable.",
 )
-@click.option(
-    "--set",
-    "settings",
-    multiple=True,
-    metavar="KEY=VALUE",
-    callback=parse_settings,
-    help="A parameter of the algorithm, as in a grid. Repeatable.",
-)
+@settings_option("A parameter of the algorithm, as in a grid. Repeatable.")
 @click.option("--seed", default=0, show_default=True, help="Seeds the algorithm.")
-@click.option("--name", help="The experiment's name. By default, one made from the file's.")
+@name_option
 @reading_options
 @database_option
 @broker_option
@@ -94,31 +85,30 @@ def fit(
       gpq fit patients.csv --target dose --max-seconds 30 --set max_size=25
       gpq fit rates.csv --target k --sigma dk --units T=K --units k=1/s --form "A*exp(-E/T)"
     """
-    from gpq.service.commands import _fitting
+    from gpq.service._computing import compute, store_plan
+    from gpq.service.grid._final import plan_final
+    from gpq.service.grid._plan import plan_fit
+    from gpq.service.reports.formats._model_view import fitted_text
+    from gpq.service.workers._broker import broker_of
 
-    if _is_grid(file):
-        fitted = _fitting.fit_grid(
-            Path(file), Terminal(), method=method, dataset=dataset, name=name, db=db, broker=broker
-        )
+    if final := plan_final(Path(file), method, dataset, name) if _is_grid(file) else None:
+        plan = final.plan
     else:
         columns = given_keys(column_options)
         knowledge = {key: columns.pop(key) for key in _METHOD_KEYS if key in columns}
         budget = {} if max_seconds is None else {"max_seconds": max_seconds}
-        fitted = _fitting.fit(
-            file,
-            Terminal(),
-            dataset_keys=columns | reading.model_dump(exclude_none=True),
-            algorithm=algorithm,
-            settings=budget | knowledge | settings,
-            seed=seed,
-            name=name,
-            db=db,
-            broker=broker,
-        )
-    print_shortfall(fitted.standing)
-    click.echo(fitted.model)
-    if not fitted.standing.progress.complete:
-        raise SystemExit(1)
+        chosen = {"algorithm": algorithm} if algorithm else {}
+        table = {"patients" if "distances" in columns else "path": file, **columns}
+        table |= reading.model_dump(exclude_none=True)
+        plan = plan_fit(table, chosen | budget | knowledge | settings, seed=seed, name=name)
+    with open_store(db) as store:
+        fleet = broker_of(broker)
+        store_plan(store, plan, note, keep_revisions=False)
+        state = compute(store, plan.name, Terminal(), fleet=fleet)
+        print_shortfall(store, plan.name, state)
+        click.echo(fitted_text(store, plan, final if state.complete else None, file))
+    if not state.complete:
+        sys.exit(1)
 
 
 def _is_grid(file: str) -> bool:
@@ -146,8 +136,8 @@ def _is_grid(file: str) -> bool:
 
 
 @click.command()
-@click.argument("run", type=click.IntRange(1, 2**63 - 1))
-@click.argument("file", type=_FILE)
+@click.argument("run", type=_RUN)
+@click.argument("file", type=_TABLE)
 @output_option
 @size_option
 @reading_options
@@ -167,16 +157,16 @@ def predict(
     Example:
       gpq predict 12 new_patients.csv -o predictions.csv
     """
-    from gpq.service.commands import _applying
+    from gpq.service._applying import predict_file
 
-    with shown_warnings():
-        rows = _applying.predict(run, file, Terminal(), reading=reading, size=size, db=db)
-    write_result(csv_lines([rows.columns, *rows.values]), output)
+    with open_store(db) as store, shown_warnings():
+        rows = predict_file(store, run, size, file, reading, note)
+    write_rows(rows, output)
 
 
 @click.command()
-@click.argument("run", type=click.IntRange(1, 2**63 - 1))
-@click.argument("file", type=_FILE)
+@click.argument("run", type=_RUN)
+@click.argument("file", type=_TABLE)
 @click.option("--format", type=click.Choice(["text", "json"]), default="text", show_default=True)
 @size_option
 @reading_options
@@ -193,19 +183,18 @@ def evaluate(
     Example:
       gpq evaluate 12 other_hospital.csv
     """
-    from gpq.service.commands import _evaluating
+    from gpq.service._applying import evaluate_file
+    from gpq.service.reports.formats._evaluation_view import render_evaluation
 
-    with shown_warnings():
-        text = _evaluating.evaluate(
-            run, file, Terminal(), format=format, reading=reading, size=size, db=db
-        )
-    click.echo(text)
+    with open_store(db) as store, shown_warnings():
+        found = evaluate_file(store, run, size, file, reading, note)
+    click.echo(render_evaluation(found, f"Run {run} on {file}", format))
 
 
 @click.command()
-@click.argument("run", type=click.IntRange(1, 2**63 - 1))
-@click.option("--query", required=True, type=_FILE, help="The patients to find a match for.")
-@click.option("--candidates", required=True, type=_FILE, help="The patients to choose from.")
+@click.argument("run", type=_RUN)
+@click.option("--query", required=True, type=_TABLE, help="The patients to find a match for.")
+@click.option("--candidates", required=True, type=_TABLE, help="The patients to choose from.")
 @click.option("--top", type=click.IntRange(min=1), help="Only so many candidates for each query.")
 @size_option
 @output_option
@@ -230,8 +219,8 @@ def match(
     Example:
       gpq match 12 --query historical.csv --candidates patients.csv --top 3
     """
-    from gpq.service.commands import _applying
+    from gpq.service._applying import match_files
 
-    with shown_warnings():
-        rows = _applying.match(run, query, candidates, top=top, reading=reading, size=size, db=db)
-    write_result(csv_lines([rows.columns, *rows.values]), output)
+    with open_store(db) as store, shown_warnings():
+        rows = match_files(store, run, size, [query, candidates], reading, top)
+    write_rows(rows, output)

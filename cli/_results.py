@@ -1,25 +1,27 @@
 """The commands that read results: report, runs, show and predictions."""
 
 import re
-from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import click
 
-from gpq.cli._options import database_option, output_option, size_option
-from gpq.cli._output import csv_lines, shown_warnings, write_result
+from gpq.cli._options import choice_option, database_option, output_option, size_option
+from gpq.cli._output import check_replaceable, write_result, write_rows
+from gpq.cli._terminal import echo, note, open_store, shown_warnings
 from gpq.engine._errors import InputError
 from gpq.service._text import printable
-from gpq.service.commands._choices import (
+from gpq.service.reports._choices import (
     CORRECTIONS,
+    EXPORT_FORMATS,
     FIGURE_FORMATS,
     LISTING_FORMATS,
     REPORT_FORMATS,
     RUN_FORMATS,
     TESTS,
 )
+from gpq.service.reports._document import counted
 
 _FORMATS_BY_SUFFIX = {
     ".md": "markdown",
@@ -37,12 +39,6 @@ _RUN_FORMATS_BY_SUFFIX = {
 }
 
 
-def _choice(flag: str, values: Sequence[str], help: str) -> Callable[..., Any]:
-    return click.option(
-        flag, type=click.Choice(values), default=values[0], show_default=True, help=help
-    )
-
-
 @click.command()
 @click.argument("name", required=False)
 @click.option(
@@ -50,10 +46,10 @@ def _choice(flag: str, values: Sequence[str], help: str) -> Callable[..., Any]:
     type=click.Choice(REPORT_FORMATS),
     help="JSON has every method, pair and p-value.  [default: by the suffix of -o, else text]",
 )
-@_choice(
+@choice_option(
     "--test", TESTS, "The corrected t-test, or the paper's rank-sum test, which finds too much."
 )
-@_choice("--correction", CORRECTIONS, "For comparing many pairs of methods.")
+@choice_option("--correction", CORRECTIONS, "For comparing many pairs of methods.")
 @click.option("--dataset", "datasets", multiple=True, help="Only this dataset. Repeatable.")
 @click.option("--method", "methods", multiple=True, help="Only this method or sweep. Repeatable.")
 @click.option(
@@ -68,7 +64,7 @@ def _choice(flag: str, values: Sequence[str], help: str) -> Callable[..., Any]:
     type=click.Path(file_okay=False, path_type=Path),
     help="Also save the figures in this folder.",
 )
-@_choice("--figure-format", FIGURE_FORMATS, "The type of the saved figures.")
+@choice_option("--figure-format", FIGURE_FORMATS, "The type of the saved figures.")
 @database_option
 def report(
     name: str | None,
@@ -93,33 +89,37 @@ def report(
       gpq report quickstart --format html -o report.html
       gpq report --test rank-sum --correction none
     """
-    from gpq.service.commands import _results
+    from gpq.service.reports.figures._drawing import save_figures
+    from gpq.service.reports.formats._formats import render
+    from gpq.service.reports.sections._layout import lay_out
+    from gpq.service.reports.statistics._overview import check_measures
+    from gpq.service.reports.statistics._report import load_report
 
     format = format or _FORMATS_BY_SUFFIX.get(output.suffix.lower() if output else "", "text")
-    reported = _results.report(
-        name,
-        partial(write_result, output=output),
-        format=format,
-        test=test,
-        correction=correction,
-        datasets=datasets,
-        methods=methods,
-        metrics=metrics,
-        figures=figures,
-        figure_format=figure_format,
-        db=db,
-    )
-    if figures:
-        saved = "1 figure" if reported.figures == 1 else f"{reported.figures:,} figures"
-        click.echo(f"Saved {saved} in {figures}.", err=True)
-    total, done = reported.runs, reported.done
+    with open_store(db) as store:
+        built = load_report(store, name, datasets, methods, test=test, correction=correction)
+        check_measures(metrics, built.datasets)
+        built = replace(built, metrics=metrics)
+        write_result(
+            render(built, format) + "\n", output
+        )  # first, as figures are slow and may fail
+        if figures:
+            check = partial(check_replaceable, store=store, option="--figures")
+            try:
+                saved = save_figures(lay_out(built), figures, figure_format, check)
+            except OSError as error:
+                raise InputError(
+                    f"Cannot write in {figures}: {error.strerror}. Give --figures another folder."
+                ) from error
+            echo(f"Saved {counted(len(saved), 'figure')} in {figures}.", err=True)
+    total, done = built.statuses.total(), built.statuses["done"]
     if done < total:
         click.echo(f"Warning: only {done:,} of {total:,} runs are done; see gpq status.", err=True)
 
 
 @click.command()
 @click.argument("name", required=False)
-@_choice("--format", LISTING_FORMATS, "CSV and JSON add formulas, errors and all metrics.")
+@choice_option("--format", LISTING_FORMATS, "CSV and JSON add formulas, errors and all metrics.")
 @database_option
 def runs(name: str | None, format: str, db: str | None) -> None:
     """List an experiment's runs, one row each.
@@ -131,9 +131,25 @@ def runs(name: str | None, format: str, db: str | None) -> None:
       gpq runs
       gpq runs quickstart --format csv > runs.csv
     """
-    from gpq.service.commands import _results
+    from gpq.service.reports.formats._listing import listed_runs, render_runs
 
-    click.echo(_results.runs(name, format=format, db=db))
+    with open_store(db) as store:
+        click.echo(render_runs(listed_runs(store, name), format))
+
+
+def _as_id(run: str) -> int:
+    try:
+        return int(run)
+    except ValueError:
+        raise InputError(
+            f"RUN must be an id from `gpq runs`, not {run!r}. For an experiment's grid, add "
+            "--format grid."
+        ) from None
+
+
+def _without_controls(text: str) -> str:
+    """TOML allows almost none, but an imported grid can be any text."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: printable(found[0]), text)
 
 
 @click.command()
@@ -165,34 +181,25 @@ def show(
       gpq show 12 -o calculator.html
       gpq show study --format grid
     """
-    from gpq.service.commands import _results
-
     suffix = output.suffix.lower() if output else ""
     format = format or _RUN_FORMATS_BY_SUFFIX.get(suffix, "text")
-    if format == "grid":
-        from gpq.service.commands._housekeeping import stored_grid
+    with open_store(db) as store:
+        if format == "grid":
+            grid = store.grid(store.experiment_name(run))
+            write_result(grid if output else _without_controls(grid), output)
+        elif format in EXPORT_FORMATS:
+            from gpq.service._applying import run_as_used
+            from gpq.service.exports._formats import export_text, export_workbook
 
-        grid = stored_grid(run, db=db)
-        write_result(grid if output else _without_controls(grid), output)
-    elif (format, suffix) == ("excel", ".xlsx"):
-        write_result(_results.workbook(_as_id(run), size=size, db=db), output)
-    else:
-        write_result(_results.show(_as_id(run), format=format, size=size, db=db) + "\n", output)
+            used = run_as_used(store, _as_id(run), size)
+            is_workbook = (format, suffix) == ("excel", ".xlsx")
+            write_result(
+                export_workbook(used) if is_workbook else export_text(used, format) + "\n", output
+            )
+        else:
+            from gpq.service.reports.formats._model_view import shown_run
 
-
-def _as_id(run: str) -> int:
-    try:
-        return int(run)
-    except ValueError:
-        raise InputError(
-            f"RUN must be an id from `gpq runs`, not {run!r}. For an experiment's grid, add "
-            "--format grid."
-        ) from None
-
-
-def _without_controls(text: str) -> str:
-    """TOML allows almost none, but an imported grid can be any text."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: printable(found[0]), text)
+            write_result(shown_run(store, _as_id(run), format, size) + "\n", output)
 
 
 @click.command()
@@ -210,9 +217,8 @@ def predictions(run: int, output: Path | None, db: str | None) -> None:
     Example:
       gpq predictions 12 -o fold.csv
     """
-    from gpq.cli._progress import Terminal
-    from gpq.service.commands import _predictions
+    from gpq.service._applying import stored_predictions
 
-    with shown_warnings():
-        rows = _predictions.predictions(run, Terminal(), db=db)
-    write_result(csv_lines([rows.columns, *rows.values]), output)
+    with open_store(db) as store, shown_warnings():
+        rows = stored_predictions(store, run, note)
+    write_rows(rows, output)

@@ -2,28 +2,42 @@
 
 import os
 import warnings
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpq.engine._errors import InputError
-
-from .commands._computing import compute
-from .commands._submitting import notes_on
-from .commands._watcher import Watcher
-from .store._database import Location
-from .store._store import Store
-from .store._submissions import record_plan
-from .workers._broker import broker_of
+from gpq.service._computing import Watcher, compute, store_plan
+from gpq.service.store._database import Location
+from gpq.service.store._progress import Progress
+from gpq.service.store._store import Store
+from gpq.service.workers._broker import broker_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from .jobs._restoring import Model
+    from gpq.service.jobs._restoring import Model
 
 
 class _Warner(Watcher):
+    """Turns what holds the runs up into Python's warnings, and shows nothing else."""
+
     def warn(self, message: str) -> None:
         warnings.warn(message, stacklevel=2)
+
+    def note(self, message: str) -> None:
+        return
+
+    def stored(self, name: str, state: Progress) -> None:
+        return
+
+    def computing(self, start: Progress) -> nullcontext[Callable[[Progress], None]]:
+        return nullcontext(lambda _state: None)
+
+    def interrupted(self, name: str, *, fleet_goes_on: bool) -> None:
+        return
 
 
 def submit(
@@ -41,27 +55,18 @@ def submit(
     warning, and `load_runs` has their causes. After an interrupt, calling again resumes. If the
     grid's runs have changed, a warning gives the name that keeps the earlier version.
     """
-    from .grid._plan import plan_grid
+    from gpq.service.grid._plan import plan_grid
 
     if workers is not None and workers < 1:
         raise InputError(f"workers must be at least 1, not {workers}.")
     fleet = broker_of(broker)
     with Store(db) as store:
         plan = plan_grid(Path(grid))
-        for note in plan.notes:
-            warnings.warn(note, stacklevel=2)
-        submission = record_plan(store, plan)
-        for note in notes_on(submission):
-            warnings.warn(note, stacklevel=2)
+        versions = store_plan(store, plan, partial(warnings.warn, stacklevel=3)).versions
         processes = None if fleet else workers
         state = compute(
-            store,
-            plan.name,
-            _Warner(),
-            fleet=fleet,
-            workers=processes,
-            versions=submission.versions,
-        ).progress
+            store, plan.name, _Warner(), fleet=fleet, workers=processes, versions=versions
+        )
     if not state.complete:
         missing = state.total - state.counts["done"]
         warnings.warn(
@@ -76,13 +81,10 @@ def load_runs(name: str | None = None, *, db: Location = None) -> "pd.DataFrame"
     """One row for each run of an experiment, by default the latest, as `gpq runs` lists them."""
     import pandas as pd
 
-    from .reports.formats._listing import run_records
-    from .reports.statistics._runs import with_folds
+    from gpq.service.reports.formats._listing import listed_runs, run_records
 
     with Store(db) as store:
-        return pd.DataFrame(
-            run_records(with_folds(store.runs(store.experiment_name(name)), store.run))
-        )
+        return pd.DataFrame(run_records(listed_runs(store, name)))
 
 
 def load_model(run: int, *, size: int | None = None, db: Location = None) -> "Model":
@@ -90,6 +92,7 @@ def load_model(run: int, *, size: int | None = None, db: Location = None) -> "Mo
 
     With `size`, it is the largest model of the run's size-accuracy front within that size.
     """
-    from .commands._applying import stored_model
+    from gpq.service._applying import stored_model
 
-    return stored_model(int(run), size=size, db=os.fspath(db) if db else None)
+    with Store(db or None) as store:
+        return stored_model(store, int(run), size)

@@ -6,6 +6,7 @@ from gpq.service.exports._calculator import to_calculator
 from gpq.service.exports._r import to_r
 from gpq.service.exports._spreadsheet import to_cells, to_workbook
 from gpq.service.exports._sql import to_sql
+from gpq.service.models._python import to_python
 
 _FORMATS = {
     "r": ("R", to_r),
@@ -16,6 +17,8 @@ _FORMATS = {
 
 
 def export_text(run: StoredRun, format: str) -> str:
+    if format == "python":
+        return to_python(run)
     language, write = _FORMATS[format]
     return write(calculation_of(run, language))
 

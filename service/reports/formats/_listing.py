@@ -13,6 +13,8 @@ from gpq.service.outcomes._table import OUTCOMES
 from gpq.service.reports._document import Table
 from gpq.service.reports.formats._plain_text import table_text
 from gpq.service.reports.sections._estimates import score_text
+from gpq.service.reports.statistics._runs import with_folds
+from gpq.service.store._store import Store
 
 _LEADING = (
     "id",
@@ -27,6 +29,10 @@ _LEADING = (
 )
 _TRAILING = ("size", "formula", "error")
 _OTHER_RESULTS = ("objective", "n_beams", "distance")
+
+
+def listed_runs(store: Store, name: str | None) -> Sequence[RunRow]:
+    return with_folds(store.runs(store.experiment_name(name)), store.run)
 
 
 def run_records(rows: Sequence[RunRow]) -> list[dict[str, Any]]:

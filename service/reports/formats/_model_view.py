@@ -1,17 +1,20 @@
 """One run in full: its model, scores, size-accuracy front and provenance."""
 
 import json
+import shlex
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from datetime import datetime
+from pathlib import Path
 
-from gpq.engine._errors import InputError
+from gpq.engine._errors import GpqError, InputError
 from gpq.engine.expression._formula import Formula
-from gpq.service._records import Json, Result, StoredRun
-from gpq.service.jobs._coefficients import Coefficients
+from gpq.service._records import Json, Plan, Result, StoredRun
+from gpq.service.grid._final import FinalFit
+from gpq.service.jobs._coefficients import Coefficients, coefficients_of
+from gpq.service.jobs._predictions import PredictionReader
 from gpq.service.jobs._problem import strict
-from gpq.service.models._python import to_python
 from gpq.service.models._reading import (
     features_of,
     formulas_of,
@@ -19,12 +22,11 @@ from gpq.service.models._reading import (
     patterns_of,
     required_model,
 )
-from gpq.service.models._sizes import on_front
+from gpq.service.models._sizes import on_front, with_size
 from gpq.service.models._stored_model import ReadableModel
 from gpq.service.outcomes._judging import as_judged
 from gpq.service.outcomes._metric import Metric
 from gpq.service.outcomes._table import OUTCOMES
-from gpq.service.reports._choices import EXPORT_FORMATS
 from gpq.service.reports._document import Block, Equation, Note, Section, Table, number
 from gpq.service.reports.formats._plain_text import to_text
 from gpq.service.reports.sections._cautions import run_cautions
@@ -40,20 +42,21 @@ from gpq.service.reports.sections._laws import (
     unit_note,
 )
 from gpq.service.reports.sections._plans import plan_blocks, weights_csv
+from gpq.service.reports.sections._stability import final_stability
 from gpq.service.reports.sections._terms import pattern_blocks, reading_notes
+from gpq.service.reports.sections._validated import not_validated, validated
+from gpq.service.reports.statistics._report import build_report
+from gpq.service.reports.statistics._stability import shapes_of, stability_of
 from gpq.service.splits._table import read_split
+from gpq.service.store._store import Store
 
 _PARTS = ("train", "test")
 
 
 def render_run(run: StoredRun, format: str, terms: Coefficients | None = None) -> str:
     """The run in one of `RUN_FORMATS`, with no final newline."""
-    if format in EXPORT_FORMATS:
-        from gpq.service.exports._formats import export_text
-
-        return export_text(run, format)
-    if format in ("python", "csv"):
-        return to_python(run) if format == "python" else _csv(run)
+    if format == "csv":
+        return _csv(run)
     return {"text": _text, "latex": _latex, "json": _json}[format](run, terms)
 
 
@@ -249,3 +252,54 @@ def _provenance(run: StoredRun) -> Iterator[tuple[str, str]]:
 
 def _settings(settings: Json) -> str:
     return ", ".join(f"{name}={json.dumps(value)}" for name, value in settings.items())
+
+
+def shown_run(store: Store, run: int, format: str, size: int | None = None) -> str:
+    stored = with_size(store.run(run), size)
+    try:
+        terms = coefficients_of(stored, store.snapshot)
+    except GpqError:  # the model can be shown even if its data or its split cannot be read
+        terms = None
+    return render_run(stored, format, terms)
+
+
+def fitted_text(store: Store, plan: Plan, final: FinalFit | None, grid: str) -> str:
+    stored = (store.run(row.id) for row in store.runs(plan.name))
+    run = next(run for run in stored if run.spec.key == plan.runs[-1].spec.key)
+    sections = _validation(store, final, Path(grid)) if final else []
+    return "\n\n".join([shown_run(store, run.id, "text"), *(to_text(s, 1) for s in sections)])
+
+
+def _validation(store: Store, final: FinalFit, grid: Path) -> list[Section]:
+    submit, name = f"`gpq submit {shlex.quote(str(grid))}`", final.experiment
+    rows = [
+        row
+        for row in store.runs(name)
+        if (row.dataset, row.method) == (final.dataset, final.method)
+    ]
+    if not rows:
+        return [
+            not_validated(f"the grid has not been run with this method and dataset. Run {submit}.")
+        ]
+    if {store.run(row.id).spec.key for row in rows} != final.validating:
+        return [
+            not_validated(
+                "the grid, its data or gpq's algorithm has changed since the grid was run, so the "
+                f"stored scores are not those of this model. Run {submit} again."
+            )
+        ]
+    n_done = sum(row.status == "done" for row in rows)
+    unfinished = (
+        f"only {n_done:,} of the {len(rows):,} runs that validate it are done. "
+        f"See `gpq status {shlex.quote(name)}`."
+    )
+    scored = build_report(name, rows, store.run, PredictionReader(store)).datasets[0]
+    if not (method := scored.methods[0]).estimates:
+        return [not_validated(unfinished)]
+    warning = unfinished * (n_done < len(rows))
+    sections = [validated(method.estimates, f"gpq report {shlex.quote(name)}", warning)]
+    if found := stability_of(method, PredictionReader(store)):
+        terms = shapes_of(required_model(store.run(store.runs(final.plan.name)[-1].id)))
+        blocks = final_stability(method.name, found, scored.split.combining, terms)
+        sections.append(Section("Stability", list(blocks)))
+    return sections

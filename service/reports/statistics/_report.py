@@ -24,9 +24,10 @@ from gpq.service.reports.statistics._comparison import Comparison, compare, comp
 from gpq.service.reports.statistics._constant import constant_scores
 from gpq.service.reports.statistics._method import MethodReport, method_report
 from gpq.service.reports.statistics._out_of_fold import against_the_table
-from gpq.service.reports.statistics._runs import RunLoader
+from gpq.service.reports.statistics._runs import RunLoader, select_runs
 from gpq.service.splits._split import Split
 from gpq.service.splits._table import read_split
+from gpq.service.store._store import Store
 
 Failures = Mapping[str, Sequence[int]]  # cause → ids of runs
 
@@ -95,6 +96,18 @@ class Report:
     @property
     def has_many_datasets(self) -> bool:
         return len(self.datasets) >= _MANY_DATASETS
+
+
+def load_report(
+    store: Store,
+    name: str | None,
+    datasets: Sequence[str] = (),
+    methods: Sequence[str] = (),
+    **options: str,
+) -> Report:
+    name = store.experiment_name(name)
+    rows = select_runs(store.runs(name), datasets, methods)
+    return build_report(name, rows, store.run, PredictionReader(store), **options)
 
 
 def build_report(

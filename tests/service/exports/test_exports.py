@@ -15,8 +15,8 @@ from gpq.cli._main import main
 from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._operators import OPERATORS, Call, Operator, in_formulas
 from gpq.engine.expression._program import Column, weighted_sum
+from gpq.service._applying import run_as_used
 from gpq.service._records import StoredRun
-from gpq.service.commands._results import _as_used
 from gpq.service.datasets._names import tidy
 from gpq.service.exports._formats import export_text, export_workbook
 from gpq.service.jobs._restoring import restore_model
@@ -145,7 +145,7 @@ def cases(tmp_path_factory):
             gpq("fit", "t.csv", *fit.split(), *keys)
         gpq("fit", "ab.csv", "--target", "y", "--algorithm", "lr")
         with Store(None) as store:
-            *runs, base = (_as_used(store, id, None) for id in range(1, len(FITS) + 2))
+            *runs, base = (run_as_used(store, id, None) for id in range(1, len(FITS) + 2))
         found = [case_of(run, new) for run in runs]
 
         def with_formula(program, rows):
@@ -243,7 +243,7 @@ def test_a_number_cannot_choose_between_codes_that_differ_by_spelling(command, t
     pd.DataFrame({"icd": ["038", "38", "410"] * 10, "y": [1, 2, 3] * 10}).to_csv("t.csv")
     command("fit t.csv --target y --predictors icd --algorithm lr")
     with Store(None) as store:
-        run = _as_used(store, 1, None)
+        run = run_as_used(store, 1, None)
     numbers, texts = (pd.DataFrame({"icd": own}) for own in ([38, 410], ["038", "38", "V1"]))
     cases = [
         Case(run, rows.astype(str), rows, pd.DataFrame({"prediction": expected}))

@@ -1,30 +1,65 @@
-"""Getting a stored experiment's runs computed, on local processes or by a fleet."""
+"""Storing a plan and getting its runs computed, on local processes or by a fleet."""
 
 import shlex
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from gpq.engine._errors import GpqError
+from gpq.service._records import Plan
 from gpq.service.store._attempts import count_claimable
 from gpq.service.store._failures import OutageError
 from gpq.service.store._progress import Progress, pending_algorithms, pending_settings, progress
-from gpq.service.store._software import software_of
+from gpq.service.store._software import describe_unmet, needs_of, software_of, unmet
 from gpq.service.store._store import Store
+from gpq.service.store._submissions import Submission, record_plan
 from gpq.service.store._versions import earlier_versions
 from gpq.service.workers._broker import Broker, BrokerError
 from gpq.service.workers._liveness import fleet_workers, live_workers
 from gpq.service.workers._loop import patiently
 
-from ._status import Standing, fleet_lacks, standing_of
-from ._watcher import Watcher
-
 _POLL_SECONDS = 0.2
 _NO_WORKER = "No worker is running, so the runs wait. Start `gpq worker` on this database."
 _T = TypeVar("_T")
 _Show = Callable[[Progress], None]
+
+
+class Watcher(Protocol):
+    """Is told what happens while runs are computed."""
+
+    def note(self, message: str) -> None:
+        """Something that the user should know, such as that kernels are being compiled."""
+
+    def warn(self, message: str) -> None:
+        """Something that holds the runs up."""
+
+    def stored(self, name: str, state: Progress) -> None:
+        """The experiment is in the database, and nothing has been computed yet."""
+
+    def computing(self, start: Progress) -> AbstractContextManager[_Show]:
+        """Encloses the wait for the runs, and gives the function that is told how far they are."""
+
+    def interrupted(self, name: str, *, fleet_goes_on: bool) -> None:
+        """Ctrl-C has ended the wait."""
+
+
+def store_plan(
+    store: Store, plan: Plan, note: Callable[[str], None], *, keep_revisions: bool = True
+) -> Submission:
+    """Record the plan, and pass to `note` what the user should know about it."""
+    for message in plan.notes:
+        note(message)
+    submission = record_plan(store, plan, keep_revisions=keep_revisions)
+    for message in submission.notes:
+        note(message)
+    if version := submission.version:
+        note(
+            f"{plan.name} has changed. Its earlier version is kept as {version}: "
+            f"see `gpq report {shlex.quote(version)}`."
+        )
+    return submission
 
 
 def compute(
@@ -36,7 +71,7 @@ def compute(
     workers: int | None = None,
     wait: bool = True,
     versions: Sequence[str] | None = None,
-) -> Standing:
+) -> Progress:
     """Compute what an experiment waits for. Without `wait`, a fleet is only woken.
 
     `versions` are the earlier ones that it had when it was stored, by default those that it has.
@@ -67,11 +102,11 @@ def compute(
     ask(check_current)
     if not state.total:
         raise GpqError(f"{name!r} was deleted while its runs were computed.")
-    return ask(partial(standing_of, store, name, state))
+    return state
 
 
 def _check_not_replaced(store: Store, name: str, known: Sequence[str]) -> None:
-    """Or the command would report another grid's results as those of the one that it was given."""
+    """Keeps a command from reporting another grid's results as those of its own."""
     if kept := [version for version in earlier_versions(store, name) if version not in known]:
         raise GpqError(
             f"{name!r} was replaced: a changed grid of that name was submitted meanwhile. This "
@@ -111,7 +146,7 @@ def _compute_locally(
 
 
 def _wake(store: Store, name: str, fleet: Broker, watcher: Watcher) -> None:
-    """If that fails, the workers wake each other later."""
+    """Tell the workers of the new runs. If the broker is down, they find them later."""
     workers = fleet_workers(store)
     software = {part for installed in software_of(store, workers) for part in installed}
     try:
@@ -126,7 +161,7 @@ def _wake(store: Store, name: str, fleet: Broker, watcher: Watcher) -> None:
 
 def _await_fleet(store: Store, name: str, watcher: Watcher, show: _Show) -> Progress:
     """Return once the experiment waits for no run. Warns when the workers or the database go."""
-    trouble: str | None = _NO_WORKER  # of which `_wake` has warned
+    trouble: str | None = _NO_WORKER  # `_wake` has given this warning already
     while True:
         began, before = time.monotonic(), trouble
         try:
@@ -144,3 +179,9 @@ def _await_fleet(store: Store, name: str, watcher: Watcher, show: _Show) -> Prog
         if trouble and trouble != before:
             watcher.warn(trouble)
         time.sleep(min(pause, 5))
+
+
+def fleet_lacks(store: Store, name: str) -> list[str]:
+    """Messages about the runs that none of the fleet's workers can take."""
+    installations = software_of(store, fleet_workers(store))
+    return describe_unmet(unmet(needs_of(store, name), installations), "no worker has")

@@ -1,0 +1,200 @@
+"""A stored model applied to a file of rows: its predictions, its scores and its matches."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from gpq.service._records import Source, StoredRun
+from gpq.service.datasets._cells import as_number
+from gpq.service.datasets._dataset import Dataset
+from gpq.service.datasets._decimals import Spelling
+from gpq.service.datasets._declared_units import check_row_of_units
+from gpq.service.datasets._encoding import Feature
+from gpq.service.datasets._names import columns_meant, find_columns, loose
+from gpq.service.datasets._patients import read_patients
+from gpq.service.datasets._reader import Reading, read_table
+from gpq.service.datasets._reading import Purpose
+from gpq.service.jobs._evaluation import Evaluation, evaluate
+from gpq.service.jobs._predictions import PredictionReader, Predictions
+from gpq.service.jobs._ranking import Match, rank_candidates
+from gpq.service.jobs._restoring import Model, restore_model, with_training_facts
+from gpq.service.models._reading import required_model
+from gpq.service.models._sizes import with_size
+from gpq.service.splits._table import read_split
+from gpq.service.store._sources import source_of_run
+from gpq.service.store._store import Store
+from gpq.service.study._subjects import may_be_an_id
+
+Rows = Sequence[Sequence[object]]  # the header comes first
+_Note = Callable[[str], None]
+
+
+def run_as_used(store: Store, run: int, size: int | None) -> StoredRun:
+    """The run within a size, with all that `predict` knows of its training file."""
+    stored = with_size(store.run(run), size)
+    return with_training_facts(stored, source_of_run(store, run), store.snapshot)
+
+
+def stored_model(store: Store, run: int, size: int | None) -> Model:
+    return restore_model(run_as_used(store, run, size), store.snapshot)
+
+
+def predict_file(
+    store: Store, run: int, size: int | None, file: Path, reading: Reading, note: _Note
+) -> Rows:
+    model, source = stored_model(store, run, size), source_of_run(store, run)
+    link, features = model._stored.frame.link, model._stored.used_features
+    if link.exposure:
+        features.append(Feature(link.exposure, "number", [], 1.0))
+    table = _new_rows(file, reading, model, source, features, note)
+    output, new = model._supported_output(table)
+    ids = _id_column(table, model, source)
+    predicted = model._prediction(table, output).tolist()
+    columns = {**ids, "prediction": ["nan" if value is None else value for value in predicted]}
+    if model._has_probabilities:
+        chances = model._probability(table, output)
+        if chances.ndim == 1:
+            columns["probability"] = chances.tolist()
+            note(f"The column `probability` is {link.probability_of}.")
+        else:
+            columns |= {f"probability_{label}": chances[label].tolist() for label in chances}
+    blank = [""] * len(ids) + ["nan"] * (len(columns) - len(ids))
+    if notes := new.notes():
+        columns["note"] = [notes.get(position, "") for position in range(len(table))]
+        blank.append("")
+
+    # An empty row between others keeps its line, so that the two files stay aligned.
+    found = dict(zip(table.index, zip(*columns.values(), strict=True), strict=True))
+    comments = set(table.attrs["comments"])
+    rows = [r for r in range(table.attrs["first_row"], table.index[-1] + 1) if r not in comments]
+    if empty := [row for row in rows if row not in found]:
+        note(f"{file}: {len(empty):,} rows without values give nan, first row {empty[0]}.")
+    return [list(columns), *(found.get(row, blank) for row in rows)]
+
+
+def evaluate_file(
+    store: Store, run: int, size: int | None, file: Path, reading: Reading, note: _Note
+) -> Evaluation:
+    model, source = stored_model(store, run, size), source_of_run(store, run)
+    spec = store.run(run).spec
+    dataset = Dataset.from_snapshot(store.snapshot(spec.snapshot))
+    training = dataset.take(read_split(spec.split).rows(dataset)[0])
+    features = model._stored.used_features
+    features += map(Feature.learn, [training.target, *training.roles.values()])
+    table = _new_rows(file, reading, model, source, features, note)
+    return evaluate(model, training, table, source, spec.params)
+
+
+def match_files(
+    store: Store,
+    run: int,
+    size: int | None,
+    files: Sequence[Path],
+    reading: Reading,
+    top: int | None,
+) -> Rows:
+    """`files` hold the query patients and the candidates."""
+    model, source = stored_model(store, run, size), source_of_run(store, run)
+    how = _as_in_training(reading, model, source, model._stored.frame.encoding.features)
+    query, candidates = (read_patients(file, *how) for file in files)
+    return [Match._fields, *rank_candidates(model, query, candidates, top)]
+
+
+def stored_predictions(store: Store, id: int, note: _Note) -> Rows:
+    """What a run predicted for the rows that trained and tested it."""
+    run, reader = store.run(id), PredictionReader(store)
+    required_model(run)
+    train, test = read_split(run.spec.split).rows(reader.dataset(run))
+    rows = np.r_[train, test]
+    order = rows.argsort(kind="stable")
+    found, source = reader.of_rows(run, rows[order]), reader.source(run)
+    if source is None:
+        note(
+            "This run was stored without its file's row numbers. If rows were dropped for missing "
+            "cells, `row` does not count them; submit the grid again to mend that."
+        )
+    if found.link.probability_of:
+        note(f"The column `probability` is {found.link.probability_of}.")
+    columns = {
+        "row": found.numbers.tolist(),
+        "part": np.where(order < len(train), "train", "test").tolist(),
+        **_observed_and_predicted(found, source.labels if source else {}),
+    }
+    return [list(columns), *zip(*columns.values(), strict=True)]
+
+
+def _observed_and_predicted(
+    found: Predictions, spelling: Mapping[str, str]
+) -> dict[str, Sequence[object]]:
+    seen, (output, chances) = found.observed, found.forecast
+    predicted = found.link.prediction(output)
+    spelt = {label: spelling.get(label, label) for label in found.data.target.levels}
+    columns: dict[str, Sequence[object]]
+    if classes := list(spelt.values()):
+        columns = {
+            "observed": [classes[code] for code in seen.values.astype(int)],
+            "prediction": list(map(spelt.get, predicted)),
+        }
+    else:
+        exposure = 1.0 if seen.exposure is None else seen.exposure
+        columns = {"observed": seen.values.tolist(), "prediction": (predicted * exposure).tolist()}
+    if chances is not None:
+        names = ["probability"] if chances.ndim == 1 else [f"probability_{c}" for c in classes]
+        columns |= dict(zip(names, np.c_[chances].T.tolist(), strict=True))
+    return columns
+
+
+def _new_rows(
+    file: Path,
+    reading: Reading,
+    model: Model,
+    source: Source | None,
+    features: Sequence[Feature],
+    note: _Note,
+) -> pd.DataFrame:
+    """The file, read as the training file was. Other units than in that file are refused."""
+    reading, purpose = _as_in_training(reading, model, source, features)
+    table = read_table(file, reading, purpose=purpose)
+    for message in table.attrs["notes"]:
+        note(message)
+    trained = source.units if source else {}
+    units = {f.name: trained[f.name] for f in features if f.name in trained}
+    check_row_of_units(units, "the training file", table, table.attrs["file"])
+    return table
+
+
+def _as_in_training(
+    reading: Reading, model: Model, source: Source | None, features: Sequence[Feature]
+) -> tuple[Reading, Purpose]:
+    """How to read new rows for a model that uses these features."""
+    numeric = [f.name for f in features if all(as_number(level) is not None for level in f.levels)]
+    amounts = {loose(f.name) for f in features if f.kind == "number"}
+    if reading.na_values is None:
+        na_values = model._stored.frame.encoding.na_values
+        reading = reading.model_copy(update={"na_values": na_values})
+    texts = {loose(name) for name in (*(f.name for f in features), *_id_names(source))} - amounts
+    return reading, Purpose(
+        used=lambda names: columns_meant(numeric, names),
+        keeps_spelling=lambda name, _: (
+            loose(name) in texts or (loose(name) not in amounts and may_be_an_id(name))
+        ),
+        trained=Spelling(source.decimal, source.decimal_is_given) if source else Spelling(),
+    )
+
+
+def _id_names(source: Source | None) -> list[str]:
+    return [name for name in (source.id, source.group) if name] if source else []
+
+
+def _id_column(table: pd.DataFrame, model: Model, source: Source | None) -> dict[str, list[object]]:
+    """The training file's id, or else the first column that is named as one."""
+    inputs = {loose(feature.name) for feature in model._stored.frame.encoding.inputs}
+    trained = [at[0] for at in find_columns(_id_names(source), table.columns).values() if at]
+    named = [j for j, name in enumerate(table) if loose(name) not in inputs and may_be_an_id(name)]
+    positions = trained + named if source and source.id else named + trained
+    if not positions:
+        return {}
+    cells = table.iloc[:, positions[0]]
+    return {str(cells.name): cells.astype(object).where(cells.notna(), "").tolist()}

@@ -1,1 +1,0 @@
-"""One function for each command. Heavy imports wait until a function needs them."""
