@@ -6,8 +6,7 @@ import zlib
 from collections.abc import Iterable
 
 from gpq.engine._errors import GpqError
-
-from ._records import Json, Snapshot
+from gpq.service._records import Json, Snapshot
 
 _BLOCK_BYTES = 1 << 24
 

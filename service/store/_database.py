@@ -15,8 +15,7 @@ import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 
 from gpq.engine._errors import InputError
-
-from ._failures import explain
+from gpq.service.store._failures import explain
 
 _DEFAULT_FILE = "gpq.db"
 _URL_FORMS = "Give a file's path, or postgresql://USER:PASSWORD@HOST/DATABASE."

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from ._attempts import current_attempts
-from ._bulk import among, insert_rows
-from ._failures import DatabaseError
-from ._store import Store
-from ._submissions import cancel_unwanted, short_key
-from ._tables import (
+from gpq.service.store._attempts import current_attempts
+from gpq.service.store._bulk import among, insert_rows
+from gpq.service.store._failures import DatabaseError
+from gpq.service.store._store import Store
+from gpq.service.store._submissions import cancel_unwanted, short_key
+from gpq.service.store._tables import (
     EXPERIMENT_PARTS,
     deleted_runs,
     experiments,
@@ -23,7 +23,7 @@ from ._tables import (
     snapshot_chunks,
     snapshots,
 )
-from ._versions import versions_of
+from gpq.service.store._versions import versions_of
 
 
 @dataclass(frozen=True, kw_only=True)

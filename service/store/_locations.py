@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from gpq.service._records import Snapshot
-
-from ._bulk import among
-from ._store import Store
-from ._tables import snapshots
+from gpq.service.store._bulk import among
+from gpq.service.store._store import Store
+from gpq.service.store._tables import snapshots
 
 
 def record_locations(store: Store, pairs: Sequence[Snapshot]) -> None:

@@ -7,9 +7,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ._bulk import among
-from ._store import Store, experiment_id, in_experiment
-from ._tables import places, runs
+from gpq.service.store._bulk import among
+from gpq.service.store._store import Store, experiment_id, in_experiment
+from gpq.service.store._tables import places, runs
 
 
 def _counts() -> sa.CompoundSelect[*tuple[Any, ...]]:

@@ -16,10 +16,9 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from gpq.service._records import PLUGIN_CODE, Json, Plan, PlannedRun, RunSpec
-
-from ._bulk import among
-from ._store import SPEC_FIELDS, spec_of
-from ._tables import runs
+from gpq.service.store._bulk import among
+from gpq.service.store._store import SPEC_FIELDS, spec_of
+from gpq.service.store._tables import runs
 
 _Cell = tuple[str, str]  # dataset and method
 _Slot = tuple[int, int | None]  # repeat and iteration

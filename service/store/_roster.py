@@ -4,9 +4,9 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
-from ._database import NOW
-from ._store import Store
-from ._tables import workers
+from gpq.service.store._database import NOW
+from gpq.service.store._store import Store
+from gpq.service.store._tables import workers
 
 _NAMED = workers.c.name.in_(sa.bindparam("names"))
 _OUTDATED = (

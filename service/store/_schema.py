@@ -3,10 +3,9 @@
 import sqlalchemy as sa
 
 from gpq.engine._errors import InputError
-
-from ._database import Database
-from ._failures import DatabaseError, SchemaError
-from ._tables import READABLE_REVISIONS, REVISION, VERSION_TABLE, metadata
+from gpq.service.store._database import Database
+from gpq.service.store._failures import DatabaseError, SchemaError
+from gpq.service.store._tables import READABLE_REVISIONS, REVISION, VERSION_TABLE, metadata
 
 _READ_REVISION = f"SELECT version_num FROM {VERSION_TABLE}"
 

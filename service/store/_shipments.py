@@ -9,16 +9,15 @@ import sqlalchemy as sa
 
 from gpq.engine._errors import InputError
 from gpq.service._records import Snapshot, Source, StoredRun
-
-from ._attempts import model_checksum, record_result
-from ._bulk import among, insert_rows
-from ._database import NOW
-from ._schema import is_current
-from ._snapshots import read_snapshot, record_snapshot
-from ._sources import record_sources, sources_of
-from ._store import SPEC_FIELDS, Store, in_experiment
-from ._submissions import PLACE_COLUMNS, known_runs, last_run_id, short_key
-from ._tables import IS_VERSION, deleted_runs, experiments, places, results, runs
+from gpq.service.store._attempts import model_checksum, record_result
+from gpq.service.store._bulk import among, insert_rows
+from gpq.service.store._database import NOW
+from gpq.service.store._schema import is_current
+from gpq.service.store._snapshots import read_snapshot, record_snapshot
+from gpq.service.store._sources import record_sources, sources_of
+from gpq.service.store._store import SPEC_FIELDS, Store, in_experiment
+from gpq.service.store._submissions import PLACE_COLUMNS, known_runs, last_run_id, short_key
+from gpq.service.store._tables import IS_VERSION, deleted_runs, experiments, places, results, runs
 
 _LARGEST_KEPT_ID = 2**30  # which leaves a database as many for itself
 

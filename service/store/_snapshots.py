@@ -7,9 +7,8 @@ that an export left out, until they are submitted or imported.
 import sqlalchemy as sa
 
 from gpq.service._records import Snapshot
-
-from ._schema import has_table
-from ._tables import snapshot_chunks, snapshots
+from gpq.service.store._schema import has_table
+from gpq.service.store._tables import snapshot_chunks, snapshots
 
 CHUNK_BYTES = 1 << 25  # few statements for a large table, and little memory for each
 

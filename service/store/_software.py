@@ -12,10 +12,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ._database import NOW
-from ._schema import is_current
-from ._store import Store, in_experiment
-from ._tables import places, runs, workers
+from gpq.service.store._database import NOW
+from gpq.service.store._schema import is_current
+from gpq.service.store._store import Store, in_experiment
+from gpq.service.store._tables import places, runs, workers
 
 Software = Collection[str]
 

@@ -11,10 +11,9 @@ from urllib.parse import unquote_to_bytes, urlsplit
 import sqlalchemy as sa
 
 from gpq.service._records import Source
-
-from ._schema import has_table, stored_revision
-from ._store import Store, experiment_id
-from ._tables import IS_VERSION, experiments, files, places, sources
+from gpq.service.store._schema import has_table, stored_revision
+from gpq.service.store._store import Store, experiment_id
+from gpq.service.store._tables import IS_VERSION, experiments, files, places, sources
 
 
 def record_sources(connection: sa.Connection, experiment: int, own: Mapping[str, Source]) -> None:

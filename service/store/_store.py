@@ -14,11 +14,19 @@ import sqlalchemy as sa
 from gpq.engine._errors import GpqError, InputError
 from gpq.service._collector import seldom_collecting
 from gpq.service._records import Json, Result, RunRow, RunSpec, Snapshot, StoredRun
-
-from . import _schema
-from ._database import Access, Database, Location
-from ._snapshots import read_snapshot, stored_length
-from ._tables import IS_VERSION, REVISION, RUN_FIELDS, experiments, outputs, places, results, runs
+from gpq.service.store import _schema
+from gpq.service.store._database import Access, Database, Location
+from gpq.service.store._snapshots import read_snapshot, stored_length
+from gpq.service.store._tables import (
+    IS_VERSION,
+    REVISION,
+    RUN_FIELDS,
+    experiments,
+    outputs,
+    places,
+    results,
+    runs,
+)
 
 SPEC_FIELDS = tuple(field.name for field in fields(RunSpec))
 _RESULT_FIELDS = tuple(field.name for field in fields(Result) if field.name != "outputs")

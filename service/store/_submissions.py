@@ -9,17 +9,16 @@ import sqlalchemy as sa
 
 from gpq.service._collector import seldom_collecting
 from gpq.service._records import Json, Plan, RunSpec
-
-from . import _schema
-from ._bulk import among, insert_rows
-from ._database import NOW
-from ._revisions import StoredPlace, keep_finished_cells
-from ._snapshots import record_snapshot
-from ._software import this_release
-from ._sources import checksums_of, record_files, record_sources
-from ._store import Store, in_experiment
-from ._tables import deleted_runs, experiments, final_fits, places, runs
-from ._versions import keep_version, next_version, refuse_version, versions_of
+from gpq.service.store import _schema
+from gpq.service.store._bulk import among, insert_rows
+from gpq.service.store._database import NOW
+from gpq.service.store._revisions import StoredPlace, keep_finished_cells
+from gpq.service.store._snapshots import record_snapshot
+from gpq.service.store._software import this_release
+from gpq.service.store._sources import checksums_of, record_files, record_sources
+from gpq.service.store._store import Store, in_experiment
+from gpq.service.store._tables import deleted_runs, experiments, final_fits, places, runs
+from gpq.service.store._versions import keep_version, next_version, refuse_version, versions_of
 
 _WORTH_ANALYSING = 500  # places
 _UNFINISHED = runs.c.status.in_(["queued", "running"])

@@ -9,9 +9,8 @@ from itertools import count
 import sqlalchemy as sa
 
 from gpq.engine._errors import InputError
-
-from ._store import Store
-from ._tables import EXPERIMENT_PARTS, IS_VERSION, experiments
+from gpq.service.store._store import Store
+from gpq.service.store._tables import EXPERIMENT_PARTS, IS_VERSION, experiments
 
 
 def earlier_versions(store: Store, name: str) -> list[str]:

@@ -16,11 +16,10 @@ from gpq.service.store import _attempts, _roster
 from gpq.service.store._failures import DatabaseError, OutageError, SchemaError
 from gpq.service.store._software import Software
 from gpq.service.store._store import Store
-
-from ._broker import Broker, BrokerError, BrokerLoginError
-from ._liveness import recover_runs
-from ._loop import GRACE_SECONDS, Execute, work
-from ._pool import Pool
+from gpq.service.workers._broker import Broker, BrokerError, BrokerLoginError
+from gpq.service.workers._liveness import recover_runs
+from gpq.service.workers._loop import GRACE_SECONDS, Execute, work
+from gpq.service.workers._pool import Pool
 
 _ROUND_SECONDS = 0.5
 _BUSY_SECONDS = 3.0  # between visits to the database while no process waits for work

@@ -14,10 +14,9 @@ from gpq.service.store._failures import OutageError
 from gpq.service.store._progress import Progress, progress
 from gpq.service.store._software import Software, describe_unmet, needs_of, unmet
 from gpq.service.store._store import Store
-
-from ._liveness import recover_runs
-from ._loop import GRACE_SECONDS, Execute, patiently, work
-from ._pool import Pool
+from gpq.service.workers._liveness import recover_runs
+from gpq.service.workers._loop import GRACE_SECONDS, Execute, patiently, work
+from gpq.service.workers._pool import Pool
 
 _POLL_SECONDS = 0.2
 _MAX_IDLE_DEATHS = 3

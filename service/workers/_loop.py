@@ -18,9 +18,8 @@ from gpq.service.store._attempts import LEASE_SECONDS, Attempt
 from gpq.service.store._failures import DatabaseError, OutageError, SchemaError
 from gpq.service.store._software import Software
 from gpq.service.store._store import Store
-
-from ._liveness import worker_name
-from ._turns import Turns
+from gpq.service.workers._liveness import worker_name
+from gpq.service.workers._turns import Turns
 
 HEARTBEAT_SECONDS = 1.0
 # Leases lapse while the database is away or locked. Their holders get this long to renew them.

@@ -17,8 +17,7 @@ from gpq.service._threads import thread_pools
 from gpq.service.store import _attempts
 from gpq.service.store._attempts import Attempt
 from gpq.service.store._store import Store
-
-from ._liveness import worker_name
+from gpq.service.workers._liveness import worker_name
 
 _PARENT_POLL_SECONDS = 0.2
 
