@@ -11,7 +11,7 @@ import harness
 import numpy as np
 
 from gpq.engine import SymbolicRegressor
-from gpq.engine.baselines._regressors import ForestRegressor
+from gpq.engine.baselines._learners import ForestRegressor
 
 TABLES = "boston", "concrete", "houses", "tower", "wine_red"
 

@@ -24,7 +24,7 @@ from sksurv.ensemble import RandomSurvivalForest
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 
 from gpq.engine import SymbolicClassifier, SymbolicRegressor, SymbolicSurvival
-from gpq.engine.baselines._classifiers import ForestClassifier
+from gpq.engine.baselines._learners import ForestClassifier
 
 SECONDS, SPLITS = 3, 10
 SIMULATED_ROWS, NOISE_ROWS, NOISE_TABLES = 2000, 300, 30

@@ -10,10 +10,9 @@ import numpy as np
 from harness import parser
 from scipy import optimize, sparse
 
-from gpq.engine.planning._case import Case, Goal
-from gpq.engine.planning._newton import iterates, minimise
-from gpq.engine.planning._objective import Objective
-from gpq.engine.planning._planner import EUDPlanner
+from gpq.engine.radiotherapy._case import Case, Goal
+from gpq.engine.radiotherapy._objective import EUDObjective
+from gpq.engine.radiotherapy._planner import EUDPlanner, iterates, minimise
 from gpq.service.cases._reader import read_case
 
 GOALS = [
@@ -26,12 +25,12 @@ GOOD_ENOUGH = 2.843576 + 1e-5
 TIMED_ITERATIONS = 12
 
 
-def newton(objective: Objective) -> int:
+def newton(objective: EUDObjective) -> int:
     steps = enumerate(iterates(objective.uniform()))
     return next(count for count, (point, _) in steps if point.value <= GOOD_ENOUGH)
 
 
-def lbfgsb(objective: Objective) -> int:
+def lbfgsb(objective: EUDObjective) -> int:
     def value_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
         point = objective.at(weights)
         return point.value, point.gradient
@@ -63,7 +62,7 @@ def timed(function: Callable[..., int], *arguments: object, repeats: int) -> tup
 
 
 def race(case: Case) -> None:
-    objective = Objective(case, GOALS)
+    objective = EUDObjective(case, GOALS)
     ours, peer = (timed(solver, objective, repeats=5) for solver in (newton, lbfgsb))
     print(f"gpq       {ours[0]:.3f} s, {ours[1]} iterations")
     print(f"L-BFGS-B  {peer[0]:.3f} s, {peer[1]} iterations: {peer[0] / ours[0]:.1f} times as long")
@@ -82,7 +81,7 @@ def enlarged(case: Case, copies: int) -> Case:
 
 
 def first_iterations(case: Case) -> int:
-    return minimise(Objective(case, GOALS).uniform(), 0, TIMED_ITERATIONS).iterations
+    return minimise(EUDObjective(case, GOALS).uniform(), 0, TIMED_ITERATIONS).iterations
 
 
 def growth(case: Case) -> None:
@@ -99,7 +98,7 @@ def growth(case: Case) -> None:
 
 
 def selection(case: Case) -> None:
-    objective, n_beams = Objective(case, GOALS), len(case.gantry)
+    objective, n_beams = EUDObjective(case, GOALS), len(case.gantry)
     for count in (5, 7):
         even = np.round(np.arange(count) * n_beams / count).astype(int)
         rotations = [case.beamlets_of((even + turn) % n_beams) for turn in range(n_beams)]

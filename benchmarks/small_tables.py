@@ -14,7 +14,7 @@ from sklearn import datasets
 from sklearn.linear_model import LinearRegression
 
 from gpq.engine import SymbolicRegressor
-from gpq.engine.baselines._regressors import ForestRegressor
+from gpq.engine.baselines._learners import ForestRegressor
 
 TRAINING_ROWS = 100
 SPLITS = 10

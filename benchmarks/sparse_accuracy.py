@@ -11,8 +11,8 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedShuffleSplit
 
 from gpq.engine import PatternSearchClassifier
-from gpq.engine.sparse._factors import risk_factors
 from gpq.engine.sparse._linear import LogisticL1Classifier
+from gpq.engine.sparse._patterns import risk_factors
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 TABLES = {

@@ -20,7 +20,7 @@ from scipy.special import expit
 from skglm import datafits, penalties, solvers
 from skglm.utils.jit_compilation import compiled_clone
 
-from gpq.engine._losses import Logistic
+from gpq.engine.likelihoods._families import Logistic
 from gpq.engine.sparse._penalties import L1
 from gpq.engine.sparse._solver import DenseDesign, Solver
 

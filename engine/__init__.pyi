@@ -5,6 +5,6 @@ from .expression._formula import Formula as Formula
 from .gomea._regressor import GPGOMEARegressor as GPGOMEARegressor
 from .sgp._regressor import SGPRegressor as SGPRegressor
 from .sparse._pattern_search import PatternSearchClassifier as PatternSearchClassifier
-from .symbolic._classifier import SymbolicClassifier as SymbolicClassifier
+from .symbolic._estimator import SymbolicClassifier as SymbolicClassifier
+from .symbolic._estimator import SymbolicSurvival as SymbolicSurvival
 from .symbolic._regressor import SymbolicRegressor as SymbolicRegressor
-from .symbolic._survival import SymbolicSurvival as SymbolicSurvival

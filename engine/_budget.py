@@ -1,22 +1,14 @@
-"""When an evolutionary search stops, and how often its kernel returns to Python."""
+"""When a search stops, how often its kernel returns to Python, and its convergence trace."""
 
 import math
 import time
 from collections.abc import Callable
-from numbers import Integral, Real
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from gpq.engine._parameters import Interval
-
 Clock = Callable[[], float]
-BUDGET_CONSTRAINTS: dict[str, list[Any]] = {
-    "max_seconds": [Interval(Real, 0, None, closed="neither"), None],
-    "max_generations": [Interval(Integral, 1, None, closed="left"), None],
-    "max_evaluations": [Interval(Integral, 1, None, closed="left"), None],
-    "random_state": ["random_state"],
-}
 # Signals wait for a kernel, so it comes back this often.
 _SECONDS_PER_CALL = 0.02
 
@@ -157,3 +149,22 @@ class Budget:
 
     def _must_stop(self) -> bool:
         return self.evaluations >= self.max_evaluations or self.out_of_time()
+
+
+_MAX_POINTS = 512
+
+
+class TracePoint(NamedTuple):
+    generation: int
+    evaluations: int
+    seconds: float
+    train_r2: float
+
+
+def extend_trace(trace: list[TracePoint], budget: Budget, train_r2: float) -> None:
+    """Add the present state. A long trace loses its plateaus' inner points, then every other."""
+    if len(trace) >= _MAX_POINTS:
+        trace[1:] = [b for a, b in pairwise(trace) if b.train_r2 != a.train_r2]
+        if len(trace) > _MAX_POINTS // 2:
+            del trace[1::2]
+    trace.append(TracePoint(budget.generations, budget.evaluations, budget.seconds, train_r2))

@@ -1,21 +1,22 @@
-"""The size-accuracy front: a search's best programs, scaled and scored as they are printed."""
+"""Training rows, their scaling, and the size-accuracy front of formulas scored as printed."""
 
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpq.engine._errors import InputError
 from gpq.engine._scores import r2_given_spread, standardise
-from gpq.engine.expression._formula import Formula
-from gpq.engine.expression._program import Program, run, weighted_sum
-from gpq.engine.expression._rounding import telling_rows
+from gpq.engine.expression._formula import Formula, telling_rows
+from gpq.engine.expression._program import Column, Program, run, weighted_sum
 
 # A larger formula has to gain more R² than rounding could give it.
 _LEAST_GAIN = 1e-13
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +46,10 @@ class FrontPoint:
     def formula(self) -> str:
         return str(self.expression)
 
+    @property
+    def size_and_loss(self) -> tuple[int, float]:
+        return self.size, float(np.ceil((1 - self.train_r2) / _LEAST_GAIN))
+
 
 @dataclass(frozen=True, kw_only=True)
 class LikelihoodPoint:
@@ -64,6 +69,10 @@ class LikelihoodPoint:
     @property
     def formula(self) -> Any:
         return tuple(map(str, self.expressions)) if self.expressions[1:] else str(self.expression)
+
+    @property
+    def size_and_loss(self) -> tuple[int, float]:
+        return self.size, self.train_loss
 
 
 class TrainingSet:
@@ -122,3 +131,53 @@ class TrainingSet:
         return FrontPoint(
             expression=Formula(program, self.columns, self.telling_rows), train_r2=score
         )
+
+
+# Far beyond any training row, yet a sum of such values fits the float32 that trees use.
+FARTHEST = 1e20
+
+
+class Scaling:
+    """The mean and spread of each training column. A constant column becomes 0."""
+
+    def __init__(self, rows: np.ndarray) -> None:
+        moments = np.array([standardise(column)[1:] for column in rows.T])
+        self._telling_rows = telling_rows(rows)
+        self._means = moments[:, 0]
+        self._spreads = np.where(moments[:, 1] > 0, moments[:, 1], np.inf)
+
+    def apply(self, rows: np.ndarray) -> np.ndarray:
+        # Halves, because the difference of two finite values can overflow.
+        with np.errstate(over="ignore"):
+            scaled = (rows / 2 - self._means / 2) / self._spreads * 2
+        return np.clip(scaled, -FARTHEST, FARTHEST, out=scaled)
+
+    def formula(self, intercept: float, weights: np.ndarray, names: Sequence[str]) -> Formula:
+        """intercept + weights·standardised columns, in the original ones, without zero terms."""
+        used = np.flatnonzero((weights != 0) & np.isfinite(self._spreads))
+        with np.errstate(over="ignore", invalid="ignore"):
+            slopes = weights[used] / self._spreads[used]
+            intercept -= slopes @ self._means[used]
+        if not np.isfinite(intercept) or not slopes.all():
+            raise InputError("The weights are out of range: rescale the target or the columns.")
+        terms = [(Column(position),) for position in used.tolist()]
+        program = weighted_sum(intercept, slopes.tolist(), terms)
+        return Formula(program, tuple(names), self._telling_rows)
+
+
+def front_through(
+    rivals: Iterable[T], chosen: T, size_and_loss: Callable[[T], tuple[int, float]]
+) -> list[T]:
+    """`chosen`, and the rivals that beat all smaller ones, in order of size.
+
+    A rival that fits better than `chosen` in no more nodes lost by the criterion, and stays out.
+    """
+    chosen_size, chosen_loss = size_and_loss(chosen)
+    front, lowest = list[T](), math.inf
+    for point in sorted([chosen, *rivals], key=size_and_loss):
+        size, loss = size_and_loss(point)
+        is_worse_and_smaller = size < chosen_size and loss > chosen_loss
+        if point is chosen or (loss < lowest and (is_worse_and_smaller or size > chosen_size)):
+            front += [] if front and front[-1] is point else [point]
+            lowest = loss
+    return front

@@ -1,4 +1,4 @@
-"""Scores and least squares that stay right for huge, tiny and far-offset values."""
+"""Scores, moments and weights that stay right for huge, tiny and far-offset values."""
 
 import math
 from typing import NamedTuple
@@ -53,3 +53,82 @@ def r2_given_spread(
 def _power_of_two_below(magnitude: float) -> float:
     # Dividing by a power of two is exact.
     return math.ldexp(1.0, math.frexp(magnitude)[1] - 1)
+
+
+def effective_rows(weights: np.ndarray) -> float:
+    """Kish's number of rows of equal weight that are as much evidence."""
+    shares = weights / weights.max()
+    return float(shares.sum() ** 2 / (shares @ shares))
+
+
+def as_counts(weights: np.ndarray | None) -> np.ndarray | None:
+    """Scaled to add up to the effective number of rows, as a likelihood takes them."""
+    return None if weights is None else weights * (effective_rows(weights) / weights.sum())
+
+
+_NEAR_ZERO = 0.1  # the share of rows that count as near zero, where the target reaches it
+_FAR_BELOW = 1e-8  # of the smallest target: the error is then a logarithm to the last digit
+_FEWEST_DECADES, _FEWEST_WITHOUT_TAILS = 2, 1
+
+
+def decades_of(values: np.ndarray) -> float:
+    """0 unless they have one sign and span two decades, and one without their outer tenths."""
+    values = values[~np.isnan(values)]
+    if not (len(values) and (values.min() > 0 or values.max() < 0)):
+        return 0.0
+    least, low, high, most = np.log10(np.quantile(np.abs(values), [0, 0.1, 0.9, 1]))
+    is_wide = most - least >= _FEWEST_DECADES and high - low >= _FEWEST_WITHOUT_TAILS
+    return float(most - least) * bool(is_wide)
+
+
+def relative_floor(y: np.ndarray) -> float:
+    """The size below which errors stop being relative. A target of one sign has no such size."""
+    sizes = np.abs(y[y != 0])
+    if not len(sizes):
+        return 1.0
+    if (y > 0).all() or (y < 0).all():
+        return float(max(_FAR_BELOW * sizes.min(), 1e-290 * sizes.max(), 1e-307))
+    return float(np.quantile(sizes, _NEAR_ZERO))
+
+
+def log_ratios(predictions: np.ndarray, y: ArrayLike, floor: float) -> np.ndarray:
+    """log(prediction/y) well above the floor, and (prediction − y)/floor well below it."""
+    return np.arcsinh(predictions / floor) - np.arcsinh(np.divide(y, floor))
+
+
+def harrell_c(y: np.ndarray, risks: np.ndarray, weights: np.ndarray | None = None) -> float:
+    """For a `SURVIVAL` array. A pair counts by the product of its rows' weights."""
+    weights = np.ones(len(y)) if weights is None else weights
+    return concordance(y, risks, weights, weights)
+
+
+def concordance(
+    y: np.ndarray, risks: np.ndarray, as_first: np.ndarray, as_second: np.ndarray
+) -> float:
+    """A pair weighs `as_first` of the row with the event, times `as_second` of the other.
+
+    A row that is censored at an event's time has outlived it. Tied risks count half, and events at
+    one time are no pair. NaN if there is no pair.
+    """
+    order = np.lexsort((y["event"], -y["time"]))  # whoever outlives a row comes before it
+    events, times, as_second = y["event"][order], y["time"][order], as_second[order]
+    ranks = np.unique(risks, return_inverse=True)[1][order]
+    is_tied = np.r_[False, events[1:] & events[:-1] & (times[1:] == times[:-1])]
+    n_outliving = np.maximum.accumulate(np.where(is_tied, 0, np.arange(len(y))))[events]
+    event_ranks, as_first = ranks[events], as_first[order][events]
+    pairs = as_first @ np.r_[0, as_second.cumsum()][n_outliving]
+
+    # The first n rows are one aligned block for each bit of n. Sort within the blocks of each size.
+    ordered, n_ranks = 0.0, len(y)
+    for bit in range(len(y).bit_length()):
+        keys = (np.arange(len(y)) >> bit) * n_ranks + ranks
+        by_key = np.argsort(keys, kind="stable")
+        keys, sums = keys[by_key], np.r_[0, as_second[by_key].cumsum()]
+        asks = (n_outliving >> bit) % 2 == 1
+        block = (n_outliving[asks] >> bit) - 1
+        below, through = (
+            sums[np.searchsorted(keys, block * n_ranks + event_ranks[asks], side)]
+            for side in ("left", "right")
+        )
+        ordered += as_first[asks] @ ((below + through) / 2 - sums[block << bit])
+    return float(ordered / pairs) if pairs > 0 else math.nan

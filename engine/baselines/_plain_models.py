@@ -1,27 +1,43 @@
-"""Logistic, Poisson and Cox regression, without a penalty, as formulas."""
+"""Logistic, Poisson and Cox regression without a penalty, and the user's formula as a baseline."""
 
-from typing import Any, Self
+import math
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+from sklearn.utils.validation import check_consistent_length, validate_data
 
-from gpq.engine._counts import checked_exposure
-from gpq.engine._cox import Cox, survival_target
 from gpq.engine._errors import InputError
-from gpq.engine._formula_regressor import column_names
-from gpq.engine._losses import Logistic, Loss, Multinomial, Poisson
-from gpq.engine._parameters import Estimator
-from gpq.engine._weights import as_counts, relative_weights
-from gpq.engine.baselines._maximum_likelihood import fit_linear
+from gpq.engine._estimators import (
+    Estimator,
+    FormulaRegressor,
+    ProbabilityClassifier,
+    check_parameters,
+    class_codes,
+    column_names,
+    relative_weights,
+    with_parameters,
+)
+from gpq.engine._front import Scaling, TrainingSet
+from gpq.engine._scores import as_counts
 from gpq.engine.expression._formula import Formula
-from gpq.engine.sparse._columns import Scaling
+from gpq.engine.expression._parsing import parse
+from gpq.engine.likelihoods._cox import Cox, survival_target
+from gpq.engine.likelihoods._families import (
+    Likelihood,
+    Multinomial,
+    Poisson,
+    checked_exposure,
+    class_likelihood,
+)
+from gpq.engine.likelihoods._inference import fit_linear
 
 
 class _PlainModel(Estimator):
-    """
+    """A linear predictor by maximum likelihood.
+
     Attributes
     ----------
     expression_
@@ -32,14 +48,14 @@ class _PlainModel(Estimator):
         Whether a coefficient would be infinite, so that all are Firth's estimates.
     """
 
-    def _fit(self, rows: np.ndarray, loss: Loss) -> Self:
+    def _fit(self, rows: np.ndarray, loss: Likelihood) -> Self:
         scaling, names, first = Scaling(rows), column_names(self), int(loss.has_intercept)
         fit = fit_linear(loss, np.c_[np.ones((len(rows), first)), scaling.apply(rows)])
         self._formulas = tuple(
-            scaling.formula(own[0], own[1:], names)
+            scaling.formula(weights[0], weights[1:], names)
             if first
-            else _without_intercept(scaling.formula(0.0, own, names))
-            for own in fit.weights.T
+            else _without_intercept(scaling.formula(0.0, weights, names))
+            for weights in fit.weights.T
         )
         self.expression_: Any = self._formulas if self._formulas[1:] else self._formulas[0]
         self.collinear_ = [names[j - first] for j in fit.collinear]
@@ -47,31 +63,22 @@ class _PlainModel(Estimator):
         return self
 
     def _outputs(self, X: ArrayLike) -> np.ndarray:
-        check_is_fitted(self)
-        rows = validate_data(self, X, dtype=np.float64, reset=False)
+        rows = self._new_rows(X)
         return np.column_stack([formula.evaluate(rows) for formula in self._formulas])
 
 
-class LogisticModel(ClassifierMixin, _PlainModel):
+class LogisticModel(ProbabilityClassifier, _PlainModel):
     """The log-odds of each other class against `classes_[0]`."""
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         rows, labels = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(labels)
         kept, counts = _counted(rows, sample_weight)
-        self.classes_, codes = np.unique(labels[kept], return_inverse=True)
-        if (n_classes := len(self.classes_)) == 1:
-            raise InputError("The target has one class only. Add rows of another.")
-        if n_classes == 2:
-            return self._fit(rows[kept], Logistic(codes.astype(np.float64), counts))
-        return self._fit(rows[kept], Multinomial(np.eye(n_classes)[codes], counts))
+        self.classes_, codes = class_codes(labels[kept])
+        return self._fit(rows[kept], class_likelihood(codes, len(self.classes_), counts))
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         return Multinomial.probabilities(self._outputs(X))
-
-    def predict(self, X: ArrayLike) -> np.ndarray:
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
 
 
 class PoissonModel(RegressorMixin, _PlainModel):
@@ -118,3 +125,34 @@ def _without_intercept(line: Formula) -> Formula:
     n_terms = len(line._variables)  # the program is so many additions, the intercept, the terms
     program = line._program[1:n_terms] + line._program[n_terms + 1 :]
     return Formula(program or (0.0,), line.columns, line._precision)
+
+
+@with_parameters
+class GivenFormulaRegressor(FormulaRegressor):
+    """Predicts by `formula` as it is, or with `rescale` by the least-squares line through it."""
+
+    _constraints: ClassVar[dict[str, list[Any]]] = {
+        "formula": [str],
+        "rescale": ["boolean"],
+    }
+
+    formula: str = ""
+    rescale: bool = False
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        check_parameters(self)
+        data = TrainingSet(*self._training_data(X, y), column_names(self))
+        program = parse(self.formula, data.columns)
+        self.expression_ = Formula(program, data.columns, data.telling_rows)
+        if self.rescale:
+            if not math.isfinite(data.scored(program).train_r2):
+                raise InputError(
+                    "`formula` is undefined on some training rows, so it has no scale."
+                )
+            self.expression_ = data.scaled(program).expression
+        return self
+
+    def _check_values(self) -> None:
+        if not self.formula.strip():
+            raise InputError('Give the `formula`, as in formula = "2.5*weight/height**2".')
+        parse(self.formula, None)

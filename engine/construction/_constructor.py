@@ -1,7 +1,9 @@
 """The estimator for the paper's evolutionary meta learning."""
 
+import math
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import field
 from functools import cache
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -13,33 +15,154 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpq.engine._budget import BUDGET_CONSTRAINTS, Budget
+from gpq.engine._budget import Budget
 from gpq.engine._errors import InputError
-from gpq.engine._formula_regressor import column_names
-from gpq.engine._parameters import (
-    Estimator,
+from gpq.engine._estimators import (
+    BUDGET_CONSTRAINTS,
+    BudgetedEstimator,
     HasMethods,
     Interval,
     StrOptions,
     check_feature_names_in,
     check_parameters,
+    column_names,
+    with_parameters,
 )
 from gpq.engine._scores import standardise
 from gpq.engine._splits import validation_split
-from gpq.engine.baselines._regressors import ForestRegressor, LinearRegressor, SVMRegressor
-from gpq.engine.construction._fitness import Fitness, OutOfTimeError, Problem, RefitFitness
+from gpq.engine.baselines._learners import ForestRegressor, LinearRegressor, SVMRegressor
+from gpq.engine.construction._fitness import (
+    Fitness,
+    FitnessData,
+    OutOfTimeError,
+    RefitFitness,
+    linear_fitness,
+    specialised,
+)
 from gpq.engine.construction._forest import ForestFitness
-from gpq.engine.construction._linear import linear_fitness
-from gpq.engine.construction._search import FeatureSearch
 from gpq.engine.construction._svm import SVMFitness
-from gpq.engine.expression._formula import Formula
+from gpq.engine.expression._formula import Formula, telling_rows
 from gpq.engine.expression._program import Program
-from gpq.engine.expression._rounding import telling_rows
-from gpq.engine.gomea._templates import MAX_HEIGHT, check_population
-from gpq.engine.kernels._random import seeded_state
-from gpq.engine.kernels._symbols import PAPER_FUNCTIONS, function_symbols
+from gpq.engine.gomea._linkage import generations
+from gpq.engine.gomea._mixing import (
+    Mixer,
+    TreeCache,
+    begin_parent,
+    build_mixer,
+    build_tree_cache,
+    copy_trial,
+    incumbent,
+    is_parent,
+    n_instructions,
+    next_trial,
+    settle,
+    trial_output,
+)
+from gpq.engine.gomea._templates import (
+    MAX_HEIGHT,
+    Trees,
+    active_program,
+    blank_trees,
+    check_population,
+)
+from gpq.engine.kernels._compilation import kernel, step
+from gpq.engine.kernels._machine import execute
+from gpq.engine.kernels._primitives import (
+    PAPER_FUNCTIONS,
+    function_symbols,
+    primitives_for,
+    seeded_state,
+)
 
-_LEARNERS: dict[str, tuple[type, Callable[[Problem], Fitness]]] = {
+
+class FeatureSearch:
+    """Evolves a program over the columns of X. Of equally fit ones it keeps the smallest."""
+
+    def __init__(
+        self,
+        X: np.ndarray,
+        *,
+        height: int,
+        functions: Sequence[str],
+        population_size: int,
+        rng: np.ndarray,
+    ) -> None:
+        cache = build_tree_cache(X, np.arange(len(X)), height)
+        self._mixer = build_mixer(cache, height, primitives_for(X, functions), population_size, rng)
+        self._trial = Trees(*(genes[0] for genes in blank_trees(1, height)))
+        self._column = np.zeros(len(X))
+        self._unsettled = math.nan
+        self._next = specialised(_next_candidate, self._mixer, math.nan, self._trial, self._column)
+        self._record = math.inf, 0
+        self._best: Program | None = None
+
+    def run(self, fitness: Fitness, budget: Budget) -> Program | None:
+        """The best program, or None if the budget ended before any had a finite fitness."""
+        for _ in generations(
+            self._mixer, "mutual-information", budget, lambda quota: self._advance(fitness, quota)
+        ):
+            pass
+        return self._best
+
+    def _advance(self, fitness: Fitness, quota: int) -> int:
+        for evaluations in range(quota):
+            size, limit = self._next(self._mixer, self._unsettled, self._trial, self._column)
+            self._unsettled = math.nan
+            if size == 0:
+                return evaluations
+            try:
+                self._unsettled = fitness(self._column, limit)
+            except OutOfTimeError:
+                return evaluations
+            if (self._unsettled, size) < self._record:
+                self._record = self._unsettled, size
+                self._best = active_program(*self._trial)
+        return quota
+
+
+@kernel
+def _next_candidate(
+    mixer: Mixer, last_fitness: float, trial: Trees, column: np.ndarray
+) -> tuple[int, float]:
+    """Settle the last trial, unless its fitness is NaN, and write the next that needs a score.
+
+    Returns its size, 0 when the population is through, and the fitness that it has to match.
+    """
+    cache, fitness = mixer.cache, last_fitness
+    while True:
+        if not math.isnan(fitness):
+            settle(mixer, fitness)
+        if not next_trial(mixer):
+            return 0, math.inf
+        execute(cache.machine, n_instructions(cache), 0, cache.machine.n_rows)
+        fitness = incumbent(mixer)
+        if is_parent(mixer):
+            begin_parent(mixer, fitness)
+            fitness = math.nan
+            continue
+        _copy_output(cache, column)
+        if mixer.cursor[0]["drawing"] or _differs_from_parent(cache, column):
+            copy_trial(mixer, trial)
+            return trial_output(cache)["size"], fitness
+
+
+@step
+def _copy_output(cache: TreeCache, column: np.ndarray) -> None:
+    address, rows = trial_output(cache)["address"], trial_output(cache)["rows"]
+    for row in range(len(column)):
+        column[row] = cache.machine.memory[np.uint64(address + (row & rows))]
+
+
+@step
+def _differs_from_parent(cache: TreeCache, column: np.ndarray) -> bool:
+    address, rows = cache.machine.values[0]["address"], cache.machine.values[0]["rows"]
+    row = 0
+    while row < len(column) and column[row] == cache.machine.memory[address + (row & rows)]:
+        row += 1
+    return row < len(column)
+
+
+_LEARNERS: dict[str, tuple[type, Callable[[FitnessData], Fitness]]] = {
     "lr": (LinearRegressor, linear_fitness),
     "svm": (SVMRegressor, SVMFitness),
     "rf": (ForestRegressor, ForestFitness),
@@ -48,7 +171,8 @@ _DEFAULT_GENERATIONS = 10
 _NO_FEATURE: Program = (0.0,)
 
 
-class FeatureConstructor(TransformerMixin, Estimator):
+@with_parameters
+class FeatureConstructor(TransformerMixin, BudgetedEstimator):
     """Adds small formulas as columns, each evolved to help a regressor (Virgolin et al., 2018).
 
     A candidate's fitness is the regressor's worst validation error over random 70/30 splits, with
@@ -89,30 +213,12 @@ class FeatureConstructor(TransformerMixin, Estimator):
         **BUDGET_CONSTRAINTS,
     }
 
-    def __init__(
-        self,
-        estimator: Any = "lr",
-        *,
-        n_features: int = 10,
-        population_size: int = 120,
-        max_height: int = 2,
-        functions: Sequence[str] = PAPER_FUNCTIONS,
-        n_splits: int = 10,
-        max_seconds: float | None = None,
-        max_generations: int | None = None,
-        max_evaluations: int | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.estimator = estimator
-        self.n_features = n_features
-        self.population_size = population_size
-        self.max_height = max_height
-        self.functions = functions
-        self.n_splits = n_splits
-        self.max_seconds = max_seconds
-        self.max_generations = max_generations
-        self.max_evaluations = max_evaluations
-        self.random_state = random_state
+    estimator: Any = field(default="lr", kw_only=False)
+    n_features: int = 10
+    population_size: int = 120
+    max_height: int = 2
+    functions: Sequence[str] = PAPER_FUNCTIONS
+    n_splits: int = 10
 
     @property
     def formulas_(self) -> list[str]:
@@ -124,8 +230,7 @@ class FeatureConstructor(TransformerMixin, Estimator):
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """The columns of X, then the features. Outside the training ranges those may be NaN."""
-        check_is_fitted(self)
-        return _enriched(validate_data(self, X, dtype=np.float64, reset=False), self.expressions_)
+        return _enriched(self._new_rows(X), self.expressions_)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """The original names, then feature_1, feature_2, …, without any that is taken."""
@@ -197,7 +302,7 @@ class FeatureConstructor(TransformerMixin, Estimator):
             return _NO_FEATURE
         limits = self.max_seconds, self.max_generations, self.max_evaluations
         budget = Budget(*limits) if any(limits) else Budget(None, _DEFAULT_GENERATIONS, None)
-        problem = Problem(
+        problem = FitnessData(
             X=_enriched(X, features),
             y=y,
             splits=[validation_split(len(y), rng, groups) for _ in range(self.n_splits)],
@@ -225,7 +330,7 @@ class FeatureConstructor(TransformerMixin, Estimator):
             )
         return program or _NO_FEATURE
 
-    def _fitness(self, problem: Problem) -> Fitness:
+    def _fitness(self, problem: FitnessData) -> Fitness:
         if isinstance(self.estimator, str):
             return _LEARNERS[self.estimator][1](problem)
         return RefitFitness(problem, self._learner(problem.seed))
@@ -245,7 +350,7 @@ class FeatureConstructor(TransformerMixin, Estimator):
             FeatureConstructor(name, random_state=0).set_params(**tiny)._construct(X, y, [], None)
         if learner in ("rf", None):
             splits = [(np.arange(8), np.arange(8, 16))]
-            problem = Problem(X=X, y=y, splits=splits, seed=0, out_of_time=lambda: False)
+            problem = FitnessData(X=X, y=y, splits=splits, seed=0, out_of_time=lambda: False)
             ForestFitness(problem, cache_bytes=0)(y)
 
 

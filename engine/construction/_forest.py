@@ -9,22 +9,27 @@ from typing import NamedTuple
 import numpy as np
 
 from gpq.engine._scores import standardise
-from gpq.engine.baselines._regressors import ForestRegressor
-from gpq.engine.construction._columns import standardise_split, training_first
-from gpq.engine.construction._fitness import CACHE_BYTES, Fitness, Problem
+from gpq.engine.baselines._learners import ForestRegressor
+from gpq.engine.construction._fitness import (
+    CACHE_BYTES,
+    Fitness,
+    FitnessData,
+    standardise_split,
+    training_first,
+)
 from gpq.engine.construction._trees import (
     NO_SPLIT,
     NODE,
     SMALL_NODE,
-    Table,
+    RankedData,
     Tree,
     best_split,
     gain_of,
     grow,
 )
-from gpq.engine.gomea._masks import WORD
+from gpq.engine.gomea._templates import WORD
 from gpq.engine.kernels._compilation import kernel, step
-from gpq.engine.kernels._random import random_below, random_word
+from gpq.engine.kernels._primitives import random_below, random_word
 
 N_TREES = 100
 # scikit-learn's trees work in single precision, and take values this close to be equal.
@@ -50,7 +55,7 @@ class _Forest(NamedTuple):
 
 class ForestFitness(Fitness):
     def __init__(
-        self, problem: Problem, *, n_trees: int = N_TREES, cache_bytes: int = CACHE_BYTES
+        self, problem: FitnessData, *, n_trees: int = N_TREES, cache_bytes: int = CACHE_BYTES
     ) -> None:
         super().__init__(problem)
         n_rows = len(problem.y)
@@ -104,7 +109,7 @@ class ForestFitness(Fitness):
             self._forests[split] = forest
         return self._forests.get(split)
 
-    def _build_table(self, rng: np.random.Generator) -> tuple[Table, float]:
+    def _build_table(self, rng: np.random.Generator) -> tuple[RankedData, float]:
         """Also the unit of the table's integer target, in standard deviations."""
         n_rows, n_columns = self.problem.X.shape[0], self.problem.X.shape[1] + 1
         rules = ForestRegressor()._learner(n_columns)
@@ -113,7 +118,7 @@ class ForestFitness(Fitness):
         z = standardise(self.problem.y).values
         # A sum of targets, times a sum of weights, has to fit 63 bits.
         unit = float(np.abs(z).max()) / 2.0 ** min(61 - 2 * shift, 40)
-        table = Table(
+        table = RankedData(
             ranks=np.zeros((n_columns, n_rows), np.uint32),
             levels=np.zeros((n_columns, n_rows)),
             n_levels=np.zeros(n_columns, np.int64),
@@ -156,7 +161,7 @@ def _blank_trees(n_trees: int, n_rows: int) -> Tree:
 
 
 @kernel
-def _plant(table: Table, bagging: _Bagging, forest: _Forest, start: int, stop: int) -> None:
+def _plant(table: RankedData, bagging: _Bagging, forest: _Forest, start: int, stop: int) -> None:
     for index in range(start, stop):
         tree = _tree_at(forest.trees, index)
         _draw_root(table, bagging, index, tree)
@@ -165,7 +170,7 @@ def _plant(table: Table, bagging: _Bagging, forest: _Forest, start: int, stop: i
 
 @kernel
 def _revise(
-    table: Table, forest: _Forest, scratch: Tree, totals: np.ndarray, start: int, stop: int
+    table: RankedData, forest: _Forest, scratch: Tree, totals: np.ndarray, start: int, stop: int
 ) -> None:
     """Add to `totals` what the candidate changes in these trees' predictions."""
     for index in range(start, stop):
@@ -191,7 +196,7 @@ def _revise(
 
 @kernel
 def _grow_whole(
-    table: Table, bagging: _Bagging, scratch: Tree, totals: np.ndarray, start: int, stop: int
+    table: RankedData, bagging: _Bagging, scratch: Tree, totals: np.ndarray, start: int, stop: int
 ) -> None:
     """Add these trees' predictions to `totals`."""
     for index in range(start, stop):
@@ -207,7 +212,7 @@ def _tree_at(trees: Tree, k: int) -> Tree:
 
 
 @step
-def _draw_root(table: Table, bagging: _Bagging, index: int, tree: Tree) -> None:
+def _draw_root(table: RankedData, bagging: _Bagging, index: int, tree: Tree) -> None:
     """Draw a bootstrap sample, and make it the pending node."""
     order, n_train, root = bagging.order, bagging.n_train, table.pending[0]
     table.rng[0] = bagging.seeds[index]

@@ -7,11 +7,78 @@ and sums are in integers, so a subtree comes out the same whenever it is grown.
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
 
-from gpq.engine.construction._small_nodes import THRESHOLDS, best_threshold
-from gpq.engine.gomea._masks import NONE, holding, lowest
+from gpq.engine.gomea._templates import NONE, holding, lowest
 from gpq.engine.kernels._compilation import kernel, step
-from gpq.engine.kernels._random import random_below, random_word
+from gpq.engine.kernels._primitives import random_below, random_word
+from gpq.engine.kernels._simd import splat
+
+THRESHOLDS = 16
+_WORD = ir.IntType(64)
+_RANKS = ir.VectorType(ir.IntType(32), THRESHOLDS)
+_WORDS = ir.VectorType(_WORD, THRESHOLDS)
+_FLOATS = ir.VectorType(ir.DoubleType(), THRESHOLDS)
+
+
+@intrinsic
+def best_threshold(
+    _: Any, ranks: Any, loads: Any, count: Any, first: Any, node_load: Any, shift: Any
+) -> Any:
+    """The best split of `count` rows just below one of ranks[first : first + THRESHOLDS], or −1.
+
+    The work is quadratic, but free of the unpredictable branches that sorting small nodes has.
+    Loads and splits are encoded as in `RankedData`.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        ranks, loads = (
+            context.make_array(signature.args[k])(context, builder, arguments[k]).data
+            for k in range(2)
+        )
+        count, first, node_load, shift = arguments[2:]
+
+        def spread(value: Any) -> Any:
+            return splat(builder, value, THRESHOLDS)
+
+        def element(array: Any, index: Any) -> Any:
+            return spread(builder.load(builder.gep(array, [index])))
+
+        pointer = builder.bitcast(builder.gep(ranks, [first]), _RANKS.as_pointer())
+        thresholds = builder.load(pointer, align=4)
+        left = cgutils.alloca_once_value(builder, _WORDS(None))
+        with cgutils.for_range(builder, count) as loop:
+            is_left = builder.icmp_signed("<", element(ranks, loop.index), thresholds)
+            before = builder.load(left)
+            added = builder.add(before, element(loads, loop.index))
+            builder.store(builder.select(is_left, added, before), left)
+
+        mask = spread(builder.sub(builder.shl(_WORD(1), shift), _WORD(1)))
+        (left_sum, weight), (node_sum, node_weight) = (
+            (builder.ashr(load, spread(shift)), builder.and_(load, mask))
+            for load in (builder.load(left), spread(node_load))
+        )
+        excess = builder.sub(builder.mul(left_sum, node_weight), builder.mul(node_sum, weight))
+        excess = builder.sitofp(excess, _FLOATS)
+        pairs = builder.sitofp(builder.mul(weight, builder.sub(node_weight, weight)), _FLOATS)
+        gains = builder.bitcast(builder.fdiv(builder.fmul(excess, excess), pairs), _WORDS)
+        splits = builder.and_(gains, builder.not_(mask))
+        splits = builder.or_(splits, builder.zext(thresholds, _WORDS))
+
+        lanes = _WORDS(list(range(THRESHOLDS)))
+        is_row = builder.icmp_signed("<", lanes, spread(builder.sub(count, first)))
+        is_split = builder.and_(is_row, builder.icmp_signed("!=", weight, _WORDS(None)))
+        largest = cgutils.get_or_insert_function(
+            builder.module,
+            ir.FunctionType(_WORD, [_WORDS]),
+            f"llvm.vector.reduce.smax.v{THRESHOLDS}i64",
+        )
+        return builder.call(largest, [builder.select(is_split, splits, spread(_WORD(-1)))])
+
+    return types.int64(ranks, loads, *[types.int64] * 4), generate
+
 
 # A node holds rows[start:stop] of the bootstrap sample and rows[first:last] for validation.
 # `bar` is the gain that the candidate has to exceed to split it.
@@ -25,7 +92,7 @@ SMALL_NODE = 3 * THRESHOLDS
 _NOT_DRAWN = 2**63 - 1
 
 
-class Table(NamedTuple):
+class RankedData(NamedTuple):
     """The candidate is the last column.
 
     A row's load is weight·(y·2^shift + 1): one addition sums both targets and weights. A split is
@@ -57,7 +124,7 @@ class Tree(NamedTuple):
 
 
 @kernel
-def grow(table: Table, tree: Tree, first_split: Any, has_candidate: Any) -> int:
+def grow(table: RankedData, tree: Tree, first_split: Any, has_candidate: Any) -> int:
     """Grow the node table.pending[0], which the candidate splits if `first_split` is one.
 
     Without the candidate, its column counts as constant; returns the number of openings noted.
@@ -85,18 +152,18 @@ def grow(table: Table, tree: Tree, first_split: Any, has_candidate: Any) -> int:
 
 
 @step
-def low_bits(table: Table) -> int:
+def low_bits(table: RankedData) -> int:
     return (1 << table.shift) - 1
 
 
 @step
-def gain_of(table: Table, split: int) -> int:
+def gain_of(table: RankedData, split: int) -> int:
     """NO_SPLIT stays as it is."""
     return split >> table.shift
 
 
 @step
-def best_split(table: Table, tree: Tree, node: Any, column: Any) -> int:
+def best_split(table: RankedData, tree: Tree, node: Any, column: Any) -> int:
     """The split by one column that lowers the squared error most, if the column varies."""
     count = np.int64(node["stop"]) - np.int64(node["start"])
     if count > SMALL_NODE:
@@ -115,7 +182,7 @@ def best_split(table: Table, tree: Tree, node: Any, column: Any) -> int:
 
 
 @step
-def _best_split_by_bins(table: Table, tree: Tree, node: Any, column: Any) -> int:
+def _best_split_by_bins(table: RankedData, tree: Tree, node: Any, column: Any) -> int:
     bins, occupied, ranks = table.bins, table.occupied, table.ranks[np.uint64(column)]
     for k in range(node["start"], node["stop"]):
         row = tree.rows[k]
@@ -140,7 +207,7 @@ def _best_split_by_bins(table: Table, tree: Tree, node: Any, column: Any) -> int
 
 
 @step
-def _is_worth_splitting(table: Table, tree: Tree, node: Any) -> bool:
+def _is_worth_splitting(table: RankedData, tree: Tree, node: Any) -> bool:
     if (node["stop"] - node["start"] < table.min_samples_split) | (node["first"] == node["last"]):
         return False
     k, y = np.int64(node["start"]) + 1, table.y[tree.rows[node["start"]]]
@@ -150,7 +217,7 @@ def _is_worth_splitting(table: Table, tree: Tree, node: Any) -> bool:
 
 
 @step
-def _choose_split(table: Table, tree: Tree, node: Any, has_candidate: bool) -> tuple[int, int]:
+def _choose_split(table: RankedData, tree: Tree, node: Any, has_candidate: bool) -> tuple[int, int]:
     """Try `max_features` random columns, and more while all are constant. The first wins ties."""
     n_columns = len(table.ranks)
     table.rng[0] = node["seed"]
@@ -176,7 +243,7 @@ def _choose_split(table: Table, tree: Tree, node: Any, has_candidate: bool) -> t
 
 
 @step
-def _divide(table: Table, tree: Tree, node: Any, left: Any, column: Any, split: int) -> None:
+def _divide(table: RankedData, tree: Tree, node: Any, left: Any, column: Any, split: int) -> None:
     """Partition the node's rows. It becomes its right child."""
     rows, ranks, levels = tree.rows, table.ranks[column], table.levels[column]
     above = split & low_bits(table)

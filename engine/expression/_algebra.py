@@ -24,7 +24,7 @@ _ODD, _EVEN = ("sin", "tanh", "asin", "atan"), ("cos", "abs")
 @dataclass(frozen=True)
 class Applied:
     name: str
-    operands: tuple["Sum", ...]
+    operands: tuple["Polynomial", ...]
 
     @cached_property
     def order(self) -> tuple[Any, ...]:
@@ -35,7 +35,7 @@ class Applied:
 
 
 @dataclass(frozen=True)
-class Sum:
+class Polynomial:
     terms: tuple[tuple["Product", float], ...]  # each with its coefficient
 
     @cached_property
@@ -59,21 +59,21 @@ class Sum:
         return dict(self.terms).get((), 0.0)
 
 
-Base = Column | Applied | Sum
+Base = Column | Applied | Polynomial
 Product = tuple[tuple[Base, float], ...]  # each with its exponent
 
 
-def constant(value: float) -> Sum:
+def constant(value: float) -> Polynomial:
     return collected([((), value)])
 
 
-def collected(terms: Iterable[tuple[Product, float]]) -> Sum:
+def collected(terms: Iterable[tuple[Product, float]]) -> Polynomial:
     totals: dict[Product, float] = {}
     for product, coefficient in terms:
         total = totals.get(product, 0.0) + coefficient
         totals[product] = 0.0 if abs(total) < _ROUNDING * abs(coefficient) else total
     kept = ((product, whole_if_near(total)) for product, total in totals.items() if total)
-    return Sum(tuple(sorted(kept, key=lambda term: _order(term[0]))))
+    return Polynomial(tuple(sorted(kept, key=lambda term: _order(term[0]))))
 
 
 def multiplied(*products: Product) -> Product:
@@ -94,8 +94,8 @@ def raised(product: Product, power: float) -> Product:
     return multiplied(tuple((base, exponent * power) for base, exponent in product))
 
 
-def scaled(total: Sum, factor: float, product: Product = ()) -> Sum:
-    return collected((multiplied(own, product), factor * c) for own, c in total.terms)
+def scaled(total: Polynomial, factor: float, product: Product = ()) -> Polynomial:
+    return collected((multiplied(term, product), factor * c) for term, c in total.terms)
 
 
 def _order(product: Product) -> tuple[Any, ...]:
@@ -117,7 +117,7 @@ class Algebra:
         self._rows, self._expands = rows, expands
         self._known: dict[Base, Any] = {}
 
-    def of(self, program: Program) -> Sum:
+    def of(self, program: Program) -> Polynomial:
         with np.errstate(all="ignore"):
             return fold(program, self._visit)
 
@@ -126,17 +126,17 @@ class Algebra:
         values = self._values(base)
         return int(np.all(values >= 0)) or -int(np.all(values <= 0))
 
-    def factored(self, total: Sum) -> tuple[Product, float]:
+    def factored(self, total: Polynomial) -> tuple[Product, float]:
         """As one product. A sum in it has no common factor, no fractions, and leads with ±1."""
         if len(total.terms) < 2:
             return total.terms[0] if total.terms else ((), 0.0)
         exponents = [dict(product) for product, _ in total.terms]
-        bases = dict.fromkeys(base for own in exponents for base in own)
-        common = multiplied(tuple((b, min(own.get(b, 0.0) for own in exponents)) for b in bases))
+        bases = dict.fromkeys(base for term in exponents for base in term)
+        common = multiplied(tuple((b, min(t.get(b, 0.0) for t in exponents)) for b in bases))
         rest = scaled(total, 1.0, raised(common, -1))
         if len(rest.terms) < 2:
             return multiplied(common, ((rest, 1.0),)), 1.0
-        opened = collected(inner for term in rest.terms for inner in _opened(Sum((term,))))
+        opened = collected(inner for term in rest.terms for inner in _opened(Polynomial((term,))))
         if len(opened.terms) == 1:  # as in 3 − 1.2/(0.4 + x), whose numerator is 3·x
             return multiplied(common, opened.terms[0][0]), opened.terms[0][1]
         if square := _as_square(rest):
@@ -146,7 +146,7 @@ class Algebra:
         leader *= self.sign(scaled(rest, 1 / leader)) or 1
         return multiplied(common, ((scaled(rest, 1 / leader), 1.0),)), leader
 
-    def _visit(self, node: Node, *operands: Sum) -> Sum:
+    def _visit(self, node: Node, *operands: Polynomial) -> Polynomial:
         if not isinstance(node, str):
             return _alone(node) if isinstance(node, Column) else constant(node)
         values = [operand.value for operand in operands]
@@ -171,7 +171,7 @@ class Algebra:
                 return scaled(a, self.sign(a))
         return self._applied(node, [collected(_opened(operand)) for operand in operands])
 
-    def _complemented(self, total: Sum) -> Sum:
+    def _complemented(self, total: Polynomial) -> Polynomial:
         """c - c·sin(u)² is c·sin(u + π/2)², and likewise for a cosine."""
         for product, coefficient in total.terms if len(total.terms) == 2 else ():
             match product:
@@ -181,14 +181,14 @@ class Algebra:
                         return scaled(self._power(self._applied(name, [turned]), 2.0), total.offset)
         return total
 
-    def _times(self, a: Sum, b: Sum) -> Sum:
+    def _times(self, a: Polynomial, b: Polynomial) -> Polynomial:
         is_short = len(a.terms) * len(b.terms) <= _MOST_EXPANDED
         if a.value is not None or b.value is not None or (self._expands and is_short):
             return collected((multiplied(p, q), c * d) for p, c in a.terms for q, d in b.terms)
         (p, c), (q, d) = self.factored(a), self.factored(b)
         return collected([(multiplied(p, q), c * d)])
 
-    def _power(self, total: Sum, power: float) -> Sum:
+    def _power(self, total: Polynomial, power: float) -> Polynomial:
         if power in (0, 1):
             return total if power else constant(1.0)
         if self._expands and power == 2:
@@ -207,7 +207,7 @@ class Algebra:
             factors.append((collected([(rest, math.copysign(1, coefficient))]), power))
         return collected([(multiplied(tuple(factors)), float(np.abs(coefficient) ** power))])
 
-    def _exp(self, rate: Sum) -> Sum:
+    def _exp(self, rate: Polynomial) -> Polynomial:
         result, rest = constant(1.0), []
         for product, coefficient in rate.terms:
             if logarithm := _only_call(product, "log"):
@@ -218,7 +218,7 @@ class Algebra:
                 rest.append((product, coefficient))
         return scaled(result, 1.0, ((Applied("exp", (collected(rest),)), 1.0),))
 
-    def _applied(self, name: str, operands: list[Sum]) -> Sum:
+    def _applied(self, name: str, operands: list[Polynomial]) -> Polynomial:
         a, sign = operands[0], 1.0
         if name == "log" and len(a.terms) == 1 and a.terms[0][1] > 0:
             ((product, coefficient),) = a.terms
@@ -253,19 +253,19 @@ class Algebra:
         return self._known[base]
 
 
-def _alone(base: Base) -> Sum:
-    return Sum(((((base, 1.0),), 1.0),))
+def _alone(base: Base) -> Polynomial:
+    return Polynomial(((((base, 1.0),), 1.0),))
 
 
-def _opened(total: Sum) -> list[tuple[Product, float]]:
+def _opened(total: Polynomial) -> list[tuple[Product, float]]:
     """Its terms, without the brackets of c·(a + b)."""
     match total.terms:
-        case ((((Sum() as inner, 1.0),), coefficient),):
+        case ((((Polynomial() as inner, 1.0),), coefficient),):
             return list(scaled(inner, coefficient).terms)
     return list(total.terms)
 
 
-def _as_square(total: Sum) -> tuple[Sum, float] | None:
+def _as_square(total: Polynomial) -> tuple[Polynomial, float] | None:
     """c·(a + b)² as a + b and c, if that is what it has been expanded from."""
     for middle, twice in total.terms if len(total.terms) == 3 else ():
         (p, c), (q, d) = (term for term in total.terms if term[0] != middle)
@@ -276,7 +276,7 @@ def _as_square(total: Sum) -> tuple[Sum, float] | None:
     return None
 
 
-def _only_call(product: Product, name: str) -> Sum | None:
+def _only_call(product: Product, name: str) -> Polynomial | None:
     match product:
         case ((Applied() as call, 1.0),) if call.name == name:
             return call.operands[0]

@@ -9,8 +9,8 @@ from gpq.engine.expression._algebra import (
     Algebra,
     Applied,
     Base,
+    Polynomial,
     Product,
-    Sum,
     collected,
     multiplied,
     raised,
@@ -18,8 +18,7 @@ from gpq.engine.expression._algebra import (
     whole_if_near,
 )
 from gpq.engine.expression._operators import OPERATORS
-from gpq.engine.expression._program import Column, Program, run
-from gpq.engine.expression._simplification import simplified
+from gpq.engine.expression._program import Column, Program, run, simplified
 
 _LARGEST_DIVISOR = 12  # x/3 reads better than 0.3333*x, but x/50 no better than 0.02*x
 _MOST_REARRANGED = 4  # the terms of a sum; a longer one is no ratio or correction factor
@@ -62,11 +61,11 @@ def arranged(
 class _Writer:
     def __init__(self, algebra: Algebra, tries: int) -> None:
         self._algebra = algebra
-        self._written: dict[Sum, Program] = {}
+        self._written: dict[Polynomial, Program] = {}
         self._bases: dict[Base, Program] = {}
         self._tries_left = tries
 
-    def sum(self, total: Sum) -> Program:
+    def sum(self, total: Polynomial) -> Program:
         """Term by term, or with what the terms share in front."""
         if total not in self._written:
             ways = [self._term_by_term(total)]
@@ -75,10 +74,10 @@ class _Writer:
             self._written[total] = min(ways, key=_clumsiness)
         return self._written[total]
 
-    def shape(self, total: Sum) -> Program:
+    def shape(self, total: Polynomial) -> Program:
         return self._product(self._algebra.factored(total)[0], None)
 
-    def _term_by_term(self, total: Sum) -> Program:
+    def _term_by_term(self, total: Polynomial) -> Program:
         if not total.terms:
             return (0.0,)
         leader, *terms = sorted(total.terms, key=lambda term: term[1] < 0)
@@ -96,17 +95,17 @@ class _Writer:
             return self._fraction(choice[0], 1.0 if coefficient is None else choice[1])
 
         for base, exponent in product:
-            if isinstance(base, Sum) and self._tries_left > 0:
+            if isinstance(base, Polynomial) and self._tries_left > 0:
                 others = multiplied(best[0], ((base, -exponent),))
                 ways = [
-                    (multiplied(others, own), best[1] * factor)
-                    for own, factor in self._rescalings(base, exponent)
+                    (multiplied(others, rescaled), best[1] * factor)
+                    for rescaled, factor in self._rescalings(base, exponent)
                 ]
                 self._tries_left -= len(ways)
                 best = min([*ways, best], key=lambda way: _clumsiness(written(way)))
         return written(best)
 
-    def _rescalings(self, total: Sum, exponent: float) -> Iterator[tuple[Product, float]]:
+    def _rescalings(self, total: Polynomial, exponent: float) -> Iterator[tuple[Product, float]]:
         """Other ways to write total**exponent."""
         for product, coefficient in total.terms[::-1][:_MOST_REARRANGED]:
             sizes = [abs(coefficient)]
@@ -188,7 +187,7 @@ def _clumsiness(program: Program) -> tuple[int, int, int, int]:
     return len(program), program.count("div"), program.count("neg") + negatives, numbers
 
 
-def _is_finite(total: Sum) -> bool:
+def _is_finite(total: Polynomial) -> bool:
     def is_finite(base: Base) -> bool:
         if isinstance(base, Applied):
             return all(map(_is_finite, base.operands))

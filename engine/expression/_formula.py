@@ -1,4 +1,4 @@
-"""The formula type that every method returns."""
+"""The formula type that every method returns, the digits that it needs, and its domain."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -14,7 +14,38 @@ from gpq.engine.expression._aliases import has_signs, identifiers
 from gpq.engine.expression._operators import OPERATORS, called, in_formulas
 from gpq.engine.expression._printing import LATEX, PYTHON, mathml_terms, write
 from gpq.engine.expression._program import Column, Node, Program, fold, run, weighted_sum
-from gpq.engine.expression._rounding import FEWEST_DIGITS, MOST_DIGITS, digits_needed
+
+FEWEST_DIGITS, MOST_DIGITS = 4, 17  # the most give any double exactly
+# A rounded formula may miss by this share of the spread of its values. If all are of one sign, and
+# so may span decades, it may also miss by no more than this share of each.
+_TOLERANCE = 1e-3
+_SPREAD_ROWS = 200
+
+
+def telling_rows(X: np.ndarray) -> np.ndarray:
+    """A few rows from all over the table, and those at the ends of each column's range."""
+    if len(X) <= _SPREAD_ROWS:
+        return np.array(X)
+    spread = np.linspace(0, len(X) - 1, _SPREAD_ROWS, dtype=np.intp)
+    ends = np.r_[X.argmin(axis=0), X.argmax(axis=0)][:_SPREAD_ROWS]
+    return X[np.union1d(spread, ends)]
+
+
+def digits_needed(program: Program, rows: np.ndarray) -> int:
+    exact = run(program, rows)
+    rows, exact = rows[np.isfinite(exact)], exact[np.isfinite(exact)]
+    if not len(rows):
+        return FEWEST_DIGITS
+    with np.errstate(all="ignore"):
+        scale = np.full(len(exact), exact.std() if np.ptp(exact) else np.inf)
+        if (exact > 0).all() or (exact < 0).all():
+            scale = np.fmin(scale, np.abs(exact))
+        for digits in range(FEWEST_DIGITS, MOST_DIGITS):
+            rounded = [float(f"{n:.{digits}g}") if isinstance(n, float) else n for n in program]
+            if (np.abs(run(rounded, rows) - exact) <= _TOLERANCE * scale).all():
+                return digits
+    return MOST_DIGITS
+
 
 if TYPE_CHECKING:
     import sympy
@@ -185,3 +216,34 @@ def _read_node(node: Any, operators: set[str], n_columns: int) -> Node:
         case int() | float() if math.isfinite(node):
             return float(node)
     raise ValueError(f"unknown node {node!r}")
+
+
+_LARGEST = np.finfo(np.float64).max
+
+
+def widened_ranges(ranges: np.ndarray, margin: float) -> np.ndarray:
+    """(columns, 2) ranges, each wider by a share of its width. A column of one sign keeps it."""
+    low, high = ranges.T
+    with np.errstate(over="ignore"):
+        room = margin * high - margin * low
+        nearer = 1 / (1 + 10 * margin)
+        wider_low = np.where(low >= 0, np.maximum(low - room, low * nearer), low - room)
+        wider_high = np.where(high <= 0, np.minimum(high + room, high * nearer), high + room)
+    return np.column_stack([wider_low, wider_high]).clip(-_LARGEST, _LARGEST)
+
+
+def doubtful_rows(formula: Formula, domain: np.ndarray | None, X: np.ndarray) -> np.ndarray:
+    """The rows outside the domain in a column that reaches a restricted operand, as a divisor."""
+    delicate: set[int] = set()
+
+    def columns_below(node: Node, *children: set[int]) -> set[int]:
+        if isinstance(node, str):
+            delicate.update(*(children[operand] for operand in OPERATORS[node].restricted))
+        return {node.position} if isinstance(node, Column) else set().union(*children)
+
+    fold(formula._program, columns_below)
+    doubtful = np.zeros(len(X), dtype=bool)
+    if domain is not None:
+        for j in delicate:
+            doubtful |= (X[:, j] < domain[j, 0]) | (X[:, j] > domain[j, 1])
+    return doubtful

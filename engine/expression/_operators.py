@@ -4,6 +4,8 @@ An operator is a row here, a vector kernel in `kernels/_machine.py` and an inter
 `kernels/_intervals.py`.
 """
 
+import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
@@ -51,6 +53,8 @@ class Operator:
     undoes: str | None = None  # this(undoes(a)) is a, wherever it is defined
     has_rate: bool = False  # its shape is set by a factor, as in exp(k*a), and not by a shift
     oscillates: bool = False
+    # Bounds on the derivative of a function of one operand. With a sign, `monotone` can use it.
+    derivative: tuple[float, float] = (-math.inf, math.inf)
 
     @property
     def before_operands(self) -> tuple[tuple[str | float, ...], ...]:
@@ -65,8 +69,32 @@ class Operator:
         return sum(map(len, self.before_operands))
 
 
-def _latex_function(command: str) -> Call:
-    return Call(latex=(rf"\{command}\left(", r"\right)"))
+def _sign(
+    name: str, arity: Literal[1, 2], numpy: Any, python: Any, sign: Sign, **traits: Any
+) -> Operator:
+    """An operator of arithmetic, which SymPy takes from its `python` form."""
+    return Operator(
+        name=name,
+        arity=arity,
+        numpy=numpy,
+        sympy=lambda _, *operands: python(*operands),
+        printed=sign,
+        **traits,
+    )
+
+
+def _function(
+    name: str, numpy: np.ufunc, in_sympy: str, latex: str | Call, **traits: Any
+) -> Operator:
+    """A function that is called by its name. `latex` is its command, or else its brackets."""
+    return Operator(
+        name=name,
+        arity=1 if numpy.nin == 1 else 2,
+        numpy=numpy,
+        sympy=lambda sympy, *operands: getattr(sympy, in_sympy)(*operands),
+        printed=Call(latex=(rf"\{latex}\left(", r"\right)")) if isinstance(latex, str) else latex,
+        **traits,
+    )
 
 
 def _rational_if_short(sympy: Any, exponent: Any) -> Any:
@@ -75,24 +103,15 @@ def _rational_if_short(sympy: Any, exponent: Any) -> Any:
     return sympy.Rational(float(exponent)) if is_short else exponent
 
 
+_ROOT = Call(latex=(r"\sqrt{", "}"), mathml=("<msqrt>", "</msqrt>"))
+_BARS = Call(latex=(r"\left|", r"\right|"), mathml=("<mo>|</mo>", "<mo>|</mo>"))
 # Seeded searches draw from their functions in this order. A new row may go anywhere, but
 # exchanging two rows changes results.
 _ROWS = (
-    Operator(name="add", arity=2, numpy=np.add, sympy=lambda _, a, b: a + b, printed=Sign.PLUS),
-    Operator(
-        name="sub", arity=2, numpy=np.subtract, sympy=lambda _, a, b: a - b, printed=Sign.MINUS
-    ),
-    Operator(
-        name="mul", arity=2, numpy=np.multiply, sympy=lambda _, a, b: a * b, printed=Sign.TIMES
-    ),
-    Operator(
-        name="div",
-        arity=2,
-        numpy=np.divide,
-        sympy=lambda _, a, b: a / b,
-        printed=Sign.OVER,
-        restricted=(1,),
-    ),
+    _sign("add", 2, np.add, operator.add, Sign.PLUS),
+    _sign("sub", 2, np.subtract, operator.sub, Sign.MINUS),
+    _sign("mul", 2, np.multiply, operator.mul, Sign.TIMES),
+    _sign("div", 2, np.divide, operator.truediv, Sign.OVER, restricted=(1,)),
     Operator(
         name="aq",  # the analytic quotient
         arity=2,
@@ -100,73 +119,14 @@ _ROWS = (
         sympy=lambda sympy, a, b: a / sympy.sqrt(1 + b**2),
         printed=Expansion(before_operands=(("div",), ("sqrt", "add", 1.0, "square"))),
     ),
-    Operator(
-        name="min",
-        arity=2,
-        numpy=np.minimum,
-        sympy=lambda sympy, a, b: sympy.Min(a, b),
-        printed=_latex_function("min"),
-    ),
-    Operator(
-        name="max",
-        arity=2,
-        numpy=np.maximum,
-        sympy=lambda sympy, a, b: sympy.Max(a, b),
-        printed=_latex_function("max"),
-    ),
-    Operator(
-        name="square",
-        arity=1,
-        numpy=np.square,
-        sympy=lambda _, a: a**2,
-        printed=Sign.SQUARED,
-        undoes="sqrt",
-    ),
-    Operator(
-        name="exp",
-        arity=1,
-        numpy=np.exp,
-        sympy=lambda sympy, a: sympy.exp(a),
-        printed=_latex_function("exp"),
-        restricted=(0,),
-        undoes="log",
-        has_rate=True,
-    ),
-    Operator(
-        name="log",
-        arity=1,
-        numpy=np.log,
-        sympy=lambda sympy, a: sympy.log(a),
-        printed=_latex_function("log"),
-        restricted=(0,),
-        undoes="exp",
-    ),
-    Operator(
-        name="sqrt",
-        arity=1,
-        numpy=np.sqrt,
-        sympy=lambda sympy, a: sympy.sqrt(a),
-        printed=Call(latex=(r"\sqrt{", "}"), mathml=("<msqrt>", "</msqrt>")),
-        restricted=(0,),
-    ),
-    Operator(
-        name="sin",
-        arity=1,
-        numpy=np.sin,
-        sympy=lambda sympy, a: sympy.sin(a),
-        printed=_latex_function("sin"),
-        has_rate=True,
-        oscillates=True,
-    ),
-    Operator(
-        name="cos",
-        arity=1,
-        numpy=np.cos,
-        sympy=lambda sympy, a: sympy.cos(a),
-        printed=_latex_function("cos"),
-        has_rate=True,
-        oscillates=True,
-    ),
+    _function("min", np.minimum, "Min", "min"),
+    _function("max", np.maximum, "Max", "max"),
+    _sign("square", 1, np.square, lambda a: a**2, Sign.SQUARED, undoes="sqrt"),
+    _function("exp", np.exp, "exp", "exp", restricted=(0,), undoes="log", has_rate=True),
+    _function("log", np.log, "log", "log", restricted=(0,), undoes="exp"),
+    _function("sqrt", np.sqrt, "sqrt", _ROOT, restricted=(0,)),
+    _function("sin", np.sin, "sin", "sin", has_rate=True, oscillates=True),
+    _function("cos", np.cos, "cos", "cos", has_rate=True, oscillates=True),
     Operator(
         name="pow",
         arity=2,
@@ -175,48 +135,20 @@ _ROWS = (
         printed=Sign.POWER,
         restricted=(0, 1),
     ),
-    Operator(
-        name="neg",
-        arity=1,
-        numpy=np.negative,
-        sympy=lambda _, a: -a,
-        printed=Sign.NEGATED,
-        undoes="neg",
-    ),
-    Operator(
-        name="abs",
-        arity=1,
-        numpy=np.abs,
-        sympy=lambda sympy, a: sympy.Abs(a),
-        printed=Call(latex=(r"\left|", r"\right|"), mathml=("<mo>|</mo>", "<mo>|</mo>")),
-    ),
-    Operator(
-        name="tanh",
-        arity=1,
-        numpy=np.tanh,
-        sympy=lambda sympy, a: sympy.tanh(a),
-        printed=_latex_function("tanh"),
-        has_rate=True,
-    ),
-    Operator(
-        name="asin",
-        arity=1,
-        numpy=np.arcsin,
-        sympy=lambda sympy, a: sympy.asin(a),
-        printed=_latex_function("arcsin"),
+    _sign("neg", 1, np.negative, operator.neg, Sign.NEGATED, undoes="neg", derivative=(-1, -1)),
+    _function("abs", np.abs, "Abs", _BARS),
+    _function("tanh", np.tanh, "tanh", "tanh", has_rate=True, derivative=(0, 1)),
+    _function(
+        "asin",
+        np.arcsin,
+        "asin",
+        "arcsin",
         restricted=(0,),
         has_rate=True,
+        derivative=(1, math.inf),
     ),
-    Operator(
-        name="atan",
-        arity=1,
-        numpy=np.arctan,
-        sympy=lambda sympy, a: sympy.atan(a),
-        printed=_latex_function("arctan"),
-        has_rate=True,
-    ),
+    _function("atan", np.arctan, "atan", "arctan", has_rate=True, derivative=(0, 1)),
 )
-
 OPERATORS = {row.name: row for row in _ROWS}
 
 
@@ -234,5 +166,5 @@ def numpy_import() -> str:
     """The line of Python after which the text of any formula can be run."""
     names = sorted((name, row.numpy.__name__) for name, row in called().items())
     return "from numpy import " + ", ".join(
-        name if name == own else f"{own} as {name}" for name, own in names
+        name if name == in_numpy else f"{in_numpy} as {name}" for name, in_numpy in names
     )

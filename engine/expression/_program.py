@@ -1,5 +1,9 @@
-"""Flat prefix programs: the body of a formula, with subtrees as slices."""
+"""Flat prefix programs: the body of a formula, with subtrees as slices.
 
+Simplifying never makes a program longer, nor undefined where it was defined.
+"""
+
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -65,3 +69,101 @@ def weighted_sum(intercept: float, weights: Sequence[float], terms: Sequence[Pro
     for weight, term in zip(weights, terms, strict=True):
         program += ["mul", float(weight), *term]
     return tuple(program)
+
+
+def simplified(program: Program, may_square: bool) -> Program:
+    """With constants folded, and without operations that do nothing."""
+
+    def visit(node: Node, *children: Program) -> Program:
+        if not isinstance(node, str):
+            return (node,)
+        if all(map(_is_constant, children)):
+            with np.errstate(all="ignore"):
+                value = float(OPERATORS[node].numpy(*(child[0] for child in children)))
+            if math.isfinite(value):
+                return (value,)
+        if len(children) == 1:
+            (child,) = children
+            return child[1:] if child[0] == OPERATORS[node].undoes else (node, *child)
+        if may_square and node == "mul" and children[0] == children[1]:
+            return ("square", *children[0])
+        return _binary(node, *children)
+
+    return fold(program, visit)
+
+
+def without_scaling(term: Program) -> Program:
+    """The term less the constants that an intercept and a weight make up for. () if all are."""
+    while term[0] in ("add", "sub", "mul", "div"):
+        left, right = _operands(term)
+        if _is_constant(right):
+            term = left
+        elif _is_constant(left) and term[0] != "div":
+            term = right
+        else:
+            break
+    return () if _is_constant(term) else term
+
+
+def summands(program: Program) -> list[Program]:
+    """The parts of its outer sum, each with its sign."""
+    parts: list[Program] = []
+    while program[0] in ("add", "sub"):
+        left, right = _operands(program)
+        parts.append(right if program[0] == "add" else weighted(-1.0, right))
+        program = left
+    return [program, *parts[::-1]]
+
+
+def weighted(weight: float, term: Program) -> Program:
+    """weight·term, with the weight as the first factor: w*a/b, or w/b for the term 1/b."""
+    first = _first_factor(term)
+    leader = term[first]
+    if isinstance(leader, float):
+        return (*term[:first], weight * leader, *term[first + 1 :])
+    return (*term[:first], "mul", weight, *term[first:])
+
+
+def _binary(operator: str, left: Program, right: Program) -> Program:
+    if operator in ("add", "mul") and _is_constant(left if operator == "add" else right):
+        if left == (0.0,):
+            return right
+        if operator == "mul":
+            left, right = right, left
+    if operator in ("sub", "div") and left == right:
+        return (float(operator == "div"),)
+    if (operator in ("add", "sub") and right == (0.0,)) or (operator == "div" and right == (1.0,)):
+        return left
+    if operator in ("mul", "div") and left == (0.0,):
+        return left
+    if operator == "mul" and isinstance(factor := left[0], float):
+        scaled = weighted(factor, right)
+        if factor == 1 or len(scaled) == len(right):
+            return right if factor == 1 else scaled
+    if operator == "add" and (negated := _without_minus_one(right)):
+        return ("sub", *left, *negated)
+    shift, inner = right[0], _operands(left)[1][0] if left[0] == "add" else None
+    if operator in ("add", "sub") and isinstance(shift, float) and isinstance(inner, float):
+        return (*left[:-1], inner + (shift if operator == "add" else -shift))
+    return (operator, *left, *right)
+
+
+def _without_minus_one(product: Program) -> Program:
+    """The product less its first factor if that is −1, or else ()."""
+    first = _first_factor(product)
+    if first and product[first - 1 : first + 1] == ("mul", -1.0):
+        return product[: first - 1] + product[first + 1 :]
+    return ()
+
+
+def _first_factor(product: Program) -> int:
+    return next(place for place, node in enumerate(product) if node not in ("mul", "div"))
+
+
+def _is_constant(program: Program) -> bool:
+    return isinstance(program[0], float)
+
+
+def _operands(program: Program) -> tuple[Program, Program]:
+    left = subtree(program, 1)
+    return left, program[1 + len(left) :]

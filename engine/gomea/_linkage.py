@@ -1,16 +1,17 @@
-"""The linkage tree: which positions of the template are mixed together."""
+"""The linkage tree, which says what positions are mixed together, and the loop of generations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy.cluster import hierarchy
 from scipy.special import xlogy
 
-from gpq.engine.gomea._masks import pack
-from gpq.engine.gomea._templates import Trees, count_nodes, subtree_members
+from gpq.engine._budget import Budget
+from gpq.engine.gomea._mixing import Mixer, begin_drawing, begin_mixing
+from gpq.engine.gomea._templates import Trees, count_nodes, pack, subtree_members
 from gpq.engine.kernels._compilation import kernel, step
-from gpq.engine.kernels._symbols import CONSTANT
+from gpq.engine.kernels._primitives import CONSTANT
 
 LINKAGES = ("mutual-information", "normalised", "random", "tree-distance")
 # Constants are all distinct, so without bins any two positions would seem to tell of each other.
@@ -150,3 +151,25 @@ def _group_by_letter(column: np.ndarray, tally: _Tally) -> None:
     for individual, letter in enumerate(column):
         tally.by_letter[ends[letter]] = individual
         ends[letter] += 1
+
+
+def generations(
+    mixer: Mixer, linkage: str, budget: Budget, advance: Callable[[int], int]
+) -> Iterator[None]:
+    """Evolve until the budget is spent, pausing after the first draw and after each generation.
+
+    `advance(quota)` scores up to that many trials of the mixer, and returns their number.
+    """
+    learner = LinkageLearner(linkage, mixer.height, np.random.default_rng(mixer.rng))
+    size = len(mixer.fitness)
+    begin_drawing(mixer, size)
+    budget.spend(advance)
+    yield
+    while not budget.is_spent():
+        begin_mixing(mixer, learner.learn(mixer.population, budget.out_of_time))
+        if budget.spend(advance):
+            budget.generations += 1
+            # Against premature convergence. At least one, so that counted budgets do run out.
+            begin_drawing(mixer, max(size // 3, 1))
+            budget.spend(advance)
+        yield

@@ -1,18 +1,147 @@
-"""How kernels are compiled, and where their machine code is cached."""
+"""How kernels are compiled and cached, and how their records are declared.
 
+By itself numba optimises every function and generates its machine code, again with each caller
+above it. Here a function that only kernels call stays as LLVM's intermediate code until a kernel
+links it in.
+
+A record is declared once, as a `TypedDict` that mypy checks and from which its dtype is derived. It
+travels between compiled routines as one pointer, where a tuple of arrays would be copied.
+"""
+
+import gc
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, Protocol, TypeVar, get_args, get_origin, get_type_hints
 
 import numba
 import numpy as np
 import platformdirs
+from llvmlite import binding
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import CompilerBase, DefaultPassBuilder
+from numba.core.compiler_machinery import register_pass
+from numba.core.lowering import Lower
+from numba.core.typed_passes import NativeLowering, NopythonRewrites
 
-from gpq.engine.kernels._pipelines import Apart, Inlined, Outer
+
+class _NoEngine:
+    """Stands for the JIT engine, which never sees an inner function by itself."""
+
+    def __init__(self, codegen: Any) -> None:
+        self._codegen = codegen
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._codegen, name)
+
+    def set_env(self, *_: Any) -> None:
+        pass
+
+
+class _Unoptimised(JITCodeLibrary):
+    _finalized: bool
+    _shared_module: Any
+
+    @property
+    def codegen(self) -> Any:
+        return _NoEngine(self._codegen)
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return 0
+
+    def finalize(self) -> None:
+        self._finalized = True
+
+    def _optimize_functions(self, ll_module: Any) -> None:
+        ll_module.data_layout = self._codegen._data_layout
+
+    def _get_module_for_linking(self) -> Any:
+        """With all that it calls. A callee is linked after its callers, or LLVM would drop it."""
+        if self._shared_module is None:
+            module = self._unlinked_module().clone()
+            for function in module.functions:
+                if not function.is_declaration:
+                    function.linkage = binding.Linkage.weak_odr
+            for library in list(_callees_first(self, {self}))[::-1]:
+                is_inner = isinstance(library, _Unoptimised)
+                callee = (
+                    library._unlinked_module() if is_inner else library._get_module_for_linking()
+                )
+                module.link_in(callee, preserve=True)
+            self._shared_module = _discardable(module)
+        return self._shared_module
+
+    def _unlinked_module(self) -> Any:
+        return _discardable(self._final_module)
+
+
+def _callees_first(library: Any, seen: set[Any]) -> Iterator[Any]:
+    for callee in library._linking_libraries if isinstance(library, _Unoptimised) else ():
+        if callee not in seen:
+            seen.add(callee)
+            yield from _callees_first(callee, seen)
+            yield callee
+
+
+def _discardable(module: Any) -> Any:
+    for function in module.functions:
+        if not function.is_declaration and function.linkage != binding.Linkage.internal:
+            function.linkage = binding.Linkage.linkonce_odr
+    return module
+
+
+class _NeverInlined(Lower):
+    def pre_lower(self) -> None:
+        super().pre_lower()
+        self.function.attributes.add("noinline")
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _LowerApart(NativeLowering):
+    _name = "gpq_lower_apart"
+    lowering_class = _NeverInlined
+
+
+class Outer(CompilerBase):
+    """For a function that Python calls."""
+
+    _lowering = NativeLowering
+
+    def define_pipelines(self) -> list[Any]:
+        pipeline = DefaultPassBuilder.define_nopython_pipeline(self.state)
+        # Kernels have no expressions of whole arrays to rewrite.
+        pipeline.passes = [
+            (self._lowering if kind is NativeLowering else kind, text)
+            for kind, text in pipeline.passes
+            if kind is not NopythonRewrites
+        ]
+        pipeline.finalize()
+        return [pipeline]
+
+    def compile_extra(self, func: Any) -> Any:
+        """The compiler makes millions of objects, which the collector would walk many times."""
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(func)
+        finally:
+            if was_enabled:
+                gc.enable()
+
+
+class Inlined(Outer):
+    def compile_extra(self, func: Any) -> Any:
+        self.state.library = _Unoptimised(self.state.targetctx.codegen(), func.__qualname__)
+        return super().compile_extra(func)
+
+
+class Apart(Inlined):
+    _lowering = _LowerApart
+
 
 F = TypeVar("F", bound=Callable[..., Any])
 # Hot indices are made unsigned, which spares each access a check for negative ones.
@@ -70,3 +199,33 @@ def _fingerprint(folder: Path) -> str:
         path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*.py")
     }
     return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()[:16]
+
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Records(Protocol[T_co]):
+    """An array whose elements are records of one kind."""
+
+    def __getitem__(self, index: int, /) -> T_co: ...
+
+    def __len__(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Array:
+    """Annotates a field that is an array inside its record."""
+
+    element: type
+    shape: int | tuple[int, ...]
+
+
+def dtype_of(kind: Any) -> np.dtype:
+    """The layout of a number, an annotated array, or a class whose fields are such."""
+    if get_origin(kind) is Annotated:
+        _, array = get_args(kind)
+        return np.dtype((dtype_of(array.element), array.shape))
+    if issubclass(kind, int | float | np.generic):
+        return np.dtype(kind)
+    fields = get_type_hints(kind, include_extras=True)
+    return np.dtype([(name, dtype_of(field)) for name, field in fields.items()], align=True)

@@ -128,3 +128,38 @@ def sine(x: Vector, half_turns: float) -> Vector:
     r2 = r * r
     sin_r = multiply_add(polynomial(r2, _SIN) * r2, r, r)
     return bits_xor(sin_r, bits_shift_left(rounded, _SIGN_BIT))
+
+
+def _single_with_bits(word: int) -> np.float32:
+    return np.uint32(word).view(np.float32)
+
+
+# For float32, which needs no division: (exp(r) − 1)/r and log(1 + r)/r, in r.
+_SINGLE_EXP = economised([1 / math.factorial(k + 1) for k in range(16)], -0.347, 0.347, 6)
+_SINGLE_LOG = economised([(-1) ** k / (k + 1) for k in range(28)], -0.293, 0.415, 9)
+_SINGLE_EXP_RANGE = -87.0, 88.0
+_SINGLE_ROUNDER = 1.5 * 2.0**23
+_SINGLE_MANTISSA, _SINGLE_BIAS = _single_with_bits(23), _single_with_bits(127 << 23)
+_SINGLE_LN2_HIGH = math.floor(_LN2 * 2**12) / 2**12
+
+
+@step
+def single_exp(x: Vector) -> Vector:
+    """Infinite where float32 cannot hold it, so that the caller turns to float64."""
+    rounded = multiply_add(x, 1 / _LN2, _SINGLE_ROUNDER)
+    k = rounded - _SINGLE_ROUNDER
+    r = multiply_add(k, _SINGLE_LN2_HIGH - _LN2, multiply_add(k, -_SINGLE_LN2_HIGH, x))
+    y = bits_add(
+        multiply_add(polynomial(r, _SINGLE_EXP), r, 1.0), bits_shift_left(rounded, _SINGLE_MANTISSA)
+    )
+    return if_less(x, _SINGLE_EXP_RANGE[1], where_at_least(x, _SINGLE_EXP_RANGE[0], y), math.inf)
+
+
+@step
+def single_log(x: Vector) -> Vector:
+    recentred = bits_add(bits_subtract(x, _SQRT_HALF), _SINGLE_BIAS)
+    biased_k = bits_shift_right(recentred, _SINGLE_MANTISSA)
+    r = bits_add(bits_subtract(x, bits_shift_left(biased_k, _SINGLE_MANTISSA)), _SINGLE_BIAS) - 1.0
+    k = bits_add(biased_k, _SINGLE_ROUNDER) - (_SINGLE_ROUNDER + 127)
+    # The last term is 0, but carries an infinite x on as NaN.
+    return multiply_add(k, _LN2, multiply_add(polynomial(r, _SINGLE_LOG), r, x - x))

@@ -1,10 +1,18 @@
-"""Interval arithmetic, which takes the place of protected operators."""
+"""Interval arithmetic, which takes the place of protected operators.
+
+Bounds on values prove that a formula is defined on a box of inputs. Bounds on derivatives prove
+that it only rises or only falls with a column.
+"""
 
 import math
+from typing import NamedTuple
 
-from gpq.engine.kernels._compilation import kernel, step
+import numpy as np
+
+from gpq.engine.expression._program import Column, Node, Program, fold
+from gpq.engine.kernels._compilation import kernel, routine, step
 from gpq.engine.kernels._elementary import EXP_UNDERFLOW, LARGEST_ANGLE
-from gpq.engine.kernels._symbols import OP
+from gpq.engine.kernels._primitives import OP, arity, derivative_bounds
 
 Interval = tuple[float, float]
 
@@ -136,3 +144,153 @@ def wave_bounds(a: Interval, peak: float) -> Interval:
     high = 1.0 if math.floor(end) >= start else _greater(first, last)
     low = -1.0 if math.floor(end - 0.5) >= start - 0.5 else _lesser(first, last)
     return _loosened(low, high)
+
+
+_ANY = (-1e300, 1e300)  # finite, so that a slope of 0 times it is 0
+
+
+@kernel
+def derivative_of(
+    symbol: int, values: tuple[Interval, Interval, Interval], da: Interval, db: Interval
+) -> Interval:
+    """`chain_rule`, for Python."""
+    return chain_rule(symbol, values, da, db)
+
+
+@routine
+def chain_rule(
+    symbol: int, values: tuple[Interval, Interval, Interval], da: Interval, db: Interval
+) -> Interval:
+    """`values` bound the operands and the result. A unary operator's `db` is ignored."""
+    by_a, by_b = _partials(symbol, *values)
+    first, second = product(_finite(by_a), da), product(_finite(by_b), db)
+    return _finite((first[0] + second[0], first[1] + second[1]))
+
+
+@step
+def _partials(symbol: int, a: Interval, b: Interval, y: Interval) -> tuple[Interval, Interval]:
+    """Bounds on the derivative by each operand: from a rule here, or from the operator's row."""
+    none = 0.0, 0.0
+    if symbol == OP.add or symbol == OP.sub:
+        return (1.0, 1.0), (1.0, 1.0) if symbol == OP.add else (-1.0, -1.0)
+    if symbol == OP.mul:
+        return b, a
+    if symbol == OP.div:
+        return _inverse(b), product(_inverse(b), (-y[1], -y[0]))
+    if symbol == OP.min or symbol == OP.max:
+        return (0.0, 1.0), (0.0, 1.0)
+    if symbol == OP.square:
+        return (2 * a[0], 2 * a[1]), none
+    if symbol == OP.exp:
+        return y, none
+    if symbol == OP.log:
+        return _inverse(a), none
+    if symbol == OP.sqrt:
+        return _inverse((2 * y[0], 2 * y[1])), none
+    if symbol == OP.pow:
+        return product(product(b, y), _inverse(a)), product(y, (math.log(a[0]), math.log(a[1])))
+    if symbol == OP.sin or symbol == OP.cos:
+        return wave_bounds(a, 0.0 if symbol == OP.sin else 0.75), none
+    if symbol == OP.abs:
+        return (1.0 if a[0] >= 0 else -1.0, -1.0 if a[1] <= 0 else 1.0), none
+    return (derivative_bounds(symbol), none) if arity(symbol) == 1 else (_ANY, _ANY)
+
+
+@step
+def _inverse(a: Interval) -> Interval:
+    return 1 / a[1], 1 / a[0]
+
+
+@step
+def _finite(a: Interval) -> Interval:
+    """NaN becomes the widest bound."""
+    low, high = a[0] if a[0] > _ANY[0] else _ANY[0], a[1] if a[1] < _ANY[1] else _ANY[1]
+    return min(low, _ANY[1]), max(high, _ANY[0])
+
+
+_MOST_BOXES = 128  # a column that appears twice loosens the bounds, and halving it mends that
+_FLAT = 0.0, 0.0
+
+
+class _Bounds(NamedTuple):
+    values: Interval
+    slope: Interval
+
+
+def is_defined_on(program: Program, box: np.ndarray) -> bool:
+    """`box` is (columns, 2)."""
+    return _holds(program, box, -1, 0)
+
+
+def is_monotone_on(program: Program, box: np.ndarray, column: int, direction: int) -> bool:
+    """Whether it is proved never to move against `direction`, ±1, as the column rises."""
+    return Column(column) not in program or _holds(program, box, column, direction)
+
+
+def _holds(program: Program, box: np.ndarray, column: int, direction: int) -> bool:
+    columns = [node.position for node in program if isinstance(node, Column)]
+    repeated = [j for j in dict.fromkeys(columns) if columns.count(j) > 1]
+    pending = [(box, 0)]
+    for _ in range(_MOST_BOXES):
+        part, depth = pending.pop()
+        values, slope = _bounds(program, part, column)
+        if math.isnan(values[0]) or min(direction * end for end in slope) < 0:
+            if not repeated:
+                return False
+            j = repeated[depth % len(repeated)]
+            lower, upper = part.copy(), part.copy()
+            lower[j, 1] = upper[j, 0] = _middle(*part[j])
+            pending += [(lower, depth + 1), (upper, depth + 1)]
+        if not pending:
+            return True
+    return False
+
+
+def _middle(low: float, high: float) -> float:
+    return math.sqrt(low) * math.sqrt(high) if low > 0 else low / 2 + high / 2
+
+
+def _bounds(program: Program, box: np.ndarray, column: int) -> _Bounds:
+    """The values are NaN if it may be undefined."""
+    ranges = box.tolist()
+
+    def visit(node: Node, *operands: _Bounds) -> _Bounds:
+        if isinstance(node, Column):
+            low, high = ranges[node.position]
+            return _Bounds((low, high), (1.0, 1.0) if node.position == column else _FLAT)
+        if not isinstance(node, str):
+            return _Bounds((float(node), float(node)), _FLAT)
+        a, b = operands[0], operands[-1]
+        power = b.values[0]
+        if node == "pow" and a.values[0] <= 0 and power == b.values[1] and power > 0:
+            return _power_through_zero(a, power)
+        return _applied(node, a, b)
+
+    return fold(program, visit)
+
+
+def _applied(name: str, a: _Bounds, b: _Bounds) -> _Bounds:
+    symbol, slope = getattr(OP, name), _FLAT
+    values = image_of(symbol, a.values, b.values)
+    if not a.slope == b.slope == _FLAT:
+        slope = derivative_of(symbol, (a.values, b.values, values), a.slope, b.slope)
+    is_defined = values[0] >= -_LARGEST and values[1] <= _LARGEST
+    if is_defined and not math.isnan(a.values[0] + b.values[0]):
+        return _Bounds(values, slope)
+    return _Bounds((math.nan, math.nan), _FLAT)
+
+
+def _power_through_zero(a: _Bounds, power: float) -> _Bounds:
+    """The searches' own powers need a positive base, but a printed x**3 does not."""
+
+    def raised(exponent: float) -> Interval:
+        ends = np.array(a.values) ** exponent
+        crosses = a.values[0] < 0 < a.values[1]
+        return float(np.min([*ends, 0.0] if crosses else ends)), float(ends.max())
+
+    with np.errstate(all="ignore"):
+        low, high = raised(power - 1)
+        values = _Bounds(raised(power), _FLAT)
+    steepness = _Bounds((power * low, power * min(high, 1e300)), _FLAT)
+    slope = _applied("mul", _Bounds((0.0, 0.0), a.slope), steepness).slope
+    return _applied("add", values, _Bounds(_FLAT, slope))

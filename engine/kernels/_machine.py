@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpq.engine._errors import InputError
-from gpq.engine.kernels import _single_elementary as single
-from gpq.engine.kernels._compilation import Index, any_int, routine, step
-from gpq.engine.kernels._elementary import angle, exp, log, sine, tanh
+from gpq.engine.kernels._compilation import Index, any_int, dtype_of, routine, step
+from gpq.engine.kernels._elementary import angle, exp, log, sine, single_exp, single_log, tanh
 from gpq.engine.kernels._intervals import image, is_defined
-from gpq.engine.kernels._layouts import dtype_of
+from gpq.engine.kernels._primitives import FIRST_COLUMN, MAX_COLUMNS, OP, arity, printed_size
 from gpq.engine.kernels._simd import (
     LANES,
     Vector,
@@ -30,7 +29,6 @@ from gpq.engine.kernels._simd import (
     square_root,
     store,
 )
-from gpq.engine.kernels._symbols import FIRST_COLUMN, MAX_COLUMNS, OP, arity, printed_size
 
 
 class Value(TypedDict):
@@ -231,7 +229,7 @@ def _rarer(symbol: int, x: Vector) -> Vector:
 
 
 execute_doubles = _executor(_Precision(exp, log, as_doubles))
-execute_singles = _executor(_Precision(single.exp, single.log, as_singles))
+execute_singles = _executor(_Precision(single_exp, single_log, as_singles))
 
 
 @step

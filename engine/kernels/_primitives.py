@@ -1,13 +1,154 @@
-"""The functions and terminals that random trees are made of."""
+"""The integer symbols for a formula's nodes, and random numbers (SplitMix64) to draw them with.
 
-from collections.abc import Sequence
+Only this module knows how symbols are numbered. Others ask `OP.add`, `is_operator` or `arity`.
+"""
+
+from collections import namedtuple
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.utils import check_random_state
 
+from gpq.engine._errors import InputError
+from gpq.engine.expression._operators import OPERATORS, Operator
+from gpq.engine.expression._program import Column, Node, Program
 from gpq.engine.kernels._compilation import step
-from gpq.engine.kernels._random import random_below, random_fraction
-from gpq.engine.kernels._symbols import CONSTANT, function_symbols
+
+FUNCTIONS = tuple(OPERATORS)
+PAPER_FUNCTIONS = ("add", "sub", "mul", "div", "square", "exp", "log")
+
+_Opcodes = namedtuple("_Opcodes", FUNCTIONS)  # type: ignore[misc]
+OP: Any = _Opcodes._make(range(len(FUNCTIONS)))  # each operator's symbol, by its name
+N_OPERATORS = len(FUNCTIONS)
+CONSTANT = N_OPERATORS
+FIRST_COLUMN = CONSTANT + 1  # column j is FIRST_COLUMN + j
+SYMBOL = np.uint16
+MAX_COLUMNS = 60_000
+LARGEST_PRINTED_SIZE = max(operator.size for operator in OPERATORS.values())
+
+
+def _tabulated(trait: Callable[[Operator], int], of_terminals: int) -> np.ndarray:
+    """A trait for kernels to look up by `_row`."""
+    return np.array([*map(trait, OPERATORS.values()), of_terminals], np.int64)
+
+
+_ARITIES = _tabulated(lambda operator: operator.arity, 0)
+_SIZES = _tabulated(lambda operator: operator.size, 1)
+_HAS_RATE = _tabulated(lambda operator: operator.has_rate, False)
+_DERIVATIVES = np.array([operator.derivative for operator in OPERATORS.values()])
+_OSCILLATES = _tabulated(lambda operator: operator.oscillates, False)
+
+
+@step
+def _row(symbol: int) -> np.uint64:
+    return np.uint64(min(symbol, N_OPERATORS))
+
+
+@step
+def is_operator(symbol: int) -> bool:
+    return symbol < N_OPERATORS
+
+
+@step
+def is_column(symbol: int) -> bool:
+    return symbol >= FIRST_COLUMN
+
+
+@step
+def arity(symbol: int) -> int:
+    return _ARITIES[_row(symbol)]
+
+
+@step
+def printed_size(symbol: int) -> int:
+    return _SIZES[_row(symbol)]
+
+
+@step
+def has_rate(symbol: int) -> bool:
+    return _HAS_RATE[_row(symbol)] != 0
+
+
+@step
+def oscillates(symbol: int) -> bool:
+    return _OSCILLATES[_row(symbol)] != 0
+
+
+@step
+def derivative_bounds(operator: int) -> tuple[float, float]:
+    return _DERIVATIVES[operator, 0], _DERIVATIVES[operator, 1]
+
+
+def function_symbols(names: Sequence[str]) -> np.ndarray:
+    """The symbols of the named functions, whatever their order."""
+    unknown = [name for name in names if name not in FUNCTIONS]
+    if unknown or not names:
+        found = f"has {unknown[0]!r}" if unknown else "is empty"
+        raise InputError(f"'functions' {found}. Choose from {', '.join(FUNCTIONS)}.")
+    return np.array(sorted({FUNCTIONS.index(name) for name in names}), dtype=SYMBOL)
+
+
+def operator_of(symbol: int) -> Operator:
+    return OPERATORS[FUNCTIONS[symbol]]
+
+
+def symbol_of(node: Node) -> int:
+    if isinstance(node, Column):
+        return FIRST_COLUMN + node.position
+    return FUNCTIONS.index(node) if isinstance(node, str) else CONSTANT
+
+
+def arity_of(symbol: int) -> int:
+    """`arity`, for Python."""
+    return operator_of(symbol).arity if symbol < N_OPERATORS else 0
+
+
+def subprogram(symbol: int, constant: float, *children: Program) -> Program:
+    """The prefix program of one node over its children's programs."""
+    if symbol == CONSTANT:
+        return (float(constant),)
+    if symbol >= FIRST_COLUMN:
+        return (Column(int(symbol) - FIRST_COLUMN),)
+    parts = zip(operator_of(symbol).before_operands, children, strict=True)
+    return tuple(node for before, child in parts for node in (*before, *child))
+
+
+_INCREMENT = np.uint64(0x9E3779B97F4A7C15)
+_FIRST_MIX = np.uint64(0xBF58476D1CE4E5B9)
+_SECOND_MIX = np.uint64(0x94D049BB133111EB)
+
+
+def seeded_state(random_state: Any) -> np.ndarray:
+    """A generator's state, from anything that scikit-learn takes as `random_state`."""
+    return check_random_state(random_state).randint(2**63, size=1, dtype=np.uint64)
+
+
+@step
+def random_word(rng: np.ndarray) -> np.uint64:
+    rng[0] += _INCREMENT
+    word = rng[0]
+    word = (word ^ (word >> np.uint64(30))) * _FIRST_MIX
+    word = (word ^ (word >> np.uint64(27))) * _SECOND_MIX
+    return word ^ (word >> np.uint64(31))
+
+
+@step
+def random_below(rng: np.ndarray, limit: int) -> Any:
+    """An integer in [0, limit), for a limit below 2³²."""
+    return np.int64(((random_word(rng) >> np.uint64(32)) * np.uint64(limit)) >> np.uint64(32))
+
+
+@step
+def one_in(rng: np.ndarray, n: int) -> bool:
+    """True with a chance of 1/n."""
+    return random_below(rng, n) == 0
+
+
+@step
+def random_fraction(rng: np.ndarray) -> Any:
+    """A float in [0, 1)."""
+    return np.int64(random_word(rng) >> np.uint64(11)) * 2.0**-53
 
 
 class Primitives(NamedTuple):

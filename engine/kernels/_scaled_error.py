@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpq.engine._scores import ROUNDING_NOISE, standardise
-from gpq.engine.kernels._compilation import step
+from gpq.engine.kernels._compilation import Index, step
 from gpq.engine.kernels._machine import (
     Machine,
     aligned_zeros,
@@ -143,3 +143,15 @@ def screened_error(
     """The same in float32, to about 1e-6; or NaN if float32 cannot hold the output."""
     arrays = machine.singles, target.singles
     return _in_singles(machine, arrays, n_instructions, output, target.blocks, limit)
+
+
+@step
+def note_record(errors: np.ndarray, size: Index, error: float) -> None:
+    """`errors` holds, for each size, the least error at that size or below."""
+    for larger in range(size, len(errors)):
+        errors[larger] = min(errors[larger], error)
+
+
+def archived_sizes(errors: np.ndarray) -> np.ndarray:
+    """The sizes whose records still stand."""
+    return np.flatnonzero(np.diff(errors) < 0) + 1

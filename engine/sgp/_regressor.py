@@ -7,24 +7,26 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpq.engine._budget import BUDGET_CONSTRAINTS, Budget, Work, evolution_work
-from gpq.engine._evolved_regressor import EvolvedRegressor
-from gpq.engine._formula_regressor import column_names
+from gpq.engine._budget import Budget, Work, evolution_work, extend_trace
+from gpq.engine._estimators import (
+    BUDGET_CONSTRAINTS,
+    EvolvedRegressor,
+    Interval,
+    column_names,
+    with_parameters,
+)
 from gpq.engine._front import FrontPoint, TrainingSet
-from gpq.engine._parameters import Interval
 from gpq.engine._scores import r2_given_spread
 from gpq.engine._splits import validation_split
-from gpq.engine._trace import extend_trace
-from gpq.engine.kernels._random import seeded_state
-from gpq.engine.kernels._size_archive import archived_sizes
-from gpq.engine.kernels._symbols import PAPER_FUNCTIONS, function_symbols
-from gpq.engine.sgp._population import check_population
+from gpq.engine.kernels._primitives import PAPER_FUNCTIONS, function_symbols, seeded_state
+from gpq.engine.kernels._scaled_error import archived_sizes
 from gpq.engine.sgp._search import archived_programs, build_search, generations
-from gpq.engine.sgp._trees import MAX_HEIGHT
+from gpq.engine.sgp._trees import MAX_HEIGHT, check_population
 
 _BOUNDED_HEIGHT = 5
 
 
+@with_parameters
 class SGPRegressor(EvolvedRegressor):
     """Symbolic regression by standard GP, with the defaults of Virgolin et al. (GECCO 2018).
 
@@ -38,7 +40,7 @@ class SGPRegressor(EvolvedRegressor):
     functions : sequence of str
         From add, sub, mul, div, square, exp, log, sqrt, sin, cos and aq, a/sqrt(1 + b**2).
     multi_objective : bool
-        Search by NSGA-II on error and size, on 70% of the rows. The model is then the formula of
+        SGPState by NSGA-II on error and size, on 70% of the rows. The model is then the formula of
         the front with the least error on the other 30%.
     max_seconds, max_generations, max_evaluations : number or None
         The first that is reached ends the search; with none, a number of evaluations that takes
@@ -70,26 +72,10 @@ class SGPRegressor(EvolvedRegressor):
         **BUDGET_CONSTRAINTS,
     }
 
-    def __init__(
-        self,
-        *,
-        population_size: int = 2000,
-        max_height: int = 17,
-        functions: Sequence[str] = PAPER_FUNCTIONS,
-        multi_objective: bool = False,
-        max_seconds: float | None = None,
-        max_generations: int | None = None,
-        max_evaluations: int | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.population_size = population_size
-        self.max_height = max_height
-        self.functions = functions
-        self.multi_objective = multi_objective
-        self.max_seconds = max_seconds
-        self.max_generations = max_generations
-        self.max_evaluations = max_evaluations
-        self.random_state = random_state
+    population_size: int = 2000
+    max_height: int = 17
+    functions: Sequence[str] = PAPER_FUNCTIONS
+    multi_objective: bool = False
 
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """With `groups`, a label for each row or two for pairs, validation holds out labels."""

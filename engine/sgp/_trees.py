@@ -1,15 +1,29 @@
-"""Trees as flat prefix programs, side by side in one array. A subtree is a slice of it."""
+"""Trees as flat prefix programs in one array, their population, and crossover and mutation.
+
+A subtree is a slice. The parents come first, from best to worst, and then the offspring. A new one
+is written at the forest's free end, with room for two drafts beyond it.
+"""
 
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpq.engine._errors import InputError
 from gpq.engine.expression._program import Program
-from gpq.engine.kernels._compilation import Index, step
-from gpq.engine.kernels._primitives import Primitives, random_function, random_terminal
-from gpq.engine.kernels._random import random_below
-from gpq.engine.kernels._symbols import OP, arity, is_operator, operator_of, subprogram
+from gpq.engine.kernels._compilation import Index, kernel, step
+from gpq.engine.kernels._primitives import (
+    OP,
+    Primitives,
+    arity,
+    is_operator,
+    operator_of,
+    random_below,
+    random_fraction,
+    random_function,
+    random_terminal,
+    subprogram,
+)
 
 MAX_SIZE = 4000  # printed nodes
 # Python reads 200 nested brackets, and an analytic quotient prints up to three.
@@ -163,3 +177,153 @@ def _measure_subtrees(forest: Forest, root: Index, length: int) -> None:
 def _next_serial(forest: Forest) -> float:
     forest.serial[0] += 1
     return forest.serial[0] - 1
+
+
+TOURNAMENT_SIZE = 7
+_MAX_NODES = 40_000_000  # 1.4 GB with the offspring, if every tree is as long as it can be
+_MAX_MEMBERS = 500_000
+# Members that are copies of each other share a root.
+_MEMBER = np.dtype([("root", "i8"), ("size", "i8"), ("error", "f8")])
+# The trees end at `free`, and the generation when there are `goal` members.
+_CENSUS = np.dtype([("n_parents", "i8"), ("n_members", "i8"), ("goal", "i8"), ("free", "i8")])
+
+
+class Population(NamedTuple):
+    forest: Forest
+    members: np.ndarray
+    census: np.ndarray  # one record
+    max_height: int
+    max_length: int
+
+
+def check_population(size: int, height: int) -> None:
+    largest = min(_MAX_NODES // longest_tree(height), _MAX_MEMBERS)
+    if size > largest:
+        raise InputError(
+            f"'population_size' is {size:,}; at height {height} it can be at most {largest:,}."
+        )
+
+
+def build_population(size: int, height: int) -> Population:
+    """Without parents, so that its first `size` members are random trees."""
+    longest = longest_tree(height)
+    census = np.zeros(1, _CENSUS)
+    census["goal"] = size
+    # Variation drafts in the room of two more trees. Unused pages take no memory.
+    forest = blank_forest((2 * size + 2) * longest)
+    return Population(forest, np.zeros(2 * size, _MEMBER), census, height, longest)
+
+
+def living(population: Population) -> np.ndarray:
+    return population.members[: population.census[0]["n_members"]]
+
+
+def begin_generation(population: Population, survivors: np.ndarray, n_offspring: int) -> None:
+    """Make these members, best first, the parents, and drop the rest."""
+    n_parents = len(survivors)
+    population.members[:n_parents] = population.members.take(survivors)
+    free = _close_gaps(population, np.argsort(population.members["root"][:n_parents]))
+    population.census[0] = n_parents, n_parents, n_parents + n_offspring, free
+
+
+@kernel
+def _close_gaps(population: Population, by_position: np.ndarray) -> int:
+    """Move these members' trees to the start of the forest, and return where they end."""
+    free, old_root, new_root = 0, -1, -1
+    for index in by_position:
+        member = population.members[index]
+        if member["root"] != old_root:
+            old_root, new_root = member["root"], free
+            length = length_of(population.forest, old_root)
+            if new_root != old_root:
+                copy_nodes(population.forest, new_root, old_root, length, 0)
+            free += length
+        member["root"] = new_root
+    return free
+
+
+@step
+def tournament(population: Population, rng: np.ndarray) -> Any:
+    """The best of some parents drawn with replacement."""
+    winner = n_parents = population.census[0]["n_parents"]
+    for _ in range(TOURNAMENT_SIZE):
+        winner = min(winner, random_below(rng, n_parents))
+    return population.members[np.uint64(winner)]
+
+
+@step
+def add_member(population: Population, root: int, size: Index, error: float) -> None:
+    census = population.census[0]
+    member = population.members[np.uint64(census["n_members"])]
+    member["root"], member["size"], member["error"] = root, size, error
+    census["n_members"] += 1
+    if root == census["free"]:
+        census["free"] += length_of(population.forest, root)
+
+
+CROSSOVER_RATE, MUTATION_RATE, REPRODUCTION_RATE = 0.9, 0.1, 0.1
+_LOWEST_NEW_TREE, _HIGHEST_NEW_TREE = 2, 5
+# Some functions are defined nowhere on the data; a lone terminal always is.
+_DRAWS_BEFORE_TERMINAL = 100
+
+
+@step
+def draw_operators(rng: np.ndarray) -> tuple[bool, bool, bool]:
+    """Whether crossover, mutation and reproduction fire, each by its own chance."""
+    return (
+        random_fraction(rng) < CROSSOVER_RATE,
+        random_fraction(rng) < MUTATION_RATE,
+        random_fraction(rng) < REPRODUCTION_RATE,
+    )
+
+
+@step
+def draw_new_tree(
+    population: Population, n_failures: int, primitives: Primitives, rng: np.ndarray
+) -> None:
+    highest = min(_HIGHEST_NEW_TREE, population.max_height)
+    if n_failures >= _DRAWS_BEFORE_TERMINAL:
+        highest = 0
+    heights = min(_LOWEST_NEW_TREE, highest), highest
+    draw_half_and_half(population.forest, population.census[0]["free"], heights, primitives, rng)
+
+
+@step
+def vary(
+    population: Population,
+    parent: Index,
+    operators: tuple[bool, bool],
+    primitives: Primitives,
+    rng: np.ndarray,
+) -> bool:
+    """Apply crossover, mutation or both. False if the result is the parent, or too large."""
+    crosses, mutates = operators
+    forest, offspring = population.forest, population.census[0]["free"]
+    crossed, mutant = offspring + population.max_length, offspring + 2 * population.max_length
+    root: Any = parent
+    if crosses:
+        cut = uniform_depth_node(forest, root, rng)
+        graft = uniform_depth_node(forest, tournament(population, rng)["root"], rng)
+        if not are_copies(forest, cut, graft):
+            to = crossed if mutates else offspring
+            if not _graft(population, to, root, cut, graft):
+                return False
+            root = to
+    if mutates:
+        cut = uniform_depth_node(forest, root, rng)
+        highest = min(_HIGHEST_NEW_TREE, population.max_height - depth_of(forest, cut))
+        draw_half_and_half(forest, mutant, (0, highest), primitives, rng)
+        return _graft(population, offspring, root, cut, mutant)
+    return root == offspring
+
+
+@step
+def _graft(population: Population, to: Index, root: Index, cut: Index, graft: Index) -> bool:
+    """Splice, unless the tree would be too high or too long."""
+    forest = population.forest
+    length = length_of(forest, root) - length_of(forest, cut) + length_of(forest, graft)
+    height = depth_of(forest, cut) + height_of(forest, graft)
+    if height > population.max_height or length > population.max_length:
+        return False
+    splice(forest, to, root, cut, graft)
+    return True

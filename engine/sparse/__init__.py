@@ -1,1 +1,1 @@
-"""Sparse models: penalties, the proximal solver, pattern search and the classifier baselines."""
+"""Sparse models: penalties, the proximal solver, the lasso and pattern search."""

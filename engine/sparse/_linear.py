@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,15 +13,146 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from gpq.engine._errors import InputError
-from gpq.engine._formula_regressor import FormulaRegressor, column_names
-from gpq.engine._losses import Logistic, RowLoss, Squared
-from gpq.engine._parameters import Estimator, Interval, StrOptions, check_parameters
+from gpq.engine._estimators import (
+    Estimator,
+    FormulaMixin,
+    FormulaRegressor,
+    Interval,
+    LogOddsClassifier,
+    StrOptions,
+    check_parameters,
+    column_names,
+    column_position,
+    with_parameters,
+)
+from gpq.engine._front import Scaling
 from gpq.engine._scores import standardise
 from gpq.engine._splits import cross_validation_folds
 from gpq.engine.expression._formula import Formula
-from gpq.engine.sparse._classifier import LogOddsClassifier
-from gpq.engine.sparse._problem import Problem, Relaxation
-from gpq.engine.sparse._solver import MAX_STEPS, TOLERANCE, Solution, Solver, falling_taus
+from gpq.engine.likelihoods._families import Logistic, RowLikelihood, Squared
+from gpq.engine.likelihoods._newton import maximise_likelihood
+from gpq.engine.sparse._penalties import L1, Penalty, SumOfL2, SumOfLinf
+from gpq.engine.sparse._solver import (
+    MAX_STEPS,
+    TOLERANCE,
+    DenseDesign,
+    Solution,
+    Solver,
+    falling_taus,
+)
+
+# Standardised columns that differ by less than this are copies.
+_SAME = 1e-10
+
+
+def column_blocks(
+    groups: Sequence[Any] | None, names: Sequence[str], columns: np.ndarray
+) -> list[tuple[int, ...]]:
+    """The distinct groups, then each other column alone. `columns` has one in each row.
+
+    Constant columns are left out. So is a lone column that repeats an earlier lone one up to its
+    sign: the minimum is the same without it, and the two would share one term's weight.
+    """
+    varies = np.count_nonzero(columns, axis=1) > 0
+    blocks = []
+    for group in groups or []:
+        if not isinstance(group, list | tuple | np.ndarray) or not len(group):
+            raise InputError(
+                f"'groups' has {group!r}. Give a list of columns for each group, "
+                "such as [['age', 'bmi'], ['dose']]."
+            )
+        members = {column_position(column, names, "groups") for column in group}
+        blocks.append(tuple(sorted(member for member in members if varies[member])))
+    grouped = {member for block in blocks for member in block}
+    lone = {block[0] for block in blocks if len(block) == 1}
+    lone |= set(np.flatnonzero(varies).tolist()) - grouped
+    larger = dict.fromkeys(block for block in blocks if len(block) > 1)
+    return [*larger, *((j,) for j in _without_copies(sorted(lone), columns))]
+
+
+def _without_copies(positions: list[int], columns: np.ndarray) -> list[int]:
+    # Copies have the same projection on any vector, so few pairs need comparing.
+    probe = np.random.default_rng(0).uniform(-1, 1, columns.shape[1]) / columns.shape[1]
+    marks = np.abs(columns @ probe)[positions]
+    order = marks.argsort()
+    run_of = np.empty(len(positions), dtype=np.intp)
+    run_of[order] = (np.diff(marks[order], prepend=0) > _SAME).cumsum()
+    runs: dict[int, list[int]] = {}
+    for j, run in zip(positions, run_of.tolist(), strict=True):
+        kept = runs.setdefault(run, [])
+        gaps = (np.abs(columns[j] - sign * columns[i]).max() for i in kept for sign in (1, -1))
+        if all(gap > _SAME for gap in gaps):
+            kept.append(j)
+    return sorted(j for kept in runs.values() for j in kept)
+
+
+# The path's last τ over its first. With more columns than rows, the far end only interpolates.
+_DEPTH, _WIDE_DEPTH = 1e-4, 1e-2
+# A standard normal prior on the log-odds for each standard deviation of a column. It weighs about
+# as much as five rows, and keeps the weights finite where the classes are separated.
+_PRIOR_PRECISION = 1.0
+
+
+class BlockDesign:
+    """Standardised columns in blocks. A column has a copy for each group that it is in."""
+
+    def __init__(
+        self, rows: np.ndarray, names: Sequence[str], groups: Sequence[Any] | None, norm: str
+    ) -> None:
+        self.scaling = Scaling(rows)
+        columns = self.scaling.apply(rows).T
+        blocks = column_blocks(groups, names, columns)
+        self.columns = columns
+        self._sources = np.array([j for block in blocks for j in block], dtype=np.intp)
+        self.design = DenseDesign(columns[self._sources])
+        self.penalty = _penalty(np.array([len(block) for block in blocks]), norm)
+        self.depth = _DEPTH if len(rows) > len(set(self._sources)) else _WIDE_DEPTH
+
+    def weights(self, solution: Solution) -> np.ndarray:
+        """The weight of each standardised column: the sum over its copies."""
+        return np.bincount(self._sources[solution.positions], solution.values, len(self.columns))
+
+    def n_terms(self, solution: Solution) -> int:
+        return int(np.count_nonzero(self.weights(solution)))
+
+
+def _penalty(sizes: np.ndarray, norm: str) -> Penalty:
+    if (sizes == 1).all():
+        return L1(len(sizes))
+    # With these weights, a group of noise is no likelier to enter for being large.
+    starts = np.r_[0, sizes.cumsum()]
+    return SumOfL2(starts, np.sqrt(sizes)) if norm == "l2" else SumOfLinf(starts, sizes)
+
+
+class Refit(NamedTuple):
+    intercept: float
+    weights: np.ndarray  # of every standardised column
+    z: np.ndarray
+    converged: bool
+
+
+class Relaxation:
+    """Fits the columns of each solution along a path again, without the penalty that chose them."""
+
+    def __init__(self, problem: BlockDesign, loss: RowLikelihood) -> None:
+        self._problem, self._loss = problem, loss
+        self._last: tuple[np.ndarray, Refit] | None = None
+
+    def refit(self, solution: Solution) -> Refit:
+        weights = self._problem.weights(solution)
+        used = np.flatnonzero(weights)
+        if self._last and np.array_equal(used, self._last[0]):
+            return self._last[1]
+        design = np.column_stack([np.ones(len(self._loss.y)), self._problem.columns[used].T])
+        precision = _PRIOR_PRECISION if isinstance(self._loss, Logistic) else 0.0
+        prior = np.diag(np.r_[0.0, np.full(len(used), precision)])
+        start = np.r_[solution.intercept, weights[used]]
+        estimate = maximise_likelihood(self._loss, design, prior, start)
+        weights[used] = estimate.weights[1:]
+        refit = Refit(float(estimate.weights[0]), weights, estimate.z, estimate.converged)
+        self._last = used, refit
+        return refit
+
 
 _TAUS_PER_DECADE = 15
 _BISECTIONS = 12
@@ -36,6 +167,7 @@ class PathPoint:
     expression: Formula
 
 
+@with_parameters
 class _SparseLinear(Estimator):
     """Minimises mean loss + τ·P(w), where w weighs the standardised columns.
 
@@ -52,28 +184,13 @@ class _SparseLinear(Estimator):
         "random_state": ["random_state"],
     }
 
-    def __init__(
-        self,
-        *,
-        tau: float | None = None,
-        n_terms: int | None = None,
-        relaxed: bool = False,
-        n_folds: int = 5,
-        tol: float = TOLERANCE,
-        max_steps: int = MAX_STEPS,
-        random_state: int | np.random.RandomState | None = None,
-    ) -> None:
-        self.tau = tau
-        self.n_terms = n_terms
-        self.relaxed = relaxed
-        self.n_folds = n_folds
-        self.tol = tol
-        self.max_steps = max_steps
-        self.random_state = random_state
-
-    @classmethod
-    def _compile(cls) -> None:
-        """The solver's time is spent in BLAS, and it has no kernels."""
+    tau: float | None = None
+    n_terms: int | None = None
+    relaxed: bool = False
+    n_folds: int = 5
+    tol: float = TOLERANCE
+    max_steps: int = MAX_STEPS
+    random_state: int | np.random.RandomState | None = None
 
     def _grouping(self) -> tuple[Sequence[Any] | None, str]:
         return None, "l2"
@@ -81,7 +198,7 @@ class _SparseLinear(Estimator):
     def _fit(
         self,
         rows: np.ndarray,
-        loss: RowLoss,
+        loss: RowLikelihood,
         labels: ArrayLike | None,
         offset: float = 0.0,
         unit: float = 1.0,
@@ -90,7 +207,7 @@ class _SparseLinear(Estimator):
         if self.tau is not None and self.n_terms is not None:
             raise InputError("'tau' and 'n_terms' each decide the penalty. Set only one of them.")
         names = column_names(self)
-        problem = Problem(rows, names, *self._grouping())
+        problem = BlockDesign(rows, names, *self._grouping())
         self.converged_ = True
         solutions, chosen = self._follow_path(problem, loss, labels, unit)
         # Of each size the least shrunk solution stays, or else the chosen one.
@@ -117,7 +234,7 @@ class _SparseLinear(Estimator):
         return self
 
     def _follow_path(
-        self, problem: Problem, loss: RowLoss, labels: ArrayLike | None, unit: float
+        self, problem: BlockDesign, loss: RowLikelihood, labels: ArrayLike | None, unit: float
     ) -> tuple[list[Solution], Solution]:
         """The solutions at falling τ, and the one that is the model."""
         solver = self._solver(problem, loss)
@@ -137,7 +254,7 @@ class _SparseLinear(Estimator):
         return solutions, solutions[best]
 
     def _up_to_size(
-        self, problem: Problem, solver: Solver, taus: np.ndarray, n_terms: int
+        self, problem: BlockDesign, solver: Solver, taus: np.ndarray, n_terms: int
     ) -> list[Solution]:
         """The path, down to the τ just before it first has more than `n_terms` terms."""
         solutions: list[Solution] = []
@@ -156,7 +273,7 @@ class _SparseLinear(Estimator):
         return solutions
 
     def _validation_losses(
-        self, problem: Problem, loss: RowLoss, taus: np.ndarray, labels: ArrayLike | None
+        self, problem: BlockDesign, loss: RowLikelihood, taus: np.ndarray, labels: ArrayLike | None
     ) -> np.ndarray:
         events = loss.y if isinstance(loss, Logistic) else None
         rng = check_random_state(self.random_state)
@@ -171,7 +288,7 @@ class _SparseLinear(Estimator):
                 totals[i] += loss.of_rows(z)[validation].sum()
         return totals
 
-    def _solver(self, problem: Problem, loss: RowLoss) -> Solver:
+    def _solver(self, problem: BlockDesign, loss: RowLikelihood) -> Solver:
         return Solver(problem.design, loss, problem.penalty, tol=self.tol, max_steps=self.max_steps)
 
     def _solve(self, solver: Solver, tau: float) -> Solution:
@@ -180,6 +297,7 @@ class _SparseLinear(Estimator):
         return solution
 
 
+@with_parameters
 class _Grouped(_SparseLinear):
     _constraints: ClassVar[dict[str, list[Any]]] = {
         **_SparseLinear._constraints,
@@ -187,30 +305,8 @@ class _Grouped(_SparseLinear):
         "penalty": [StrOptions({"l2", "linf"})],
     }
 
-    def __init__(
-        self,
-        *,
-        groups: Sequence[Sequence[str | int]] | None = None,
-        penalty: str = "l2",
-        tau: float | None = None,
-        n_terms: int | None = None,
-        relaxed: bool = False,
-        n_folds: int = 5,
-        tol: float = TOLERANCE,
-        max_steps: int = MAX_STEPS,
-        random_state: int | np.random.RandomState | None = None,
-    ) -> None:
-        super().__init__(
-            tau=tau,
-            n_terms=n_terms,
-            relaxed=relaxed,
-            n_folds=n_folds,
-            tol=tol,
-            max_steps=max_steps,
-            random_state=random_state,
-        )
-        self.groups = groups
-        self.penalty = penalty
+    groups: Sequence[Sequence[str | int]] | None = None
+    penalty: str = "l2"
 
     def _grouping(self) -> tuple[Sequence[Any] | None, str]:
         return self.groups, self.penalty
@@ -231,7 +327,7 @@ class GroupLassoRegressor(_Grouped, LassoRegressor):
     """The lasso with the penalty Σ √size·‖w_q‖₂ or Σ size·‖w_q‖∞ over groups of columns."""
 
 
-class LogisticL1Classifier(LogOddsClassifier, _SparseLinear):
+class LogisticL1Classifier(FormulaMixin, LogOddsClassifier, _SparseLinear):
     """Minimises the mean logistic loss of b + Xw, plus τ‖w‖₁, for standardised X."""
 
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
@@ -245,14 +341,6 @@ class LogisticL1Classifier(LogOddsClassifier, _SparseLinear):
                 "for cross-validation. Add rows, or set 'tau' or 'n_terms'."
             )
         return self._fit(rows, Logistic(events), groups)
-
-    @property
-    def formula_(self) -> str:
-        return str(self.expression_)
-
-    @property
-    def size_(self) -> int:
-        return self.expression_.size
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         rows = self._new_rows(X)

@@ -5,9 +5,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gpq.engine._losses import RowLoss
-from gpq.engine.sparse._faces import face_at, newton_trials
-from gpq.engine.sparse._penalties import Penalty
+from gpq.engine.likelihoods._families import RowLikelihood
+from gpq.engine.sparse._penalties import Penalty, face_at, newton_trials
 
 TOLERANCE = 1e-6
 MAX_STEPS = 500
@@ -18,7 +17,7 @@ _FEWEST_NEWCOMERS = 10
 _SUFFICIENT_DECREASE = 1e-3
 
 
-class Design(Protocol):
+class DesignMatrix(Protocol):
     """X, which need not exist as a matrix. Its columns have a spread of about 1 or less."""
 
     def correlate(self, values: np.ndarray) -> np.ndarray:
@@ -58,8 +57,8 @@ class Solver:
 
     def __init__(
         self,
-        design: Design,
-        loss: RowLoss,
+        design: DesignMatrix,
+        loss: RowLikelihood,
         penalty: Penalty,
         *,
         tol: float = TOLERANCE,
@@ -108,7 +107,7 @@ class Solver:
     def _move_to(self, z: np.ndarray) -> None:
         # The linear predictor of the current point, for all rows.
         self.z = z
-        slopes = self._loss.slopes(z)
+        slopes = self._loss.gradient(z)
         self._gradient[0], self._gradient[1:] = slopes.sum(), self._design.correlate(slopes)
 
     def _working_set(self, tau: float) -> np.ndarray:
@@ -129,7 +128,7 @@ class _Subproblem:
     """The problem on the working set. The first of `columns` is the intercept's."""
 
     def __init__(
-        self, columns: np.ndarray, loss: RowLoss, penalty: Penalty, tau: float, alpha: float
+        self, columns: np.ndarray, loss: RowLikelihood, penalty: Penalty, tau: float, alpha: float
     ) -> None:
         self._columns, self._loss, self._penalty, self._tau = columns, loss, penalty, tau
         # The inverse of the prox-linear step's length.
@@ -186,7 +185,7 @@ class _Subproblem:
         if rows.min() >= 0 and np.abs(self.z - self._hessian_z).max() <= self._loss.hessian_reach:
             return self._hessian.take(rows, axis=0).take(rows, axis=1)
         scaled = self._columns[positions]
-        scaled *= np.sqrt(self._loss.curvatures(self.z))
+        scaled *= np.sqrt(self._loss.curvature(self.z))
         self._hessian, self._hessian_z = scaled @ scaled.T, self.z
         self._hessian_rows[:] = -1
         self._hessian_rows[positions] = np.arange(len(positions))
@@ -208,7 +207,7 @@ class _Subproblem:
         if not objective <= ceiling + _OBJECTIVE_ROUNDING:
             return False
         self.point, self.z, self._objective = point, z, objective
-        self._gradient = self._columns @ self._loss.slopes(z)
+        self._gradient = self._columns @ self._loss.gradient(z)
         return True
 
     def _distance(self) -> float:

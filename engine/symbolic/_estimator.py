@@ -1,4 +1,4 @@
-"""What the symbolic estimators share: their parameters, their budget and their front."""
+"""What the symbolic estimators share, and those for classes and for survival."""
 
 import copy
 import math
@@ -12,39 +12,47 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from joblib import effective_n_jobs
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 from threadpoolctl import ThreadpoolController
 
-from gpq.engine._budget import BUDGET_CONSTRAINTS, Budget, Clock, symbolic_work
-from gpq.engine._cox import Cox
+from gpq.engine._budget import Budget, TracePoint, extend_trace, symbolic_work
 from gpq.engine._errors import InputError
-from gpq.engine._formula_regressor import column_names
+from gpq.engine._estimators import (
+    BUDGET_CONSTRAINTS,
+    BudgetedEstimator,
+    Interval,
+    ProbabilityClassifier,
+    SurvivalEstimator,
+    check_parameters,
+    class_codes,
+    column_names,
+    weighted_rows,
+    with_parameters,
+)
 from gpq.engine._front import TrainingSet
-from gpq.engine._losses import Loss
-from gpq.engine._parameters import Estimator, Interval, check_parameters
-from gpq.engine._trace import TracePoint, extend_trace
-from gpq.engine.expression._domain import doubtful_rows
-from gpq.engine.expression._formula import Formula
+from gpq.engine._scores import as_counts
+from gpq.engine.expression._formula import Formula, doubtful_rows
 from gpq.engine.expression._program import Column
-from gpq.engine.kernels._proofs import is_defined_on
-from gpq.engine.kernels._random import seeded_state
-from gpq.engine.kernels._symbols import PAPER_FUNCTIONS, function_symbols
-from gpq.engine.symbolic._knowledge import Knowledge, check_knowledge
-from gpq.engine.symbolic._likelihood import LikelihoodObjective
-from gpq.engine.symbolic._objective import Brief, Objective
+from gpq.engine.kernels._intervals import is_defined_on
+from gpq.engine.kernels._primitives import PAPER_FUNCTIONS, function_symbols, seeded_state
+from gpq.engine.likelihoods._cox import Baseline, Cox, survival_target
+from gpq.engine.likelihoods._families import Likelihood, Multinomial, class_likelihood
+from gpq.engine.symbolic._least_squares_search import LeastSquaresSearch
+from gpq.engine.symbolic._likelihood_search import LikelihoodSearch
+from gpq.engine.symbolic._search import Knowledge, Search, SearchOptions, check_knowledge
 from gpq.engine.symbolic._settings import Settings
-from gpq.engine.symbolic._squared_error import SquaredErrorObjective
-from gpq.engine.symbolic._sums import SMALLEST_TERM
-from gpq.engine.symbolic._workspace import sampled_cells
+from gpq.engine.symbolic._terms import SMALLEST_TERM
+from gpq.engine.symbolic._workspace import merged_copies, sampled_cells
 
 # Risks and rates seldom follow a wave, but often have a threshold.
 RISK_FUNCTIONS = (*PAPER_FUNCTIONS, "sqrt", "min", "max")
 _thread_pools = cache(ThreadpoolController)
 
 
-class SymbolicEstimator(Estimator):
+@with_parameters
+class SymbolicEstimator(BudgetedEstimator):
     _settings = Settings()
-    _clock: Clock | None = None
     _constraints: ClassVar[dict[str, list[Any]]] = {
         "max_size": [Interval(Integral, 1 + SMALLEST_TERM, 1000, closed="both")],
         "functions": [list, tuple],
@@ -61,34 +69,14 @@ class SymbolicEstimator(Estimator):
         **BUDGET_CONSTRAINTS,
     }
 
-    def __init__(
-        self,
-        *,
-        max_size: int = 63,
-        functions: Sequence[str] = RISK_FUNCTIONS,
-        guesses: Sequence[str] | None = None,
-        require: Sequence[str | int] | None = None,
-        monotone: dict[Any, int] | None = None,
-        population_size: int | None = None,
-        max_seconds: float | None = None,
-        max_generations: int | None = None,
-        max_evaluations: int | None = None,
-        callback: Callable[[TracePoint], bool | None] | None = None,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.max_size = max_size
-        self.functions = functions
-        self.guesses = guesses
-        self.require = require
-        self.monotone = monotone
-        self.population_size = population_size
-        self.max_seconds = max_seconds
-        self.max_generations = max_generations
-        self.max_evaluations = max_evaluations
-        self.callback = callback
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    max_size: int = 63
+    functions: Sequence[str] = RISK_FUNCTIONS
+    guesses: Sequence[str] | None = None
+    require: Sequence[str | int] | None = None
+    monotone: dict[Any, int] | None = None
+    population_size: int | None = None
+    callback: Callable[[TracePoint], bool | None] | None = None
+    n_jobs: int | None = None
 
     @property
     def expression_(self) -> Any:
@@ -115,15 +103,16 @@ class SymbolicEstimator(Estimator):
         self._point = point
 
     def _start(self) -> Budget:
-        """The clock starts after compilation, and before the data is looked at."""
-        check_parameters(self)
-        self._compile()
         if self.monotone:
+            check_parameters(self)
             self._compile(has_directions=True)
-        return Budget(self.max_seconds, self.max_generations, self.max_evaluations, self._clock)
+        return super()._start()
 
     def _search(
-        self, objective_for: Callable[[Brief], Objective[Any]], budget: Budget, knowledge: Knowledge
+        self,
+        objective_for: Callable[[SearchOptions], Search[Any]],
+        budget: Budget,
+        knowledge: Knowledge,
     ) -> Self:
         settings = self._settings
         if size := self.population_size:
@@ -133,7 +122,7 @@ class SymbolicEstimator(Estimator):
         self.trace_: list[TracePoint] = []
         # The matrices are small, and BLAS's own threads would spin on the search's cores.
         with ThreadPoolExecutor(n_threads) as threads, _thread_pools().limit(limits=1):
-            brief = Brief(
+            options = SearchOptions(
                 max_size=int(self.max_size),
                 functions=self._functions,
                 settings=settings,
@@ -143,7 +132,7 @@ class SymbolicEstimator(Estimator):
                 n_threads=n_threads,
                 knowledge=knowledge,
             )
-            objective = objective_for(brief)
+            objective = objective_for(options)
             while not budget.is_spent():
                 explained = max(explained, objective.advance())
                 extend_trace(self.trace_, budget, explained)
@@ -160,7 +149,7 @@ class SymbolicEstimator(Estimator):
         return self
 
     def _search_likelihood(
-        self, rows: np.ndarray, loss: Loss, groups: ArrayLike | None, budget: Budget
+        self, rows: np.ndarray, loss: Likelihood, groups: ArrayLike | None, budget: Budget
     ) -> Self:
         names = column_names(self)
         knowledge = Knowledge.read(self, names, rows)
@@ -169,19 +158,19 @@ class SymbolicEstimator(Estimator):
         fit = "cox" if isinstance(loss, Cox) else "likelihood"
         budget.default_to(symbolic_work(fit, len(rows), sampled_cells(rows), math.prod(loss.shape)))
         return self._search(
-            lambda brief: LikelihoodObjective(rows, loss, names, groups, brief), budget, knowledge
+            lambda options: LikelihoodSearch(rows, loss, names, groups, options), budget, knowledge
         )
 
     @property
     def _functions(self) -> Sequence[str]:
         return self.functions
 
-    def _is_told_to_stop(self, objective: Objective[Any]) -> bool:
+    def _is_told_to_stop(self, objective: Search[Any]) -> bool:
         return bool(self.callback and self.callback(self.trace_[-1]))
 
     def _outputs(self, X: ArrayLike, formulas: Sequence[Formula]) -> np.ndarray:
         """(rows, formulas), with a warning for rows where one is not known to be defined."""
-        rows = validate_data(self, X, dtype=np.float64, reset=False)
+        rows = self._new_rows(X)
         values = np.column_stack([formula.evaluate(rows) for formula in formulas])
         doubtful = ~np.isfinite(values).all(axis=1)
         for formula in formulas:
@@ -207,8 +196,109 @@ class SymbolicEstimator(Estimator):
         tiny = SymbolicEstimator(population_size=2, random_state=0)
         guesses = [[("mul", Column(0), Column(1))]]
         tiny._search(
-            lambda brief: SquaredErrorObjective(data, brief, guesses),
+            lambda options: LeastSquaresSearch(data, options, guesses),
             Budget(None, 1, None),
             Knowledge(directions=((0, 1),) * has_directions, box=np.ones((2, 2))),
         )
         is_defined_on(guesses[0][0], np.ones((2, 2)))
+
+
+MAX_CLASSES = 30  # the work grows with their square, and nobody reads more formulas
+
+
+class SymbolicClassifier(ProbabilityClassifier, SymbolicEstimator):
+    """A formula for the log-odds, which starts from logistic regression and adds what pays.
+
+    The parameters are those of `SymbolicRegressor`. With more than two classes, `max_size` holds
+    for each formula.
+
+    Attributes
+    ----------
+    classes_
+        The labels, sorted.
+    formula_, expression_
+        For two classes, the log-odds of `classes_[1]`. For more, a tuple with the log-odds of each
+        of `classes_[1:]` against `classes_[0]`. They have the same terms, with other weights.
+    size_
+        The nodes of all formulas together.
+    front_
+        The best model of each size, with its `train_loss`: the mean log loss.
+    """
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Only the ratios of the weights matter. Rows of one group count as less evidence."""
+        budget = self._start()
+        rows, labels = validate_data(self, X, y, dtype=np.float64, order="F")
+        check_classification_targets(labels)
+        kept, weights, groups = weighted_rows(rows, sample_weight, groups)
+        classes, codes = class_codes(labels[kept])
+        if len(classes) > MAX_CLASSES:
+            raise InputError(
+                f"The target has {len(classes):,} classes, over the limit of {MAX_CLASSES}. "
+                "Merge some, or use regression."
+            )
+        self.classes_, rows = classes, rows[kept]
+        firsts, groups, counts = merged_copies([rows, codes], groups, as_counts(weights))
+        loss = class_likelihood(codes[firsts], len(classes), counts)
+        return self._search_likelihood(rows[firsts], loss, groups, budget)
+
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
+        """The log-odds against `classes_[0]`: of the other class, or with more, of each class."""
+        check_is_fitted(self)
+        log_odds = self._outputs(X, self._point.expressions)
+        return log_odds[:, 0] if len(self.classes_) == 2 else Multinomial.with_reference(log_odds)
+
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        check_is_fitted(self)
+        return Multinomial.probabilities(self._outputs(X, self._point.expressions))
+
+
+class SymbolicSurvival(SurvivalEstimator, SymbolicEstimator):
+    """A formula for the log relative hazard, which starts from Cox's model and adds what pays.
+
+    Hazards are taken to be proportional, and tied times are treated as by Efron. The parameters
+    are those of `SymbolicRegressor`.
+
+    Attributes
+    ----------
+    formula_, expression_, size_
+        The log relative hazard. It has no intercept, which the baseline hazard would absorb.
+    front_
+        The best formula of each size, with its `train_loss`: the negative partial log-likelihood,
+        divided by the number of rows.
+    """
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """`y` is a structured array of two fields: whether the event happened, and the time."""
+        budget = self._start()
+        rows = validate_data(self, X, dtype=np.float64, order="F")
+        check_consistent_length(rows, target := survival_target(y))
+        kept, weights, groups = weighted_rows(rows, sample_weight, groups)
+        loss = Cox(survival_target(target[kept]), as_counts(weights))
+        self._search_likelihood(rows[kept], loss, groups, budget)
+        self._baselines = {
+            point.size: loss.baseline(point.expression.evaluate(rows[kept]))
+            for point in self.front_
+        }
+        return self
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """The log relative hazard: the higher, the sooner the event."""
+        check_is_fitted(self)
+        return self._outputs(X, [self.expression_])[:, 0]
+
+    @property
+    def _baseline(self) -> Baseline:  # type: ignore[override]
+        return self._baselines[self.size_]

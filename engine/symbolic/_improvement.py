@@ -1,47 +1,109 @@
-"""Optimal mixing of one model: vary a term at a time, and keep each trial that is not worse."""
+"""Optimal mixing of one model: vary a term at a time, and keep each trial that is not worse.
+
+A task remembers the hashes of the models that it has tried, so that none is evaluated twice.
+"""
 
 import math
 
 import numpy as np
 
-from gpq.engine.kernels._compilation import any_int, routine, step
-from gpq.engine.kernels._layouts import Records
+from gpq.engine.kernels._compilation import Records, any_int, routine, step
 from gpq.engine.kernels._machine import Machine
-from gpq.engine.kernels._random import one_in, random_below, random_fraction
+from gpq.engine.kernels._primitives import CONSTANT, one_in, random_below, random_fraction
 from gpq.engine.kernels._simd import LANES
-from gpq.engine.kernels._symbols import CONSTANT
-from gpq.engine.symbolic._directions import note_direction, wrong_way
 from gpq.engine.symbolic._least_squares import (
     FIRST_TERM,
     INTERCEPT,
     SLOTS,
     TARGET,
     add_rows,
+    correlation_with_incumbent,
     extend,
-    hold_rival,
-    likeness_to_rival,
+    hold_incumbent,
     share_products,
 )
-from gpq.engine.symbolic._memory import forget, note_company, was_tried
-from gpq.engine.symbolic._merit import EXACT, appraise, error_to_match, shape_risk, wave_risk
-from gpq.engine.symbolic._state import State, Task
-from gpq.engine.symbolic._sums import SMALLEST_TERM, Sum, Term, add_term, copy_sum, copy_term
-from gpq.engine.symbolic._term_code import INVALID, UNDRAWN, plan
-from gpq.engine.symbolic._tuning import tune
-from gpq.engine.symbolic._variation import propose
-from gpq.engine.symbolic._workspace import Workspace
+from gpq.engine.symbolic._risks import (
+    EXACT,
+    appraise,
+    error_to_match,
+    note_direction,
+    shape_risk,
+    wave_risk,
+    wrong_way,
+)
+from gpq.engine.symbolic._terms import (
+    SMALLEST_TERM,
+    Summand,
+    SumModel,
+    add_term,
+    copy_sum,
+    copy_term,
+)
+from gpq.engine.symbolic._variation import INVALID, UNDRAWN, plan, propose, tune
+from gpq.engine.symbolic._workspace import MEMORY_BITS, State, Task, Workspace
+
+_UNKNOWN = np.uint64(0)
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio
+_HALF, _SHIFT = np.uint64(32), np.uint64(64 - MEMORY_BITS)
+
+
+@step
+def forget(state: State) -> None:
+    """Each task starts afresh, so that its result does not depend on its thread."""
+    for place in range(2**MEMORY_BITS):
+        state["tried"][place] = _UNKNOWN
+
+
+@step
+def hash_other_terms(state: State) -> None:
+    """Once the focus has moved. The term in focus has itself been tried beside the others."""
+    model, others_hash = state["model"], _UNKNOWN
+    for j in range(model["n_terms"]):
+        others_hash += _hash(model["terms"][j])
+    state["tried"][others_hash >> _SHIFT] = others_hash
+    if state["focus"] < model["n_terms"]:
+        others_hash -= _hash(model["terms"][state["focus"]])
+    state["others_hash"] = others_hash
+
+
+@step
+def was_tried(state: State) -> bool:
+    """Whether the model with the trial in focus is known. From now on it is."""
+    of_trial = _hash(state["trial"])
+    if of_trial == _UNKNOWN:
+        return False
+    whole = state["others_hash"] + of_trial
+    is_known = state["tried"][whole >> _SHIFT] == whole
+    state["tried"][whole >> _SHIFT] = whole
+    return bool(is_known)
+
+
+@routine
+def _hash(term: Summand) -> np.uint64:
+    """Unknown while one of its constants is still to be drawn."""
+    result = _MULTIPLIER
+    for node in range(term["length"]):
+        word = np.uint64(term["symbols"][node])
+        if word == CONSTANT:
+            if term["constants"][node] == UNDRAWN:
+                return _UNKNOWN
+            word = np.float64(term["constants"][node]).view(np.uint64)
+        result = (result ^ word) * _MULTIPLIER
+        result ^= result >> _HALF
+    return result * _MULTIPLIER
+
 
 # Terms more alike than this would get huge weights that cancel only on the training rows.
 _COLLINEAR = 1e-7
 
 
 @step
-def start_task(space: Workspace, state: State, task: Task, parent: Sum) -> None:
+def start_task(space: Workspace, state: State, task: Task, parent: SumModel) -> None:
     """Compute the parent's columns, most often without one of its terms, so that it can change."""
     machine, model, fit, rng = space.machine, state["model"], state["fit"], state["rng"]
     rng[0], state["evaluations_left"] = task["seed"], task["evaluations"]
     fit["rotation"] = LANES * random_below(rng, machine.n_rows // LANES)
-    fit["rival"] = TARGET
+    fit["incumbent"] = TARGET
     forget(state)
     copy_sum(model, parent)
     for j in range(SLOTS - FIRST_TERM):
@@ -74,7 +136,7 @@ def start_task(space: Workspace, state: State, task: Task, parent: Sum) -> None:
 
 
 @step
-def improve_a_term(space: Workspace, task: Task, donors: Records[Sum], adding: bool) -> None:
+def improve_a_term(space: Workspace, task: Task, donors: Records[SumModel], adding: bool) -> None:
     """One burst of trials on a random term, or on a new one."""
     state = space.state[0]
     model, rng, settings = state["model"], state["rng"], state["settings"]
@@ -160,7 +222,7 @@ def _race(machine: Machine, state: State, n_instructions: int, limit: float) -> 
         error = extend(fit, k, level, np.float64(_COLLINEAR))
         without, to_beat = fit["errors"][level, k], state["to_beat"][level]
         n_seen = fit["stops"][level + 1]
-        unlikeness = 2 * (1 - likeness_to_rival(fit, k, level))
+        unlikeness = 2 * (1 - correlation_with_incumbent(fit, k, level))
         noise = max(to_beat, EXACT) * (1 / n_seen - 1 / machine.n_rows) * min(unlikeness, 1.0)
         credit = math.sqrt(without - error) + state["settings"].patience * math.sqrt(noise)
         if n_seen < machine.n_rows and credit * credit < without - to_beat * needed_ratio:
@@ -183,10 +245,10 @@ def _focus(state: State, focus: int) -> None:
         for column in range(n_terms + 1):
             state["to_beat"][level] = extend(fit, column, level, np.float64(_COLLINEAR))
     state["model"]["error"] = state["to_beat"][fit["n_levels"] - 1]
-    fit["rival"] = TARGET
+    fit["incumbent"] = TARGET
     if focus < n_terms:
-        hold_rival(fit, k)
-    note_company(state)
+        hold_incumbent(fit, k)
+    hash_other_terms(state)
     _line_up_spares(state)
 
 
@@ -194,7 +256,7 @@ def _focus(state: State, focus: int) -> None:
 def _keep_column(state: State, is_new: bool) -> None:
     fit, slots, k = state["fit"], state["slots"], state["n_basis"]
     share_products(fit, k)
-    hold_rival(fit, k)
+    hold_incumbent(fit, k)
     for level in range(fit["n_levels"]):
         state["to_beat"][level] = fit["errors"][level, k + 1]
     if not is_new:
@@ -228,7 +290,7 @@ def _remove(state: State, j: int) -> None:
 
 
 @step
-def _has_constant(term: Term, undrawn: bool) -> bool:
+def _has_constant(term: Summand, undrawn: bool) -> bool:
     found = False
     for node in range(term["length"]):
         is_wanted = (term["constants"][node] == UNDRAWN) | (not undrawn)

@@ -9,12 +9,11 @@ from typing import Annotated, TypedDict
 
 import numpy as np
 
-from gpq.engine.kernels._compilation import routine, step
-from gpq.engine.kernels._layouts import Array
+from gpq.engine.kernels._compilation import Array, routine, step
 from gpq.engine.kernels._machine import Machine, execute
 from gpq.engine.kernels._scaled_error import LARGEST_BLOCK
 from gpq.engine.kernels._simd import LANES, broadcast, load, multiply_add, store, total
-from gpq.engine.symbolic._sums import MAX_TERMS
+from gpq.engine.symbolic._terms import MAX_TERMS
 
 TUNED_AT_ONCE = 4
 TARGET, INTERCEPT, FIRST_TERM = range(3)
@@ -24,7 +23,7 @@ _FIRST_LEVEL = 3 * LANES
 UNDERFLOW = 1e-280
 
 
-class Fit(TypedDict):
+class GramFactor(TypedDict):
     """Columns are kept in slots. `gram` is indexed by slot, the factor by place in `basis`."""
 
     n_levels: int
@@ -42,8 +41,8 @@ class Fit(TypedDict):
     projections: Annotated[np.ndarray, Array(float, (LEVELS, SLOTS))]  # of the target
     errors: Annotated[np.ndarray, Array(float, (LEVELS, SLOTS + 1))]  # left by the first k columns
     weights: Annotated[np.ndarray, Array(float, SLOTS)]
-    rival: int  # the slot that the last column is to replace; or TARGET, for none
-    rival_factor: Annotated[np.ndarray, Array(float, (LEVELS, SLOTS))]  # its row, from before
+    incumbent: int  # the slot that the last column is to replace; or TARGET, for none
+    incumbent_factor: Annotated[np.ndarray, Array(float, (LEVELS, SLOTS))]  # its row, from before
 
 
 def level_stops(n_rows: int) -> list[int]:
@@ -52,11 +51,11 @@ def level_stops(n_rows: int) -> list[int]:
 
 
 @routine
-def add_rows(machine: Machine, fit: Fit, n_instructions: int, k: int, level: int) -> None:
+def add_rows(machine: Machine, fit: GramFactor, n_instructions: int, k: int, level: int) -> None:
     """Run the machine's code on a level's own rows, as column k of the basis."""
     slot, memory, output = fit["basis"][k], machine.memory, machine.values[0]
     products = fit["gram"][level, slot]
-    first = 0 if slot == TARGET else -1 - (fit["rival"] != TARGET)
+    first = 0 if slot == TARGET else -1 - (fit["incumbent"] != TARGET)
     for i in range(first, k + 1):
         other = _partner(fit, i)
         products[other] = fit["gram"][level - 1, slot, other] if level else 0.0
@@ -83,9 +82,9 @@ def add_rows(machine: Machine, fit: Fit, n_instructions: int, k: int, level: int
 
 
 @step
-def _partner(fit: Fit, i: int) -> np.uint64:
-    """The slot at place i of the basis; the target is at −1, and the rival at −2."""
-    return np.uint64(fit["basis"][i] if i >= 0 else TARGET if i == -1 else fit["rival"])
+def _partner(fit: GramFactor, i: int) -> np.uint64:
+    """The slot at place i of the basis; the target is at −1, and the incumbent at −2."""
+    return np.uint64(fit["basis"][i] if i >= 0 else TARGET if i == -1 else fit["incumbent"])
 
 
 @step
@@ -98,7 +97,7 @@ def _dot(memory: np.ndarray, a: int, b: int, row: int, stop: int) -> float:
 
 
 @routine
-def share_products(fit: Fit, k: int) -> None:
+def share_products(fit: GramFactor, k: int) -> None:
     """Let the other columns know their products with column k, which is to stay."""
     slot = fit["basis"][k]
     for level in range(fit["n_levels"]):
@@ -108,7 +107,7 @@ def share_products(fit: Fit, k: int) -> None:
 
 
 @routine
-def extend(fit: Fit, k: int, level: int, collinear: float) -> float:
+def extend(fit: GramFactor, k: int, level: int, collinear: float) -> float:
     """The error once column k joins those before it.
 
     It is left out if they explain all but the share `collinear` of it.
@@ -117,16 +116,18 @@ def extend(fit: Fit, k: int, level: int, collinear: float) -> float:
     products = fit["gram"][level, np.uint64(fit["basis"][k])]
     factor, projections = fit["factor"][level], fit["projections"][level]
     square = products[np.uint64(fit["basis"][k])]
-    own, covariance = square, products[TARGET]
+    unexplained, covariance = square, products[TARGET]
     for i in range(k):
         entry = products[np.uint64(fit["basis"][i])]
         for j in range(i):
             entry -= factor[i, j] * factor[k, j]
         entry *= factor[i, i]
         factor[k, i] = entry
-        own -= entry * entry
+        unexplained -= entry * entry
         covariance -= entry * projections[i]
-    factor[k, k] = 1 / math.sqrt(own) if own > collinear * square + UNDERFLOW else 0.0
+    factor[k, k] = (
+        1 / math.sqrt(unexplained) if unexplained > collinear * square + UNDERFLOW else 0.0
+    )
     projections[k] = covariance * factor[k, k]
     error = max(fit["errors"][level, k] - projections[k] ** 2, 0.0)
     fit["errors"][level, k + np.uint64(1)] = error
@@ -134,28 +135,28 @@ def extend(fit: Fit, k: int, level: int, collinear: float) -> float:
 
 
 @routine
-def hold_rival(fit: Fit, k: int) -> None:
+def hold_incumbent(fit: GramFactor, k: int) -> None:
     """Remember column k, so that those that try for its place can be compared with it."""
-    fit["rival"] = fit["basis"][k]
+    fit["incumbent"] = fit["basis"][k]
     for level in range(fit["n_levels"]):
         for i in range(k + 1):
-            fit["rival_factor"][level, i] = fit["factor"][level, k, i]
+            fit["incumbent_factor"][level, i] = fit["factor"][level, k, i]
 
 
 @step
-def likeness_to_rival(fit: Fit, k: int, level: int) -> float:
+def correlation_with_incumbent(fit: GramFactor, k: int, level: int) -> float:
     """The size of their correlation, in what the columns before them leave unexplained."""
-    if fit["rival"] == TARGET:
+    if fit["incumbent"] == TARGET:
         return 0.0
-    own, rival = fit["factor"][level, k], fit["rival_factor"][level]
-    covariance = fit["gram"][level, fit["basis"][k], fit["rival"]]
+    row, incumbent = fit["factor"][level, k], fit["incumbent_factor"][level]
+    covariance = fit["gram"][level, fit["basis"][k], fit["incumbent"]]
     for i in range(k):
-        covariance -= own[i] * rival[i]
-    return min(abs(covariance) * own[k] * rival[k], 1.0)
+        covariance -= row[i] * incumbent[i]
+    return min(abs(covariance) * row[k] * incumbent[k], 1.0)
 
 
 @step
-def solve_own_part(fit: Fit, k: int, level: int) -> None:
+def solve_new_part(fit: GramFactor, k: int, level: int) -> None:
     """The weights that sum the basis to what is new in column k, with a spread of 1."""
     factor = fit["factor"][level]
     fit["weights"][k] = factor[k, k]
@@ -167,7 +168,7 @@ def solve_own_part(fit: Fit, k: int, level: int) -> None:
 
 
 @routine
-def solve_last(fit: Fit, first: int, stop: int, level: int) -> None:
+def solve_last(fit: GramFactor, first: int, stop: int, level: int) -> None:
     """The weights of the basis from `first` on, when it has `stop` columns."""
     factor = fit["factor"][level]
     for k in range(stop - 1, first - 1, -1):

@@ -1,6 +1,6 @@
 """The estimator for gpq's own symbolic regression."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self, cast
@@ -11,33 +11,35 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpq.engine._budget import Budget, symbolic_work
-from gpq.engine._counts import checked_exposure
 from gpq.engine._errors import InputError
-from gpq.engine._formula_regressor import column_names
+from gpq.engine._estimators import (
+    Interval,
+    StrOptions,
+    column_names,
+    column_position,
+    weighted_rows,
+    with_parameters,
+)
 from gpq.engine._front import Constant, FrontPoint, TrainingSet
-from gpq.engine._losses import Poisson
-from gpq.engine._parameters import Interval, StrOptions
-from gpq.engine._relative_error import decades_of
-from gpq.engine._trace import TracePoint
+from gpq.engine._scores import as_counts, decades_of, effective_rows
 from gpq.engine._units import read_unit
-from gpq.engine._weights import as_counts, effective_rows
 from gpq.engine.expression._parsing import parse_form
+from gpq.engine.likelihoods._families import Poisson, checked_exposure
 from gpq.engine.symbolic._estimator import RISK_FUNCTIONS, SymbolicEstimator
-from gpq.engine.symbolic._knowledge import Knowledge, position_of, read_form
-from gpq.engine.symbolic._objective import Brief, Objective
-from gpq.engine.symbolic._rows import checked_sigma, merged_copies, weighted_rows
-from gpq.engine.symbolic._workspace import sampled_cells
-from gpq.engine.symbolic.laws._dimensions import Units
-from gpq.engine.symbolic.laws._forms import FormObjective
+from gpq.engine.symbolic._search import Knowledge, Search, SearchOptions, read_form
+from gpq.engine.symbolic._workspace import checked_sigma, merged_copies, sampled_cells
+from gpq.engine.symbolic.laws._dimensions import TableUnits
+from gpq.engine.symbolic.laws._forms import FormSearch
 from gpq.engine.symbolic.laws._loss_choice import LossChoice
 from gpq.engine.symbolic.laws._measurements import Measurements
 from gpq.engine.symbolic.laws._misfit import Kind
-from gpq.engine.symbolic.laws._portfolio import Portfolio
+from gpq.engine.symbolic.laws._portfolio import SearchScheduler
 
 _FUNCTIONS = (*RISK_FUNCTIONS, "sin", "cos", "pow", "abs", "tanh", "asin", "atan")
 _NOT_IN_LAWS = ("min", "max")  # by default
 
 
+@with_parameters
 class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
     """The best formula within `max_size` nodes and the budget, with nothing to tune.
 
@@ -100,46 +102,12 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         "target_error": [Interval(Real, 0, None, closed="left"), None],
     }
 
-    def __init__(
-        self,
-        *,
-        loss: str = "auto",
-        max_size: int = 63,
-        functions: Sequence[str] = _FUNCTIONS,
-        units: Sequence[str] | dict[str, str] | None = None,
-        target_units: str | None = None,
-        form: str | None = None,
-        guesses: Sequence[str] | None = None,
-        require: Sequence[str | int] | None = None,
-        monotone: dict[Any, int] | None = None,
-        population_size: int | None = None,
-        max_seconds: float | None = None,
-        max_generations: int | None = None,
-        max_evaluations: int | None = None,
-        target_error: float | None = None,
-        callback: Callable[[TracePoint], bool | None] | None = None,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-    ) -> None:
-        super().__init__(
-            max_size=max_size,
-            functions=functions,
-            guesses=guesses,
-            require=require,
-            monotone=monotone,
-            population_size=population_size,
-            max_seconds=max_seconds,
-            max_generations=max_generations,
-            max_evaluations=max_evaluations,
-            callback=callback,
-            n_jobs=n_jobs,
-            random_state=random_state,
-        )
-        self.loss = loss
-        self.units = units
-        self.target_units = target_units
-        self.form = form
-        self.target_error = target_error
+    loss: str = "auto"
+    functions: Sequence[str] = _FUNCTIONS
+    units: Sequence[str] | dict[str, str] | None = None
+    target_units: str | None = None
+    form: str | None = None
+    target_error: float | None = None
 
     def fit(
         self,
@@ -216,31 +184,31 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         law_functions = [name for name in self.functions if name not in left_out]
         is_open = self.loss == "auto" and sigma is None and self.target_error is None
 
-        def objective_under(brief: Brief, loss: Kind) -> Objective[FrontPoint]:
-            measurements = Measurements(data, loss, sigma, units, brief)
+        def objective_under(options: SearchOptions, loss: Kind) -> Search[FrontPoint]:
+            measurements = Measurements(data, loss, sigma, units, options)
             if form:
-                return FormObjective(form, measurements, brief)
-            return Portfolio(measurements, brief, law_functions)
+                return FormSearch(form, measurements, options)
+            return SearchScheduler(measurements, options, law_functions)
 
-        def objective(brief: Brief) -> Objective[FrontPoint]:
+        def objective(options: SearchOptions) -> Search[FrontPoint]:
             if is_open and decades_of(data.y):
-                return LossChoice(partial(objective_under, brief), data, budget)
-            return objective_under(brief, cast(Kind, self.loss_))
+                return LossChoice(partial(objective_under, options), data, budget)
+            return objective_under(options, cast(Kind, self.loss_))
 
         budget.default_to(symbolic_work("squared", len(data.X), sampled_cells(data.X)))
         return self._search(objective, budget, knowledge)
 
-    def _units(self, columns: Sequence[str]) -> Units | None:
+    def _units(self, columns: Sequence[str]) -> TableUnits | None:
         """A column that a dict leaves out is a pure number, and so is a target without units."""
         if not (self.units or self.target_units):
             return None
         if isinstance(self.units, dict | None):
-            given = {position_of(c, columns, "units"): u for c, u in (self.units or {}).items()}
+            given = {column_position(c, columns, "units"): u for c, u in (self.units or {}).items()}
             texts = [given.get(j, "") for j in range(len(columns))]
         elif len(texts := list(self.units)) != len(columns):
             raise InputError(f"`units` has {len(texts)} units for {len(columns)} columns.")
         units = [read_unit(text, repr(name)) for text, name in zip(texts, columns, strict=True)]
-        return Units(units, read_unit(self.target_units or "", "the target"))
+        return TableUnits(units, read_unit(self.target_units or "", "the target"))
 
     def _check_values(self) -> None:
         super()._check_values()
@@ -262,7 +230,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
             if self.guesses:
                 raise InputError("`form` leaves nothing to search for. Remove it or `guesses`.")
 
-    def _is_told_to_stop(self, objective: Objective[Any]) -> bool:
+    def _is_told_to_stop(self, objective: Search[Any]) -> bool:
         if super()._is_told_to_stop(objective):
             return True
         return self.target_error is not None and objective.error() <= self.target_error

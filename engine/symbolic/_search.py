@@ -1,250 +1,172 @@
-"""The generations of the symbolic search: who is improved, replaced and remembered."""
+"""What every search is given and gives back, and what the user knows of the formula."""
 
-import math
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
 from gpq.engine._budget import Budget
-from gpq.engine.expression._program import Program
-from gpq.engine.symbolic._merit import EXACT
-from gpq.engine.symbolic._objective import Brief
-from gpq.engine.symbolic._settings import FEW_TERMS
-from gpq.engine.symbolic._state import TASK
-from gpq.engine.symbolic._sums import (
-    MAX_TERMS,
-    SMALLEST_TERM,
-    constant_sums,
-    sum_of,
-    unappraised_terms,
-)
-from gpq.engine.symbolic._tasks import Board, Finds, admit, settle, work
-from gpq.engine.symbolic._workspace import Aim, Sample, aimed, build_workspaces
+from gpq.engine._errors import InputError
+from gpq.engine._estimators import column_position
+from gpq.engine._front import FrontPoint, LikelihoodPoint
+from gpq.engine.expression._parsing import Form, parse_form
+from gpq.engine.expression._program import Column, Program, summands
+from gpq.engine.kernels._intervals import is_monotone_on
+from gpq.engine.symbolic._settings import Settings
+from gpq.engine.symbolic._terms import SMALLEST_TERM
 
-_SECONDS_PER_CALL = 0.25  # threads wait for each other at the end of a call
-_SHARE_PER_CALL = 0.25  # of the time left, so that a slow call does not overrun it
-_SECONDS_PER_ROW = 1.8e-10  # of an evaluation, which took 1.5 µs on 2,048 rows and 7 on 32,768
+_MOST_GUESSES = 50
+_MOST_UNKNOWNS = 20
 
 
-class Search:
-    """The population starts small, so that seconds count, and doubles whenever progress stalls."""
+@dataclass(frozen=True, kw_only=True)
+class Knowledge:
+    guesses: tuple[Form, ...] = ()
+    required: tuple[int, ...] = ()
+    directions: tuple[tuple[int, int], ...] = ()  # a column, and +1 or −1
+    box: np.ndarray | None = None  # the training ranges
 
-    def __init__(
-        self,
-        sample: Sample,
-        brief: Brief,
-        start: np.ndarray | None,
-        steepness: float = 1.0,
-        guesses: Sequence[Sequence[Program]] = (),
-    ) -> None:
-        """`start` is a `Sum` from which some of the models grow, such as the plain model.
-
-        A guess is a model's terms. Without a `start`, the last guess takes its place.
-        """
-        self._brief, self._rng, self._max_size = brief, brief.rng, brief.max_size
-        self._settings = settings = brief.settings
-        self._spaces = spaces = build_workspaces(
-            sample, brief.functions, settings, brief.knowledge.directions, brief.n_threads
+    @classmethod
+    def read(cls, estimator: Any, columns: Sequence[str], X: np.ndarray) -> Self:
+        """From the parameters that every symbolic estimator has, once they are checked."""
+        required = tuple(
+            {column_position(c, columns, "require"): 0 for c in estimator.require or ()}
         )
-        self._rows_allowed, self._spent = settings.first_rows, 0
-        n_sizes, largest = brief.max_size + 1, settings.largest_population
-        self._board = Board(
-            models=constant_sums(n_sizes + largest),
-            merits=np.full(n_sizes + largest, math.inf),
-            n_sizes=n_sizes,
-            offspring=constant_sums(1 + n_sizes + largest + self._count_front_tasks(largest)),
-            next_task=np.zeros(1, np.int64),
-        )
-        self._finds = [
-            Finds(constant_sums(n_sizes), np.zeros(n_sizes), np.zeros(n_sizes, np.int64))
-            for _ in spaces
-        ]
-        self._max_terms = np.full(largest, MAX_TERMS)
-        narrow = np.flatnonzero(np.diff(np.floor(np.arange(largest + 1) * settings.few_terms)))
-        self._max_terms[narrow] = np.resize(FEW_TERMS, len(narrow))
-        self._ages = np.zeros(largest, np.int64)
-        self._size = min(settings.first_population, largest)
-        self._price = settings.first_price
-        self._tasks_per_call, self._stalled = len(spaces), 0
-        self._record = math.inf  # the best merit, when it last moved
-        seeds = [self._admitted(guess) for guess in guesses]
-        if start is None:
-            start = seeds.pop() if seeds else constant_sums(1)[0]
-        wide = n_sizes + np.flatnonzero(self._max_terms == MAX_TERMS)
-        self._board.models[wide[:: round(1 / settings.plain_start)]] = start
-        # A guess enters the archive, and while there is room the population too.
-        for places in range(2, n_sizes), wide[1::2]:
-            for place, seed in zip(places, seeds, strict=False):
-                self._board.models[place] = seed
-        self.retarget(Aim(sample.y, sample.weights, steepness, sample.effective_rows), start)
-
-    @property
-    def archive(self) -> np.ndarray:
-        """The best model of each size, indexed by size; a constant where there is none."""
-        return self._board.models[: self._board.n_sizes]
-
-    @property
-    def effective_rows(self) -> float:
-        """How many independent rows the archive's errors rest on."""
-        return self._seen.effective_rows
-
-    def chosen_size(self) -> int:
-        """That of the best merit, unless a smaller model fits as well.
-
-        The search can lower a law's risk by disguising it, as 500*sin(law/500). That is no gain.
-        """
-        merits = self._board.merits[: self._board.n_sizes]
-        rivals = self.archive[: merits.argmin() + 1]
-        fits_as_well = rivals["error"] <= max(self._settings.as_well * rivals["error"][-1], EXACT)
-        return int(np.where(fits_as_well, merits[: len(rivals)] - rivals["risk"], np.inf).argmin())
-
-    def chosen_risk(self) -> float:
-        return float(self.archive["risk"][self.chosen_size()])
-
-    def expected_error(self) -> float:
-        """On new rows, of the best model, as its merit foresees it."""
-        return math.exp(min(self._board.merits[: self._board.n_sizes].min(), 0.0))
-
-    def improving_sizes(self) -> np.ndarray:
-        """The sizes whose models beat all smaller ones, risk included."""
-        errors = self._aim.steepness * np.log(np.maximum(self.archive["error"], EXACT))
-        lowest = np.minimum.accumulate(errors + self.archive["risk"])
-        return np.flatnonzero(np.diff(lowest, prepend=math.inf) < 0)
-
-    def leaders(self, count: int) -> np.ndarray:
-        """The archive's models of best merit, the best first."""
-        merits = self._board.merits[: self._board.n_sizes]
-        sizes = np.argsort(merits, kind="stable")[:count]
-        return self.archive[sizes[merits[sizes] < math.inf]]
-
-    def advance(self) -> None:
-        """One generation, or as much of it as the budget allows."""
-        budget = self._brief.budget
-        tasks = self._draw_tasks(budget.max_evaluations - budget.evaluations)
-        done = self._work_off(tasks, budget, self._brief.threads)
-        budget.evaluations += int(done["evaluations"].sum())
-        self._spent += int(done["evaluations"].sum())
-        further_rows = max(len(self._seen.y) - self._settings.first_rows, 0)
-        budget.charge(int(done["evaluations"].sum()) * further_rows * _SECONDS_PER_ROW)
-        budget.generations += len(done) == len(tasks)
-        settle(self._spaces[0].state, self._board, done)
-        self._gather_finds()
-        self._adjust_price()
-        self._renew()
-        best = self._board.merits[: self._board.n_sizes].min()
-        self._stalled += 1
-        if best < self._record - self._settings.progress:
-            self._record, self._stalled = best, 0
-        is_stalled = self._stalled >= self._settings.stall
-        is_due = self._spent >= self._settings.evaluations_per_row * self._rows_allowed
-        if self._seen is not self._aim and (is_stalled or is_due):
-            self._rows_allowed, self._stalled = self._settings.row_growth * self._rows_allowed, 0
-            self.retarget(self._aim, self._start)
-        elif is_stalled:
-            self._size, self._stalled = min(2 * self._size, len(self._ages)), 0
-
-    def retarget(self, aim: Aim, start: np.ndarray) -> None:
-        """Go on with the same models towards another target, which is no count of evaluations."""
-        self._aim, self._seen = aim, aim.on_first(self._rows_allowed)
-        self._spaces = aimed(self._spaces, self._seen)
-        board, self._start = self._board, start
-        board.models[0] = start  # no model has size 0, so its place is free
-        places = np.r_[1, np.flatnonzero(board.models["n_terms"][: board.n_sizes + self._size])]
-        tasks = np.zeros(len(places), TASK)
-        tasks["parent"], tasks["max_size"], tasks["max_terms"] = places, self._max_size, MAX_TERMS
-        for merits in board.merits, *(finds.merits for finds in self._finds):
-            merits[:] = math.inf
-        board.next_task[0] = 0
-        work(self._spaces[0], board, self._finds[0], tasks, self._size)
-        settle(self._spaces[0].state, board, tasks)
-        self.archive[:] = constant_sums(1)
-        self._gather_finds()
-        self._record = board.merits[: board.n_sizes].min()
-
-    def _admitted(self, guess: Sequence[Program]) -> np.ndarray:
-        """Without the terms that the search could not have made itself."""
-        terms = unappraised_terms(guess)[:MAX_TERMS]
-        admit(self._spaces[0], terms)
-        return sum_of(terms[terms["length"] > 0])
-
-    def _draw_tasks(self, evaluations_left: float) -> np.ndarray:
-        """One for each of the population, and a few that improve the smaller formulas."""
-        size, n_sizes, each = self._size, self._board.n_sizes, self._settings.task_evaluations
-        tasks = np.zeros(size + self._count_front_tasks(size), TASK)
-        tasks["seed"] = self._rng.integers(2**63, size=len(tasks))
-        tasks["max_size"], tasks["max_terms"] = self._max_size, MAX_TERMS
-        population, front = tasks[:size], tasks[size:]
-        population["parent"], population["price"] = n_sizes + np.arange(size), self._price
-        population["max_terms"] = self._max_terms[:size]
-        merits = self._board.merits[:n_sizes]
-        for task, limit in zip(
-            front, self._rng.integers(1 + SMALLEST_TERM, n_sizes, len(front)), strict=True
-        ):
-            # A somewhat larger model is cut down to the limit.
-            task["max_size"], task["parent"] = limit, merits[: limit + SMALLEST_TERM].argmin()
-        tasks["evaluations"] = np.clip(evaluations_left - each * np.arange(len(tasks)), 0, each)
-        return tasks[tasks["evaluations"] > 0]
-
-    def _work_off(self, tasks: np.ndarray, budget: Budget, threads: Executor) -> np.ndarray:
-        """The tasks that there was time for. Kernels return often, since signals wait for them."""
-        board, stop = self._board, 0
-        for finds in self._finds:
-            finds.merits[:] = board.merits[: board.n_sizes]
-        while stop < len(tasks) and not (stop and budget.out_of_time()):
-            start, stop = stop, min(stop + self._tasks_per_call, len(tasks))
-            began, board.next_task[0] = budget.seconds, start
-            own, *others = (
-                (space, board, finds, tasks[:stop], self._size)
-                for space, finds in zip(self._spaces, self._finds, strict=True)
+        if constant := [columns[j] for j in required if not np.ptp(X[:, j])]:
+            raise InputError(
+                f"`require` has {constant[0]!r}, which has one value in all training rows, so they "
+                "say nothing of its effect. Remove it from `require`."
             )
-            pending = [threads.submit(work, *arguments) for arguments in others]
-            work(*own)
-            for future in pending:
-                future.result()
-            pace = (stop - start) / max(budget.seconds - began, 1e-6)
-            seconds = min(_SECONDS_PER_CALL, _SHARE_PER_CALL * budget.seconds_left)
-            self._tasks_per_call = max(int(pace * seconds), 2 * len(self._spaces))
-        return tasks[:stop]
+        return cls(
+            guesses=tuple(read_form(text, columns, "guesses") for text in estimator.guesses or ()),
+            required=required,
+            directions=tuple(
+                (column_position(column, columns, "monotone"), int(direction))
+                for column, direction in (estimator.monotone or {}).items()
+                if direction
+            ),
+            box=np.column_stack([X.min(axis=0), X.max(axis=0)]),
+        )
 
-    def _gather_finds(self) -> None:
-        board = self._board
-        merits = np.array([finds.merits for finds in self._finds])
-        # Ties go to the earlier task, whichever thread had it.
-        winners = np.lexsort(([finds.tasks for finds in self._finds], merits), axis=0)[0]
-        for size in np.flatnonzero(merits.min(axis=0) < board.merits[: board.n_sizes]):
-            finds = self._finds[winners[size]]
-            board.models[size], board.merits[size] = finds.models[size], finds.merits[size]
+    def keeps_directions(self, program: Program) -> bool:
+        box = self.box
+        return all(box is None or is_monotone_on(program, box, *d) for d in self.directions)
 
-    def _adjust_price(self) -> None:
-        """Hold the models just under the size limit, where they still have room to change."""
-        sizes = self._board.models["size"][self._board.n_sizes :][: self._size]
-        settings = self._settings
-        n_crowded = np.count_nonzero(sizes > self._max_size - settings.least_room)
-        direction = 1 if n_crowded > settings.crowded_share * self._size else -1
-        self._price = max(self._price * settings.price_step**direction, settings.lowest_price)
+    def is_honoured(self, program: Program) -> bool:
+        return not self._missing([program]) and self.keeps_directions(program)
 
-    def _renew(self) -> None:
-        """Replace the worst of the models that have had time to grow."""
-        board, size = self._board, self._size
-        self._ages[:size] += 1
-        merits = board.merits[board.n_sizes :][:size]
-        for is_narrow in False, True:
-            group = np.flatnonzero((self._max_terms[:size] < MAX_TERMS) == is_narrow)
-            group = group[self._ages[group] > self._settings.protected_age]
-            ranked = group[np.argsort(merits[group], kind="stable")]
-            count = int(len(group) * self._settings.renewal + self._rng.random())
-            for member in ranked[1:][::-1][:count]:
-                place = board.n_sizes + member
-                if not is_narrow and self._rng.random() < self._settings.copying:
-                    n_elite = 1 + len(ranked) // self._settings.elite_one_in
-                    source = board.n_sizes + ranked[self._rng.integers(n_elite)]
-                    board.models[place], board.merits[place] = board.models[source], math.inf
-                else:
-                    is_plain = not is_narrow and self._rng.random() < self._settings.plain_start
-                    board.models[place] = self._start if is_plain else board.models[0]
-                    board.merits[place] = math.inf
-                self._ages[member] = 0
+    def honouring(
+        self, terms: Sequence[Program], fit: Callable[[Sequence[Program]], Program], max_size: int
+    ) -> Program:
+        """The weighted sum that `fit` makes of the terms, changed until it honours all.
 
-    def _count_front_tasks(self, population_size: int) -> int:
-        return 1 + population_size // self._settings.models_per_front_task
+        A required column that the data turn the wrong way stays in, with a weight of 0.
+        """
+        program, barred = fit(terms), set[Column]()
+        for _ in range(max_size if self.required or self.directions else 0):
+            terms = [term for term in summands(program) if any(map(_is_column, term))]
+            wrong = [term for term in terms if not self.keeps_directions(term)]
+            missing = self._missing(terms)
+            if wrong:
+                terms.remove(wrong[-1])
+                barred.update(wrong[-1][-1:] if len(wrong[-1]) < SMALLEST_TERM else ())  # type: ignore[arg-type]
+            elif terms and len(program) + SMALLEST_TERM * len(missing) > max_size:
+                spare = [t for t in terms if self._missing([o for o in terms if o != t]) == missing]
+                terms.remove((spare or [max(terms, key=len)])[-1])
+            elif fresh := [column for column in missing if column not in barred]:
+                terms += [(column,) for column in fresh]
+                program = fit(terms)
+                barred.update(column for column in fresh if column not in program)
+                continue
+            else:
+                break
+            program = fit(terms)
+        for column in self._missing([program]):
+            program = ("add", *program, "mul", 0.0, column)
+        return program
+
+    def _missing(self, terms: Sequence[Program]) -> list[Column]:
+        required = map(Column, self.required)
+        return [column for column in required if not any(column in term for term in terms)]
+
+
+def check_knowledge(estimator: Any) -> None:
+    """What can be checked before there are columns."""
+    guesses, require = estimator.guesses or (), estimator.require or ()
+    if len(guesses) > _MOST_GUESSES or not all(isinstance(text, str) for text in guesses):
+        raise InputError(
+            f"`guesses` is a list of at most {_MOST_GUESSES} formulas, each in quotes."
+        )
+    for text in guesses:
+        parse_form(text, (), "guesses")
+    if (needed := 1 + SMALLEST_TERM * len(require)) > estimator.max_size:
+        raise InputError(f"`require` has {len(require)} columns, so set `max_size` to {needed}.")
+    directions: Mapping[Any, Any] = estimator.monotone or {}
+    for column, direction in directions.items():
+        if isinstance(direction, bool) or direction not in (-1, 0, 1):
+            raise InputError(
+                f"`monotone` has {direction!r} for {column!r}. Use 1 if the target rises with the "
+                "column, and -1 if it falls."
+            )
+
+
+def read_form(text: str, columns: Sequence[str], key: str) -> Form:
+    form = parse_form(text, columns, key)
+    if not any(isinstance(n, Column) and n.position < len(columns) for n in form.program):
+        raise InputError(
+            f"`{key}` has {text[:60]!r}, which uses no column. The columns are "
+            f"{', '.join(columns[:10])}{', …' * (len(columns) > 10)}."
+        )
+    if len(form.unknowns) > _MOST_UNKNOWNS:
+        raise InputError(f"`{key}` has more than the limit of {_MOST_UNKNOWNS} constants to fit.")
+    return form
+
+
+def _is_column(node: object) -> bool:
+    return isinstance(node, Column)
+
+
+Point = TypeVar("Point", FrontPoint, LikelihoodPoint)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchOptions:
+    """What the user asked for, and the means to do it."""
+
+    max_size: int
+    functions: Sequence[str]
+    settings: Settings
+    budget: Budget
+    rng: np.random.Generator
+    threads: Executor
+    n_threads: int
+    knowledge: Knowledge
+
+
+class Search(ABC, Generic[Point]):
+    domain: np.ndarray  # (columns, 2): the box on which its formulas are defined
+    loss: str | None = None  # if it has chosen one
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether more time would be of no use."""
+        return False
+
+    @abstractmethod
+    def advance(self) -> float:
+        """Run one generation. Returns the largest share of the loss explained so far."""
+
+    @abstractmethod
+    def error(self) -> float:
+        """The mean error of the model that would be chosen now; 0 if it fits exactly."""
+
+    @abstractmethod
+    def seconds_to_finish(self) -> float:
+        """Roughly how long `finish` will take."""
+
+    @abstractmethod
+    def finish(self) -> tuple[list[Point], Point]:
+        """The front, and the point of it that is expected to do best on new rows."""

@@ -5,7 +5,7 @@ are not tuned, and stand beside the code that they bound.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 
 class Settings(NamedTuple):
@@ -13,7 +13,7 @@ class Settings(NamedTuple):
     first_population: int = 12
     largest_population: int = 768
     stall: int = 8  # generations without progress
-    progress: float = 0.003  # in merit, so about 0.3% of the error
+    progress: float = 0.003  # in penalised loss: about 0.3% of the error
     few_terms: float = 0.25  # the share of models held to `FEW_TERMS`, as most laws are short
     renewal: float = 0.125  # the share of the population replaced in each generation
     protected_age: int = 3  # generations for a new model to grow before it can be replaced
@@ -22,7 +22,7 @@ class Settings(NamedTuple):
     elite_one_in: int = 3  # copies come from the best of so many parts of the population
     models_per_front_task: int = 12  # a few more tasks improve the smaller formulas
 
-    # So do the rows: the first models are rough, and a sample ranks them as well as all rows do.
+    # The sample of rows doubles too. It ranks the first, rough models as well as all rows do.
     first_rows: int = 2048
     row_growth: int = 2
     evaluations_per_row: int = 200  # by then the models have begun to fit their sample's noise
@@ -88,7 +88,7 @@ class Settings(NamedTuple):
     shortening: float = 4.0  # each is so many times shorter
     worth_another_step: float = 0.995  # as a ratio of errors
 
-    # Merit is the log of the error, plus these costs, which foresee the error on new rows.
+    # The penalised loss is the log of the error, plus these costs.
     freedom_cost: float = 0.5  # in nats, of a weight or constant: what it gains on noise
     operator_nats: float = 0.8  # to say which operator, among those that make sense there
     constant_nats: float = 0.7  # to say roughly where a threshold or an origin lies
@@ -134,14 +134,6 @@ class Settings(NamedTuple):
     finishing_share: float = 0.25  # of `max_seconds`, at most; the front is thinned to keep to it
     least_shrinkage: float = 0.01  # below this, weights stay those of least squares
     dead_share: float = 1e-10  # a term with less of the target's spread is dropped
-
-    def needed_gain(self, model: Any, n_columns: int, width: int) -> float:
-        """In nats: more than a search of noise would gain with a `Sum` such as this one."""
-        n_plain = (model["terms"]["length"][: model["n_terms"]] == 1).sum()
-        weights = model["freedom"] + model["n_terms"] * (width - 1)
-        return float(
-            self.lone_proof + model["description"] + n_plain * math.log(n_columns) + weights
-        )
 
 
 # The limits on terms that the short models take in turn.

@@ -1,17 +1,172 @@
-"""From the search's records of terms to programs, and from weighted terms to one program."""
+"""Terms as prefix programs in fixed records, sums of them, and the way back to a program."""
 
 from collections.abc import Sequence
 from functools import cache
+from typing import Annotated, Any, TypedDict
 
 import numpy as np
 
 from gpq.engine.expression._arranging import arranged
+from gpq.engine.expression._formula import telling_rows
 from gpq.engine.expression._parsing import Form
-from gpq.engine.expression._program import Column, Program
-from gpq.engine.expression._rounding import telling_rows
-from gpq.engine.expression._simplification import simplified, summands, weighted, without_scaling
-from gpq.engine.kernels._proofs import is_defined_on
-from gpq.engine.symbolic._sums import term_programs
+from gpq.engine.expression._program import (
+    Column,
+    Program,
+    simplified,
+    summands,
+    weighted,
+    without_scaling,
+)
+from gpq.engine.kernels._compilation import Array, Records, any_int, dtype_of, routine, step
+from gpq.engine.kernels._intervals import is_defined_on
+from gpq.engine.kernels._primitives import (
+    FIRST_COLUMN,
+    SYMBOL,
+    arity,
+    arity_of,
+    subprogram,
+    symbol_of,
+)
+
+MAX_TERMS = 28
+LONGEST_TERM = 31
+LONGEST_OPERAND = 11
+TERM_CAPACITY = 48  # so that one edit of the longest term always fits
+SMALLEST_TERM = 4  # + weight * column
+
+
+class Summand(TypedDict):
+    length: int
+    size: int  # the nodes that it adds to the printed formula
+    description: float  # the nats that it takes to name it, which are none for a plain column
+    freedom: int  # its weight and its inner constants
+    risk: float
+    symbols: Annotated[np.ndarray, Array(SYMBOL, TERM_CAPACITY)]
+    constants: Annotated[np.ndarray, Array(float, TERM_CAPACITY)]
+
+
+class SumModel(TypedDict):
+    n_terms: int
+    size: int
+    error: float  # 1 − R²
+    description: float
+    freedom: int
+    risk: float
+    terms: Annotated[Records[Summand], Array(Summand, MAX_TERMS)]
+
+
+SUM = dtype_of(SumModel)
+
+
+def constant_sums(count: int) -> np.ndarray:
+    sums = np.zeros(count, SUM)
+    sums["size"] = sums["error"] = 1
+    return sums
+
+
+def sum_of(terms: np.ndarray) -> np.ndarray:
+    """Its error is not known until a search has scored it."""
+    model = constant_sums(1)[0]
+    model["n_terms"], model["terms"][: len(terms)] = len(terms), terms
+    for field in "size", "description", "freedom", "risk":
+        model[field] += terms[field].sum()
+    return model
+
+
+def plain_sum(columns: Sequence[int]) -> np.ndarray:
+    terms = np.zeros(len(columns), dtype_of(Summand))
+    terms["length"], terms["size"], terms["freedom"] = 1, SMALLEST_TERM, 1
+    terms["symbols"][:, 0] = FIRST_COLUMN + np.array(columns, np.intp)
+    return sum_of(terms)
+
+
+def unappraised_terms(programs: Sequence[Program]) -> np.ndarray:
+    """Of those that are short enough."""
+    programs = [program for program in programs if len(program) <= LONGEST_TERM]
+    terms = np.zeros(len(programs), dtype_of(Summand))
+    for term, program in zip(terms, programs, strict=True):
+        term["length"] = len(program)
+        term["symbols"][: len(program)] = [symbol_of(node) for node in program]
+        term["constants"][: len(program)] = [n if isinstance(n, float) else 0 for n in program]
+    return terms
+
+
+def terms_of(model: np.ndarray) -> np.ndarray:
+    return model["terms"][: model["n_terms"]]
+
+
+def term_programs(model: Any) -> list[Program]:
+    programs = []
+    for j in range(model["n_terms"]):
+        term = model["terms"][j]
+        stack: list[Program] = []
+        length = term["length"]
+        nodes = zip(term["symbols"][:length].tolist(), term["constants"].tolist(), strict=False)
+        for symbol, constant in reversed(list(nodes)):
+            children = [stack.pop() for _ in range(arity_of(symbol))]
+            stack.append(subprogram(symbol, constant, *children))
+        programs.append(stack.pop())
+    return programs
+
+
+@routine
+def subtree_end(term: Summand, start: int) -> int:
+    missing = 1
+    while missing:
+        missing += arity(term["symbols"][start]) - 1
+        start += 1
+    return start
+
+
+@routine
+def copy_nodes(term: Summand, at: int, source: Summand, start: int, stop: int) -> None:
+    for node in range(stop - start):
+        to, origin = np.uint64(at + node), np.uint64(start + node)
+        term["symbols"][to] = source["symbols"][origin]
+        term["constants"][to] = source["constants"][origin]
+
+
+@step
+def copy_subtree(term: Summand, source: Summand, start: int, stop: int) -> None:
+    copy_nodes(term, any_int(0), source, any_int(start), stop)
+    term["length"] = stop - start
+
+
+@routine
+def copy_term(term: Summand, source: Summand) -> None:
+    copy_subtree(term, source, 0, source["length"])
+    term["size"], term["risk"] = source["size"], source["risk"]
+    term["description"], term["freedom"] = source["description"], source["freedom"]
+
+
+@routine
+def copy_sum(model: SumModel, source: SumModel) -> None:
+    model["n_terms"], model["size"] = source["n_terms"], source["size"]
+    model["error"], model["risk"] = source["error"], source["risk"]
+    model["description"], model["freedom"] = source["description"], source["freedom"]
+    for j in range(source["n_terms"]):
+        copy_term(model["terms"][j], source["terms"][j])
+
+
+@routine
+def resize(term: Summand, start: int, stop: int, length: int) -> None:
+    """Make the nodes from `start` to `stop` a gap of the given length."""
+    shift, tail = start + length - stop, term["length"] - stop
+    for k in range(tail):
+        node = stop + (tail - 1 - k if shift > 0 else k)
+        term["symbols"][np.uint64(node + shift)] = term["symbols"][np.uint64(node)]
+        term["constants"][np.uint64(node + shift)] = term["constants"][np.uint64(node)]
+    term["length"] += shift
+
+
+@step
+def add_term(model: SumModel, term: Summand, sign: int) -> None:
+    """To the model's totals; or with a sign of −1, take it from them."""
+    model["size"] += sign * term["size"]
+    model["description"] += sign * term["description"]
+    model["freedom"] += sign * term["freedom"]
+    model["risk"] += sign * term["risk"]
+
 
 _TOO_SHORT_TO_TIDY = 2  # nodes
 _READABLE = 20  # nodes in all terms
@@ -36,7 +191,7 @@ def guessed_terms(form: Form, n_columns: int) -> list[Program]:
     return terms_of_formula(program)
 
 
-class Tidier:
+class TermSimplifier:
     """Writes terms in their shortest form. The models of one front share most of theirs."""
 
     def __init__(self, X: np.ndarray, box: np.ndarray, functions: Sequence[str]) -> None:

@@ -2,23 +2,94 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple, TypedDict
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from gpq.engine._errors import InputError
 from gpq.engine._front import TrainingSet
-from gpq.engine._scores import standardise
+from gpq.engine._scores import effective_rows, standardise
 from gpq.engine._splits import count_groups, label_numbers
-from gpq.engine._weights import effective_rows
-from gpq.engine.expression._domain import widened_ranges
-from gpq.engine.kernels._layouts import Records
+from gpq.engine.expression._formula import widened_ranges
+from gpq.engine.kernels._compilation import Array, Records, dtype_of
 from gpq.engine.kernels._machine import Machine, build_machine, padded_length
+from gpq.engine.kernels._primitives import FUNCTIONS, N_OPERATORS, function_symbols, operator_of
 from gpq.engine.kernels._simd import LANES
-from gpq.engine.kernels._symbols import function_symbols, operator_of
-from gpq.engine.symbolic._least_squares import FIRST_TERM, INTERCEPT, SLOTS, TARGET, level_stops
+from gpq.engine.symbolic._least_squares import (
+    FIRST_TERM,
+    INTERCEPT,
+    LEVELS,
+    SLOTS,
+    TARGET,
+    GramFactor,
+    level_stops,
+)
 from gpq.engine.symbolic._settings import Settings, frequency
-from gpq.engine.symbolic._state import STACK_DEPTH, STATE, State
-from gpq.engine.symbolic._sums import TERM_CAPACITY
+from gpq.engine.symbolic._terms import LONGEST_TERM, TERM_CAPACITY, Summand, SumModel
+
+STACK_DEPTH = LONGEST_TERM // 2 + 1
+MEMORY_BITS = 11  # room for the hashes of a task's trials, with few collisions
+
+
+class Urn(TypedDict):
+    """Operators to draw from, each as many times as its frequency. There is room for all."""
+
+    count: int
+    symbols: Annotated[np.ndarray, Array(int, sum(map(frequency, FUNCTIONS)))]
+
+
+class State(TypedDict):
+    # Fixed for the whole search.
+    settings: Settings
+    n_rows: float  # effective: fewer if weights are uneven
+    distinct_share: float  # under 1 if each row stands for several
+    n_columns: int
+    column_nats: float  # to say which column
+    steepness: float  # the weight of the log error: 1, unless it stands for a likelihood
+    no_term: Summand
+    allowed: Annotated[np.ndarray, Array(np.uint8, N_OPERATORS)]  # numba nests no booleans
+    binary: Urn
+    unary: Urn
+    scratch: Annotated[np.ndarray, Array(int, STACK_DEPTH)]  # addresses of intermediate outputs
+
+    # The task in hand.
+    rng: Annotated[np.ndarray, Array(np.uint64, 1)]
+    evaluations_left: int
+    model: SumModel
+    fit: GramFactor
+    slots: Annotated[np.ndarray, Array(int, SLOTS)]  # of the model's terms, then the spare ones
+    forbidden: Annotated[np.ndarray, Array(int, SLOTS)]  # by slot: signs that break a direction
+    tried: Annotated[np.ndarray, Array(np.uint64, 2**MEMORY_BITS)]  # hashes of whole models
+
+    # The burst in hand.
+    focus: int  # the term being varied, or `n_terms` for a new one
+    n_basis: int  # the intercept and the other terms
+    others_hash: np.uint64  # a hash of the other terms
+    to_beat: Annotated[np.ndarray, Array(float, LEVELS)]  # the model's error on each level
+
+    # The trial in hand, and room to edit, plan and tune it.
+    trial: Summand
+    operand: Summand
+    backup: Summand
+    stack: Annotated[np.ndarray, Array(int, TERM_CAPACITY)]
+    slopes: Annotated[np.ndarray, Array(float, (TERM_CAPACITY, 2))]
+    tuned_nodes: Annotated[np.ndarray, Array(int, TERM_CAPACITY)]
+
+
+class Task(TypedDict):
+    """An order to improve one model."""
+
+    parent: int
+    seed: np.uint64
+    evaluations: int
+    max_size: int
+    max_terms: int
+    price: float  # of a node: makes terms compete for the room under `max_size`
+
+
+STATE, TASK = dtype_of(State), dtype_of(Task)
+
 
 # A formula of this size is settled long before so many rows; its weights are fitted on all.
 MAX_SEARCH_ROWS = 32_768
@@ -41,7 +112,7 @@ class Sample(NamedTuple):
     n_observations: int = 0  # the rows that are no mere copies of another
 
 
-class Aim(NamedTuple):
+class WorkingTarget(NamedTuple):
     """What the models are to fit, on the sample's rows."""
 
     y: np.ndarray
@@ -49,14 +120,14 @@ class Aim(NamedTuple):
     steepness: float
     effective_rows: float
 
-    def on_first(self, n_rows: float) -> "Aim":
+    def on_first(self, n_rows: float) -> "WorkingTarget":
         """On rows that are worth so many of even weight; or on all, if that would save little."""
         share = n_rows * float(self.weights @ self.weights)
         if share > _WORTH_SAMPLING:
             return self
         rows = slice(padded_length(math.ceil(share * len(self.y))))
         weights = self.weights[rows] / self.weights[rows].sum()
-        return Aim(
+        return WorkingTarget(
             self.y[rows],
             weights,
             self.steepness,
@@ -138,20 +209,20 @@ def build_workspaces(
     n_threads: int = 1,
 ) -> list[Workspace]:
     """They share the rows and the target. Each has its own outputs."""
-    n_own = SLOTS - FIRST_TERM + STACK_DEPTH
+    n_private = SLOTS - FIRST_TERM + STACK_DEPTH
     machine, addresses = build_machine(
         sample.X,
         np.arange(len(sample.y)),
         n_values=TERM_CAPACITY * n_threads,
-        n_outputs=FIRST_TERM + n_own * n_threads,
+        n_outputs=FIRST_TERM + n_private * n_threads,
     )
     directed = np.array(directions, np.int64) if directions else None
     levels = 1 + np.count_nonzero(np.diff(np.sort(sample.X[:_LEVEL_ROWS], axis=0), axis=0), axis=0)
     spaces = []
-    for thread, own in enumerate(np.split(addresses[FIRST_TERM:], n_threads)):
+    for thread, private in enumerate(np.split(addresses[FIRST_TERM:], n_threads)):
         records = _new_state(sample.X.shape[1], functions, settings)
-        records["fit"]["addresses"] = np.r_[addresses[:FIRST_TERM], own[STACK_DEPTH:]]
-        records["scratch"] = own[:STACK_DEPTH]
+        records["fit"]["addresses"] = np.r_[addresses[:FIRST_TERM], private[STACK_DEPTH:]]
+        records["scratch"] = private[:STACK_DEPTH]
         view = machine._replace(
             ranges=sample.safe_ranges,
             values=machine.values.copy(),
@@ -159,22 +230,22 @@ def build_workspaces(
             first_constant=machine.first_constant + thread * TERM_CAPACITY * LANES,
         )
         spaces.append(Workspace(view, sample.far_ranges, levels, directed, records))
-    return aimed(spaces, Aim(sample.y, sample.weights, 1.0, sample.effective_rows))
+    return retargeted(spaces, WorkingTarget(sample.y, sample.weights, 1.0, sample.effective_rows))
 
 
-def aimed(spaces: Sequence[Workspace], aim: Aim) -> list[Workspace]:
-    """Set to work on as many of their first rows as the aim has."""
-    roots, n_rows = np.sqrt(aim.weights), padded_length(len(aim.y))
+def retargeted(spaces: Sequence[Workspace], working: WorkingTarget) -> list[Workspace]:
+    """Set to work on as many of their first rows as the target has."""
+    roots, n_rows = np.sqrt(working.weights), padded_length(len(working.y))
     memory, addresses = spaces[0].machine.memory, spaces[0].state[0]["fit"]["addresses"]
-    target = roots * standardise(aim.y, aim.weights).values
+    target = roots * standardise(working.y, working.weights).values
     for slot, column in (INTERCEPT, roots), (TARGET, target):
         memory[addresses[slot] :][:n_rows] = np.pad(column, (0, n_rows - len(column)))
     stops = level_stops(n_rows)
     for space in spaces:
         state: State = space.state[0]
-        state["steepness"], state["n_rows"] = aim.steepness, aim.effective_rows
-        state["distinct_share"] = min(len(aim.y) / aim.effective_rows, 1)
-        state["fit"]["shifts"] = not spans_decades(aim.weights)
+        state["steepness"], state["n_rows"] = working.steepness, working.effective_rows
+        state["distinct_share"] = min(len(working.y) / working.effective_rows, 1)
+        state["fit"]["shifts"] = not spans_decades(working.weights)
         state["fit"]["n_levels"], state["fit"]["stops"][: len(stops)] = len(stops) - 1, stops
     return [space._replace(machine=space.machine._replace(n_rows=n_rows)) for space in spaces]
 
@@ -192,3 +263,29 @@ def _new_state(n_columns: int, functions: Sequence[str], settings: Settings) -> 
             urn["symbols"][urn["count"]] = symbol
             urn["count"] += 1
     return records
+
+
+def checked_sigma(sigma: ArrayLike, rows: np.ndarray) -> np.ndarray:
+    bars = np.asarray(sigma, np.float64)
+    if bars.shape not in ((), (len(rows),)):
+        raise InputError(f"`sigma` has shape {bars.shape}, but there are {len(rows):,} rows.")
+    bars = np.broadcast_to(bars, len(rows))
+    if (is_bad := ~((bars > 0) & np.isfinite(bars))).any():
+        raise InputError(
+            f"`sigma` is {bars[is_bad][0]} in row {is_bad.argmax()}. An error bar must be positive."
+        )
+    return bars
+
+
+def merged_copies(
+    columns: list[np.ndarray], groups: np.ndarray | None, counts: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+    """The first row of each set that agrees in all `columns`, its group, and the set's count."""
+    n_rows = len(columns[0])
+    if n_rows > MAX_SEARCH_ROWS:  # the search takes a sample, so merging would save nothing
+        return np.arange(n_rows), groups, counts
+    labels = [] if groups is None else [label_numbers(groups, n_rows)]
+    table = np.ascontiguousarray(np.column_stack([*columns, *labels]), dtype=np.float64)
+    as_bytes = table.view(np.dtype((np.void, table.strides[0]))).ravel()
+    _, firsts, copies = np.unique(as_bytes, return_index=True, return_inverse=True)
+    return firsts, None if groups is None else groups[firsts], np.bincount(copies, counts) * 1.0

@@ -53,7 +53,7 @@ def _construction(learner: str, of_learner: Callable[[Any], export.Fitted]) -> A
 
 
 def _distance(name: str, estimator: str) -> Algorithm:
-    return Algorithm(name, ["distance"], f"gpq.engine.anatomy.{estimator}", job="distance")
+    return Algorithm(name, ["distance"], f"gpq.engine.radiotherapy.{estimator}", job="distance")
 
 
 _ROWS = [
@@ -70,8 +70,8 @@ _ROWS = [
         revision=3,
         misplaced={("loss", "poisson"): "count"},
     ),
-    _symbolic("classification", "_classifier:SymbolicClassifier", many_classes=True),
-    _symbolic("survival", "_survival:SymbolicSurvival"),
+    _symbolic("classification", "_estimator:SymbolicClassifier", many_classes=True),
+    _symbolic("survival", "_estimator:SymbolicSurvival"),
     _symbolic("count", "_regressor:SymbolicRegressor", {"loss": "poisson"}),
     _plain("logistic", "classification", "LogisticModel"),
     _plain("cox", "survival", "CoxModel"),
@@ -79,11 +79,11 @@ _ROWS = [
     _sgp("sgp", multi_objective=False),
     _sgp("sgp-bounded", multi_objective=False, max_height=5),
     _sgp("sgp-mo", multi_objective=True),
-    Algorithm("lr", _NUMBERS, f"{_BASELINES}._regressors:LinearRegressor", export.linear),
-    Algorithm("svm", _NUMBERS, f"{_BASELINES}._regressors:SVMRegressor"),
-    Algorithm("rf", _NUMBERS, f"{_BASELINES}._regressors:ForestRegressor"),
+    Algorithm("lr", _NUMBERS, f"{_BASELINES}._learners:LinearRegressor", export.linear),
+    Algorithm("svm", _NUMBERS, f"{_BASELINES}._learners:SVMRegressor"),
+    Algorithm("rf", _NUMBERS, f"{_BASELINES}._learners:ForestRegressor"),
     Algorithm(
-        "formula", _NUMBERS, f"{_BASELINES}._given_formula:GivenFormulaRegressor", export.formula
+        "formula", _NUMBERS, f"{_BASELINES}._plain_models:GivenFormulaRegressor", export.formula
     ),
     _construction("lr", export.formula),
     _construction("svm", export.predictions),
@@ -99,22 +99,24 @@ _ROWS = [
     ),
     _penalised("logistic-l1", _CLASSES, "LogisticL1Classifier"),
     _penalised("logistic-group", _CLASSES, "LogisticGroupClassifier"),
-    Algorithm("svm-linear", _CLASSES, f"{_SPARSE}._svm:LinearSVMClassifier", export.linear_margin),
-    Algorithm("svm", _CLASSES, f"{_SPARSE}._svm:SVMClassifier", export.margin),
+    Algorithm(
+        "svm-linear", _CLASSES, f"{_BASELINES}._learners:LinearSVMClassifier", export.linear_margin
+    ),
+    Algorithm("svm", _CLASSES, f"{_BASELINES}._learners:SVMClassifier", export.margin),
     Algorithm(
         "rf",
         _CLASSES,
-        f"{_BASELINES}._classifiers:ForestClassifier",
+        f"{_BASELINES}._learners:ForestClassifier",
         export.probabilities,
         many_classes=True,
     ),
-    _boosting("regression", "_histogram_boosting:BoostingRegressor", export.predictions),
-    _boosting("classification", "_histogram_boosting:BoostingClassifier", export.probabilities),
-    _boosting("count", "_histogram_boosting:BoostingPoisson", export.rates),
-    _boosting("survival", "_survival_boosting:BoostingSurvival", export.predictions),
-    _distance("overlap", "_overlap:OverlapDistance"),
-    _distance("deformation", "_deformation:DeformationDistance"),
-    Algorithm("eud-plan", ["plan"], "gpq.engine.planning._planner:EUDPlanner", job="plan"),
+    _boosting("regression", "_boosting:BoostingRegressor", export.predictions),
+    _boosting("classification", "_boosting:BoostingClassifier", export.probabilities),
+    _boosting("count", "_boosting:BoostingPoisson", export.rates),
+    _boosting("survival", "_boosting:BoostingSurvival", export.predictions),
+    _distance("overlap", "_distances:OverlapDistance"),
+    _distance("deformation", "_distances:DeformationDistance"),
+    Algorithm("eud-plan", ["plan"], "gpq.engine.radiotherapy._planner:EUDPlanner", job="plan"),
 ]
 
 # By kind of run, then by the name that grids use.

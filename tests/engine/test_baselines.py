@@ -6,7 +6,7 @@ from sklearn.preprocessing import scale
 from sklearn.svm import SVR
 from sklearn.utils.estimator_checks import check_estimator
 
-from gpq.engine.baselines._regressors import ForestRegressor, LinearRegressor, SVMRegressor
+from gpq.engine.baselines._learners import ForestRegressor, LinearRegressor, SVMRegressor
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(80, 6))

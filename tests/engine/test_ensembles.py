@@ -5,14 +5,13 @@ from sklearn.base import clone
 from sklearn.utils.estimator_checks import check_estimator
 
 from gpq.engine import InputError
-from gpq.engine.baselines._classifiers import ForestClassifier
-from gpq.engine.baselines._histogram_boosting import (
+from gpq.engine.baselines._boosting import (
     BoostingClassifier,
     BoostingPoisson,
     BoostingRegressor,
+    BoostingSurvival,
 )
-from gpq.engine.baselines._regressors import ForestRegressor
-from gpq.engine.baselines._survival_boosting import BoostingSurvival
+from gpq.engine.baselines._learners import ForestClassifier, ForestRegressor
 
 X = np.random.default_rng(0).normal(size=(1500, 2))
 HIGH = X[:, 0] > 0

@@ -6,10 +6,10 @@ import pytest
 import statsmodels.api as sm
 from lifelines import CoxPHFitter
 
-from gpq.engine._cox import Cox, survival_target
 from gpq.engine._errors import InputError
-from gpq.engine._losses import Logistic, Multinomial, Poisson
-from gpq.engine._newton import maximise_likelihood
+from gpq.engine.likelihoods._cox import Cox, survival_target
+from gpq.engine.likelihoods._families import Logistic, Multinomial, Poisson
+from gpq.engine.likelihoods._newton import maximise_likelihood
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(300, 3))

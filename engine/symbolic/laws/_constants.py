@@ -11,7 +11,7 @@ from scipy.optimize import leastsq
 
 from gpq.engine.expression._operators import OPERATORS
 from gpq.engine.expression._program import Column, Node, Program, fold
-from gpq.engine.symbolic.laws._misfit import Misfit
+from gpq.engine.symbolic.laws._misfit import Residuals
 
 ROUNDING = 1e-22  # an error that arithmetic alone can leave
 _NUDGE = 1e-7  # relative; near the root of the rounding error, as one-sided differences need
@@ -22,13 +22,13 @@ _UNKNOWABLE = 1e-14  # added to the information, so that a redundant constant ge
 
 
 @dataclass(frozen=True)
-class Fit:
+class ConstantFit:
     """A program, some of whose constants are free, on some rows."""
 
     program: Program
     free: tuple[tuple[int, ...], ...]  # each constant's places: an unknown may appear twice
     X: np.ndarray
-    misfit: Misfit
+    misfit: Residuals
     n_steps: int = 0  # that polishing took to reach it
 
     @cached_property

@@ -16,7 +16,7 @@ _KEEP_UNITS = {"add", "sub", "min", "max", "neg", "abs"}
 
 
 @dataclass(frozen=True)
-class Analysis:
+class UnitAnalysis:
     units: tuple[str, ...]  # of each free constant
     n_bare: int  # places where a quantity has to be read as a number, as in log(T)
     clash: Program | None  # a sum of unlike quantities, or () if the whole lacks the target's units
@@ -28,19 +28,21 @@ class Analysis:
 
 
 @dataclass(frozen=True)
-class Units:
+class TableUnits:
     columns: Sequence[Unit]
     target: Unit
 
-    def as_written(self, program: Program, free: Sequence[Sequence[int]]) -> Analysis:
+    def as_written(self, program: Program, free: Sequence[Sequence[int]]) -> UnitAnalysis:
         """In the user's own units, so that a constant which turns km into m has m/km."""
         return _analysed(program, free, [unit.symbols for unit in [*self.columns, self.target]])
 
-    def by_dimension(self, program: Program, free: Sequence[Sequence[int]]) -> Analysis:
+    def by_dimension(self, program: Program, free: Sequence[Sequence[int]]) -> UnitAnalysis:
         return _analysed(program, free, [unit.dimensions for unit in [*self.columns, self.target]])
 
 
-def _analysed(program: Program, free: Sequence[Sequence[int]], units: Sequence[Powers]) -> Analysis:
+def _analysed(
+    program: Program, free: Sequence[Sequence[int]], units: Sequence[Powers]
+) -> UnitAnalysis:
     """A subtree's unit is linear in the free constants' units: a vector over them and the bases."""
     names, known = power_matrix(units)
     n_free, position = len(free), len(program)
@@ -82,7 +84,7 @@ def _analysed(program: Program, free: Sequence[Sequence[int]], units: Sequence[P
         system.add(axis)
     powers = (system.reduced(axis)[n_free:] for axis in axes)
     found = tuple(written(dict(zip(names, own.tolist(), strict=True))) for own in powers)
-    return Analysis(found, n_bare, clashes[0] if clashes else None)
+    return UnitAnalysis(found, n_bare, clashes[0] if clashes else None)
 
 
 class _System:

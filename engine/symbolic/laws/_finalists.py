@@ -7,9 +7,9 @@ import numpy as np
 
 from gpq.engine._budget import Budget
 from gpq.engine.expression._program import Program, run
-from gpq.engine.symbolic._squared_error import SquaredErrorObjective
+from gpq.engine.symbolic._least_squares_search import LeastSquaresSearch
 from gpq.engine.symbolic.laws._constants import ROUNDING
-from gpq.engine.symbolic.laws._lanes import Lane
+from gpq.engine.symbolic.laws._lanes import TransformedSearch
 from gpq.engine.symbolic.laws._measurements import Measurements
 from gpq.engine.symbolic.laws._referee import NEGLIGIBLE
 from gpq.engine.symbolic.laws._refinement import tidied
@@ -33,8 +33,8 @@ def seconds_for_finalists(budget: Budget) -> float:
 
 
 def finalists(
-    plain: SquaredErrorObjective,
-    lanes: Sequence[Lane],
+    plain: LeastSquaresSearch,
+    lanes: Sequence[TransformedSearch],
     measurements: Measurements,
     budget: Budget,
     to_beat: float,
@@ -47,7 +47,7 @@ def finalists(
         sizes = np.argsort(nats[:_LONGEST], kind="stable")[:_DRAFTS_PER_SEARCH]
         return [(float(nats[size]), int(size)) for size in sizes]
 
-    own = np.log(plain.search.archive["error"].clip(ROUNDING))
+    own = np.log(plain.evolution.archive["error"].clip(ROUNDING))
     drafts = [plain.draft(size) for _, size in promising(own)]
     offers = [(*offer, lane) for lane in lanes for offer in promising(lane.log_errors())]
     offers.sort(key=lambda offer: offer[0])

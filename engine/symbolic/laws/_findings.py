@@ -6,12 +6,12 @@ import numpy as np
 
 from gpq.engine._budget import Budget
 from gpq.engine.expression._program import Program
-from gpq.engine.symbolic._merit import EXACT
-from gpq.engine.symbolic._squared_error import SquaredErrorObjective
-from gpq.engine.symbolic.laws._lanes import Lane
+from gpq.engine.symbolic._least_squares_search import LeastSquaresSearch
+from gpq.engine.symbolic._risks import EXACT
+from gpq.engine.symbolic.laws._lanes import TransformedSearch
 from gpq.engine.symbolic.laws._measurements import Measurements
-from gpq.engine.symbolic.laws._referee import Candidate, Referee
-from gpq.engine.symbolic.laws._scouting import Scout
+from gpq.engine.symbolic.laws._referee import Candidate, ModelSelection
+from gpq.engine.symbolic.laws._scouting import TransformRanking
 
 _NEARLY_EXACT = 1e-6  # a search's own error, from which polishing may reach rounding
 _RETRY_GAIN = 0.1  # its formula is polished again when the error has fallen to this share
@@ -22,11 +22,15 @@ class Findings:
     """The leader is the formula whose misses are likeliest. It tells how the noise grows."""
 
     def __init__(
-        self, measurements: Measurements, referee: Referee, scout: Scout, budget: Budget
+        self,
+        measurements: Measurements,
+        referee: ModelSelection,
+        scout: TransformRanking,
+        budget: Budget,
     ) -> None:
         self._n_rows, self._budget = measurements.independent_rows, budget
         self._referee, self._scout = referee, scout
-        self._tried: dict[SquaredErrorObjective, tuple[float, int]] = {}
+        self._tried: dict[LeastSquaresSearch, tuple[float, int]] = {}
         self.candidates: list[Candidate] = []
         self.settled_at = math.inf  # in evaluations
         self.explained = 0.0
@@ -53,8 +57,10 @@ class Findings:
     def offer(self, program: Program) -> None:
         self._keep(self._referee.refined(program))
 
-    def try_for_exactness(self, objective: SquaredErrorObjective, lane: Lane | None) -> None:
-        errors = objective.search.archive["error"]
+    def try_for_exactness(
+        self, objective: LeastSquaresSearch, lane: TransformedSearch | None
+    ) -> None:
+        errors = objective.evolution.archive["error"]
         if errors.min() > _NEARLY_EXACT:
             return
         size = int(np.maximum(errors, max(errors.min(), EXACT) / _RETRY_GAIN).argmin())

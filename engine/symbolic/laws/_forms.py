@@ -13,12 +13,11 @@ from gpq.engine._errors import InputError
 from gpq.engine._front import FrontPoint
 from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._parsing import Form
-from gpq.engine.expression._program import Column, Node, Program, fold
-from gpq.engine.expression._simplification import simplified
-from gpq.engine.kernels._proofs import is_defined_on
-from gpq.engine.symbolic._objective import Brief, Objective
-from gpq.engine.symbolic.laws._constants import Fit
-from gpq.engine.symbolic.laws._dimensions import Units
+from gpq.engine.expression._program import Column, Node, Program, fold, simplified
+from gpq.engine.kernels._intervals import is_defined_on
+from gpq.engine.symbolic._search import Search, SearchOptions
+from gpq.engine.symbolic.laws._constants import ConstantFit
+from gpq.engine.symbolic.laws._dimensions import TableUnits
 from gpq.engine.symbolic.laws._measurements import Measurements
 
 _SCREENING_ROWS = 128
@@ -38,17 +37,17 @@ _SECONDS_PER_NODE, _SECONDS_PER_VALUE = 5e-6, 4.5e-10
 class Starts:
     """Rounds of random starts, the best of which are polished."""
 
-    def __init__(self, form: Form, measurements: Measurements, brief: Brief) -> None:
+    def __init__(self, form: Form, measurements: Measurements, options: SearchOptions) -> None:
         X, misfit = measurements.sample.X, measurements.sample_misfit
         unknowns = [Column(X.shape[1] + k) for k in range(len(form.unknowns))]
         program, free = _with_ones(form, X.shape[1])
-        self._whole, self._brief = Fit(program, free, X, misfit), brief
+        self._whole, self._options = ConstantFit(program, free, X, misfit), options
         few = np.arange(min(len(X), _SCREENING_ROWS))
-        self._few = Fit(program, free, X[few], misfit.take(few))
+        self._few = ConstantFit(program, free, X[few], misfit.take(few))
         self._is_linear = _linear(form.program, unknowns)
         used = {n.position for n in program if isinstance(n, Column)}
         self._magnitudes = np.column_stack([X[:, sorted(used)], misfit.y])
-        self.best: Fit | None = None
+        self.best: ConstantFit | None = None
         self.quiet_rounds = 0
 
     def advance(self) -> None:
@@ -56,15 +55,15 @@ class Starts:
         for values in self._screened():
             rough = self._few.at(values).polished(_STEPS)
             fit = self._whole.at(rough.values).polished(_STEPS)
-            self._brief.budget.charge(_seconds_to_polish(rough) + _seconds_to_polish(fit))
+            self._options.budget.charge(_seconds_to_polish(rough) + _seconds_to_polish(fit))
             to_beat = self.best.error * (1 - _SAME_OPTIMUM) if self.best else math.inf
-            if fit.error < to_beat and self._brief.knowledge.keeps_directions(fit.program):
+            if fit.error < to_beat and self._options.knowledge.keeps_directions(fit.program):
                 self.quiet_rounds *= not (~self._is_linear).any()
                 self.best = fit
-        self._brief.budget.generations += 1
+        self._options.budget.generations += 1
 
     def _screened(self) -> Iterator[np.ndarray]:
-        few, budget, n_linear = self._few, self._brief.budget, int(self._is_linear.sum())
+        few, budget, n_linear = self._few, self._options.budget, int(self._is_linear.sum())
         count = _CELLS_PER_ROUND // ((n_linear + 1) * len(few.X)) // max(len(few.program) // 16, 1)
         count = min(count, _MOST_STARTS if n_linear < len(few.free) else 1)
         count = int(max(min(count, budget.max_evaluations - budget.evaluations), 1))
@@ -90,7 +89,7 @@ class Starts:
 
     def _drawn(self, count: int) -> np.ndarray:
         """Near 1, or near a value in the data or its inverse, or a product of two such."""
-        rng, table = self._brief.rng, self._magnitudes
+        rng, table = self._options.rng, self._magnitudes
         shape = count, len(self._few.free)
 
         def factor(chance: float) -> np.ndarray:
@@ -111,7 +110,7 @@ class Starts:
         return starts
 
 
-def _seconds_to_polish(fit: Fit) -> float:
+def _seconds_to_polish(fit: ConstantFit) -> float:
     values = (len(fit.free) + 2) * len(fit.X)
     return fit.n_steps * len(fit.program) * (_SECONDS_PER_NODE + _SECONDS_PER_VALUE * values)
 
@@ -141,9 +140,9 @@ def _linear(program: Program, unknowns: list[Column]) -> np.ndarray:
     return np.array([unknown in chosen for unknown in unknowns], bool)
 
 
-def fitted_guess(form: Form, measurements: Measurements, brief: Brief) -> Program:
+def fitted_guess(form: Form, measurements: Measurements, options: SearchOptions) -> Program:
     """A constant if it is undefined from every start. Its rounds count as no generations."""
-    starts, budget = Starts(form, measurements, brief), brief.budget
+    starts, budget = Starts(form, measurements, options), options.budget
     generations = budget.generations
     for _ in range(_GUESS_ROUNDS):
         may_go_on = starts.best is None or budget.evaluations < budget.max_evaluations
@@ -153,10 +152,10 @@ def fitted_guess(form: Form, measurements: Measurements, brief: Brief) -> Progra
     return simplified(starts.best.program, may_square=False) if starts.best else (0.0,)
 
 
-class FormObjective(Objective[FrontPoint]):
-    def __init__(self, form: Form, measurements: Measurements, brief: Brief) -> None:
-        self._form, self._all, self._knowledge = form, measurements, brief.knowledge
-        self._starts = Starts(form, measurements, brief)
+class FormSearch(Search[FrontPoint]):
+    def __init__(self, form: Form, measurements: Measurements, options: SearchOptions) -> None:
+        self._form, self._all, self._knowledge = form, measurements, options.knowledge
+        self._starts = Starts(form, measurements, options)
         self.domain = measurements.sample.safe_ranges
         self._check(self._starts._whole)
 
@@ -192,7 +191,7 @@ class FormObjective(Objective[FrontPoint]):
         point = self._all.scored(program, constants).point
         return [point], point
 
-    def _check(self, fit: Fit) -> None:
+    def _check(self, fit: ConstantFit) -> None:
         check_form(self._form, self._all.data.columns, self._knowledge.required, self._all.units)
         if len(fit.free) > len(fit.X):
             raise InputError(
@@ -202,7 +201,7 @@ class FormObjective(Objective[FrontPoint]):
 
 
 def check_form(
-    form: Form, columns: Sequence[str], required: Sequence[int], units: Units | None
+    form: Form, columns: Sequence[str], required: Sequence[int], units: TableUnits | None
 ) -> None:
     """What can be checked before there are rows."""
     program, free = _with_ones(form, len(columns))

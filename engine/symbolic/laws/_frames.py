@@ -29,14 +29,14 @@ _PRECISE = 1e-9
 
 
 @dataclass(frozen=True)
-class Frame:
+class PowerBasis:
     prefactor: Exponents
     inputs: tuple[Exponents, ...]
 
-    def within(self, outer: "Frame") -> "Frame":
+    def within(self, outer: "PowerBasis") -> "PowerBasis":
         """This frame of the outer one's inputs, as a frame of the columns."""
         basis = np.array(outer.inputs)
-        return Frame(
+        return PowerBasis(
             exponents_of(outer.prefactor + np.array(self.prefactor) @ basis),
             tuple(exponents_of(np.array(own) @ basis) for own in self.inputs),
         )
@@ -46,8 +46,8 @@ def exponents_of(vector: np.ndarray) -> Exponents:
     return tuple((np.round(vector, 9) + 0.0).tolist())
 
 
-def plain_frame(n_columns: int) -> Frame:
-    return Frame((0.0,) * n_columns, tuple(map(exponents_of, np.eye(n_columns))))
+def plain_frame(n_columns: int) -> PowerBasis:
+    return PowerBasis((0.0,) * n_columns, tuple(map(exponents_of, np.eye(n_columns))))
 
 
 class LogPlane:
@@ -93,7 +93,7 @@ class LogPlane:
         """Whether the plane leaves little for its curves to explain."""
         return self._variance(self._logs) / self._variance() < _FLAT * self.unexplained()
 
-    def frames(self) -> Iterator[Frame]:
+    def frames(self) -> Iterator[PowerBasis]:
         """The likeliest first."""
         columns = plain_frame(len(self._columns)).inputs
         product = self._halves(self.exponents())
@@ -107,13 +107,13 @@ class LogPlane:
             product = np.where(np.isin(self._columns, inputs), product, halves)
             yield from self._one_group(inputs)
             halves[inputs] = 0
-            yield Frame(exponents_of(halves), tuple(columns[j] for j in inputs))
-            yield Frame(exponents_of(product), tuple(columns[j] for j in inputs))
+            yield PowerBasis(exponents_of(halves), tuple(columns[j] for j in inputs))
+            yield PowerBasis(exponents_of(product), tuple(columns[j] for j in inputs))
             if len(inputs) < len(columns):
                 if self.unexplained() > _ROUGH:
-                    yield Frame(exponents_of(halves), columns)
+                    yield PowerBasis(exponents_of(halves), columns)
                 return
-        yield Frame(exponents_of(product), columns)
+        yield PowerBasis(exponents_of(product), columns)
 
     def _curved(self) -> list[int]:
         """The columns that are more than a power in front."""
@@ -128,7 +128,7 @@ class LogPlane:
                 curved.append(j)
         return curved
 
-    def _one_group(self, inputs: list[int]) -> Iterator[Frame]:
+    def _one_group(self, inputs: list[int]) -> Iterator[PowerBasis]:
         """If the plane curves along one direction only, that is the only input."""
         if not (2 <= len(inputs) <= _MOST_CROSSED and self._has_log[inputs].all()):
             return
@@ -150,7 +150,7 @@ class LogPlane:
                 power = slopes[pivot] / group[pivot]
                 whole = round(power) if abs(power) <= _STEEPEST_GROUP else 0
                 rest = self._halves(slopes - power * np.array(group))
-                yield Frame(exponents_of(rest + whole * np.array(group)), (group,))
+                yield PowerBasis(exponents_of(rest + whole * np.array(group)), (group,))
                 return
 
     def _halves(self, slopes: np.ndarray, errors: np.ndarray | float = 0.0) -> np.ndarray:

@@ -6,7 +6,7 @@ from itertools import chain, combinations, islice
 import numpy as np
 
 from gpq.engine._units import Powers, Unit
-from gpq.engine.symbolic.laws._frames import Exponents, Frame, exponents_of
+from gpq.engine.symbolic.laws._frames import Exponents, PowerBasis, exponents_of
 
 _MOST_SUBSETS = 1500  # of columns; nine columns have fewer
 _SPARE_GROUPS = 3  # beyond a basis, which is arbitrary and may lack the law's own groups
@@ -21,7 +21,9 @@ def power_matrix(powers: Sequence[Powers]) -> tuple[list[str], np.ndarray]:
     return names, np.array(rows).reshape(len(powers), len(names))
 
 
-def unit_frames(units: Sequence[Unit], target: Unit, X: np.ndarray, y: np.ndarray) -> list[Frame]:
+def unit_frames(
+    units: Sequence[Unit], target: Unit, X: np.ndarray, y: np.ndarray
+) -> list[PowerBasis]:
     """None if no product of the columns has the target's dimensions."""
     matrix = power_matrix([unit.dimensions for unit in [*units, target]])[1]
     circuits = sorted(_circuits(matrix), key=_intricacy)
@@ -44,7 +46,7 @@ def unit_frames(units: Sequence[Unit], target: Unit, X: np.ndarray, y: np.ndarra
         return float(np.abs(finite - np.median(finite)).mean()) if len(finite) else np.inf
 
     chosen = dict.fromkeys([*sorted(prefactors, key=scatter)[: _PREFACTORS - 1], *prefactors])
-    return [Frame(prefactor, tuple(inputs)) for prefactor in islice(chosen, _PREFACTORS)]
+    return [PowerBasis(prefactor, tuple(inputs)) for prefactor in islice(chosen, _PREFACTORS)]
 
 
 def _circuits(matrix: np.ndarray) -> Iterator[np.ndarray]:

@@ -11,15 +11,15 @@ import numpy as np
 
 from gpq.engine._budget import Budget
 from gpq.engine._front import FrontPoint, TrainingSet
-from gpq.engine._relative_error import log_ratios, relative_floor
+from gpq.engine._scores import log_ratios, relative_floor
 from gpq.engine.expression._program import run
-from gpq.engine.symbolic._objective import Objective
+from gpq.engine.symbolic._search import Search
 from gpq.engine.symbolic._workspace import MAX_SEARCH_ROWS
-from gpq.engine.symbolic.laws._constants import ROUNDING, Fit
+from gpq.engine.symbolic.laws._constants import ROUNDING, ConstantFit
 from gpq.engine.symbolic.laws._finalists import LAW_LIKE
-from gpq.engine.symbolic.laws._forms import FormObjective
-from gpq.engine.symbolic.laws._misfit import Kind, Misfit
-from gpq.engine.symbolic.laws._portfolio import Portfolio
+from gpq.engine.symbolic.laws._forms import FormSearch
+from gpq.engine.symbolic.laws._misfit import Kind, Residuals
+from gpq.engine.symbolic.laws._portfolio import SearchScheduler
 
 # A mean squared log ratio. At this much noise the median is 6% below the mean.
 _MOST_ERROR = 0.35**2
@@ -37,10 +37,10 @@ _SECONDS_TO_CHOOSE = 0.8
 Result = tuple[list[FrontPoint], FrontPoint]
 
 
-class LossChoice(Objective[FrontPoint]):
+class LossChoice(Search[FrontPoint]):
     def __init__(
         self,
-        objective_under: Callable[[Kind], Objective[FrontPoint]],
+        objective_under: Callable[[Kind], Search[FrontPoint]],
         data: TrainingSet,
         budget: Budget,
     ) -> None:
@@ -82,7 +82,7 @@ class LossChoice(Objective[FrontPoint]):
             return self._law
         self.domain = self._objective.domain
         is_missed_law = self.loss == "squared" and result[1].constants is not None
-        if is_missed_law and isinstance(self._relative, Portfolio):
+        if is_missed_law and isinstance(self._relative, SearchScheduler):
             self._relative.offer(result[1].expression._program)
             if self._is_law((refitted := self._relative.finish())[1]):
                 self.loss, self.domain, result = "relative", self._relative.domain, refitted
@@ -107,7 +107,7 @@ class LossChoice(Objective[FrontPoint]):
         if point.constants is None or point.train_loss is None or point.train_loss > _MOST_ERROR:
             return False
         is_short = point.size <= LAW_LIKE and len(point.constants) <= _MOST_CONSTANTS
-        is_given = isinstance(self._relative, FormObjective)
+        is_given = isinstance(self._relative, FormSearch)
         is_close = point.train_loss <= _PRECISE
         return (is_short or is_given or is_close) and self._has_relative_noise(point)
 
@@ -125,6 +125,6 @@ class LossChoice(Objective[FrontPoint]):
         if relative > _PRECISE and of_large < _LEAST_SHARE_OF_LARGE * squares.mean():
             return False
         numbers = tuple((place,) for place, node in enumerate(program) if isinstance(node, float))
-        even = Fit(program, numbers, X, Misfit.of(y, weights, "squared")).polished()
+        even = ConstantFit(program, numbers, X, Residuals.of(y, weights, "squared")).polished()
         squared = np.average(((even.predictions - y) / unit) ** 2, weights=weights)
         return bool(relative * np.exp(2 * np.log(np.abs(y) / unit).mean()) < squared)

@@ -9,11 +9,11 @@ import numpy as np
 from gpq.engine._front import Constant, FrontPoint, TrainingSet
 from gpq.engine._splits import count_groups
 from gpq.engine.expression._program import Program, run
-from gpq.engine.symbolic._objective import Brief
+from gpq.engine.symbolic._search import SearchOptions
 from gpq.engine.symbolic._workspace import MAX_SEARCH_ROWS, draw_sample
-from gpq.engine.symbolic.laws._constants import Fit
-from gpq.engine.symbolic.laws._dimensions import Units
-from gpq.engine.symbolic.laws._misfit import Kind, Misfit
+from gpq.engine.symbolic.laws._constants import ConstantFit
+from gpq.engine.symbolic.laws._dimensions import TableUnits
+from gpq.engine.symbolic.laws._misfit import Kind, Residuals
 
 LAW_ROWS = 2048  # a precise law shows on few rows, and the views then search many times as fast
 _MOST_FITTED = 4 * MAX_SEARCH_ROWS  # a law's few constants gain nothing from more
@@ -31,8 +31,8 @@ class Measurements:
         data: TrainingSet,
         kind: Kind,
         sigma: np.ndarray | None,
-        units: Units | None,
-        brief: Brief,
+        units: TableUnits | None,
+        options: SearchOptions,
     ) -> None:
         self.data, self.kind, self.units, self._sigma = data, kind, units, sigma
         weights = data.weights
@@ -40,19 +40,21 @@ class Measurements:
             weights = ((sigma.min() / sigma) ** 2).clip(1e-200) * (
                 1 if weights is None else weights
             )
-        self.misfit = Misfit.of(data.y, weights, kind)
+        self.misfit = Residuals.of(data.y, weights, kind)
         self.has_plain_loss = kind == "squared" and sigma is None
         self._weighted = data if sigma is None else self._reweighted(data.y, weights)
-        self.sample = sample = draw_sample(self._weighted, brief.settings, brief.rng, LAW_ROWS)
-        self.sample_misfit = Misfit.of(sample.y, sample.weights, kind)
+        self.sample = sample = draw_sample(self._weighted, options.settings, options.rng, LAW_ROWS)
+        self.sample_misfit = Residuals.of(sample.y, sample.weights, kind)
         n_rows, self._design_effect = sample.n_observations, 1.0
         if data.groups is not None:
             self._design_effect = math.sqrt(max(n_rows / count_groups(data.groups, len(data.y)), 1))
-        trusted = min(n_rows, brief.settings.trusted_weighted_rows)
+        trusted = min(n_rows, options.settings.trusted_weighted_rows)
         self.independent_rows = max(n_rows * data.evenness, trusted) / self._design_effect
         self._fitting_rows = np.arange(len(data.y))
         if len(data.y) > _MOST_FITTED:
-            self._fitting_rows = np.sort(brief.rng.choice(len(data.y), _MOST_FITTED, replace=False))
+            self._fitting_rows = np.sort(
+                options.rng.choice(len(data.y), _MOST_FITTED, replace=False)
+            )
 
     @property
     def data_ranges(self) -> np.ndarray:
@@ -71,9 +73,9 @@ class Measurements:
             )  # fmt: skip
         return self._weighted
 
-    def on_all_rows(self, fit: Fit) -> Fit:
+    def on_all_rows(self, fit: ConstantFit) -> ConstantFit:
         rows = self._fitting_rows
-        return Fit(fit.program, fit.free, self.data.X[rows], self.misfit.take(rows))
+        return ConstantFit(fit.program, fit.free, self.data.X[rows], self.misfit.take(rows))
 
     def scored(self, program: Program, constants: tuple[Constant, ...] | None = None) -> Scored:
         predictions = run(program, self.data.X)
@@ -84,7 +86,7 @@ class Measurements:
     def loss_of(self, error: float) -> float:
         return error * self._loss_unit
 
-    def constants(self, fit: Fit) -> tuple[Constant, ...]:
+    def constants(self, fit: ConstantFit) -> tuple[Constant, ...]:
         """Error bars set the least that a standard error can be. More scatter widens it.
 
         Under weights they are the robust ones.

@@ -7,8 +7,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from gpq.engine._relative_error import log_ratios, relative_floor
-from gpq.engine._scores import standardise
+from gpq.engine._scores import log_ratios, relative_floor, standardise
 
 Kind = Literal["squared", "relative", "huber"]
 _HUBER = 1.345  # standard deviations; it costs 5% of the precision on normal noise
@@ -18,7 +17,7 @@ _WORST = 1e50  # stands for an undefined prediction
 
 
 @dataclass(frozen=True)
-class Misfit:
+class Residuals:
     """Its residuals are scaled so that the best constant has an error of about 1."""
 
     y: np.ndarray

@@ -7,21 +7,20 @@ from dataclasses import replace
 import numpy as np
 
 from gpq.engine._front import FrontPoint
-from gpq.engine.expression._program import Program, run
-from gpq.engine.expression._simplification import simplified
-from gpq.engine.symbolic._merit import EXACT
-from gpq.engine.symbolic._objective import Brief, Objective
-from gpq.engine.symbolic._squared_error import SquaredErrorObjective
+from gpq.engine.expression._program import Program, run, simplified
+from gpq.engine.symbolic._least_squares_search import LeastSquaresSearch
+from gpq.engine.symbolic._risks import EXACT
+from gpq.engine.symbolic._search import Search, SearchOptions
 from gpq.engine.symbolic._terms import terms_of_formula
 from gpq.engine.symbolic._workspace import spans_decades
 from gpq.engine.symbolic.laws._finalists import LAW_LIKE, finalists, seconds_for_finalists
 from gpq.engine.symbolic.laws._findings import Findings
 from gpq.engine.symbolic.laws._forms import fitted_guess
-from gpq.engine.symbolic.laws._lanes import Lane, next_lane
+from gpq.engine.symbolic.laws._lanes import TransformedSearch, next_lane
 from gpq.engine.symbolic.laws._measurements import Measurements
-from gpq.engine.symbolic.laws._referee import Candidate, Referee
+from gpq.engine.symbolic.laws._referee import Candidate, ModelSelection
 from gpq.engine.symbolic.laws._refinement import tidied
-from gpq.engine.symbolic.laws._scouting import Scout
+from gpq.engine.symbolic.laws._scouting import TransformRanking
 from gpq.engine.symbolic.laws._views import projected
 
 # The laws' share of the time grows from none to most as the error falls between these.
@@ -41,24 +40,27 @@ _WORTH_NOTING = 0.1  # a fall in the log of the lanes' error
 _MOVED = 0.1  # of the error: a change of Huber's target that is worth a new start
 
 
-class Portfolio(Objective[FrontPoint]):
+class SearchScheduler(Search[FrontPoint]):
     def __init__(
-        self, measurements: Measurements, brief: Brief, law_functions: Sequence[str]
+        self, measurements: Measurements, options: SearchOptions, law_functions: Sequence[str]
     ) -> None:
-        self._all, self._brief = measurements, brief
-        self._law_brief = replace(brief, functions=law_functions)
+        self._all, self._options = measurements, options
+        self._law_options = replace(options, functions=law_functions)
         self._misfit, self._X = measurements.sample_misfit, measurements.sample.X
-        self._referee, self._scout = Referee(measurements, brief), Scout(measurements)
-        self._findings = Findings(measurements, self._referee, self._scout, brief.budget)
-        self._lanes: list[Lane] = []
-        self._retired: list[Lane] = []
+        self._referee, self._scout = (
+            ModelSelection(measurements, options),
+            TransformRanking(measurements),
+        )
+        self._findings = Findings(measurements, self._referee, self._scout, options.budget)
+        self._lanes: list[TransformedSearch] = []
+        self._retired: list[TransformedSearch] = []
         self._lanes_floor, self._lanes_error, self._law_share = math.nan, math.inf, 0.0
         self._plain_spent = self._law_spent = self._plain_record_at = 0
         self._least_of_lanes = math.inf  # of their errors on the target itself
         self._plain_record, self._next_review = math.inf, 0.0
-        self._spent_before = brief.budget.evaluations  # under another loss
+        self._spent_before = options.budget.evaluations  # under another loss
 
-        guesses = [fitted_guess(form, measurements, brief) for form in brief.knowledge.guesses]
+        guesses = [fitted_guess(form, measurements, options) for form in options.knowledge.guesses]
         self._guesses = [terms_of_formula(guess) for guess in guesses]
         for program in guesses:
             self._findings.offer(program)
@@ -73,10 +75,10 @@ class Portfolio(Objective[FrontPoint]):
 
     @property
     def is_settled(self) -> bool:
-        return self._brief.budget.evaluations >= self._findings.settled_at
+        return self._options.budget.evaluations >= self._findings.settled_at
 
     def advance(self) -> float:
-        budget, findings = self._brief.budget, self._findings
+        budget, findings = self._options.budget, self._findings
         before, spent = budget.evaluations, budget.evaluations - self._spent_before
         if spent >= self._next_review and self._plain_spent:
             self._next_review = max(spent * _REVIEW_GROWTH, _FIRST_REVIEW)
@@ -106,10 +108,10 @@ class Portfolio(Objective[FrontPoint]):
         return min([*errors, self._all.loss_of(max(1 - self._findings.explained, EXACT))])
 
     def seconds_to_finish(self) -> float:
-        budget, broad = self._brief.budget, self._broad_searches()
+        budget, broad = self._options.budget, self._broad_searches()
         refining = seconds_for_finalists(budget) * (self._lawfulness() > 0)
         is_rescored = refining or broad[1:] or not self._all.has_plain_loss
-        refining = min(refining, self._brief.settings.finishing_share * budget.max_seconds)
+        refining = min(refining, self._options.settings.finishing_share * budget.max_seconds)
         return refining + (1 + bool(is_rescored)) * sum(own.seconds_to_finish() for own in broad)
 
     def finish(self) -> tuple[list[FrontPoint], FrontPoint]:
@@ -118,7 +120,7 @@ class Portfolio(Objective[FrontPoint]):
         has_rivals = is_lawful or findings.candidates or self._broad_searches()[1:]
         if self._all.has_plain_loss and not has_rivals:
             return front, chosen
-        plain = referee.as_it_is(chosen.expression._program, self._plain.search.chosen_risk())
+        plain = referee.as_it_is(chosen.expression._program, self._plain.evolution.chosen_risk())
         rivals = [plain, *findings.candidates]
         others = [referee.as_it_is(point.expression._program) for point in front]
         if self._logarithm and self._logarithm.has_started:
@@ -130,7 +132,7 @@ class Portfolio(Objective[FrontPoint]):
             if is_lawful:
                 lanes = [lane for lane in self._lanes + self._retired if lane.has_started]
                 least = min(own.fit.error for own in rivals)
-                drafts = finalists(self._plain, lanes, self._all, self._brief.budget, least)
+                drafts = finalists(self._plain, lanes, self._all, self._options.budget, least)
                 rivals += filter(None, map(referee.refined, drafts))
         winner = referee.choose(rivals, self._lawfulness())
         if not winner.is_proven:
@@ -138,14 +140,14 @@ class Portfolio(Objective[FrontPoint]):
         return referee.front(others + rivals, winner)
 
     def _start_plain(self) -> None:
-        data, brief = self._all.for_least_squares(self._findings.leader), self._brief
+        data, options = self._all.for_least_squares(self._findings.leader), self._options
         if data.weights is not None and spans_decades(data.weights):
             # Beside the heavy rows' spread, every term would seem to stray.
-            brief = replace(brief, settings=brief.settings._replace(reach_cost=0.0))
-        self._plain = SquaredErrorObjective(data, brief, self._guesses)
+            options = replace(options, settings=options.settings._replace(reach_cost=0.0))
+        self._plain = LeastSquaresSearch(data, options, self._guesses)
         self._tamed = self._misfit.tamed(run(self._findings.leader, self._X))
 
-    def _broad_logarithm(self) -> Lane | None:
+    def _broad_logarithm(self) -> TransformedSearch | None:
         """A search of log(target) with the guards of the plain one, for a noisy table."""
         data, misfit, view = self._all.data, self._all.misfit, self._scout.logarithm()
         low, high = np.quantile(np.abs(self._misfit.y), [0.1, 0.9])
@@ -155,35 +157,35 @@ class Portfolio(Objective[FrontPoint]):
         projection = projected(view, data.X, data.y, misfit.linear_roots, 0.0, data.groups)
         if projection:
             projection.data.evenness = data.evenness
-        return Lane(projection, self._brief, seeks_law=False) if projection else None
+        return TransformedSearch(projection, self._options, seeks_law=False) if projection else None
 
-    def _broad_searches(self) -> list[SquaredErrorObjective]:
+    def _broad_searches(self) -> list[LeastSquaresSearch]:
         lane = self._logarithm
         return [self._plain, lane.objective] if lane and lane.has_started else [self._plain]
 
-    def _is_logarithm_due(self, lane: Lane) -> bool:
+    def _is_logarithm_due(self, lane: TransformedSearch) -> bool:
         return lane.spent < self._logarithm_share * (lane.spent + self._plain_spent)
 
-    def _share_for(self, lane: Lane, error: float) -> float:
+    def _share_for(self, lane: TransformedSearch, error: float) -> float:
         """By its error on the target itself, which its own stand-in for that error flatters."""
-        search = lane.objective.search
+        search = lane.objective.evolution
         size = search.chosen_size()
         inflation = search.expected_error() / max(search.archive["error"][size], EXACT)
         expected = error * inflation
-        lead = math.log(max(self._plain.search.expected_error(), EXACT) / max(expected, EXACT))
+        lead = math.log(max(self._plain.evolution.expected_error(), EXACT) / max(expected, EXACT))
         return float(np.interp(lead, [-_CLEAR, _CLEAR], [_FOR_THE_SECOND, 1 - _FOR_THE_SECOND]))
 
     def _review(self) -> None:
         if self._all.kind == "huber":
             self._renew_outliers()
         if (lane := self._logarithm) and lane.has_started:
-            size = lane.objective.search.chosen_size()
+            size = lane.objective.evolution.chosen_size()
             error = self._misfit.error(run(lane.formula(size), self._X))
             if self._all.kind == "relative":
                 self._findings.explained = max(self._findings.explained, 1 - error)
             else:
                 self._logarithm_share = self._share_for(lane, error)
-        search = self._plain.search
+        search = self._plain.evolution
         # Time is of little use to a plain search that has stalled.
         if search.expected_error() < _PROGRESS * self._plain_record:
             self._plain_record, self._plain_record_at = search.expected_error(), self._plain_spent
@@ -204,7 +206,7 @@ class Portfolio(Objective[FrontPoint]):
         return is_fair and plain_error < self._least_of_lanes < math.inf
 
     def _renew_outliers(self) -> None:
-        draft = self._referee.as_it_is(self._plain.draft(self._plain.search.chosen_size()))
+        draft = self._referee.as_it_is(self._plain.draft(self._plain.evolution.chosen_size()))
         self._findings.note(draft.fit.polished().program)
         predictions, roots = run(self._findings.leader, self._X), self._misfit.roots
         tamed = self._misfit.tamed(predictions)
@@ -218,7 +220,7 @@ class Portfolio(Objective[FrontPoint]):
         """From 0 to 1: how much the data look like a law."""
         if not self._scout.can_look:
             return 0.0
-        errors = [own.search.expected_error() for own in self._broad_searches()]
+        errors = [own.evolution.expected_error() for own in self._broad_searches()]
         if self._X.shape[1] <= _NARROW or self._scout.plane.is_flat:
             errors.append(self._scout.unexplained)  # among many columns, curves fit anything
         error = max(min(self._findings.least_expected, *errors), EXACT)
@@ -240,9 +242,11 @@ class Portfolio(Objective[FrontPoint]):
         self._retired = sorted(self._lanes, key=lambda lane: lane.standing)[:1]
         allowed = (view for view in views if self._referee.allows(view.operators))
         projections = (projected(view, self._X, y, roots, noise) for view in allowed)
-        self._lanes = [Lane(own, self._law_brief, seeks_law=True) for own in projections if own]
+        self._lanes = [
+            TransformedSearch(own, self._law_options, seeks_law=True) for own in projections if own
+        ]
 
-    def _run(self, lane: Lane) -> None:
+    def _run(self, lane: TransformedSearch) -> None:
         lane.advance()
         size = int((errors := lane.log_errors()).argmin())
         if errors[size] < self._lanes_error - _WORTH_NOTING and lane.seeks_law:
@@ -251,7 +255,7 @@ class Portfolio(Objective[FrontPoint]):
             self._least_of_lanes = min(self._least_of_lanes, error)
         self._findings.try_for_exactness(lane.objective, lane)
 
-    def _broad_candidates(self, lane: Lane) -> tuple[list[Candidate], list[Candidate]]:
+    def _broad_candidates(self, lane: TransformedSearch) -> tuple[list[Candidate], list[Candidate]]:
         """Those for the front, and those that may be chosen."""
         front, chosen = lane.objective.finish()
 
@@ -259,7 +263,7 @@ class Portfolio(Objective[FrontPoint]):
             program = lane.projection.formula(point.expression._program)
             return self._referee.vetted(simplified(program, may_square=False), risk)
 
-        risk = lane.objective.search.chosen_risk()
+        risk = lane.objective.evolution.chosen_risk()
         rivals = [best := vetted(chosen, risk)]
         if best and len(best.program) <= LAW_LIKE:
             rivals.append(self._referee.refined(best.program, risk))

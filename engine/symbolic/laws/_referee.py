@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpq.engine._front import FrontPoint
+from gpq.engine._front import FrontPoint, front_through
 from gpq.engine.expression._operators import OPERATORS
 from gpq.engine.expression._program import Program, run, subtree
-from gpq.engine.kernels._proofs import is_defined_on
-from gpq.engine.symbolic._objective import Brief
-from gpq.engine.symbolic.laws._constants import Fit
+from gpq.engine.kernels._intervals import is_defined_on
+from gpq.engine.symbolic._search import SearchOptions
+from gpq.engine.symbolic.laws._constants import ConstantFit
 from gpq.engine.symbolic.laws._measurements import Measurements, Scored
 from gpq.engine.symbolic.laws._refinement import description, refined, with_free_constants
 
@@ -34,7 +34,7 @@ _ALWAYS_ALLOWED = {"add", "sub", "mul", "neg"}
 
 @dataclass(frozen=True, kw_only=True)
 class Candidate:
-    fit: Fit
+    fit: ConstantFit
     risk: float = 0.0  # as in merit: added to the log of the error
     is_refined: bool = False
     is_exact: bool = False
@@ -46,13 +46,13 @@ class Candidate:
         return self.fit.program
 
 
-class Referee:
-    def __init__(self, measurements: Measurements, brief: Brief) -> None:
-        self._all, self._brief = measurements, brief
+class ModelSelection:
+    def __init__(self, measurements: Measurements, options: SearchOptions) -> None:
+        self._all, self._options = measurements, options
         self._X, self._misfit = measurements.sample.X, measurements.sample_misfit
         self._relative = self._misfit.as_relative()
         self._allowed = _ALWAYS_ALLOWED | {
-            node for name in brief.functions for nodes in OPERATORS[name].before_operands
+            node for name in options.functions for nodes in OPERATORS[name].before_operands
             for node in nodes
         }  # fmt: skip
         self._refined: dict[Program, Candidate | None] = {}
@@ -65,9 +65,9 @@ class Referee:
 
     def vetted(self, program: Program, risk: float = 0.0) -> Candidate | None:
         """For a formula that the plain search has not already held to the user's wishes."""
-        brief, fit = self._brief, with_free_constants(program, self._X, self._misfit)
-        is_fit = len(program) <= brief.max_size and self.allows(program) and fit.error < math.inf
-        if not (is_fit and brief.knowledge.is_honoured(program)):
+        options, fit = self._options, with_free_constants(program, self._X, self._misfit)
+        is_fit = len(program) <= options.max_size and self.allows(program) and fit.error < math.inf
+        if not (is_fit and options.knowledge.is_honoured(program)):
             return None
         is_proven = is_defined_on(program, self._all.sample.safe_ranges)
         if not (is_proven or np.isfinite(run(program, self._all.data.X)).all()):
@@ -115,25 +115,14 @@ class Referee:
     def front(
         self, candidates: Iterable[Candidate], chosen: Candidate
     ) -> tuple[list[FrontPoint], FrontPoint]:
-        """A formula that fits better than the chosen one in no more nodes lost, and stays out."""
+        """Only those on the front of the sample are scored on all rows."""
+        longest = len(chosen.program) if chosen.is_exact else math.inf
+        rivals = (c for c in candidates if c.is_proven and len(c.program) <= longest)
+        on_sample = front_through(rivals, chosen, lambda c: (len(c.program), c.fit.error))
         winner = self._scored(chosen, refits=not chosen.is_exact)
-        rungs, lowest = [], math.inf
-        for own in sorted(candidates, key=lambda own: (len(own.program), own.fit.error)):
-            size, error = len(own.program), own.fit.error
-            is_smaller = size < winner.point.size and error > chosen.fit.error
-            is_larger = (
-                size > winner.point.size and error < chosen.fit.error and not chosen.is_exact
-            )
-            if error < lowest and (is_smaller or is_larger) and own.is_proven:
-                rungs.append(self._scored(own, refits=False))
-                lowest = error
-        front: list[Scored] = []
-        for rung in sorted([*rungs, winner], key=lambda rung: rung.point.size):
-            if rung is winner:
-                front = [*(other for other in front if other.error > winner.error), winner]
-            elif rung.error < (front[-1].error if front else math.inf):
-                front.append(rung)
-        return [rung.point for rung in front], winner.point
+        scored = (self._scored(rival, refits=False) for rival in on_sample if rival is not chosen)
+        front = front_through(scored, winner, lambda rival: (rival.point.size, rival.error))
+        return [rival.point for rival in front], winner.point
 
     def _scored(self, own: Candidate, *, refits: bool) -> Scored:
         if not own.is_refined:
@@ -154,15 +143,15 @@ class Referee:
         own = self.vetted(fit.program, risk)
         return own and replace(own, is_refined=True, is_exact=self._is_exact(fit))
 
-    def _is_exact(self, fit: Fit) -> bool:
+    def _is_exact(self, fit: ConstantFit) -> bool:
         misses = np.abs(fit.misfit.as_relative().residuals(fit.predictions))
         n_constants = sum(isinstance(node, float) for node in fit.program)
         has_rows = len(misses) >= n_constants + _SPARE_ROWS
         return bool(has_rows and (misses < _EXACT).mean() >= _EXACT_SHARE and misses.max() < 1e-3)
 
-    def _has_idle_wave(self, fit: Fit) -> bool:
+    def _has_idle_wave(self, fit: ConstantFit) -> bool:
         """Whether a sine is a mere curve: the data show no period, and its operand is no angle."""
-        settings, program = self._brief.settings, fit.program
+        settings, program = self._options.settings, fit.program
         free = {places[0] for places in fit.free}
         for place, node in enumerate(program):
             if isinstance(node, str) and OPERATORS[node].oscillates:
@@ -175,7 +164,7 @@ class Referee:
                     return True
         return False
 
-    def _telling_rows(self, fit: Fit) -> float:
+    def _telling_rows(self, fit: ConstantFit) -> float:
         """How many rows a comparison of errors rests on: few, if a few make most of the error."""
         squares = (self._misfit.residuals(fit.predictions) * fit.trust) ** 2
         squares = squares / (squares.max() or 1.0)
@@ -191,4 +180,4 @@ class Referee:
         return nats + n_rows / 2 * (math.log(own.fit.error / unspent) + self._wave_cost(own))
 
     def _wave_cost(self, own: Candidate) -> float:
-        return self._brief.settings.unshown_wave_cost * own.has_idle_wave
+        return self._options.settings.unshown_wave_cost * own.has_idle_wave

@@ -6,9 +6,9 @@ import numpy as np
 
 from gpq.engine.expression._arranging import arranged
 from gpq.engine.expression._program import Column, Node, Program, fold, run
-from gpq.engine.symbolic.laws._constants import Fit
-from gpq.engine.symbolic.laws._dimensions import Units
-from gpq.engine.symbolic.laws._misfit import Misfit
+from gpq.engine.symbolic.laws._constants import ConstantFit
+from gpq.engine.symbolic.laws._dimensions import TableUnits
+from gpq.engine.symbolic.laws._misfit import Residuals
 from gpq.engine.symbolic.laws._round_numbers import (
     exponent_places,
     free_nats,
@@ -28,7 +28,7 @@ _ARITHMETIC = {"add", "sub", "mul", "div", "square", "pow", "neg"}
 _TERM_NATS = 3 * _ARITHMETIC_NATS  # the least that a constant of 0 takes with it
 
 
-def with_free_constants(program: Program, X: np.ndarray, misfit: Misfit) -> Fit:
+def with_free_constants(program: Program, X: np.ndarray, misfit: Residuals) -> ConstantFit:
     """All are free but the round ones."""
     exponents = exponent_places(program)
     free = tuple(
@@ -36,12 +36,16 @@ def with_free_constants(program: Program, X: np.ndarray, misfit: Misfit) -> Fit:
         for place, node in enumerate(program)
         if isinstance(node, float) and round_nats(node, place in exponents) is None
     )
-    return Fit(program, free, X, misfit)
+    return ConstantFit(program, free, X, misfit)
 
 
 def refined(
-    program: Program, X: np.ndarray, misfit: Misfit, n_rows: float, units: Units | None = None
-) -> Fit:
+    program: Program,
+    X: np.ndarray,
+    misfit: Residuals,
+    n_rows: float,
+    units: TableUnits | None = None,
+) -> ConstantFit:
     """Rearranged, fitted, and with constants snapped wherever that shortens its description."""
     fit = with_free_constants(tidied(_uncapped(program, X), X), X, misfit).polished()
     for _ in range(_PASSES if fit.error < math.inf else 0):
@@ -69,7 +73,7 @@ def _uncapped(program: Program, X: np.ndarray) -> Program:
     return fold(program, visit)
 
 
-def description(fit: Fit, n_rows: float) -> float:
+def description(fit: ConstantFit, n_rows: float) -> float:
     """The nats that name the formula, with each free constant as precise as the rows make it."""
     exponents, free = exponent_places(fit.program), {places[0] for places in fit.free}
     nats = len(free) * math.log(4)
@@ -86,7 +90,9 @@ def description(fit: Fit, n_rows: float) -> float:
     return nats + float(np.log1p(precisions.clip(0)).sum()) / 2
 
 
-def _with_one_snapped(fit: Fit, n_rows: float, units: Units | None) -> Fit | None:
+def _with_one_snapped(
+    fit: ConstantFit, n_rows: float, units: TableUnits | None
+) -> ConstantFit | None:
     """The surest snap first. Each is confirmed by fitting the other constants again."""
     if not fit.free:
         return None

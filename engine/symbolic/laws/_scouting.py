@@ -7,17 +7,17 @@ from functools import cached_property
 import numpy as np
 
 from gpq.engine.expression._program import Column, Program, run
-from gpq.engine.symbolic.laws._frames import Frame, LogPlane, exponents_of, plain_frame
+from gpq.engine.symbolic.laws._frames import LogPlane, PowerBasis, exponents_of, plain_frame
 from gpq.engine.symbolic.laws._groups import unit_frames
 from gpq.engine.symbolic.laws._measurements import Measurements
-from gpq.engine.symbolic.laws._views import LOG, View, product_of, views_of
+from gpq.engine.symbolic.laws._views import LOG, Transform, product_of, views_of
 
 _MOST_COLUMNS = 30  # no law has more, and the plane's cost grows with their cube
 _FEWEST_ROWS = 4
 _FLOOR_QUANTILES = (0.1, 0.5)
 
 
-class Scout:
+class TransformRanking:
     """Noise is taken to be proportional to the target above some floor, and even below it."""
 
     def __init__(self, measurements: Measurements) -> None:
@@ -62,20 +62,20 @@ class Scout:
         finite = ratios[np.isfinite(ratios)]
         return ("mul", float(np.median(finite)) * (1 + 1e-9) if len(finite) else 1.0, *product)
 
-    def logarithm(self) -> View:
-        return View((1.0,), tuple((Column(j),) for j in range(len(self._bases))), LOG)
+    def logarithm(self) -> Transform:
+        return Transform((1.0,), tuple((Column(j),) for j in range(len(self._bases))), LOG)
 
-    def survey(self, y: np.ndarray, floor: float) -> tuple[list[View], list[Program]]:
+    def survey(self, y: np.ndarray, floor: float) -> tuple[list[Transform], list[Program]]:
         """The views, the likeliest first; and formulas that need no search."""
         frames = list(dict.fromkeys(self._frames(y, min(floor, self._typical))))
         products = [self.scaled(product_of(frame.prefactor, self._bases)) for frame in frames]
-        views: dict[object, View] = {}
+        views: dict[object, Transform] = {}
         for view in views_of(frames, self._bases):
             # In logarithms a prefactor is a sum of terms, which the search starts from.
             views.setdefault(view.inputs if view.power == LOG else view, view)
         return list(views.values()), products
 
-    def _frames(self, y: np.ndarray, floor: float) -> Iterator[Frame]:
+    def _frames(self, y: np.ndarray, floor: float) -> Iterator[PowerBasis]:
         if self._units and not self._units.target.offset:
             frames = unit_frames(self._units.columns, self._units.target, self._inputs, y)
             if frames and frames[0].inputs:
@@ -84,7 +84,7 @@ class Scout:
         yield from LogPlane(self._inputs, y, floor).frames()
         yield plain_frame(len(self._bases))
 
-    def _within(self, frame: Frame, y: np.ndarray) -> Iterator[Frame]:
+    def _within(self, frame: PowerBasis, y: np.ndarray) -> Iterator[PowerBasis]:
         """A group may be a mere factor too."""
         basis: list[tuple[float, ...]] = []
         for group in frame.inputs:
@@ -96,7 +96,7 @@ class Scout:
         if np.isfinite(groups).all() and np.isfinite(ratios).all():
             floor = float(np.quantile(np.abs(ratios[ratios != 0]), _FLOOR_QUANTILES[0]))
             yield next(LogPlane(groups, ratios, floor).frames()).within(
-                Frame(frame.prefactor, tuple(basis))
+                PowerBasis(frame.prefactor, tuple(basis))
             )
 
     def _base(self, j: int) -> Program:

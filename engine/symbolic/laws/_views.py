@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from gpq.engine._front import TrainingSet
 from gpq.engine.expression._program import Column, Program, run
-from gpq.engine.symbolic.laws._frames import Exponents, Frame
+from gpq.engine.symbolic.laws._frames import Exponents, PowerBasis
 
 LOG = 0  # as the power of a view
 POWERS = (1, LOG, -1, 2, -2)
@@ -26,7 +26,7 @@ _FEWEST_ROWS = 8
 
 
 @dataclass(frozen=True)
-class View:
+class Transform:
     """(target/prefactor)**power, or its logarithm, as a function of the inputs."""
 
     prefactor: Program
@@ -34,7 +34,7 @@ class View:
     power: int
 
     @classmethod
-    def of(cls, frame: Frame, bases: Sequence[Program], power: int) -> Self:
+    def of(cls, frame: PowerBasis, bases: Sequence[Program], power: int) -> Self:
         inputs = tuple(product_of(own, bases) for own in frame.inputs)
         return cls(product_of(frame.prefactor, bases), inputs, power)
 
@@ -46,10 +46,10 @@ class View:
 
 
 @dataclass(frozen=True)
-class Projection:
+class TransformedRows:
     """A view of some rows. A row's weight makes its small errors those of the target itself."""
 
-    view: View
+    view: Transform
     data: TrainingSet
     unit: float  # the target over the prefactor was divided by this, which has its sign
     log_scale: float  # the log of the error on the target, where the view's is 1
@@ -64,13 +64,13 @@ class Projection:
 
 
 def projected(
-    view: View,
+    view: Transform,
     X: np.ndarray,
     y: np.ndarray,
     roots: np.ndarray,
     noise: float,
     groups: ArrayLike | None = None,
-) -> Projection | None:
+) -> TransformedRows | None:
     """None if the view is undefined. Rows within `noise` of zero say little about a power."""
     with np.errstate(all="ignore"):
         inputs = np.column_stack([run(own, X) for own in view.inputs])
@@ -101,12 +101,12 @@ def projected(
     if not data.z.spread > 0:
         return None
     scale = 2 * (math.log(data.z.spread) + math.log(slopes.max())) + math.log(weights.mean())
-    return Projection(view, data, unit, scale)
+    return TransformedRows(view, data, unit, scale)
 
 
-def views_of(frames: Iterable[Frame], bases: Sequence[Program]) -> Iterator[View]:
+def views_of(frames: Iterable[PowerBasis], bases: Sequence[Program]) -> Iterator[Transform]:
     for frame in frames:
-        yield from (View.of(frame, bases, power) for power in POWERS if frame.inputs)
+        yield from (Transform.of(frame, bases, power) for power in POWERS if frame.inputs)
 
 
 def product_of(exponents: Exponents, bases: Sequence[Program]) -> Program:

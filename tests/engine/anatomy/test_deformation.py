@@ -5,8 +5,8 @@ import pytest
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from gpq.engine.anatomy._deformation import DeformationDistance, deformation_effort
-from gpq.engine.anatomy._volume import Volume
+from gpq.engine.radiotherapy._distances import DeformationDistance, deformation_effort
+from gpq.engine.radiotherapy._volume import Volume
 
 QUICK = DeformationDistance(n_resolutions=2, n_iterations=100, n_samples=500, max_step=1)
 

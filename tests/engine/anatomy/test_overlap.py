@@ -3,8 +3,8 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from gpq.engine._errors import InputError
-from gpq.engine.anatomy._overlap import OverlapDistance
-from gpq.engine.anatomy._volume import Volume
+from gpq.engine.radiotherapy._distances import OverlapDistance
+from gpq.engine.radiotherapy._volume import Volume
 
 overlap = OverlapDistance().measure
 

@@ -15,7 +15,7 @@ from sklearn.utils.estimator_checks import (
 )
 
 from gpq.engine import FeatureConstructor, InputError
-from gpq.engine.baselines._regressors import LinearRegressor
+from gpq.engine.baselines._learners import LinearRegressor
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(1, 3, (80, 4))

@@ -8,11 +8,16 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.tree import DecisionTreeRegressor
 
 from gpq.engine._splits import validation_split
-from gpq.engine.baselines._regressors import ForestRegressor, LinearRegressor, SVMRegressor
+from gpq.engine.baselines._learners import ForestRegressor, LinearRegressor, SVMRegressor
 from gpq.engine.construction._constructor import FeatureConstructor
-from gpq.engine.construction._fitness import Fitness, OutOfTimeError, Problem, rounded
+from gpq.engine.construction._fitness import (
+    Fitness,
+    FitnessData,
+    LinearFitness,
+    OutOfTimeError,
+    rounded,
+)
 from gpq.engine.construction._forest import ForestFitness
-from gpq.engine.construction._linear import LinearFitness
 from gpq.engine.construction._svm import SVMFitness
 
 RNG = np.random.default_rng(0)
@@ -41,7 +46,7 @@ class TightSVM(SVMRegressor):
 def problem_of(X, y, n_splits=4, seed=0, out_of_time=lambda: False):
     rng = np.random.default_rng(seed)
     splits = [validation_split(len(y), rng) for _ in range(n_splits)]
-    return Problem(X=X, y=y, splits=splits, seed=seed, out_of_time=out_of_time)
+    return FitnessData(X=X, y=y, splits=splits, seed=seed, out_of_time=out_of_time)
 
 
 def candidates(table):

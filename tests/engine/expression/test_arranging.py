@@ -8,7 +8,7 @@ from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._operators import in_formulas
 from gpq.engine.expression._parsing import parse_form
 from gpq.engine.expression._program import Column, run
-from gpq.engine.kernels._proofs import is_defined_on, is_monotone_on
+from gpq.engine.kernels._intervals import is_defined_on, is_monotone_on
 
 COLUMNS = ("x", "c", "t")
 BOX = np.array([[1.0, 2.0], [4.0, 5.0], [-1.0, 1.0]])

@@ -10,7 +10,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from gpq.engine import Formula, InputError
-from gpq.engine.baselines._regressors import LinearRegressor
+from gpq.engine.baselines._learners import LinearRegressor
 from gpq.engine.expression._aliases import identifiers
 from gpq.engine.expression._parsing import parse
 from gpq.engine.expression._program import Column

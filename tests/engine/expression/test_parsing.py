@@ -3,7 +3,7 @@ import pytest
 from formulas import evaluate_text
 
 from gpq.engine import InputError
-from gpq.engine.baselines._given_formula import GivenFormulaRegressor
+from gpq.engine.baselines._plain_models import GivenFormulaRegressor
 from gpq.engine.expression._parsing import parse
 from gpq.engine.expression._program import run
 

@@ -10,7 +10,7 @@ from gpq.engine.gomea._linkage import (
     tree_distances,
 )
 from gpq.engine.gomea._templates import blank_trees
-from gpq.engine.kernels._symbols import CONSTANT, FIRST_COLUMN
+from gpq.engine.kernels._primitives import CONSTANT, FIRST_COLUMN
 
 
 def random_population(rng):

@@ -10,36 +10,37 @@ from gpq.engine.gomea._mixing import (
     begin_mixing,
     begin_parent,
     build_mixer,
+    build_tree_cache,
     copy_trial,
     incumbent,
     is_parent,
+    n_instructions,
     next_trial,
     settle,
+    trial_output,
 )
 from gpq.engine.gomea._templates import active_program, blank_trees, tree_at
-from gpq.engine.gomea._workbench import build_workbench, n_instructions, trial_output
-from gpq.engine.kernels._primitives import primitives_for
+from gpq.engine.kernels._primitives import FUNCTIONS, PAPER_FUNCTIONS, primitives_for
 from gpq.engine.kernels._scaled_error import build_target, scaled_error
-from gpq.engine.kernels._symbols import FUNCTIONS, PAPER_FUNCTIONS
 
 
 @compiled
 def one_trial(mixer, target, seen):
     """Returns whether there was a trial, its error with and without stopping, and the incumbent."""
-    bench = mixer.bench
+    cache = mixer.cache
     while True:
         if not next_trial(mixer):
             return False, 0.0, 0.0, 0.0
         if not is_parent(mixer):
             break
-        scaled_error(bench.machine, n_instructions(bench), trial_output(bench), target, np.inf)
+        scaled_error(cache.machine, n_instructions(cache), trial_output(cache), target, np.inf)
         begin_parent(mixer, incumbent(mixer))
     limit = incumbent(mixer)
     copy_trial(mixer, tree_at(seen, 0))
     errors = 0.0, 0.0
     for bound in (limit, np.inf):
         error = scaled_error(
-            bench.machine, n_instructions(bench), trial_output(bench), target, bound
+            cache.machine, n_instructions(cache), trial_output(cache), target, bound
         )
         errors = errors[1], error
     settle(mixer, errors[0])
@@ -51,16 +52,16 @@ def trials(height, functions, n_rows, size):
     rng = np.random.default_rng(height)
     X = rng.uniform([0.5, -1, 1], [2, 1, 9], (n_rows, 3))
     z = standardise(X[:, 0] * X[:, 2] + np.sin(3 * X[:, 1])).values
-    bench = build_workbench(X, np.arange(n_rows), height)
+    cache = build_tree_cache(X, np.arange(n_rows), height)
     state = np.array([height], np.uint64)
-    mixer = build_mixer(bench, height, primitives_for(X, functions), size, state)
+    mixer = build_mixer(cache, height, primitives_for(X, functions), size, state)
     target, seen = build_target(z), blank_trees(1, height)
     learner = LinkageLearner("mutual-information", height, rng)
     begin_drawing(mixer, size)
     for _ in range(3):
         before = mixer.fitness.copy()
         while (result := one_trial(mixer, target, seen))[0]:
-            yield X, z, bench, active_program(seen.symbols[0], seen.constants[0]), result[1:]
+            yield X, z, cache, active_program(seen.symbols[0], seen.constants[0]), result[1:]
         assert (mixer.fitness <= before).all(), "mixing worsened a solution"
         for symbols, constants, fitness in zip(*mixer.population, mixer.fitness, strict=True):
             output = run(active_program(symbols, constants), X)
@@ -87,9 +88,9 @@ def is_noise(output):
 )
 def test_incremental_evaluation_equals_numpy(height, functions, n_rows, size):
     compared = stopped = 0
-    for X, z, bench, program, (early, full, limit) in trials(height, functions, n_rows, size):
-        value = bench.machine.values[bench.n_nodes]
-        output = bench.machine.memory[value["address"] + (np.arange(n_rows) & value["rows"])]
+    for X, z, cache, program, (early, full, limit) in trials(height, functions, n_rows, size):
+        value = cache.machine.values[cache.n_nodes]
+        output = cache.machine.memory[value["address"] + (np.arange(n_rows) & value["rows"])]
         expected = run(program, X)
         assert value["size"] == len(program)
         assert value["low"] <= expected.min() <= expected.max() <= value["high"]
@@ -107,8 +108,8 @@ def test_incremental_evaluation_equals_numpy(height, functions, n_rows, size):
 
 def test_mixing_identical_trees_evaluates_nothing():
     X = np.random.default_rng(0).random((40, 2))
-    bench = build_workbench(X, np.arange(40), 2)
-    mixer = build_mixer(bench, 2, primitives_for(X, ["add"]), 10, np.array([1], np.uint64))
+    cache = build_tree_cache(X, np.arange(40), 2)
+    mixer = build_mixer(cache, 2, primitives_for(X, ["add"]), 10, np.array([1], np.uint64))
     # The root is a column, so the other positions are introns.
     mixer.population.symbols[:, 1:7] += np.random.default_rng(0).integers(
         2, size=(10, 6), dtype="u2"

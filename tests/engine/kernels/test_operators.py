@@ -4,7 +4,7 @@ from kernels import compiled
 
 from gpq.engine.expression._operators import OPERATORS
 from gpq.engine.kernels._machine import build_machine, emit, execute, execute_singles, set_column
-from gpq.engine.kernels._symbols import FIRST_COLUMN, FUNCTIONS, N_OPERATORS
+from gpq.engine.kernels._primitives import FIRST_COLUMN, FUNCTIONS, N_OPERATORS
 
 
 @compiled

@@ -5,12 +5,9 @@ import pytest
 from scipy import optimize, sparse
 
 from gpq.engine._errors import GpqError
-from gpq.engine.planning._case import Case, Goal
-from gpq.engine.planning._histograms import dose_at_volume, equivalent_uniform_dose
-from gpq.engine.planning._newton import minimise
-from gpq.engine.planning._objective import Objective
-from gpq.engine.planning._planner import EUDPlanner
-from gpq.engine.planning._selection import BeamPath
+from gpq.engine.radiotherapy._case import Case, Goal, dose_at_volume, equivalent_uniform_dose
+from gpq.engine.radiotherapy._objective import EUDObjective
+from gpq.engine.radiotherapy._planner import BeamPath, EUDPlanner, minimise
 from gpq.service.cases._reader import read_case
 
 TARGET = [Goal("target", "min", -10, 50, 10), Goal("target", "max", 10, 53, 10)]
@@ -68,7 +65,7 @@ def lbfgsb(objective, start):
 @pytest.mark.parametrize("bound", ["min", "max"])
 def test_derivatives_agree_with_finite_differences(case, a, bound):
     goals = [*GOALS, Goal("target", bound, a, 45, 5)]
-    objective, rng = Objective(case, goals), np.random.default_rng(1)
+    objective, rng = EUDObjective(case, goals), np.random.default_rng(1)
     weights, direction = rng.uniform(3, 7, 36), rng.normal(size=36)
     point = objective.at(weights)
     assert point.value == pytest.approx(by_definition(case, goals, weights), rel=1e-9)
@@ -87,7 +84,7 @@ def test_derivatives_agree_with_finite_differences(case, a, bound):
 @pytest.mark.parametrize("weight", [0, 1e-200, 1, 1e30])
 def test_extreme_powers_and_zero_dose_stay_finite(case, a, weight):
     goals = [Goal("body", bound, a, 50, 100) for bound in ("min", "max")]
-    point = Objective(case, goals).at(np.full(36, float(weight)))
+    point = EUDObjective(case, goals).at(np.full(36, float(weight)))
     product = point.hessian(np.arange(36)).times(np.ones(36))
     assert np.isfinite([point.value, *point.gradient, *product]).all()
 
@@ -118,7 +115,7 @@ def test_dose_at_volume_is_the_least_dose_of_the_hottest_part():
     ],
 )
 def test_the_plan_is_as_good_as_that_of_lbfgsb(case, goals):
-    plan, objective = EUDPlanner().fit(case, goals), Objective(case, goals)
+    plan, objective = EUDPlanner().fit(case, goals), EUDObjective(case, goals)
     assert plan.converged_
     assert plan.weights_.min() == plan.weights_[-1] == 0
     assert plan.objective_ == pytest.approx(by_definition(case, goals, plan.weights_))
@@ -138,7 +135,7 @@ def test_a_solver_that_is_cut_short_says_so(case):
 
 @pytest.mark.parametrize(("penalty", "order", "dual"), [("l2", 2, 2), ("linf", np.inf, 1)])
 def test_the_penalised_solution_is_stationary(case, penalty, order, dual):
-    path = BeamPath(case, minimise(Objective(case, GOALS).uniform(), 1e-5, 100).point, penalty)
+    path = BeamPath(case, minimise(EUDObjective(case, GOALS).uniform(), 1e-5, 100).point, penalty)
     ranking = path.ranking_at(tau := 0.5)
     assert ranking.converged
     assert 0 < len(ranking.beams) < 6
@@ -153,7 +150,7 @@ def test_the_penalised_solution_is_stationary(case, penalty, order, dual):
 def test_chosen_beams_are_solved_again_without_the_penalty(case, params):
     plan = EUDPlanner(**params).fit(case, GOALS)
     assert len(plan.beams_) <= params.get("max_beams", 5)
-    chosen = Objective(case, GOALS).on(case.beamlets_of(plan.beams_))
+    chosen = EUDObjective(case, GOALS).on(case.beamlets_of(plan.beams_))
     assert plan.objective_ == pytest.approx(lbfgsb(chosen, chosen.uniform().weights).fun, abs=1e-6)
 
 
@@ -176,7 +173,7 @@ def test_tg119_s_chosen_beams_beat_every_even_spacing(tg119):
     count = 5
     plan = EUDPlanner(max_beams=count).fit(tg119, TG119_GOALS)
     assert len(plan.beams_) == count
-    objective, even = Objective(tg119, TG119_GOALS), np.round(np.arange(count) * 18 / count)
+    objective, even = EUDObjective(tg119, TG119_GOALS), np.round(np.arange(count) * 18 / count)
     for turn in range(18):
         start = objective.on(tg119.beamlets_of((even + turn) % 18)).uniform()
         assert plan.objective_ < minimise(start, 1e-3, 100).point.value - 0.01

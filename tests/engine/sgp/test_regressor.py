@@ -5,8 +5,7 @@ from formulas import default_variables, evaluate_text, printed_nodes
 from gpq.engine import Formula, InputError, SGPRegressor
 from gpq.engine._splits import validation_split
 from gpq.engine.expression._program import Column, weighted_sum
-from gpq.engine.kernels._random import seeded_state
-from gpq.engine.kernels._symbols import OP, subprogram
+from gpq.engine.kernels._primitives import OP, seeded_state, subprogram
 from gpq.engine.sgp._trees import MAX_HEIGHT
 
 RNG = np.random.default_rng(0)

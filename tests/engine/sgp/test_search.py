@@ -10,11 +10,9 @@ from scipy.stats import chisquare
 from gpq.engine._budget import Budget
 from gpq.engine._scores import standardise
 from gpq.engine.expression._program import run
-from gpq.engine.kernels._random import seeded_state
-from gpq.engine.kernels._symbols import PAPER_FUNCTIONS, arity_of
+from gpq.engine.kernels._primitives import PAPER_FUNCTIONS, arity_of, seeded_state
 from gpq.engine.sgp import _search
-from gpq.engine.sgp._population import living, tournament
-from gpq.engine.sgp._trees import MAX_SIZE, program_at, uniform_depth_node
+from gpq.engine.sgp._trees import MAX_SIZE, living, program_at, tournament, uniform_depth_node
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(1, 3, (1700, 3))

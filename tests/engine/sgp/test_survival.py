@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gpq.engine.sgp._survival import crowding_distances, front_numbers, least_dominated
+from gpq.engine.sgp._search import crowding_distances, front_numbers, least_dominated
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -6,7 +6,7 @@ from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import check_estimator
 
 from gpq.engine import InputError
-from gpq.engine.baselines._classifiers import ForestClassifier
+from gpq.engine.baselines._learners import ForestClassifier, LinearSVMClassifier, SVMClassifier
 from gpq.engine.sparse._linear import (
     GroupLassoRegressor,
     LassoRegressor,
@@ -14,7 +14,6 @@ from gpq.engine.sparse._linear import (
     LogisticL1Classifier,
 )
 from gpq.engine.sparse._pattern_search import PatternSearchClassifier
-from gpq.engine.sparse._svm import LinearSVMClassifier, SVMClassifier
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(100, 5)) * [1, 2, 3, 4, 5] + 3

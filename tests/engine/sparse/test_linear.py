@@ -127,8 +127,8 @@ def test_a_solver_that_stops_early_says_so():
 @pytest.mark.parametrize(
     ("settings", "y", "labels", "message"),
     [
-        ({"groups": [["age"]]}, EVENTS, None, "'age', which is not a column"),
-        ({"groups": [[8]]}, EVENTS, None, "8, which is not a column"),
+        ({"groups": [["age"]]}, EVENTS, None, "has no column 'age'"),
+        ({"groups": [[8]]}, EVENTS, None, "has no column 8"),
         ({"groups": ["x0", "x1"]}, EVENTS, None, "a list of columns for each group"),
         ({"tau": 1, "n_terms": 1}, EVENTS, None, "only one"),
         ({}, np.arange(120) == 0, None, "Class True has one row"),

@@ -10,10 +10,9 @@ from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
 from gpq.engine import InputError
-from gpq.engine.sparse._pattern_design import PatternDesign, merge_rows
 from gpq.engine.sparse._pattern_model import PatternModel
-from gpq.engine.sparse._pattern_search import PatternSearchClassifier
-from gpq.engine.sparse._pruning import Likelihood
+from gpq.engine.sparse._pattern_search import CellLikelihood, PatternSearchClassifier
+from gpq.engine.sparse._patterns import PatternDesign, merge_rows
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -100,7 +99,7 @@ def test_bgacv_on_cells_is_the_formula_on_rows():
     expected = -np.log(np.where(y, p, 1 - p)).mean() + np.log(300) / 2 * gamma / 300
     cells = merge_rows(B > 0, 1.0 * y)
     basis = np.vstack([np.ones(len(cells.factors)), cells.factors.T])
-    assert Likelihood(cells).bgacv(basis, beta @ basis) == pytest.approx(expected, rel=1e-5)
+    assert CellLikelihood(cells).bgacv(basis, beta @ basis) == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize(("n_factors", "order"), [(1, 1), (6, 1), (40, 2), (7, 3), (6, 9)])
@@ -157,7 +156,7 @@ def test_the_default_order_depends_on_the_number_of_factors(n_factors, longest):
     ("settings", "message"),
     [
         ({"max_order": 300}, "Set max_order = 3"),
-        ({"cutpoints": {"age": 1}}, "'age', which is not a column"),
+        ({"cutpoints": {"age": 1}}, "has no column 'age'"),
         ({"cutpoints": {"x0": "high"}}, "Give a finite number"),
         ({"cutpoints": {"x0": [np.nan]}}, "Give a finite number"),
     ],

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from gpq.engine._losses import Logistic, Squared
-from gpq.engine.sparse._penalties import L1, Linf, SumOfL2, SumOfLinf
+from gpq.engine.likelihoods._families import Logistic, Squared
+from gpq.engine.sparse._penalties import L1, SumOfL2, SumOfLinf
 from gpq.engine.sparse._solver import DenseDesign, Solver
 
 STARTS = [0, 1, 4, 6, 12, 13, 20, 24]
@@ -12,7 +12,7 @@ PENALTIES = {
     "l1": (L1(24, np.linspace(0.5, 2, 24)), 1),
     "l2": (SumOfL2(STARTS, WEIGHTS), 2),
     "sum-linf": (SumOfLinf(STARTS, WEIGHTS), np.inf),
-    "linf": (Linf(24, 2.0), np.inf),
+    "linf": (SumOfLinf([0, 24], [2.0]), np.inf),
 }
 each_penalty = pytest.mark.parametrize(("penalty", "norm"), PENALTIES.values(), ids=PENALTIES)
 

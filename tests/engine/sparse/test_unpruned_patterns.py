@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from gpq.engine.sparse._factors import risk_factors
 from gpq.engine.sparse._pattern_search import PatternSearchClassifier
+from gpq.engine.sparse._patterns import risk_factors
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(500, 4))

@@ -11,18 +11,15 @@ from scipy.optimize import least_squares, leastsq
 from gpq.engine._front import TrainingSet
 from gpq.engine.expression._parsing import parse
 from gpq.engine.expression._program import Column, run
-from gpq.engine.kernels._symbols import CONSTANT, FIRST_COLUMN, FUNCTIONS
-from gpq.engine.symbolic._improvement import _focus, _race, start_task
-from gpq.engine.symbolic._least_squares import likeness_to_rival
-from gpq.engine.symbolic._memory import was_tried
+from gpq.engine.kernels._primitives import CONSTANT, FIRST_COLUMN, FUNCTIONS
+from gpq.engine.symbolic._improvement import _focus, _race, start_task, was_tried
+from gpq.engine.symbolic._least_squares import correlation_with_incumbent
 from gpq.engine.symbolic._settings import Settings
-from gpq.engine.symbolic._state import TASK
-from gpq.engine.symbolic._sums import MAX_TERMS, constant_sums
-from gpq.engine.symbolic._term_code import plan
-from gpq.engine.symbolic._tuning import tune
-from gpq.engine.symbolic._workspace import build_workspaces, draw_sample
-from gpq.engine.symbolic.laws._constants import Fit
-from gpq.engine.symbolic.laws._misfit import Misfit
+from gpq.engine.symbolic._terms import MAX_TERMS, constant_sums
+from gpq.engine.symbolic._variation import plan, tune
+from gpq.engine.symbolic._workspace import TASK, build_workspaces, draw_sample
+from gpq.engine.symbolic.laws._constants import ConstantFit
+from gpq.engine.symbolic.laws._misfit import Residuals
 
 COLUMNS = ("a", "b", "c")
 RNG = np.random.default_rng(0)
@@ -156,7 +153,9 @@ def challenge_last_term(space):
     _focus(state, state["model"]["n_terms"] - 1)
     known = was_tried(state), was_tried(state)
     _race(machine, state, plan(machine, state, state["trial"]), math.inf)
-    return likeness_to_rival(state["fit"], state["n_basis"], state["fit"]["n_levels"] - 1), known
+    return correlation_with_incumbent(
+        state["fit"], state["n_basis"], state["fit"]["n_levels"] - 1
+    ), known
 
 
 @pytest.mark.parametrize("term", ["sin(2*a)", "sin(2.2*a)", "a/c"])
@@ -220,6 +219,6 @@ def test_redundant_constants_are_fitted_with_zeros_after_their_slopes(monkeypatc
     monkeypatch.setattr("gpq.engine.symbolic.laws._constants.leastsq", watched)
     program = parse("1.1*a + 2.1 + 3.1*(0.4*a)", COLUMNS)
     free = tuple((place,) for place, node in enumerate(program) if isinstance(node, float))
-    fit = Fit(program, free, X, Misfit.of(Y, None, "squared")).polished()
+    fit = ConstantFit(program, free, X, Residuals.of(Y, None, "squared")).polished()
     assert fit.predictions == pytest.approx(np.polyval(np.polyfit(A, Y, 1), A), rel=1e-4)
     assert given and not any(slopes[-1].any() for slopes in given)

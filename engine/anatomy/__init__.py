@@ -1,1 +1,0 @@
-"""Distances between two patients' anatomies."""

@@ -1,0 +1,1 @@
+"""One class for each likelihood, with its value, gradient and curvature; fits and their errors."""

@@ -1,1 +1,0 @@
-"""Radiotherapy plans: the EUD objective, its solvers, and dose-volume histograms."""

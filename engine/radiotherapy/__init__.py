@@ -1,0 +1,1 @@
+"""Distances between two patients' anatomies, and treatment plans."""
