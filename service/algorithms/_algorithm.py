@@ -57,7 +57,7 @@ class Algorithm:
 
     def validate(self, given: Json) -> Json:
         """The parameters, checked, and in one spelling: a run's identity rests on them."""
-        from gpq.engine._parameters import accepts_booleans, check_parameters
+        from gpq.engine._estimators import accepts_booleans, check_parameters
 
         for name, value in given.items():
             if name not in self.parameters:
@@ -109,7 +109,7 @@ class Algorithm:
 
     def prepare(self, settings: Collection[str] | None = None) -> None:
         """Import and compile, for runs that set these parameters, or any."""
-        from gpq.engine._parameters import Estimator
+        from gpq.engine._estimators import Estimator
 
         if issubclass(self.estimator_class, Estimator):
             self.estimator_class._compile(**self.compiles)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import logit
 
+from gpq.engine._budget import TracePoint
 from gpq.engine._front import Constant
-from gpq.engine._trace import TracePoint
 from gpq.service._records import LOSS_USED, Json
 from gpq.service._wording import listing
 from gpq.service.models._kinds import Expression, StoredPatterns, evaluate, stored_expression

@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpq.engine._errors import InputError
-from gpq.engine.expression._formula import Formula
+from gpq.engine.expression._formula import Formula, telling_rows
 from gpq.engine.expression._parsing import parse
-from gpq.engine.expression._rounding import telling_rows
 from gpq.service._threads import thread_pools
 from gpq.service.algorithms._exports import Alternative, Fitted, probabilities
 from gpq.service.models._kinds import stored_expression

@@ -54,7 +54,7 @@ class OutsideAlgorithm(Algorithm):
         return None
 
     def validate(self, given: Json) -> Json:
-        from gpq.engine._parameters import accepts_booleans, check_parameters
+        from gpq.engine._estimators import accepts_booleans, check_parameters
 
         for name, value in given.items():
             if name not in self.parameters:
@@ -92,7 +92,7 @@ class OutsideAlgorithm(Algorithm):
             return self.estimator_class(**params)
 
     def _check_inert(self, name: str, value: Any) -> None:
-        from gpq.engine._parameters import listed_texts
+        from gpq.engine._estimators import listed_texts
 
         match value:
             case float() if not math.isfinite(value):

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from gpq.engine._errors import InputError
-from gpq.engine.planning._case import Case, Goal
+from gpq.engine.radiotherapy._case import Case, Goal
 from gpq.service._wording import listing, unknown
 from gpq.service.cases import _limits
 from gpq.service.cases._limits import check_count

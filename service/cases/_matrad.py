@@ -8,7 +8,7 @@ import numpy as np
 from scipy import io, sparse
 
 from gpq.engine._errors import InputError
-from gpq.engine.planning._case import Case
+from gpq.engine.radiotherapy._case import Case
 from gpq.service.cases import _limits
 from gpq.service.cases._checks import check_names, checked_matrix, numbers, positions, refuse
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from gpq.engine._errors import InputError
-from gpq.engine.planning._case import Case
+from gpq.engine.radiotherapy._case import Case
 from gpq.service._wording import listing
 from gpq.service.cases import _limits
 from gpq.service.cases._checks import check_names, checked_matrix, numbers, positions, refuse

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from gpq.engine._errors import InputError
-from gpq.engine.planning._case import Case
+from gpq.engine.radiotherapy._case import Case
 from gpq.service._wording import listing
 from gpq.service.cases import _limits
 from gpq.service.cases._matrad import read_matrad

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from gpq.engine.planning._case import Case
+from gpq.engine.radiotherapy._case import Case
 from gpq.service._packing import pack, unpack
 from gpq.service._records import Snapshot
 

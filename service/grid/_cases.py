@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from gpq.engine._errors import InputError
-from gpq.engine.planning._case import Goal
+from gpq.engine.radiotherapy._case import Goal
 from gpq.service._records import PlannedRun, Snapshot
 from gpq.service._wording import unknown
 from gpq.service.cases._checks import check_goals

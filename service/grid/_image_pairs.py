@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
-from gpq.engine.anatomy._libraries import imaging_library, simple_itk
+from gpq.engine.radiotherapy._volume import imaging_library, simple_itk
 from gpq.service._records import Json, Plan, PlannedRun, RunSpec
 from gpq.service._text import csv_text
 from gpq.service._wording import listing

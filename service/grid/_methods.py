@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from gpq.engine._errors import InputError
-from gpq.engine._relative_error import decades_of
+from gpq.engine._scores import decades_of
 from gpq.service._records import Json, PlannedRun, RunSpec, combinations, settings_of
 from gpq.service._wording import listing, unknown
 from gpq.service.algorithms._algorithm import Algorithm

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpq.engine._errors import InputError
-from gpq.engine.anatomy._libraries import imaging_library
-from gpq.engine.anatomy._volume import Volume
+from gpq.engine.radiotherapy._volume import Volume, imaging_library
 from gpq.service.imaging._pixels import read_pixels
 
 MAX_VOXELS = 512 * 512 * 4096

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpq.engine._errors import InputError
-from gpq.engine.anatomy._libraries import simple_itk
-from gpq.engine.anatomy._volume import Volume
+from gpq.engine.radiotherapy._volume import Volume, simple_itk
 from gpq.service.imaging._contours import read_structure
 from gpq.service.imaging._dicom import check_size, read_header, read_series
 

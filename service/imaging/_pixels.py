@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpq.engine._errors import InputError
-from gpq.engine.anatomy._libraries import imaging_library, simple_itk
+from gpq.engine.radiotherapy._volume import imaging_library, simple_itk
 
 _PIXEL_TAGS = (
     *("Rows", "Columns", "SamplesPerPixel", "BitsAllocated", "BitsStored", "HighBit"),

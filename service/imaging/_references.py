@@ -10,8 +10,8 @@ from typing import Literal
 import numpy as np
 
 from gpq.engine._errors import GpqError, InputError
-from gpq.engine.anatomy._deformation import check_scan
-from gpq.engine.anatomy._volume import Volume
+from gpq.engine.radiotherapy._distances import check_scan
+from gpq.engine.radiotherapy._volume import Volume
 from gpq.service._records import Snapshot
 from gpq.service.imaging._files import read_image, read_mask
 

@@ -31,7 +31,7 @@ def _line_does_better(problem: Problem) -> bool:
     """Than the mean, on each training row in turn when that row is left out."""
     from sklearn.linear_model import RidgeCV
 
-    from gpq.engine.sparse._columns import Scaling
+    from gpq.engine._front import Scaling
 
     distinct = np.unique(problem.train.rows, return_index=True)[1]  # a copy would give a row away
     rows = distinct[:: 1 + len(distinct) // _MOST_ROWS]

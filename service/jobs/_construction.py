@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpq.engine.expression._formula import Formula
-from gpq.engine.expression._rounding import telling_rows
+from gpq.engine.expression._formula import Formula, telling_rows
 from gpq.service._records import Json, Result, RunSpec
 from gpq.service.algorithms._exports import Fitted
 from gpq.service.algorithms._table import algorithm_of

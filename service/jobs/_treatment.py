@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from gpq.engine.planning._case import Case, Goal
-from gpq.engine.planning._histograms import dose_at_volume
+from gpq.engine.radiotherapy._case import Case, Goal, dose_at_volume
 from gpq.service._records import Json, Result, RunSpec
 from gpq.service.algorithms._table import algorithm_of
 

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpq.engine._front import Constant
-from gpq.engine.expression._domain import doubtful_rows
-from gpq.engine.expression._formula import Formula
+from gpq.engine.expression._formula import Formula, doubtful_rows
 from gpq.engine.sparse._pattern_model import PatternModel
 from gpq.service._records import Json
 from gpq.service.models._stored_model import Frame, ReadableModel, StoredModel

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpq.engine._losses import Loss
-from gpq.engine._newton import maximise_likelihood
 from gpq.engine._scores import standardise
+from gpq.engine.likelihoods._families import Likelihood
+from gpq.engine.likelihoods._newton import maximise_likelihood
 from gpq.service.datasets._dataset import Observed
 from gpq.service.outcomes._metric import Forecast, Metric
 
@@ -34,7 +34,7 @@ def slope_metric(
     )
 
 
-def likelihood_slope(loss: Loss, output: np.ndarray) -> float:
+def likelihood_slope(loss: Likelihood, output: np.ndarray) -> float:
     """NaN if the output is constant, or orders the rows so well that no slope is the best."""
     scaled, _, spread = standardise(output)
     if not spread:

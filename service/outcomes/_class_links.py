@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from gpq.engine._losses import Multinomial
+from gpq.engine.likelihoods._families import Multinomial
 from gpq.service._records import Json
 from gpq.service.outcomes._link import Link
 from gpq.service.outcomes._metric import Forecast

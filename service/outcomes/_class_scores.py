@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import log_softmax, logsumexp
 
-from gpq.engine._losses import Logistic, Multinomial
+from gpq.engine.likelihoods._families import Logistic, Multinomial
 from gpq.service.datasets._dataset import Observed
 from gpq.service.outcomes._calibration import likelihood_slope, slope_metric
 from gpq.service.outcomes._metric import Forecast, Metric

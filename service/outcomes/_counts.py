@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpq.engine._errors import InputError
-from gpq.engine._losses import Poisson
+from gpq.engine.likelihoods._families import Poisson
 from gpq.service._records import Json
 from gpq.service._wording import rows
 from gpq.service.datasets._dataset import Column, Dataset, Observed

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpq.engine._relative_error import decades_of
+from gpq.engine._scores import decades_of
 from gpq.service._records import LOSS_USED, TUNED, Json
 from gpq.service.datasets._dataset import Dataset
 from gpq.service.outcomes._measurement_scores import CHI2, RELATIVE_ERROR

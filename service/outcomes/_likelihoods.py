@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from gpq.engine._cox import Cox
-from gpq.engine._losses import Logistic, Loss, Multinomial, Poisson, Squared
+from gpq.engine.likelihoods._cox import Cox
+from gpq.engine.likelihoods._families import Likelihood, Logistic, Multinomial, Poisson, Squared
 from gpq.service.datasets._dataset import Dataset
 from gpq.service.outcomes._survival_scores import times_and_events
 
 
-def likelihood_of(dataset: Dataset, counts: np.ndarray | None) -> Loss:
+def likelihood_of(dataset: Dataset, counts: np.ndarray | None) -> Likelihood:
     """`counts` says how many rows each row stands for."""
     seen, n_classes = dataset.observed, len(dataset.target.levels)
     if seen.events is not None:

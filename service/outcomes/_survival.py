@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from gpq.engine._cox import Cox
 from gpq.engine._errors import InputError
+from gpq.engine.likelihoods._cox import Cox
 from gpq.service._records import Json
 from gpq.service.datasets._dataset import Column, Dataset
 from gpq.service.datasets._roles import read_amounts

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from gpq.engine._concordance import concordance, harrell_c
-from gpq.engine._cox import SURVIVAL, Cox, StratifiedCox
+from gpq.engine._scores import concordance, harrell_c
+from gpq.engine.likelihoods._cox import SURVIVAL, Cox, StratifiedCox
 from gpq.service.datasets._dataset import Observed
 from gpq.service.outcomes._calibration import likelihood_slope, slope_metric
 from gpq.service.outcomes._metric import Forecast, Metric

@@ -14,8 +14,7 @@ from scipy import stats
 from sklearn.metrics import r2_score, roc_auc_score
 from statsmodels.stats.meta_analysis import combine_effects
 
-from gpq.engine.baselines._classifiers import ForestClassifier
-from gpq.engine.baselines._regressors import ForestRegressor
+from gpq.engine.baselines._learners import ForestClassifier, ForestRegressor
 from gpq.service import load_model
 from gpq.service.outcomes._intervals import _MOST_SAMPLES
 

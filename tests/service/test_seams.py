@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpq.engine._formula_regressor import FormulaRegressor, column_names
+from gpq.engine._estimators import FormulaRegressor, column_names
 from gpq.engine.expression._formula import Formula
 from gpq.service.algorithms import _exports as export
 from gpq.service.algorithms._algorithm import Algorithm

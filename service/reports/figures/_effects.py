@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpq.engine._relative_error import decades_of
+from gpq.engine._scores import decades_of
 from gpq.service.datasets._dataset import Column, Dataset
 from gpq.service.models._reading import model_of
 from gpq.service.models._stored_model import ReadableModel

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpq.engine._relative_error import decades_of
+from gpq.engine._scores import decades_of
 from gpq.service._records import StoredRun
 from gpq.service.datasets._dataset import Column, Dataset
 from gpq.service.jobs._predictions import PredictionReader
