@@ -10,7 +10,7 @@ ENV PATH=/opt/gpq/bin:$PATH GPQ_CACHE_DIR=/var/cache/gpq PYTHONUNBUFFERED=1
 USER 1000:1000
 # The kernels are machine code for this machine's CPU. On another, gpq compiles them again and adds
 # them here. Any user may write, since numba uses no cache that it cannot write to.
-RUN python -m gpq.service.jobs._compiling && chmod -R a+rwX /var/cache/gpq
+RUN python -m gpq.service.runs._compiling && chmod -R a+rwX /var/cache/gpq
 WORKDIR /home/gpq
 ENTRYPOINT ["gpq"]
 CMD ["--help"]

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # pip would spend half of its time compiling every module of every library, on one core.
 INSTALL := $(BIN)/pip install --quiet --no-compile -c constraints.txt -e
-COMPILE := $(BIN)/python -m gpq.service.jobs._compiling
+COMPILE := $(BIN)/python -m gpq.service.runs._compiling
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint install benchmarks-install pins

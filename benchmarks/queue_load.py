@@ -11,7 +11,7 @@ from fleet import Fleet, own_servers
 
 from gpq.service._records import Inputs, Result
 from gpq.service.grid._plan import plan_grid
-from gpq.service.jobs._execution import execute
+from gpq.service.runs._execution import execute
 from gpq.service.store._attempts import LEASE_SECONDS
 from gpq.service.store._store import Store
 from gpq.service.store._tables import runs

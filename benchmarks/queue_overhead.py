@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from gpq.service._records import Inputs
 from gpq.service.grid._plan import plan_grid
-from gpq.service.jobs._execution import execute, prepare
+from gpq.service.runs._execution import execute, prepare
 from gpq.service.store._progress import progress
 from gpq.service.store._store import Store, in_experiment
 from gpq.service.store._tables import places, runs

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from fleet import Fleet, own_servers
 
 from gpq.service._records import Inputs, Result
-from gpq.service.jobs._execution import execute
+from gpq.service.runs._execution import execute
 from gpq.service.store import _attempts
 from gpq.service.store._store import Store
 

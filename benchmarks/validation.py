@@ -21,15 +21,15 @@ from scipy.special import ndtri
 from threadpoolctl import threadpool_limits
 
 from gpq.service._records import Inputs, RunRow
-from gpq.service.datasets._dataset import Observed
 from gpq.service.grid._plan import plan_grid
-from gpq.service.jobs import _uncertainty
-from gpq.service.jobs._execution import execute
-from gpq.service.jobs._predictions import PredictionReader
 from gpq.service.models._reading import read_model
 from gpq.service.outcomes import _intervals
 from gpq.service.outcomes._table import OUTCOMES
 from gpq.service.reports.statistics._report import DatasetReport, build_report
+from gpq.service.runs._execution import execute
+from gpq.service.runs._fitting import _uncertainty
+from gpq.service.runs._restoring import PredictionReader
+from gpq.service.study._dataset import Observed
 
 ROWS, CENTRES, EXTERNAL_TRAINING_ROWS = 240, 6, 2000
 COLUMNS = [*"abcdef"]  # all act alike, so either half is as good as the other

@@ -3,29 +3,31 @@
 import hashlib
 import itertools
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, Self
 
 Json = Mapping[str, Any]
+# By names such as train_r2, test_r2 and test_r2_low. None stands for a score that is not finite.
+Scores = Mapping[str, float | None]
 Status = Literal["queued", "running", "done", "failed", "cancelled"]
 
 # Among a run's parameters, these are gpq's and never reach the estimator.
 RESERVED_PARAMETERS = ("package", "tune")
-TUNED = "tuned_"  # among a run's metrics, it precedes the name of a parameter that was chosen
-LOSS_USED = "loss_used"  # the metric that names the loss which "auto" chose
+TUNED = "tuned_"  # in a run's flat JSON, it precedes the name of a parameter that was chosen
+LOSS_USED = "loss_used"
 INNER_FOLDS = 5
-PLUGIN_CODE = ", code "  # in a run's `package`, it precedes the checksum of a plug-in's source
 
 _canonical = json.JSONEncoder(sort_keys=True, allow_nan=False, check_circular=False).encode
 
 
 @dataclass(frozen=True, kw_only=True)
 class Snapshot:
-    """A dataset's content, so that workers need no files. Only `datasets` reads the payload."""
+    """A dataset's content, so that workers need no files. Only its job reads the payload."""
 
     key: str  # SHA-256 of the content, whatever the file's name or format
     payload: bytes
@@ -48,10 +50,6 @@ class RunSpec:
     def package(self) -> str | None:
         """For an outside estimator, what a worker must have, as in "scikit-learn 1.9.1"."""
         return self.params.get("package")
-
-    @property
-    def plugin_code(self) -> str:
-        return (self.package or "").partition(PLUGIN_CODE)[2]
 
     @property
     def tune(self) -> Mapping[str, Sequence[Any]]:
@@ -157,20 +155,94 @@ class Plan:
     final_of: str | None = None  # the name of the grid whose method it fits on all rows
 
 
+class Facts(NamedTuple):
+    """What a run records beside its scores. A field that does not apply is None."""
+
+    n_train: int | None = None
+    n_test: int | None = None
+    n_train_events: int | None = None
+    n_test_events: int | None = None
+    n_train_groups: int | None = None
+    n_test_groups: int | None = None
+    n_classes: int | None = None  # if there are more than two
+    n_resampled: int | None = None  # the rows or groups behind the scores' intervals
+    n_unsupported: int | None = None  # test rows that `predict` would give no number
+    n_test_share: float | None = None  # the test rows' share of the whole table's weight
+    target_sd: float | None = None  # in the whole table
+    untestable: bool | None = None  # the test rows give no model a score
+    group: str | None = None  # the label of the group that was left out
+    grouped: bool | None = None  # a numeric target's rows come in groups
+    split: Literal["pairs", "patients"] | None = None  # what a split of pairs holds out
+    horizon: float | None = None
+    weights: str | None = None  # the column's name
+    sigma: str | None = None  # the column's name
+    ignores_sigma: bool | None = None  # the error bars did not reach the fit
+    judged_by: str | None = None  # the metric that the method's loss calls for
+    decades: float | None = None  # that the target spans, if it spans several
+    evaluations: int | None = None
+    loss_used: str | None = None  # the loss that "auto" chose
+    tau: float | None = None  # the penalty
+    shrunk: bool | None = None  # the coefficients are still penalised
+    converged: bool | None = None
+    separated: bool | None = None  # the likelihood has no maximum
+    collinear: str | None = None  # the columns that the others determine, listed
+    caution: str | None = None  # why the model should not be taken at its word
+    failed_inner_fits: int | None = None  # in tuning
+    n_beams: int | None = None
+    n_beamlets: int | None = None
+    tuned: Json | None = None  # the chosen value of each tuned parameter
+
+    def __or__(self, other: "Facts") -> "Facts":
+        """These facts, with those that `other` has."""
+        return Facts._make(a if b is None else b for a, b in zip(self, other, strict=True))
+
+
+_FACT_NAMES = frozenset(Facts._fields)
+
+
+def flattened(scores: Scores, facts: Facts) -> dict[str, Any]:
+    """As the database keeps them, and as `gpq runs` lists them."""
+    known = {name: value for name, value in facts._asdict().items() if value is not None}
+    tuned = {TUNED + name: value for name, value in known.pop("tuned", {}).items()}
+    return {**scores, **known, **tuned}
+
+
+def unflattened(flat: Json) -> tuple[Scores, Facts]:
+    scores = dict(flat)
+    facts = {name: scores.pop(name) for name in _FACT_NAMES.intersection(flat)}
+    if tuned := [name for name in scores if name.startswith(TUNED)]:
+        facts["tuned"] = {name.removeprefix(TUNED): scores.pop(name) for name in tuned}
+    return scores, Facts(**facts)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """What a finished run leaves behind. It is strict JSON, in which a non-finite score is None."""
+    """A model with its scores: what a finished run leaves behind, or one size on its front."""
 
-    metrics: Json  # flat: train_r2, test_r2, n_train, n_test, evaluations, ...
-    size: int | None
-    formula: str | None
-    model: Json  # {"expression": Formula.to_json()} or a refit recipe, with the column encoding
-    front: Sequence[Json] = ()  # size, train_r2, test_r2, expression
-    trace: Sequence[Json] = ()  # generation, evaluations, seconds, train_r2
+    scores: Scores
+    facts: Facts = Facts()
+    size: int | None = None
+    formula: str | None = None
+    model: Json  # on a front, only the keys that differ from those of the run's model
+    front: Sequence["Result"] = ()  # by size
+    trace: Sequence[Json] = ()  # the fields of the engine's `TracePoint`
     versions: Mapping[str, str] = field(default_factory=dict)
     seconds: float = 0.0
-    # The one exception: packed predictions. They are stored apart, and read by `Store.outputs`.
-    outputs: bytes | None = None
+    outputs: bytes | None = None  # packed predictions, which `Store.outputs` reads
+
+    @property
+    def metrics(self) -> Json:  # TEMPORARY
+        return flattened(self.scores, self.facts)
+
+    def to_front_entry(self) -> Json:
+        return {"size": self.size, **flattened(self.scores, self.facts), **self.model}
+
+    @classmethod
+    def from_front_entry(cls, entry: Json) -> Self:
+        model = {key: value for key, value in entry.items() if isinstance(value, dict | list)}
+        rest = {key: value for key, value in entry.items() if key not in {"size", *model}}
+        scores, facts = unflattened(rest)
+        return cls(scores=scores, facts=facts, size=entry["size"], model=model)
 
 
 @dataclass(frozen=True, slots=True)
@@ -190,8 +262,13 @@ class RunRow:
     error: str | None
     iteration: int | None = None
     _: KW_ONLY
-    metrics: Json
+    scores: Scores
+    facts: Facts
     fold: int | None = None  # only in listings, where `repeat` counts the rounds of all folds
+
+    @property
+    def metrics(self) -> Json:  # TEMPORARY
+        return flattened(self.scores, self.facts)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -209,3 +286,8 @@ class StoredRun:
     submitted_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
+
+
+def strict(number: float) -> float | None:
+    """A number as strict JSON takes it."""
+    return (number if isinstance(number, int) else float(number)) if math.isfinite(number) else None

@@ -1,6 +1,8 @@
-"""Users' text on its way to a terminal or a spreadsheet."""
+"""Users' text on its way to a terminal or a spreadsheet, and pieces of the messages about it."""
 
+import difflib
 import re
+from collections.abc import Iterable
 
 # A signed number, a sign before plain words as in +ve, or signs alone as in ++ and +/-.
 # None has the digits of a cell's address, the brackets of a call or an operator between operands.
@@ -24,3 +26,27 @@ def csv_text(text: str) -> str:
     text = printable(text)
     is_computed = text.lstrip().startswith(("=", "+", "-", "@")) and not _HARMLESS.fullmatch(text)
     return f"'{text}" if is_computed else text
+
+
+_SHOWN = 10
+
+
+def unknown(what: str, name: str, valid: Iterable[str]) -> str:
+    """Says that `name` is unknown, with the nearest valid name or else the choice."""
+    by_folded = {candidate.casefold(): candidate for candidate in valid}
+    if nearest := difflib.get_close_matches(name[:200].casefold(), by_folded, n=1):
+        return f"unknown {what} {name!r}. Did you mean {by_folded[nearest[0]]!r}?"
+    choice = f"Choose from {listing(by_folded.values())}." if by_folded else "There are none."
+    return f"unknown {what} {name!r}. {choice}"
+
+
+def listing(items: Iterable[object]) -> str:
+    """The first few items, quoted so that control characters stay text."""
+    every = list(items)
+    rest = f" and {len(every) - _SHOWN:,} more" if len(every) > _SHOWN else ""
+    return ", ".join(map(repr, every[:_SHOWN])) + rest
+
+
+def rows(labels: Iterable[object]) -> str:
+    every = list(labels)
+    return f"{'row' if len(every) == 1 else 'rows'} {listing(every)}"

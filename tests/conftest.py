@@ -5,6 +5,7 @@ from unittest import mock
 
 import pytest
 from click.testing import CliRunner
+from grids import write_grid
 from hypothesis import settings
 
 from gpq.cli._main import main
@@ -73,5 +74,15 @@ def command(tmp_path, monkeypatch):
         outcome = CliRunner().invoke(main, arguments, catch_exceptions=False)
         assert outcome.exit_code == code, outcome.output
         return outcome
+
+    return run
+
+
+@pytest.fixture
+def dry_run(command):
+    """All that `gpq submit --dry-run` says of a grid. With `refused`, that is its error."""
+
+    def run(*grid, refused=False, **parts):
+        return command(f"submit {write_grid(*grid, **parts)} --dry-run", code=2 * refused).output
 
     return run

@@ -1,6 +1,7 @@
 """Small plans and results, for tests of the queue that need no science."""
 
 from gpq.service._records import Plan, PlannedRun, Result, RunSpec, Snapshot
+from gpq.service.store._attempts import advance
 
 SNAPSHOT = Snapshot(key="ab" * 32, payload=bytes(range(256)))
 
@@ -15,11 +16,11 @@ def plan_of(name, seeds, params=None):
 
 def result_of(spec, _inputs=None):
     return Result(
-        metrics={"test_r2": spec.seed / 7, "train_r2": None},
+        scores={"test_r2": spec.seed / 7, "train_r2": None},
         size=1,
         formula="x",
         model={"seed": spec.seed},
-        front=[{"size": 1}],
+        front=[Result(scores={}, size=1, model={})],
         trace=[{"generation": 0}],
         versions={"gpq": "0"},
         seconds=2.0,
@@ -28,3 +29,9 @@ def result_of(spec, _inputs=None):
 
 def statuses(store, name):
     return [row.status for row in store.runs(name)]
+
+
+def claim(store, experiment, worker, lease_seconds=30.0):
+    """The experiment's next queued run, if there is one."""
+    claimed = advance(store, None, experiment, worker, lease_seconds)
+    return claimed and claimed[1]

@@ -1,4 +1,4 @@
-"""Plug-in packages in folders of the tests' own."""
+"""Plug-in packages that the tests write."""
 
 import importlib
 import shutil
@@ -77,7 +77,7 @@ def write_toys(folder, version="1.0"):
 
 def forget_plugins():
     """As if this process had just started."""
-    from gpq.service.algorithms import _installed, _outside
+    from gpq.service.runs import _installed, _outside
 
     importlib.invalidate_caches()
     _installed._entry_points.cache_clear()

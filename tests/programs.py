@@ -11,7 +11,7 @@ import psycopg
 from openpyxl.formula.translate import Translator
 from servers import find_binary
 
-from gpq.service.datasets._names import tidy
+from gpq.service.tables._names import tidy
 
 
 def _read(path):

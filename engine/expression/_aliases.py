@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Sequence
 
-# Closed for good: another name here would change how stored formulas print.
+# Adding a name here would change how stored formulas print.
 _RESERVED = frozenset({"exp", "log", "sqrt", "sin", "cos", "__debug__", *keyword.kwlist})
 # Signs that tell categories apart, as in size_<=20, ER_- and dose_0.5. A hyphen is no such sign.
 _SIGNS = {
@@ -21,24 +21,18 @@ _SIGNS = {
 _SIGN = re.compile("|".join(f"({pattern})" for pattern in _SIGNS))
 
 
-def has_signs(column: str) -> bool:
-    return _SIGN.search(unicodedata.normalize("NFKC", column)) is not None
-
-
-def identifiers(
-    columns: Sequence[str], functions: Collection[str] = (), spell_signs: bool = True
-) -> tuple[str, ...]:
-    """A distinct Python name for each column: its own where it can be, else a readable alias.
+def identifiers(columns: Sequence[str], functions: Collection[str] = ()) -> tuple[str, ...]:
+    """A distinct Python name for each column: its name if that is one, or else an alias.
 
     A column gives up its name to one of `functions`, those that the formula calls. So a function
     that gpq gains later renames nothing in the formulas that were stored before it.
     """
-    names = _usable_names(columns, spell_signs)
+    names = _usable_names(columns)
     taken = {*names, *functions}
     return tuple(_claim(f"{name}_", taken) if name in functions else name for name in names)
 
 
-def _usable_names(columns: Sequence[str], spell_signs: bool) -> list[str]:
+def _usable_names(columns: Sequence[str]) -> list[str]:
     taken = {column for column in columns if _is_usable(column)}
     unclaimed = set(taken)
     names = []
@@ -47,7 +41,7 @@ def _usable_names(columns: Sequence[str], spell_signs: bool) -> list[str]:
             unclaimed.remove(column)
             names.append(column)
         else:
-            names.append(_claim(_readable(column, spell_signs), taken))
+            names.append(_claim(_readable(column), taken))
     return names
 
 
@@ -66,11 +60,10 @@ def _is_usable(name: str) -> bool:
     return name.isidentifier() and name not in _RESERVED and unicodedata.is_normalized("NFKC", name)
 
 
-def _readable(column: str, spell_signs: bool) -> str:
+def _readable(column: str) -> str:
     text = unicodedata.normalize("NFKC", column)
-    if spell_signs:
-        words = list(_SIGNS.values())
-        text = _SIGN.sub(lambda sign: words[(sign.lastindex or 0) - 1], text)
+    words = list(_SIGNS.values())
+    text = _SIGN.sub(lambda sign: words[(sign.lastindex or 0) - 1], text)
     text = "".join(letter if f"_{letter}".isidentifier() else "_" for letter in text)
     name = unicodedata.normalize("NFKC", re.sub("_+", "_", text).strip("_")) or "x"
     if name in _RESERVED:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpq.engine._errors import InputError
-from gpq.engine.expression._aliases import has_signs, identifiers
+from gpq.engine.expression._aliases import identifiers
 from gpq.engine.expression._operators import OPERATORS, called, in_formulas
 from gpq.engine.expression._printing import LATEX, PYTHON, mathml_terms, write
 from gpq.engine.expression._program import Column, Node, Program, fold, run, weighted_sum
@@ -66,8 +66,6 @@ class Formula:
     columns: tuple[str, ...]
     # The digits that its printed constants need, or training rows from which to find that out.
     _precision: int | np.ndarray | None = field(default=None, compare=False)
-    # Formulas of the first release drop the signs from their columns' aliases, and keep doing so.
-    _spells_signs: bool = field(default=True, compare=False)
 
     @classmethod
     def _linear(cls, intercept: float, weights: Sequence[float], columns: Sequence[str]) -> Self:
@@ -127,8 +125,6 @@ class Formula:
         data = {"format": _JSON_FORMAT, "columns": list(self.columns), "nodes": nodes}
         if self._precision is not None:
             data["digits"] = self._digits
-        if self._spells_signs and any(map(has_signs, self.columns)):
-            data["spells_signs"] = True
         return data
 
     @classmethod
@@ -144,7 +140,7 @@ class Formula:
             digits = min(max(int(data["digits"]), 1), MOST_DIGITS) if "digits" in data else None
         except (KeyError, IndexError, TypeError, ValueError, OverflowError) as error:
             raise InputError(f"This is not a formula that gpq exported: {error}") from error
-        return cls(program, columns, digits, bool(data.get("spells_signs")))
+        return cls(program, columns, digits)
 
     def _rounded_for(self, rows: np.ndarray) -> Self:
         """Printed with the digits that these few rows need, unless that is settled."""
@@ -183,7 +179,7 @@ class Formula:
 
     @cached_property
     def _names(self) -> tuple[str, ...]:
-        return identifiers(self.columns, called().keys() & self._program, self._spells_signs)
+        return identifiers(self.columns, called().keys() & self._program)
 
 
 def rows_of(X: Any, columns: Sequence[str], used: Collection[int]) -> np.ndarray:

@@ -3,7 +3,7 @@
 import ast
 import difflib
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
@@ -15,7 +15,6 @@ from gpq.engine.expression._program import Column, Node, Program
 
 _MAX_LENGTH = 10_000
 _MAX_NODES = 10_000
-_LARGEST_WHOLE_POWER = 16
 _BINARY = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div"}
 
 
@@ -27,13 +26,13 @@ class Form(NamedTuple):
 
 
 def parse(text: str, columns: Sequence[str] | None) -> Program:
-    """With `columns=None` any name passes, which checks the syntax alone."""
-    names = None if columns is None else _positions(columns)
-
-    def variable(name: str) -> Node:
-        return Column(0 if names is None else _position(name, names))
-
-    return _Reader("formula", variable, _expanded_power, ("mul", -1.0)).read(text)
+    """A formula without unknowns. With `columns=None` any name passes, to check the syntax."""
+    form = parse_form(text, columns or (), "formula")
+    if form.unknowns and columns is not None:
+        name = form.unknowns[0]
+        nearest = difflib.get_close_matches(name, _positions(columns), n=5, cutoff=0)
+        raise InputError(f"`formula` has no column {name!r}. The nearest are {', '.join(nearest)}.")
+    return form.program
 
 
 def parse_form(text: str, columns: Sequence[str], key: str) -> Form:
@@ -47,15 +46,13 @@ def parse_form(text: str, columns: Sequence[str], key: str) -> Form:
             return math.pi
         return Column(unknowns.setdefault(name, len(columns) + len(unknowns)))
 
-    return Form(_Reader(key, variable, _real_power, ("neg",)).read(text), tuple(unknowns))
+    return Form(_Reader(key, variable).read(text), tuple(unknowns))
 
 
 @dataclass(frozen=True)
 class _Reader:
     key: str
     variable: Callable[[str], Node]
-    power: Callable[[Program, Program], Program]
-    negation: Program
 
     def read(self, text: str) -> Program:
         if len(text) > _MAX_LENGTH:
@@ -81,10 +78,10 @@ class _Reader:
                 return self._program(node.operand)
             case ast.UnaryOp(op=ast.USub()):
                 inner = self._program(node.operand)
-                return (-inner[0],) if isinstance(inner[0], float) else (*self.negation, *inner)
+                return (-inner[0],) if isinstance(inner[0], float) else ("neg", *inner)
             case ast.BinOp(op=ast.Pow()):
                 base, exponent = self._program(node.left), self._program(node.right)
-                return self._bounded(self.power(base, exponent))
+                return self._bounded(_power(base, exponent))
             case ast.BinOp() if type(node.op) in _BINARY:
                 left, right = self._program(node.left), self._program(node.right)
                 return self._bounded((_BINARY[type(node.op)], *left, *right))
@@ -111,36 +108,11 @@ def _allowed() -> str:
 
 
 def _positions(columns: Sequence[str]) -> dict[str, int]:
-    """By every alias that a formula may have printed. In a clash, the older one wins."""
-    spellings = (
-        identifiers(columns, functions, spell_signs)
-        for spell_signs in (True, False)
-        for functions in (frozenset[str](), called())
-    )
+    """A column that is named like a function prints as `max` or `max_`, so both are read."""
+    spellings = identifiers(columns), identifiers(columns, called())
     return {name: j for names in spellings for j, name in enumerate(names)}
 
 
-def _position(name: str, names: Mapping[str, int]) -> int:
-    if name not in names:
-        nearest = difflib.get_close_matches(name, names, n=5, cutoff=0)
-        raise InputError(f"`formula` has no column {name!r}. The nearest are {', '.join(nearest)}.")
-    return names[name]
-
-
-def _real_power(base: Program, exponent: Program) -> Program:
+def _power(base: Program, exponent: Program) -> Program:
     named = {(2.0,): "square", (0.5,): "sqrt"}.get(exponent)  # type: ignore[arg-type]
     return (named, *base) if named else ("pow", *base, *exponent)
-
-
-def _expanded_power(base: Program, exponent: Program) -> Program:
-    """Without `pow`, as in the stored runs of `formula`. A whole power takes a negative base."""
-    power = exponent[0]
-    if isinstance(power, float):
-        if power < 0:
-            return ("div", 1.0, *_expanded_power(base, (-power,)))
-        if power in (0, 0.5, 1):
-            return {0: (1.0,), 0.5: ("sqrt", *base), 1: base}[power]
-        if power.is_integer() and power <= _LARGEST_WHOLE_POWER:
-            even = ("square", *_expanded_power(base, (power // 2,)))
-            return ("mul", *even, *base) if power % 2 else even
-    return ("exp", "mul", *exponent, "log", *base)

@@ -12,19 +12,17 @@ from gpq.engine._errors import InputError
 from gpq.engine.expression._aliases import identifiers
 from gpq.engine.expression._program import Column, Node, fold
 from gpq.service._records import StoredRun
-from gpq.service.datasets._cells import NO_NUMBER, TRUTH_KEYS, as_number, unique_keys
-from gpq.service.datasets._encoding import Feature
-from gpq.service.datasets._names import tidy
 from gpq.service.exports._expressions import Expression, Names, call
-from gpq.service.models._inputs import describe_inputs
-from gpq.service.models._kinds import StoredPatterns
+from gpq.service.models._model import ReadableModel, StoredPatterns
 from gpq.service.models._reading import model_of
-from gpq.service.models._stored_model import ReadableModel
-from gpq.service.models._terms import split_terms
-from gpq.service.outcomes._class_links import Margin, Softmax
+from gpq.service.models._terms import describe_inputs, split_terms
+from gpq.service.outcomes._classification import Margin, Softmax
 from gpq.service.outcomes._counts import LogRate
 from gpq.service.outcomes._regression import Identity
 from gpq.service.outcomes._survival import LogHazard
+from gpq.service.study._encoding import Feature
+from gpq.service.tables._cells import NO_NUMBER, TRUTH_KEYS, as_number, unique_keys
+from gpq.service.tables._names import tidy
 
 _TERMS_IN_A_STEP = 40  # every program limits the length or the depth of an expression
 _TRUTH = {key: word for word, key in TRUTH_KEYS.items()}

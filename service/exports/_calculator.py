@@ -7,7 +7,7 @@ from string import Template
 
 from gpq.service.exports._calculation import Calculation, Input
 from gpq.service.exports._writer import Writer
-from gpq.service.models._inputs import valid_values
+from gpq.service.models._terms import valid_values
 
 
 def to_calculator(calculation: Calculation) -> str:

@@ -11,9 +11,9 @@ from openpyxl.utils import get_column_letter
 
 from gpq.engine._errors import InputError
 from gpq.service._text import printable
-from gpq.service.datasets._cells import as_number
 from gpq.service.exports._calculation import SPACES, Calculation, Input, Output
 from gpq.service.exports._writer import Writer
+from gpq.service.tables._cells import as_number
 
 # Excel's limits.
 _LONGEST_FORMULA, _LONGEST_TEXT, _MOST_COLUMNS = 8192, 255, 16_384

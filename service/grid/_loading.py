@@ -1,4 +1,4 @@
-"""A grid's dataset entry → the dataset, and what is known of its file."""
+"""A grid's dataset entry → the dataset, what is known of its file, and how each column was read."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,29 +9,26 @@ import numpy as np
 import pandas as pd
 
 from gpq.engine._errors import InputError
-from gpq.service._records import Source
-from gpq.service.datasets._cells import find_category
-from gpq.service.datasets._dataset import Dataset, Pairing
-from gpq.service.datasets._decimals import Spelling
-from gpq.service.datasets._declared_units import (
-    check_row_of_units,
-    check_unit_of_sigma,
-    settle_units,
-)
-from gpq.service.datasets._external import joined, read_external
-from gpq.service.datasets._groups import read_groups
-from gpq.service.datasets._names import columns_meant
-from gpq.service.datasets._patients import build_pairs, read_distances, read_patients
-from gpq.service.datasets._reader import read_table
-from gpq.service.datasets._sources import load_source
-from gpq.service.datasets._subgroups import read_subgroups
-from gpq.service.grid._preview import describe_columns
+from gpq.service._records import INNER_FOLDS, Json, RunSpec, Source, combinations
+from gpq.service._text import listing
 from gpq.service.grid._specification import DatasetEntry
 from gpq.service.outcomes._table import OUTCOMES, read_dataset
+from gpq.service.radiotherapy._matching import build_pairs, read_distances, read_patients
+from gpq.service.runs._table import algorithm_of
+from gpq.service.study._columns import Profile
+from gpq.service.study._dataset import Column, Dataset, Pairing
+from gpq.service.study._external import joined, read_external
+from gpq.service.study._groups import read_groups, read_subgroups
 from gpq.service.study._leaks import lone_predictor_notes
-from gpq.service.study._profiles import Profile
+from gpq.service.study._schema import Schema
 from gpq.service.study._study import Study, as_in_training, decide, purpose_of
 from gpq.service.study._subjects import identifies
+from gpq.service.study._units import check_row_of_units, check_unit_of_sigma, settle_units
+from gpq.service.tables._cells import find_category
+from gpq.service.tables._decimals import Spelling
+from gpq.service.tables._files import load_source
+from gpq.service.tables._names import columns_meant
+from gpq.service.tables._reader import read_table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,3 +192,67 @@ def _as_runs(numbers: np.ndarray) -> list[list[int]]:
     """[first, last] of each run of consecutive numbers."""
     breaks = np.diff(numbers) != 1
     return np.column_stack([numbers[np.r_[True, breaks]], numbers[np.r_[breaks, True]]]).tolist()
+
+
+def describe_columns(dataset: Dataset, table: pd.DataFrame, schema: Schema) -> Iterator[str]:
+    how = ", ".join(table.attrs.get("read_as", ["from scikit-learn"]))
+    yield f"{len(table):,} rows × {table.shape[1]:,} columns ({how})"
+    if dataset.pairing:
+        yield f"{len(dataset):,} pairs"
+    stated = {**table.attrs.get("units", {}), **(schema.units or {})}
+    units = {name: f" [{unit}]" for name, unit in stated.items()}
+    for column in dataset.features:
+        yield f"{column.name}{units.get(column.name, '')}: {_content(column)}"
+    target = dataset.target
+    content = (
+        f"negative and positive {listing(target.levels)}" if target.levels else _content(target)
+    )
+    if len(target.levels) > 2:
+        content = f"{len(target.levels)} classes, the reference first: {listing(target.levels)}"
+    yield f"{target.name}{units.get(target.name, '')}: the target, {content}"
+    for role, column in dataset.roles.items():
+        content = f"marked by {column.levels[-1]!r}" if column.levels else _content(column)
+        yield f"{column.name}: the {'error bars' if role == 'sigma' else role}, {content}"
+    if schema.group and dataset.groups is not None:
+        yield f"{schema.group}: {dataset.groups.max() + 1:,} groups"
+    yield from (f"{name}: dropped" for name in schema.left_out(table) if name != target.name)
+
+
+def most_seconds(spec: RunSpec) -> float | None:
+    """A run's time limit, or about the time of its default budget of work, if it has either."""
+    from gpq.engine._budget import USUAL_SECONDS
+
+    if spec.package:
+        return None
+    limits = [
+        USUAL_SECONDS if _has_default_budget(spec, params) else params.get("max_seconds")
+        for params in _candidates(spec)
+    ]
+    known = [limit for limit in limits if limit]
+    if len(known) < len(limits):
+        return None
+    return max(known) + INNER_FOLDS * sum(known) * bool(spec.tune)
+
+
+def has_default_budget(spec: RunSpec) -> bool:
+    """Then `most_seconds` is an estimate, and no limit."""
+    return any(_has_default_budget(spec, params) for params in _candidates(spec))
+
+
+def _candidates(spec: RunSpec) -> list[Json]:
+    return [{**spec.params, **choice} for choice in combinations(spec.tune)]
+
+
+def _has_default_budget(spec: RunSpec, params: Json) -> bool:
+    if spec.package or "max_seconds" not in params or algorithm_of(spec).iterations:
+        return False
+    return not any(params[key] for key in ("max_seconds", "max_generations", "max_evaluations"))
+
+
+def _content(column: Column) -> str:
+    gaps = np.isnan(column.values).sum()
+    missing = f"; {gaps:,} missing" if gaps else ""
+    if column.kind == "number":
+        return f"numbers from {np.nanmin(column.values):g} to {np.nanmax(column.values):g}{missing}"
+    coding = "one-hot" if column.kind == "one_hot" else "coded in order"
+    return f"{len(column.levels):,} categories, {coding}: {listing(column.levels)}{missing}"

@@ -12,21 +12,22 @@ from typing import Any, NamedTuple
 from gpq.engine._errors import InputError
 from gpq.engine._scores import decades_of
 from gpq.service._records import Json, PlannedRun, RunSpec, combinations, settings_of
-from gpq.service._wording import listing, unknown
-from gpq.service.algorithms._algorithm import Algorithm
-from gpq.service.algorithms._columns import COLUMN_PARAMETERS, check_names
-from gpq.service.algorithms._installed import installed_names
-from gpq.service.algorithms._knowledge import (
+from gpq.service._text import listing, unknown
+from gpq.service.grid._specification import Grid, MethodEntry
+from gpq.service.outcomes._table import OUTCOMES
+from gpq.service.runs._algorithm import Algorithm
+from gpq.service.runs._installed import installed_names
+from gpq.service.runs._knowledge import (
+    COLUMN_PARAMETERS,
     KNOWLEDGE,
     check_form_fits,
     check_knowledge,
+    check_names,
     encoded_knowledge,
 )
-from gpq.service.algorithms._table import ALGORITHMS, algorithms_named
-from gpq.service.datasets._dataset import Dataset
-from gpq.service.datasets._encoding import Encoding
-from gpq.service.grid._specification import Grid, MethodEntry
-from gpq.service.outcomes._table import OUTCOMES
+from gpq.service.runs._table import ALGORITHMS, algorithms_named
+from gpq.service.study._dataset import Dataset
+from gpq.service.study._encoding import Encoding
 
 MAX_CANDIDATES = 1000  # each is fitted several times within a single run
 _KINDS = (*OUTCOMES, "plan")
@@ -45,7 +46,9 @@ class Method(NamedTuple):
         if self.predictors is None:
             return dataset
         # The columns of pairs end in _a and _b.
-        names = [own.name[:-2] if dataset.pairing else own.name for own in dataset.features]
+        names = [
+            column.name[:-2] if dataset.pairing else column.name for column in dataset.features
+        ]
         for name in self.predictors:
             if name not in names:
                 problem = unknown("predictor", name, dict.fromkeys(names))
@@ -53,7 +56,7 @@ class Method(NamedTuple):
         kept = {*self.predictors}
         return replace(
             dataset,
-            features=tuple(itertools.compress(dataset.features, (own in kept for own in names))),
+            features=tuple(itertools.compress(dataset.features, (name in kept for name in names))),
             reference={name: level for name, level in dataset.reference.items() if name in kept},
         )
 
@@ -61,14 +64,14 @@ class Method(NamedTuple):
         """They are parameters, so that they change no run of a method that cannot use them."""
         if not (units and self.row.takes_knowledge):
             return self
-        own = {name: unit for name, unit in units.items() if name != target}
+        of_predictors = {name: unit for name, unit in units.items() if name != target}
         return self._replace(
-            params={**self.params, "units": own, "target_units": units.get(target)}
+            params={**self.params, "units": of_predictors, "target_units": units.get(target)}
         )
 
     @property
     def is_relative(self) -> bool:
-        return any(own.get("loss") == "relative" for own in self.candidates)
+        return any(params.get("loss") == "relative" for params in self.candidates)
 
     @property
     def row(self) -> Algorithm:
@@ -195,11 +198,14 @@ def check_methods(methods: Sequence[Method], dataset: Dataset, columns: Sequence
     `columns` are all that the file has.
     """
     notes = []
-    by_predictors, table = {own.predictors: own for own in methods}, ALGORITHMS[dataset.task]
+    by_predictors, table = (
+        {method.predictors: method for method in methods},
+        ALGORITHMS[dataset.task],
+    )
     encoding = cache(lambda predictors: Encoding.learn(by_predictors[predictors].narrowed(dataset)))
-    for method, params in ((own, params) for own in methods for params in own.candidates):
+    for method, params in ((m, params) for m in methods for params in m.candidates):
         if problem := objection(method.row, dataset, params):
-            able = ", ".join(name for name, own in table.items() if not objection(own, dataset))
+            able = ", ".join(name for name, row in table.items() if not objection(row, dataset))
             raise InputError(f"the algorithm {method.algorithm!r} {problem}. Choose from {able}.")
         try:
             if not method.row.package and any(params.get(name) for name in COLUMN_PARAMETERS):
@@ -211,13 +217,18 @@ def check_methods(methods: Sequence[Method], dataset: Dataset, columns: Sequence
                 notes += [f"method {method.name!r}: {note}." for note in found]
         except InputError as error:
             raise InputError(f"method {method.name!r}: {error}") from error
-    heedless = [own.name for own in methods if "sigma" in dataset.roles and not own.row.heeds_sigma]
+    heedless = [
+        method.name for method in methods if "sigma" in dataset.roles and not method.row.heeds_sigma
+    ]
     if heedless:
         notes.append(
             f"method {listing(heedless)} cannot use error bars, so it is fitted without them, and "
             "scored with them."
         )
-    weights, relative = dataset.observed.weights, [own.name for own in methods if own.is_relative]
+    weights, relative = (
+        dataset.observed.weights,
+        [method.name for method in methods if method.is_relative],
+    )
     if relative and weights is not None and decades_of(weights):
         notes.append(
             f"method {listing(relative)} weights its relative errors, and the weights span "
@@ -241,11 +252,13 @@ def _on_knowledge(
 ) -> list[str]:
     others = [name for name in columns if name not in encoding.names_by_feature]
     notes = list(check_knowledge(params, encoding, others))
-    own = encoded_knowledge(params, encoding, encoding)
-    if own.get("require"):  # a column of categories may take more room than `max_size` has
-        algorithm.validate({key: own[key] for key in own if key in algorithm.parameters})
-    if own.get("form"):
-        check_form_fits(own, encoding)
+    by_column = encoded_knowledge(params, encoding, encoding)
+    if by_column.get("require"):  # a column of categories may take more room than `max_size` has
+        algorithm.validate(
+            {key: by_column[key] for key in by_column if key in algorithm.parameters}
+        )
+    if by_column.get("form"):
+        check_form_fits(by_column, encoding)
     return notes
 
 
@@ -282,7 +295,7 @@ def _expand(entry: MethodEntry, algorithm: Algorithm, kind: str, where: str) -> 
             params = _validated(algorithm, settings, entry.tune)
         except InputError as error:
             raise InputError(f"{where}: {error}") from error
-        shown = {**settings, **algorithm.complete(params), "predictors": [*(predictors or ())]}
+        shown = {**settings, **params, "predictors": [*(predictors or ())]}
         swept = ", ".join(f"{key}={_spell(shown[key])}" for key in entry.sweep)
         name = (entry.name or entry.algorithm) + (f" ({swept})" if swept else "")
         methods.append(Method(name, kind, entry.algorithm, algorithm.revision, params, predictors))
@@ -310,10 +323,10 @@ def _validated(algorithm: Algorithm, settings: Json, tune: Mapping[str, list[Any
     for choice in combinations(tune):
         params = algorithm.validate({**settings, **choice})
         for key in tune:
-            value = algorithm.complete(params).get(key, choice[key])
+            value = params.get(key, choice[key])
             spelt[key][json.dumps(value)] = value
     shared = {key: value for key, value in params.items() if key not in tune}
-    return {**shared, "tune": {key: [*own.values()] for key, own in spelt.items()}, **package}
+    return {**shared, "tune": {key: [*values.values()] for key, values in spelt.items()}, **package}
 
 
 def _predictors(names: object, kind: str) -> tuple[str, ...] | None:
@@ -321,7 +334,7 @@ def _predictors(names: object, kind: str) -> tuple[str, ...] | None:
         return None
     if kind not in OUTCOMES:
         raise InputError("`predictors` is for methods that fit a table.")
-    if not (names and isinstance(names, list) and all(isinstance(own, str) for own in names)):
+    if not (names and isinstance(names, list) and all(isinstance(name, str) for name in names)):
         raise InputError('sweep `predictors` over lists of columns, as in [["a"], ["a", "b"]].')
     return tuple(names)
 

@@ -1,17 +1,15 @@
 """A grid → the runs that it asks for. Everything is checked here, before anything is stored."""
 
-import json
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpq.engine._errors import InputError
-from gpq.service._collector import seldom_collecting
+from gpq.service._process import seldom_collecting
 from gpq.service._records import Json, Plan, PlannedRun, Snapshot
-from gpq.service._wording import listing
-from gpq.service.datasets._dataset import Dataset
-from gpq.service.grid._cases import count_variants, plan_case
+from gpq.service._text import listing, unknown
 from gpq.service.grid._loading import Loaded, explained, load_dataset, with_cohort
 from gpq.service.grid._methods import (
     Method,
@@ -22,11 +20,22 @@ from gpq.service.grid._methods import (
     methods_by_kind,
     tasks_of,
 )
-from gpq.service.grid._paths import tables_of, with_target
-from gpq.service.grid._specification import DatasetEntry, Grid, MethodEntry, check_grid, read_grid
+from gpq.service.grid._specification import (
+    DatasetEntry,
+    Grid,
+    MethodEntry,
+    check_grid,
+    read_grid,
+    tables_of,
+    toml_line,
+    with_target,
+)
+from gpq.service.outcomes._table import OUTCOMES
+from gpq.service.radiotherapy._plans import count_variants, plan_case
 from gpq.service.splits._cohorts import External
 from gpq.service.splits._split import Split, derive_seed
 from gpq.service.splits._table import SPLITS
+from gpq.service.study._dataset import Dataset
 
 MAX_RUNS = 1_000_000
 DEFAULT_ALGORITHM = "symbolic"
@@ -67,7 +76,7 @@ def plan_grid(path: Path) -> Plan:
 
     planned: list[_Planned] = []
     readings, sources = {}, {}
-    while tables:  # so that each table is freed once it is a snapshot
+    while tables:  # popped, to free each table once it is a snapshot
         place, loaded = tables.popleft()
         entry = loaded.entry
         with _located(place), explained(loaded.decisions):
@@ -131,8 +140,8 @@ def _check_inferred_task(
 
 def _suited(methods: Sequence[Method], loaded: Loaded) -> tuple[list[Method], list[str]]:
     """The methods as they are run on this dataset, once checked against it, and notes."""
-    own = [method.with_units(loaded.units, loaded.dataset.target.name) for method in methods]
-    return own, check_methods(own, loaded.dataset, loaded.columns)
+    suited = [method.with_units(loaded.units, loaded.dataset.target.name) for method in methods]
+    return suited, check_methods(suited, loaded.dataset, loaded.columns)
 
 
 def _splits(loaded: Loaded, grid: Grid) -> Sequence[Split]:
@@ -146,10 +155,12 @@ def _plan_dataset(
     label: str, dataset: Dataset, splits: Sequence[Split], methods: Sequence[Method], grid_seed: int
 ) -> tuple[list[Snapshot], list[PlannedRun]]:
     by_predictors = {method.predictors: method for method in methods}
-    snapshots = {key: own.narrowed(dataset).to_snapshot() for key, own in by_predictors.items()}
+    snapshots = {
+        key: method.narrowed(dataset).to_snapshot() for key, method in by_predictors.items()
+    }
     runs: list[PlannedRun] = []
     # Split by split, so that an unfinished experiment already compares every method.
-    for index, split in enumerate(own.to_json() for own in splits):
+    for index, split in enumerate(planned.to_json() for planned in splits):
         seed = derive_seed("fit", grid_seed, index)
         for method in methods:
             snapshot = snapshots[method.predictors].key
@@ -204,9 +215,9 @@ def plan_fit(dataset_keys: Json, method_keys: Json, *, seed: int, name: str | No
     lines = ["# One run on all rows, by `gpq fit`.", f"seed = {seed}"]
     for table, keys in [("datasets", dataset_keys), ("methods", method_keys)]:
         lines.append(f"[[{table}]]")
-        lines += [f"{key} = {_as_toml(value)}" for key, value in keys.items()]
+        lines += [toml_line(key, value) for key, value in keys.items()]
     return Plan(
-        # A name of its own for each fit, so that a second one does not displace the first.
+        # Each fit gets another name, so that a second one does not displace the first.
         name=name or f"fit-{entry.label}-{runs[-1].spec.key[:8]}",
         grid="\n".join(lines) + "\n",
         snapshots=[snapshot],
@@ -222,12 +233,6 @@ def _files(entries: Iterable[object], folder: Path) -> list[Path]:
     return [folder / file for entry in entries for k in keys if (file := getattr(entry, k, None))]
 
 
-def _as_toml(value: object) -> str:
-    if isinstance(value, dict):
-        return f"{{ {', '.join(f'{_as_toml(k)} = {_as_toml(v)}' for k, v in value.items())} }}"
-    return json.dumps(value, ensure_ascii=False)
-
-
 def _check_count(n_runs: int, path: Path) -> None:
     if n_runs > MAX_RUNS:
         raise InputError(
@@ -241,3 +246,60 @@ def _check_distinct(names: Iterable[str], what: str, path: Path) -> None:
         raise InputError(
             f"{path}: duplicate {what} name {listing(repeated)}. Give each {what} its own `name`."
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FinalFit:
+    plan: Plan
+    experiment: str  # that of the grid
+    dataset: str
+    method: str
+    validating: frozenset[str]  # the keys of the grid's runs of this dataset and method
+
+
+def plan_final(path: Path, method: str | None, dataset: str | None, name: str | None) -> FinalFit:
+    """It is made from the grid's runs, so that nothing but the split can differ from them."""
+    whole, (grid, _) = plan_grid(path), read_grid(path)
+    runs = [run for run in whole.runs if run.spec.kind in OUTCOMES]
+    if not runs:
+        raise InputError(f"{path} has no [[datasets]], so there is no model to fit.")
+    dataset = _chosen("dataset", dataset, (run.dataset for run in runs), path)
+    runs = [run for run in runs if run.dataset == dataset]
+    method = _chosen("method", method, (run.method for run in runs), path)
+    runs = [run for run in runs if run.method == method]
+    if name == whole.name:
+        raise InputError(f"{name!r} is the grid's own experiment. Give --name another name.")
+
+    # The bootstrap and an external test have fitted all rows already. A search that is limited by
+    # seconds could give another model the next time, so that very run is the final one.
+    is_external = whole.sources[dataset].test_file is not None
+    final = [replace(run, repeat=0) for run in runs if is_external or run.spec.split is None]
+    spec = runs[-1].spec
+    if not final:
+        same = Method(method, spec.kind, spec.algorithm, spec.revision, spec.params)
+        seed = derive_seed("fit", grid.seed, 0)
+        final = list(same.runs(dataset, 0, snapshot=spec.snapshot, split=None, seed=seed))
+    source = whole.sources[dataset]
+    plan = Plan(
+        name=name or f"fit-{dataset}-{final[-1].spec.key[:8]}",
+        grid=f"# By `gpq fit`: the method {method!r} on all rows of {dataset!r}.\n{whole.grid}",
+        snapshots=[snapshot for snapshot in whole.snapshots if snapshot.key == spec.snapshot],
+        runs=final,
+        notes=source.notes,
+        sources={dataset: source},
+        files=whole.files,
+        final_of=whole.name,
+    )
+    keys = frozenset(run.spec.key for run in runs)
+    return FinalFit(
+        plan=plan, experiment=whole.name, dataset=dataset, method=method, validating=keys
+    )
+
+
+def _chosen(what: str, given: str | None, names: Iterable[str], path: Path) -> str:
+    valid = list(dict.fromkeys(names))
+    if given is None and valid[1:]:
+        raise InputError(f"{path} has the {what}s {listing(valid)}. Name one with --{what}.")
+    if given is not None and given not in valid:
+        raise InputError(f"{path}: --{what}: {unknown(what, given, valid)}")
+    return given or valid[0]

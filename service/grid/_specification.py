@@ -1,24 +1,28 @@
 """The keys of a grid file, and the messages when they are wrong."""
 
+import glob
 import tomllib
 from collections.abc import Collection, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import tomli_w
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
 
 from gpq.engine._errors import InputError
+from gpq.service._keys import Keys, Name
 from gpq.service._records import Json
-from gpq.service._wording import listing, unknown
-from gpq.service.datasets._names import shown_labels
-from gpq.service.datasets._roles import ROLES
-from gpq.service.datasets._schema import Schema
-from gpq.service.grid._cases import CaseEntry
-from gpq.service.grid._names import Name
+from gpq.service._text import listing, unknown
 from gpq.service.outcomes._table import OUTCOMES
+from gpq.service.radiotherapy._plans import CaseEntry
 from gpq.service.splits._split import Design
 from gpq.service.splits._table import SPLITS
+from gpq.service.study._schema import ROLES, Schema
+from gpq.service.tables._names import shown_labels
+from gpq.service.tables._parsing import Purpose
+from gpq.service.tables._reader import read_table
 
 LAST_COLUMN = "\0"  # stands for `target = -1`; no column can have this name
 _MAX_GRID_BYTES = 10_000_000
@@ -100,17 +104,15 @@ class MethodEntry(BaseModel):
     tune: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
 
 
-class Grid(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
-
+class Grid(Keys):
     name: Name
     validation: str = "resplit"
     repeats: int | None = Field(default=None, ge=1)
     folds: int = Field(default=10, ge=2)
     test_fraction: float = Field(default=0.3, gt=0, lt=1)
     seed: int = 0
-    datasets: list[DatasetEntry] = []
-    cases: list[CaseEntry] = []
+    datasets: list[DatasetEntry] = Field(default=[])
+    cases: list[CaseEntry] = Field(default=[])
     methods: list[MethodEntry] = Field(min_length=1)
 
     @field_validator("validation")
@@ -199,3 +201,65 @@ def _describe(detail: ErrorDetails) -> str:
     if not key:
         return f"{place}{problem}."
     return f"{place}`{key}`: {problem[0].lower()}{problem[1:]}; got {detail['input']!r:.80}."
+
+
+MAX_MATCHES = 10_000
+_PMLB_SUFFIX, _PMLB_TARGET = ".tsv.gz", "target"
+
+
+def tables_of(entry: DatasetEntry, folder: Path) -> list[DatasetEntry]:
+    """One entry for each file, in the order of their paths."""
+    pattern = entry.path
+    if pattern is None:
+        return [entry]
+    if glob.escape(pattern) == pattern or (folder / pattern).exists():
+        # With a `target`, a single file is named as any other: x.tsv.gz becomes x.tsv.
+        return [_for_file(entry, pattern) if _is_pmlb(entry, pattern) else entry]
+    if entry.name:
+        raise InputError(
+            f"the datasets of the pattern {pattern!r} are named after their files. Remove `name`."
+        )
+    found = glob.iglob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207 (may be absolute)
+    files = sorted(islice((file for file in found if (folder / file).is_file()), MAX_MATCHES + 1))
+    if not files:
+        raise InputError(
+            f"no file matches {str(folder / pattern)!r}. A pattern starts from the grid's folder."
+        )
+    if len(files) > MAX_MATCHES:
+        raise InputError(f"{pattern!r} matches more than the limit of {MAX_MATCHES:,} files.")
+    return [_for_file(entry, file) for file in files]
+
+
+def with_target(entry: DatasetEntry, folder: Path) -> DatasetEntry:
+    """With the name of the last column, if that is how the target was given."""
+    if entry.target != LAST_COLUMN:
+        return entry
+    if entry.path is None:
+        raise InputError("`target = -1` goes only with `path`. Name the column.")
+    table = read_table(folder / entry.path, entry, purpose=Purpose(used=lambda _names: []))
+    last = next((name for name in table.columns[::-1] if name), None)
+    return entry.model_copy(update={"target": last})
+
+
+def _is_pmlb(entry: DatasetEntry, file: str) -> bool:
+    return entry.target is None and file.lower().endswith(_PMLB_SUFFIX)
+
+
+def _for_file(entry: DatasetEntry, file: str) -> DatasetEntry:
+    path = Path(file)
+    name = Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
+    if not name.isprintable():
+        raise InputError(f"{file!r} cannot name a dataset. Rename the file.")
+    target = _PMLB_TARGET if _is_pmlb(entry, file) else entry.target
+    return entry.model_copy(update={"path": file, "name": entry.name or name, "target": target})
+
+
+def toml_line(key: str, value: Any) -> str:
+    """A key and its value, with any list or table inline."""
+    if isinstance(value, list | tuple):
+        spelt = f"[{', '.join(toml_line('_', item).removeprefix('_ = ') for item in value)}]"
+    elif isinstance(value, dict):
+        spelt = f"{{ {', '.join(toml_line(*pair) for pair in value.items())} }}"
+    else:
+        return tomli_w.dumps({key: value}).rstrip("\n")
+    return toml_line(key, 0).removesuffix("0") + spelt

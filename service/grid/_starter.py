@@ -7,18 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tomli_w
 
 from gpq.service._records import Json
-from gpq.service._text import printable
-from gpq.service._wording import listing
-from gpq.service.algorithms._table import ALGORITHMS
-from gpq.service.datasets._dataset import Dataset
-from gpq.service.datasets._declared_units import measured_columns, unit_in_name
+from gpq.service._text import listing, printable
 from gpq.service.grid._loading import Loaded, load_dataset
 from gpq.service.grid._methods import objection
-from gpq.service.grid._specification import check_grid
+from gpq.service.grid._specification import check_grid, toml_line
+from gpq.service.outcomes._table import outcome_of
+from gpq.service.runs._table import ALGORITHMS
 from gpq.service.splits._folds import most_folds
+from gpq.service.study._dataset import Dataset
+from gpq.service.study._units import measured_columns, unit_in_name
 
 _SPLITS = 10  # for each method, so that the formula takes under a minute on one core
 _FOLDS = 5
@@ -34,12 +33,6 @@ _PLAIN = """
 name = "{}"
 algorithm = "{}"    # the plain model, which a formula has to beat
 """
-_PLAIN_MODELS = {
-    "regression": ("Linear", "lr"),
-    "classification": ("Logistic", "logistic"),
-    "survival": ("Cox", "cox"),
-    "count": ("Poisson", "poisson"),
-}
 _SPARSE = """
 [[methods]]
 name = "Sparse"
@@ -144,7 +137,7 @@ def _validation_lines(dataset: Dataset) -> Iterator[str]:
 
 
 def _methods(dataset: Dataset) -> str:
-    text = _FORMULA + _PLAIN.format(*_PLAIN_MODELS[dataset.task])
+    text = _FORMULA + _PLAIN.format(*outcome_of(dataset).plain_model)
     table = ALGORITHMS[dataset.task]
     able = {name for name, algorithm in table.items() if not objection(algorithm, dataset)}
     text += _SPARSE * ("logistic-l1" in able)
@@ -152,14 +145,7 @@ def _methods(dataset: Dataset) -> str:
 
 
 def _setting(key: str, value: Any, why: str = "") -> str:
-    if isinstance(value, list):
-        spelt = f"[{', '.join(_setting('', item).partition(' = ')[2] for item in value)}]"
-    elif isinstance(value, dict):
-        pairs = (tomli_w.dumps({name: item}).rstrip("\n") for name, item in value.items())
-        spelt = f"{{ {', '.join(pairs)} }}"
-    else:
-        spelt = tomli_w.dumps({"key": value}).removeprefix("key = ").rstrip("\n")
-    return f"{key} = {spelt}" + (f"    {_comment(why)}" if why else "")
+    return toml_line(key, value) + (f"    {_comment(why)}" if why else "")
 
 
 def _comment(text: str) -> str:

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from gpq.engine._errors import InputError
 from gpq.engine.expression._operators import numpy_import
 from gpq.service._records import StoredRun
-from gpq.service.datasets._cells import NO_NUMBER, missing_labels
-from gpq.service.datasets._encoding import Encoding, Feature
-from gpq.service.datasets._names import loose
+from gpq.service.models._model import ReadableModel
 from gpq.service.models._reading import model_of
-from gpq.service.models._stored_model import ReadableModel
+from gpq.service.study._encoding import Encoding, Feature
+from gpq.service.tables._cells import NO_NUMBER, missing_labels
+from gpq.service.tables._names import loose
 
 # Python's compiler recurses once for each term of a sum, and gives up at a few thousand.
 _TERMS_IN_A_STATEMENT = 100
@@ -52,7 +52,7 @@ def _formula({parameters}):
 {body}
 """
 _ONE = "np.zeros(n_rows) + _formula({})"
-_SEVERAL = "np.column_stack([np.zeros(n_rows) + own for own in _formula({})])"
+_SEVERAL = "np.column_stack([np.zeros(n_rows) + part for part in _formula({})])"
 _READING = r'''
 def _finder(table):
     """Finds a column whatever its spaces, the form of its accents and, if need be, its case."""
@@ -150,8 +150,8 @@ def to_python(run: StoredRun) -> str:
     cells = {position: f"x[{index}]" for index, position in enumerate(used)}
     spellings = Counter(loose(feature.name) for feature in encoding.inputs)
     features = [encoding.inputs[position] for position in used]
-    columns = (_column(own, model, spellings[loose(own.name)] == 1) for own in features)
-    arguments = (_argument(encoding, own, cells) for own in model.variables)
+    columns = (_column(feature, model, spellings[loose(feature.name)] == 1) for feature in features)
+    arguments = (_argument(encoding, column, cells) for column in model.variables)
     parts = [
         _HEAD.format(
             id=run.id,
@@ -195,7 +195,7 @@ def _column(feature: Feature, model: ReadableModel, any_case: bool) -> str:
 def _argument(encoding: Encoding, position: int, cells: dict[int, str]) -> str:
     """A column of the encoded matrix, in terms of the table's columns."""
     inputs, level, is_gap = encoding.origin(position)
-    sides = [cells[own] if level is None else f"1.0*({cells[own]} == {level})" for own in inputs]
+    sides = [cells[side] if level is None else f"1.0*({cells[side]} == {level})" for side in inputs]
     if len(sides) == 1:
         return sides[0]
     return f"np.abs({' - '.join(sides)})" if is_gap else f"({' + '.join(sides)})/2"

@@ -1,20 +1,33 @@
-"""A stored run → its model."""
+"""A stored run → its model, another model of its front, or its stored predictions."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
 
 from gpq.engine._errors import InputError
 from gpq.engine.expression._formula import Formula
 from gpq.engine.sparse._pattern_model import PatternModel
-from gpq.service._records import Json, StoredRun
-from gpq.service.datasets._encoding import Encoding
-from gpq.service.models._kinds import KINDS, StoredFormula, StoredPatterns
-from gpq.service.models._stored_model import MODEL_FORMAT, Frame, ReadableModel, StoredModel
+from gpq.service._packing import pack, unpack
+from gpq.service._records import Json, Result, Snapshot, StoredRun
+from gpq.service.models._model import (
+    KINDS,
+    MODEL_FORMAT,
+    ModelFrame,
+    ReadableModel,
+    StoredModel,
+    StoredPatterns,
+)
 from gpq.service.outcomes._table import OUTCOMES
+from gpq.service.study._encoding import Encoding
 
 
 def read_model(task: str, data: Json) -> StoredModel:
-    kind = next((kind for kind in KINDS if kind.key in data), None)
+    kind = next((kind for kind in KINDS if data.keys() & kind.keys), None)
     if kind is None or data["format"] > MODEL_FORMAT:
         raise InputError("This model needs a newer gpq.")
-    frame = Frame(
+    frame = ModelFrame(
         target=data["target"],
         encoding=Encoding.from_json(data["encoding"]),
         link=OUTCOMES[task].read_link(data),
@@ -42,8 +55,8 @@ def required_model(run: StoredRun) -> StoredModel:
 
 
 def formula_of(run: StoredRun) -> Formula | None:
-    model = model_of(run)
-    return model.formula if isinstance(model, StoredFormula) else None
+    """None unless the model is a single formula."""
+    return formulas[0] if len(formulas := formulas_of(run)) == 1 else None
 
 
 def formulas_of(run: StoredRun) -> tuple[Formula, ...]:
@@ -67,3 +80,90 @@ def meaning_of(run: StoredRun) -> str:
     """What the run's formula gives, to follow a caption."""
     model = model_of(run)
     return model.frame.link.meaning if model else ""
+
+
+def with_size(run: StoredRun, size: int | None) -> StoredRun:
+    """The run with the largest model of its front within `size`, and that model's scores."""
+    if size is None or run.result is None:
+        return run
+    result = run.result
+    sizes = [entry.size or 0 for entry in result.front]
+    if not sizes:
+        raise InputError(f"Run {run.id} has one model only, so there is no size to choose.")
+    if size < min(sizes):
+        raise InputError(f"The smallest model of run {run.id} has size {min(sizes)}, not {size}.")
+    entry = result.front[sizes.index(max(fitting for fitting in sizes if fitting <= size))]
+    # A score that the front lacks would be that of another model.
+    scores = {
+        name: entry.scores.get(name, value)
+        for name, value in result.scores.items()
+        if name in entry.scores or not name.startswith(("train_", "test_", "all_rows_"))
+    }
+    resized = replace(
+        result,
+        scores=scores,
+        facts=result.facts | entry.facts,
+        size=entry.size,
+        formula=on_front(run, entry).text,
+        model=_with_entry(result.model, entry),
+    )
+    return replace(run, result=resized)
+
+
+def on_front(run: StoredRun, entry: Result) -> ReadableModel:
+    """The model of one entry of a finished run's front."""
+    model = read_model(run.spec.kind, _with_entry(run.result.model if run.result else {}, entry))
+    assert isinstance(model, ReadableModel)
+    return model
+
+
+def _with_entry(model: Json, entry: Result) -> Json:
+    return {key: value for key, value in model.items() if key != "constants"} | dict(entry.model)
+
+
+_FORMAT = 1
+_KEY_BYTES = hashlib.sha256().digest_size
+_PANEL_ROWS = 2000  # enough for any plot, and at most 16 kB a run
+
+
+def panel_rows(n_rows: int) -> np.ndarray:
+    """Rows on which every run of a dataset can be compared: all, or evenly spaced ones."""
+    return np.arange(0, n_rows, -(-n_rows // _PANEL_ROWS))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outputs:
+    rows: np.ndarray = field(default_factory=lambda: np.arange(0))  # ascending
+    values: np.ndarray = field(default_factory=lambda: np.empty(0))  # on the scale of the link
+    # The first metric on each resample of an external cohort, by which methods are paired.
+    resampled: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    def on(self, rows: np.ndarray) -> np.ndarray | None:
+        """None unless all these rows are stored."""
+        if not np.isin(rows, self.rows).all():
+            return None
+        return self.values[np.searchsorted(self.rows, rows)]
+
+    def to_bytes(self) -> bytes:
+        is_stored = np.packbits(np.bincount(self.rows) > 0)
+        numbers = np.r_[self.values.ravel(), self.resampled].astype("<f8")
+        header = {"format": _FORMAT, "mask": len(is_stored), "shape": self.values.shape}
+        # The first byte of every number, then the second, and so on: exponents then compress.
+        packed = pack(header, [is_stored.tobytes(), numbers.view("u1").reshape(-1, 8).T.tobytes()])
+        return bytes.fromhex(packed.key) + packed.payload
+
+    @staticmethod
+    def packed(stored: bytes) -> Snapshot:
+        return Snapshot(key=stored[:_KEY_BYTES].hex(), payload=stored[_KEY_BYTES:])
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> Self:
+        header, content = unpack(cls.packed(stored), "format", _FORMAT)
+        is_stored, planes = np.split(np.frombuffer(content, "u1"), [header["mask"]])
+        numbers = np.frombuffer(planes.reshape(8, -1).T.tobytes(), "<f8")
+        values, resampled = np.split(numbers, [np.prod(header["shape"])])
+        return cls(
+            rows=np.flatnonzero(np.unpackbits(is_stored)),
+            values=values.reshape(header["shape"]),
+            resampled=resampled,
+        )

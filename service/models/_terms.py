@@ -1,10 +1,14 @@
-"""A formula as a sum of named terms."""
+"""A formula as a sum of named terms, and what a user has to know about its columns."""
 
 import re
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._program import Program, arity
+from gpq.service.models._model import ReadableModel
+from gpq.service.study._encoding import Feature
 
 _CONSTANT = re.compile(r"(?<![\w.])(?<!\*\*)\d+(\.\d+)?(e[+-]\d+)?")
 
@@ -13,7 +17,7 @@ _CONSTANT = re.compile(r"(?<![\w.])(?<!\*\*)\d+(\.\d+)?(e[+-]\d+)?")
 class Term:
     coefficient: float
     body: Formula  # what the coefficient multiplies
-    whole: Formula  # their product, in the formula's own order of operations
+    whole: Formula  # their product, in the formula's order of operations
 
     @property
     def name(self) -> str:
@@ -38,14 +42,14 @@ def split_terms(formula: Formula) -> SumOfTerms:
     constants, terms, pending = [], [], [(0, 1.0)]
     while pending:
         start, sign = pending.pop()
-        node, own = program[start], program[start : ends[start]]
+        node, subtree = program[start], program[start : ends[start]]
         if node in ("add", "sub"):
             pending += [(ends[start + 1], -sign if node == "sub" else sign), (start + 1, sign)]
         elif isinstance(node, float):
             constants.append(sign * node)
         else:
-            factor, body = _without_factor(own)
-            whole = replace(formula, _program=own if sign > 0 else ("mul", -1.0, *own))
+            factor, body = _without_factor(subtree)
+            whole = replace(formula, _program=subtree if sign > 0 else ("mul", -1.0, *subtree))
             body_formula = replace(formula, _program=body, _precision=formula._digits)
             terms.append(Term(coefficient=sign * factor, body=body_formula, whole=whole))
     return SumOfTerms(sum(constants) if constants else None, tuple(terms))
@@ -71,3 +75,40 @@ def _subtree_ends(program: Program) -> list[int]:
             end = ends[end]
         ends[start] = end
     return ends
+
+
+INPUT_HEADER = ("column", "valid values", "if missing")
+
+
+def describe_inputs(model: ReadableModel) -> list[tuple[str, str, str]]:
+    """A row under `INPUT_HEADER` for each column. Valid values are those of the training rows."""
+    encoding, used = model.frame.encoding, defaultdict(set)
+    for origin in map(encoding.origin, model.variables):
+        for position in origin.inputs:
+            used[position].add(origin.level)
+    rows = []
+    for position in sorted(used):
+        feature = encoding.inputs[position]
+        fill = _typical(feature) if encoding.impute else "no prediction"
+        rows.append((feature.name, valid_values(feature, used[position]), fill))
+    if exposure := model.frame.link.exposure:
+        rows.append((exposure, "0 or more (the exposure)", "no prediction"))
+    return rows
+
+
+def valid_values(feature: Feature, used: Collection[int | None] = ()) -> str:
+    """The categories that are not `used` in a formula are together its reference."""
+    if feature.kind == "number":
+        return " to ".join(f"{end:.10g}" for end in feature.span or ()) or "not stored"
+    if feature.kind != "one_hot":
+        return ", ".join(f"{level!r} = {code}" for code, level in enumerate(feature.levels))
+    return ", ".join(
+        repr(level) + " (reference)" * (code not in used)
+        for code, level in enumerate(feature.levels)
+    )
+
+
+def _typical(feature: Feature) -> str:
+    return (
+        repr(feature.levels[int(feature.typical)]) if feature.levels else f"{feature.typical:.10g}"
+    )

@@ -1,17 +1,240 @@
 """An outcome that is one of two classes, or of more."""
 
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
+from scipy.special import expit, log_softmax, logsumexp
 
 from gpq.engine._errors import InputError
-from gpq.service._wording import listing, unknown
-from gpq.service.datasets._cells import find_category, read_labels, recode
-from gpq.service.datasets._dataset import Column, Dataset
-from gpq.service.datasets._schema import Schema, TargetRules
-from gpq.service.outcomes._class_links import LogOdds, Margin, Softmax
-from gpq.service.outcomes._class_scores import CLASS_METRICS
-from gpq.service.outcomes._link import Link
-from gpq.service.outcomes._outcome import Outcome, Strata
+from gpq.engine._losses import Logistic, Loss, Multinomial
+from gpq.service._records import Json
+from gpq.service._text import listing, unknown
+from gpq.service.outcomes._outcome import (
+    Forecast,
+    Link,
+    Metric,
+    Outcome,
+    Strata,
+    likelihood_slope,
+    slope_metric,
+)
+from gpq.service.study._dataset import Column, Dataset, Observed
+from gpq.service.study._schema import Schema, TargetRules
+from gpq.service.tables._cells import find_category, read_labels, recode
+
+_PREDICT = """
+def predict(table):
+    output = _output(table)
+    labels = np.array({classes!r}, dtype=object)[(output > 0).astype(int)]
+    return np.where(np.isnan(output), None, labels)
+"""
+_PROBABILITY = """
+
+def probability(table):
+    {meaning!r}
+    return np.exp(-np.logaddexp(0, -_output(table)))
+"""
+_SOFTMAX = """
+CLASSES = {classes!r}  # in the order of the columns of `probability`
+
+
+def predict(table):
+    chances = probability(table)
+    labels = np.array(CLASSES, dtype=object)[chances.argmax(axis=1)]
+    return np.where(np.isnan(chances).any(axis=1), None, labels)
+
+
+def probability(table):
+    scores = np.insert(_output(table), 0, 0, axis=1)
+    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)
+"""
+
+
+@dataclass(frozen=True)
+class Margin(Link):
+    """The output is above 0 for the positive class, and says no more."""
+
+    classes: tuple[str, ...]  # the negative and the positive label
+    latex = r"\mathrm{score}"
+
+    def prediction(self, output: np.ndarray) -> np.ndarray:
+        labels = np.array(self.classes, dtype=object)[(output > 0).astype(int)]
+        labels[np.isnan(output)] = None
+        return labels
+
+    @property
+    def meaning(self) -> str:
+        return f", above 0 for {self.classes[1]!r}"
+
+    def python(self) -> str:
+        return _PREDICT.format(classes=list(self.classes))
+
+    def to_json(self) -> Json:
+        return {"classes": self.classes, "log_odds": self.gives_probability}
+
+
+@dataclass(frozen=True)
+class LogOdds(Margin):
+    latex = r"\log\frac{p}{1 - p}"
+    gives_probability = True
+
+    @property
+    def probability_of(self) -> str:
+        return f"the probability of {self.classes[1]!r}"
+
+    def forecast(self, output: np.ndarray) -> Forecast:
+        return Forecast(output, expit(output))
+
+    @property
+    def meaning(self) -> str:
+        return f", log-odds of {self.classes[1]!r}"
+
+    def python(self) -> str:
+        return super().python() + _PROBABILITY.format(meaning=f"Gives {self.probability_of}.")
+
+
+@dataclass(frozen=True)
+class Softmax(Link):
+    """The output has the log-odds of each other class against the first."""
+
+    classes: tuple[str, ...]
+    latex = r"\log\frac{p_k}{p_0}"
+    gives_probability = True
+
+    def forecast(self, output: np.ndarray) -> Forecast:
+        with np.errstate(invalid="ignore"):
+            return Forecast(output, Multinomial.probabilities(self._columns(output)))
+
+    def prediction(self, output: np.ndarray) -> np.ndarray:
+        scores = Multinomial.with_reference(self._columns(output))
+        labels = np.array(self.classes, dtype=object)[scores.argmax(axis=1)]
+        labels[np.isnan(scores).any(axis=1)] = None
+        return labels
+
+    @property
+    def meaning(self) -> str:
+        return f", log-odds against {self.classes[0]!r}"
+
+    @property
+    def outputs(self) -> list[tuple[str, str]]:
+        return [
+            (
+                f", log-odds of {label!r} against {self.classes[0]!r}",
+                self.latex.replace("p_k", f"p_{{{k}}}"),
+            )
+            for k, label in enumerate(self.classes[1:], 1)
+        ]
+
+    @property
+    def usage(self) -> str:
+        numbered = ", ".join(f"{k} is {label!r}" for k, label in enumerate(self.classes))
+        return (
+            f"Class {numbered}. A class's probability is proportional to exp(formula), and to 1 "
+            "for class 0."
+        )
+
+    def python(self) -> str:
+        return _SOFTMAX.format(classes=list(self.classes))
+
+    def to_json(self) -> Json:
+        return {"classes": self.classes, "log_odds": True}
+
+    def _columns(self, output: np.ndarray) -> np.ndarray:
+        return output.reshape(-1, len(self.classes) - 1)  # a table without rows has no shape
+
+
+def against_the_rest(seen: Observed, said: Forecast) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+    """By class: 1 where it is the true one, and its log-odds. Of two classes, only the second."""
+    if said.output.ndim == 1:
+        return {1: (seen.values, said.output)}
+    scores = Multinomial.with_reference(said.output)
+    return {
+        code: (1.0 * (seen.values == code), column - logsumexp(np.delete(scores, code, 1), axis=1))
+        for code, column in enumerate(scores.T)
+    }
+
+
+def _over_classes(
+    score: Callable[[np.ndarray, np.ndarray, np.ndarray], float],
+) -> Callable[[Observed, Forecast], float]:
+    def mean(seen: Observed, said: Forecast) -> float:
+        pairs = against_the_rest(seen, said).values()
+        scores = [score(events, output, seen.counts) for events, output in pairs if np.ptp(events)]
+        defined = [value for value in scores if not math.isnan(value)]
+        return float(np.mean(defined)) if defined else math.nan
+
+    return mean
+
+
+def _auc(events: np.ndarray, output: np.ndarray, weights: np.ndarray) -> float:
+    """The chance that a positive row's output exceeds a negative one's, ties counting half."""
+    level = np.unique(output, return_inverse=True)[1]
+    positives, negatives = (np.bincount(level, weights * side) for side in (events, 1 - events))
+    pairs = positives.sum() * negatives.sum()
+    return positives @ (negatives.cumsum() - negatives / 2) / pairs
+
+
+def _slope(events: np.ndarray, output: np.ndarray, weights: np.ndarray) -> float:
+    return likelihood_slope(Logistic(events, weights), output)
+
+
+def _log_loss(seen: Observed, said: Forecast) -> float:
+    if said.output.ndim == 1:
+        return seen.mean(np.logaddexp(0, np.where(seen.values, -said.output, said.output)))
+    logs = log_softmax(Multinomial.with_reference(said.output), axis=1)
+    return -seen.mean(logs[np.arange(len(logs)), seen.values.astype(np.intp)])
+
+
+def _brier(seen: Observed, said: Forecast) -> float:
+    chances = np.asarray(said.probability)
+    if chances.ndim == 1:
+        return seen.mean((chances - seen.values) ** 2)
+    truth = seen.values[:, None] == np.arange(chances.shape[1])
+    return seen.mean(((chances - truth) ** 2).sum(axis=1))
+
+
+def _accuracy(seen: Observed, said: Forecast) -> float:
+    return seen.mean(Multinomial.with_reference(said.output).argmax(axis=1) == seen.values)
+
+
+CLASS_METRICS = (
+    Metric(name="auc", label="AUC", floor=0.0, bounds=(0, 1), function=_over_classes(_auc)),
+    Metric(
+        name="log_loss",
+        label="log loss",
+        meaning="Lower is better for the log loss.",
+        higher_is_better=False,
+        needs_probability=True,
+        bounds=(0, math.inf),
+        follows_mix=True,
+        function=_log_loss,
+    ),
+    Metric(
+        name="accuracy",
+        label="accuracy",
+        floor=0.0,
+        bounds=(0, 1),
+        follows_mix=True,
+        function=_accuracy,
+    ),
+    Metric(
+        name="brier",
+        label="Brier",
+        meaning="The Brier score is the squared error of the probabilities, so lower is better.",
+        higher_is_better=False,
+        needs_probability=True,
+        bounds=(0, 1),
+        most_of_many_classes=2,
+        follows_mix=True,
+        function=_brier,
+    ),
+    slope_metric(_over_classes(_slope), needs_probability=True),
+)
+
 
 MOST_CLASSES = 30  # nobody reads more formulas, and more labels are likelier a measurement
 _FEW_ROWS = 10
@@ -34,7 +257,7 @@ def _read_target(cells: pd.Series, schema: Schema, where: str) -> Column:
     first = _reference_class(str(cells.name), levels, schema, where)
     order = (first, *(level for level in levels if level != first))
     return Column(
-        cells.name, "scale", recode(codes, [float(order.index(own)) for own in levels]), order
+        cells.name, "scale", recode(codes, [float(order.index(level)) for level in levels]), order
     )
 
 
@@ -78,6 +301,13 @@ def _review(dataset: Dataset, where: str) -> list[str]:
     return notes
 
 
+def _likelihood(dataset: Dataset, counts: np.ndarray | None) -> Loss:
+    codes, n_classes = dataset.target.values, len(dataset.target.levels)
+    if n_classes == 2:
+        return Logistic(codes, counts)
+    return Multinomial(np.eye(n_classes)[codes.astype(np.intp)], counts)
+
+
 def _constant(training: Dataset) -> float | np.ndarray:
     seen = training.observed
     totals = np.bincount(seen.values.astype(np.intp), seen.counts, len(training.target.levels))
@@ -92,6 +322,8 @@ def _strata(dataset: Dataset) -> Strata:
 CLASSIFICATION = Outcome(
     task="classification",
     columns=TargetRules(read=_read_target, review=_review, keys=("positive",)),
+    likelihood=_likelihood,
+    plain_model=("Logistic", "logistic"),
     metrics=CLASS_METRICS,
     constant=_constant,
     link=lambda training, _, is_log_odds: _link_for(training.target.levels, is_log_odds),

@@ -9,14 +9,17 @@ import pandas as pd
 from gpq.engine._errors import InputError
 from gpq.engine.likelihoods._families import Poisson
 from gpq.service._records import Json
-from gpq.service._wording import rows
-from gpq.service.datasets._dataset import Column, Dataset, Observed
-from gpq.service.datasets._roles import read_amounts
-from gpq.service.datasets._schema import Schema, TargetRules
-from gpq.service.outcomes._calibration import likelihood_slope, slope_metric
-from gpq.service.outcomes._link import Link
-from gpq.service.outcomes._metric import Forecast, Metric
-from gpq.service.outcomes._outcome import Outcome
+from gpq.service._text import rows
+from gpq.service.outcomes._outcome import (
+    Forecast,
+    Link,
+    Metric,
+    Outcome,
+    likelihood_slope,
+    slope_metric,
+)
+from gpq.service.study._dataset import Column, Dataset, Observed
+from gpq.service.study._schema import Schema, TargetRules, read_amounts
 
 _PREDICT = "\ndef predict(table):\n    return np.exp(_output(table))\n"
 _PREDICT_EXPOSED = """
@@ -113,6 +116,10 @@ def _slope(seen: Observed, said: Forecast) -> float:
 COUNT = Outcome(
     task="count",
     columns=TargetRules(read=_read_target, review=_review, keys=("exposure",)),
+    likelihood=lambda dataset, counts: Poisson(
+        dataset.target.values, counts, dataset.observed.exposure
+    ),
+    plain_model=("Poisson", "poisson"),
     metrics=(
         Metric(
             name="deviance",

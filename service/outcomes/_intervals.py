@@ -8,13 +8,12 @@ from itertools import islice
 import numpy as np
 from scipy.special import ndtr, stdtrit
 
-from gpq.service.datasets._dataset import Observed
-from gpq.service.outcomes._metric import Forecast
-from gpq.service.outcomes._outcome import Outcome
+from gpq.service.outcomes._outcome import Forecast, Outcome
+from gpq.service.study._dataset import Observed
 
 _MOST_SAMPLES, _FEWEST_SAMPLES = 1000, 200
 _ROWS_IN_ALL = 4_000_000  # a large table gets fewer samples, and its intervals are narrow anyway
-FEWEST_UNITS = 5  # fewer rows or groups say too little about their own spread
+FEWEST_UNITS = 5  # fewer rows or groups say too little about their spread
 _LEAST_DEFINED = 0.9  # the share of samples that must have a score, or the rest are a biased lot
 
 
@@ -56,7 +55,7 @@ def resampled_scores(
         outcome.scores(observed.take(rows), forecast.take(rows))
         for rows in islice(resampled_rows(len(observed.values), groups), most)
     ]
-    return {name: np.array([own[name] for own in scores]) for name in scores[0]}
+    return {name: np.array([sample[name] for sample in scores]) for name in scores[0]}
 
 
 def percentile_interval(value: float, samples: np.ndarray, n_units: int) -> Interval:

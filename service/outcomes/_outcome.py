@@ -1,17 +1,140 @@
-"""What gpq has to know about a kind of outcome."""
+"""What gpq has to know about a kind of outcome: its columns, link, likelihood and scores."""
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from gpq.service._records import Json
-from gpq.service.datasets._dataset import Dataset, Observed
-from gpq.service.datasets._schema import TargetRules
-from gpq.service.outcomes._link import Link
-from gpq.service.outcomes._metric import Forecast, Metric
+from gpq.engine._losses import Loss
+from gpq.engine._newton import maximise_likelihood
+from gpq.engine._scores import standardise
+from gpq.service._records import Json, Result, RunRow
+from gpq.service.study._dataset import Dataset, Observed
+from gpq.service.study._schema import TargetRules
+
+_ROUNDING = 1e-10  # smaller relative errors do not tell exact formulas apart
+
+
+class Forecast(NamedTuple):
+    """What a model says of some rows."""
+
+    # On the scale of its link, such as the log-odds. With k > 2 classes it has k − 1 columns,
+    # and `probability` has k.
+    output: np.ndarray
+    probability: np.ndarray | None = None
+
+    def take(self, rows: np.ndarray) -> "Forecast":
+        return Forecast._make(None if part is None else part[rows] for part in self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metric:
+    name: str  # runs store it as train_NAME and test_NAME
+    label: str
+    function: Callable[[Observed, Forecast], float]  # of at least one row, with finite output
+    # If folds are scored together: the same, also given the fold of each row.
+    of_folds: Callable[[Observed, Forecast, np.ndarray], float] | None = None
+    higher_is_better: bool = True
+    # Stands in for worse and non-finite scores in the t-test. None takes the worst finite score.
+    floor: float | None = None
+    bounds: tuple[float, float] = (-math.inf, math.inf)  # that no score passes, nor any interval
+    most_of_many_classes: float | None = None  # the upper bound with more than two, if it differs
+    follows_mix: bool = False  # whether it changes with the share of each class, or of events
+    needs_probability: bool = False
+    ideal: float | None = None  # if set, neither higher nor lower is better
+    has_unit: bool = False  # that of the target, so that no number of decimals suits it
+    is_ratio: bool = False  # an error that may span decades, so tests take its logarithm
+    applies: Callable[[Observed], bool] = lambda _: True  # to a whole dataset
+    on_front: bool = True  # False if it costs too much to compute for every size
+    meaning: str = ""  # for a report's legend
+
+    @property
+    def sign(self) -> int:
+        """Times a score, it gives a number of which more is better."""
+        return 1 if self.higher_is_better else -1
+
+    @property
+    def compared_label(self) -> str:
+        return f"log10 {self.label}" if self.is_ratio else self.label
+
+    def compared(self, scores: np.ndarray) -> np.ndarray:
+        """On the scale on which methods are compared."""
+        return np.log10(np.maximum(scores, _ROUNDING)) if self.is_ratio else scores
+
+    def score(self, observed: Observed, forecast: Forecast) -> float:
+        """NaN if there are no rows, or the model is undefined on one of them."""
+        if not (len(forecast.output) and np.isfinite(forecast.output).all()):
+            return math.nan
+        with np.errstate(over="ignore", invalid="ignore"):
+            return float(self.function(observed, forecast))
+
+    def of(self, run: Result | RunRow, part: str) -> float:
+        """A run's score on "train" or "test" rows: infinitely bad if not finite, NaN if no rows.
+
+        It is NaN too if the rows give no model a score, as those of one class give no AUC.
+        """
+        value = run.scores.get(f"{part}_{self.name}", math.nan)
+        if value is not None:
+            return value
+        is_unscored = part == "test" and (run.facts.n_test == 0 or run.facts.untestable)
+        return math.nan if is_unscored else -self.sign * math.inf
+
+
+@dataclass(frozen=True)
+class Link(ABC):
+    latex: ClassVar[str]  # what stands left of a formula's equals sign
+
+    @property
+    def gives_probability(self) -> bool:
+        return False
+
+    @property
+    def probability_of(self) -> str:
+        """What its one probability is that of, as in "the probability of 'died'"."""
+        return ""
+
+    @property
+    def exposure(self) -> str | None:
+        """The column by which a new row's prediction is multiplied."""
+        return None
+
+    @property
+    def outputs(self) -> list[tuple[str, str]]:
+        """The `meaning` and the `latex` of each of a model's formulas."""
+        return [(self.meaning, self.latex)]
+
+    @property
+    def usage(self) -> str:
+        """A sentence on how to get from the formula to a prediction, where that takes more."""
+        return ""
+
+    def for_front(self) -> Json:
+        """The keys of `to_json` that differ between the models of one front."""
+        return {}
+
+    def forecast(self, output: np.ndarray) -> Forecast:
+        return Forecast(output)
+
+    @abstractmethod
+    def prediction(self, output: np.ndarray) -> np.ndarray:
+        """A value or a label for each row."""
+
+    @property
+    @abstractmethod
+    def meaning(self) -> str:
+        """What a formula gives, to follow a caption. Empty if it gives the target itself."""
+
+    @abstractmethod
+    def python(self) -> str:
+        """The source of `predict`, and of `probability` if there is one, over `_output`."""
+
+    @abstractmethod
+    def to_json(self) -> Json:
+        """The keys that it adds to a stored model."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +153,9 @@ def unstratified(dataset: Dataset) -> Strata:
 class Outcome:
     task: str  # its name in a grid, and the kind of its runs
     columns: TargetRules
+    # Of its plain model, from the dataset and the number of rows that each row stands for.
+    likelihood: Callable[[Dataset, np.ndarray | None], Loss]
+    plain_model: tuple[str, str]  # the name that `gpq init` gives that model, and its algorithm
     metrics: Sequence[Metric]  # methods are compared by the first
     occasional: Sequence[Metric] = ()  # those that apply to some datasets only
     constant: Callable[[Dataset], float | np.ndarray]  # the best output that uses no predictor
@@ -46,7 +172,7 @@ class Outcome:
 
     def on(self, whole: Observed) -> Self:
         """With every metric that a run on this dataset stores."""
-        further = (own for own in self.occasional if own.applies(whole))
+        further = (metric for metric in self.occasional if metric.applies(whole))
         return replace(self, metrics=(*self.metrics, *further))
 
     def scores(
@@ -59,3 +185,39 @@ class Outcome:
             if forecast.probability is not None or not metric.needs_probability
             if metric.on_front or not on_front
         }
+
+
+_FLAT = 1e-8  # the likelihood's curvature for each row, when the slope runs off to infinity
+
+
+def slope_metric(
+    function: Callable[[Observed, Forecast], float],
+    needs_probability: bool = False,
+    of_folds: Callable[[Observed, Forecast, np.ndarray], float] | None = None,
+) -> Metric:
+    return Metric(
+        name="slope",
+        label="calibration slope",
+        meaning=(
+            "A calibration slope of 1 is ideal. Below 1 the predictions are too extreme, and "
+            "above 1 too cautious. It is undefined for a constant."
+        ),
+        function=function,
+        of_folds=of_folds or (lambda seen, said, _: function(seen, said)),
+        ideal=1.0,
+        on_front=False,
+        needs_probability=needs_probability,
+    )
+
+
+def likelihood_slope(loss: Loss, output: np.ndarray) -> float:
+    """NaN if the output is constant, or orders the rows so well that no slope is the best."""
+    scaled, _, spread = standardise(output)
+    if not spread:
+        return math.nan
+    design, start = scaled[:, None], np.zeros(1)
+    if loss.has_intercept:
+        design, start = np.c_[scaled, np.ones(len(scaled))], np.r_[0, loss.best_constant()]
+    fit = maximise_likelihood(loss, design, start=start)
+    is_finite = fit.converged and np.linalg.eigvalsh(fit.information)[0] > _FLAT * loss.total
+    return float(fit.weights[0] / spread) if is_finite else math.nan

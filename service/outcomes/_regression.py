@@ -1,22 +1,58 @@
-"""An outcome that is a number."""
+"""An outcome that is a number, and the choice of the score by which its methods are compared."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from gpq.engine._losses import Squared
+from gpq.engine._relative_error import decades_of
 from gpq.engine._scores import r2, standardise
-from gpq.service._records import Json
-from gpq.service._wording import listing
-from gpq.service.datasets._cells import holds_numbers, read_labels, read_numbers
-from gpq.service.datasets._dataset import Column, Dataset, Observed
-from gpq.service.datasets._schema import Schema, TargetRules
-from gpq.service.outcomes._calibration import slope_metric
-from gpq.service.outcomes._link import Link
-from gpq.service.outcomes._measurement_scores import CHI2, RELATIVE_ERROR
-from gpq.service.outcomes._metric import Forecast, Metric
-from gpq.service.outcomes._outcome import Outcome
+from gpq.service._records import Facts, Json, Result, RunRow
+from gpq.service._text import listing
+from gpq.service.outcomes._outcome import Forecast, Link, Metric, Outcome, slope_metric
+from gpq.service.study._dataset import Column, Dataset, Observed
+from gpq.service.study._schema import Schema, TargetRules
+from gpq.service.tables._cells import holds_numbers, read_labels, read_numbers
+
+
+def has_one_sign(values: np.ndarray) -> bool:
+    return bool(values.min() > 0 or values.max() < 0)
+
+
+def _chi2(seen: Observed, said: Forecast) -> float:
+    if seen.sigma is None:
+        return math.nan
+    return seen.mean(((seen.values - said.output) / seen.sigma) ** 2)
+
+
+RELATIVE_ERROR = Metric(
+    name="relative_error",
+    label="relative error",
+    meaning="The relative error is the mean of |predicted − observed|/|observed|: 0.05 is 5%.",
+    higher_is_better=False,
+    is_ratio=True,
+    bounds=(0, math.inf),
+    applies=lambda seen: has_one_sign(seen.values),
+    function=lambda seen, said: seen.mean(np.abs(said.output / seen.values - 1)),
+)
+
+CHI2 = Metric(
+    name="chi2",
+    label="χ²/n",
+    meaning=(
+        "χ²/n is the mean of ((observed − predicted)/error bar)². Nothing is fitted to test rows, "
+        "so there it is χ² per degree of freedom, and is near 1 if the model and the error bars "
+        "are right."
+    ),
+    higher_is_better=False,
+    is_ratio=True,
+    bounds=(0, math.inf),
+    applies=lambda seen: seen.sigma is not None,
+    function=_chi2,
+)
 
 
 @dataclass(frozen=True)
@@ -57,7 +93,7 @@ def _rmse(seen: Observed, said: Forecast) -> float:
 
 
 def _slope(seen: Observed, said: Forecast) -> float:
-    x, y = (standardise(own, seen.weights) for own in (said.output, seen.values))
+    x, y = (standardise(values, seen.weights) for values in (said.output, seen.values))
     return seen.mean(x.values * y.values) * y.spread / x.spread if x.spread else math.nan
 
 
@@ -72,6 +108,8 @@ R2 = Metric(
 REGRESSION = Outcome(
     task="regression",
     columns=TargetRules(read=_read_target, review=_review, keys=("sigma",)),
+    likelihood=lambda dataset, counts: Squared(dataset.target.values, counts),
+    plain_model=("Linear", "lr"),
     metrics=(
         R2,
         Metric(
@@ -100,3 +138,45 @@ REGRESSION = Outcome(
     link=lambda *_: Identity(),
     read_link=lambda _: Identity(),
 )
+
+
+def judging_facts(dataset: Dataset, params: Json) -> Facts:
+    """Those that `as_judged` reads."""
+    if dataset.task != "regression":
+        return Facts()
+    is_relative = "relative" in params.get("tune", {}).get("loss", [params.get("loss")])
+    return Facts(
+        sigma=dataset.roles["sigma"].name if "sigma" in dataset.roles else None,
+        judged_by=RELATIVE_ERROR.name if is_relative and "package" not in params else None,
+        decades=round(decades_of(dataset.target.values), 1) or None,
+    )
+
+
+def loss_of_run(params: Json, facts: Facts) -> str | None:
+    """The loss by which a finished run was fitted, whether it was given, tuned or automatic."""
+    return facts.loss_used or (facts.tuned or {}).get("loss") or params.get("loss")
+
+
+def as_judged(outcome: Outcome, runs: Sequence[Result | RunRow]) -> Outcome:
+    """With the scores to show for one dataset's finished runs, and the deciding one first.
+
+    The largest values decide R², so it gives way where the user has said how errors are to count.
+    """
+    is_relative = any(run.facts.judged_by for run in runs)
+    wanted = {
+        CHI2: any(run.facts.sigma for run in runs),
+        RELATIVE_ERROR: is_relative or any(run.facts.decades for run in runs),
+    }
+    stored = {m: [f"train_{m.name}" in run.scores for run in runs] for m in outcome.occasional}
+    shown = [metric for metric in stored if wanted[metric] and any(stored[metric])]
+    leading = [m for m in shown if (m is CHI2 or is_relative) and all(stored[m])][:1]
+    others = [metric for metric in (*outcome.metrics, *shown) if metric not in leading]
+    return replace(outcome, metrics=(*leading, *others))
+
+
+def judged_on(outcome: Outcome, dataset: Dataset, params: Json) -> Outcome:
+    """As a run with these parameters on these rows would be."""
+    scores = {f"train_{metric.name}": None for metric in outcome.on(dataset.observed).metrics}
+    return as_judged(
+        outcome, [Result(scores=scores, facts=judging_facts(dataset, params), model={})]
+    )

@@ -3,23 +3,15 @@
 import pandas as pd
 
 from gpq.engine._errors import GpqError, InputError
-from gpq.service._wording import unknown
-from gpq.service.datasets._dataset import Dataset
-from gpq.service.datasets._schema import Schema, build_dataset
 from gpq.service.outcomes._classification import CLASSIFICATION
 from gpq.service.outcomes._counts import COUNT
 from gpq.service.outcomes._outcome import Outcome
 from gpq.service.outcomes._regression import REGRESSION
 from gpq.service.outcomes._survival import SURVIVAL
+from gpq.service.study._dataset import Dataset
+from gpq.service.study._schema import Schema, build_dataset
 
 OUTCOMES = {outcome.task: outcome for outcome in (REGRESSION, CLASSIFICATION, SURVIVAL, COUNT)}
-
-
-def outcome_named(task: str) -> Outcome:
-    """For a task that the user gave."""
-    if task not in OUTCOMES:
-        raise InputError(f"`task`: {unknown('task', task, OUTCOMES)}")
-    return OUTCOMES[task]
 
 
 def outcome_of(dataset: Dataset) -> Outcome:
@@ -30,4 +22,9 @@ def outcome_of(dataset: Dataset) -> Outcome:
 
 def read_dataset(table: pd.DataFrame, schema: Schema, where: str) -> tuple[Dataset, list[str]]:
     """The table as a study's task reads it, and notes on what the user might not expect."""
-    return build_dataset(table, schema, outcome_named(str(schema.task)).columns, where)
+    rules = OUTCOMES[str(schema.task)].columns
+    for key in filter(schema.sets, Schema.model_fields):
+        tasks = [f'"{task}"' for task, outcome in OUTCOMES.items() if key in outcome.columns.keys]
+        if tasks and key not in rules.keys:
+            raise InputError(f"{where}: `{key}` needs task = {' or '.join(tasks)}.")
+    return build_dataset(table, schema, rules, where)

@@ -8,10 +8,10 @@ import numpy as np
 
 from gpq.engine._errors import InputError
 from gpq.service._records import Json
-from gpq.service.datasets._dataset import Dataset
 from gpq.service.outcomes._table import outcome_of
 from gpq.service.splits._split import AllRows, Design, Split, derive_seed
 from gpq.service.splits._units import MIN_A_SIDE, refuse_pairs, unit_name
+from gpq.service.study._dataset import Dataset
 
 _FEWEST_UNITS = 5  # of fewer, the samples are too often all alike or leave nothing out
 _MOST_DRAWS = 1000  # a class with two rows is missed by one sample in seven

@@ -8,10 +8,10 @@ import numpy as np
 
 from gpq.engine._errors import InputError
 from gpq.service._records import Json
-from gpq.service.datasets._dataset import Dataset
 from gpq.service.outcomes._intervals import FEWEST_UNITS
 from gpq.service.splits._split import Design, Split
 from gpq.service.splits._units import check_training, refuse_pairs, rows_of
+from gpq.service.study._dataset import Dataset
 
 _MOST_GROUPS = 1000
 

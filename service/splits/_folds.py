@@ -9,7 +9,6 @@ import numpy as np
 from gpq.engine._errors import InputError
 from gpq.engine._splits import hashed_order
 from gpq.service._records import Json
-from gpq.service.datasets._dataset import Dataset
 from gpq.service.outcomes._table import outcome_of
 from gpq.service.splits._split import Design, Split, derive_seed
 from gpq.service.splits._units import (
@@ -20,6 +19,7 @@ from gpq.service.splits._units import (
     unit_name,
     unit_strata,
 )
+from gpq.service.study._dataset import Dataset
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 
 from gpq.service._records import Json
-from gpq.service.datasets._dataset import Dataset
+from gpq.service.study._dataset import Dataset
 
 # How the scores of a method's runs become one estimate: as the mean of overlapping splits, as a
 # correction of the apparent score, pooled over groups, or as the one score of a fixed model.

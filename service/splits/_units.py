@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpq.engine._errors import InputError
-from gpq.service.datasets._dataset import Dataset
 from gpq.service.outcomes._table import outcome_of
 from gpq.service.splits._split import Split
+from gpq.service.study._dataset import Dataset
 
 MIN_A_SIDE = 2  # no score means anything on one row
 _CHECKED_SPLITS = 200  # drawing more would slow a submission

@@ -7,13 +7,13 @@ The statements of every run are built once, as building one takes longer than ex
 import hashlib
 import json
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 
-from gpq.service._records import Result, RunSpec
+from gpq.service._records import Json, Result, RunSpec, flattened
 from gpq.service._text import printable_lines
 from gpq.service.store._database import NOW
 from gpq.service.store._software import Software, fits_worker, worker_values
@@ -109,14 +109,6 @@ def count_claimable(
         return connection.execute(_CLAIMABLE, values).scalar_one()
 
 
-def claim(
-    store: Store, experiment: str, worker: str, lease_seconds: float = LEASE_SECONDS
-) -> Attempt | None:
-    """Take the experiment's next queued run, if there is one."""
-    with store.transaction("write") as connection:
-        return _claim(connection, experiment, worker, lease_seconds, None)
-
-
 def advance(
     store: Store,
     finished: tuple[Attempt, Result] | None,
@@ -125,7 +117,7 @@ def advance(
     lease_seconds: float,
     software: Software | None = None,
 ) -> tuple[str, Attempt] | None:
-    """`finish` and the next `claim` in one transaction, so that a run waits for the disk once.
+    """Record a result and claim the next run in one transaction, to wait for the disk once.
 
     `source` names an experiment, or ranks the waiting ones. Returns the one served, and its run.
     """
@@ -212,23 +204,35 @@ def _claim(
 
 
 def _finish(connection: sa.Connection, attempt: Attempt, result: Result) -> bool:
-    summary = {name: getattr(result, name) for name in ("seconds", "size", "formula", "metrics")}
-    held = _end(connection, attempt, status="done", **summary)
+    held = _end(connection, attempt, status="done", **result_summary(result))
     if held:
         record_result(connection, attempt.run_id, result)
     return held
 
 
+def result_summary(result: Result) -> Json:
+    """The parts that stand in the run's row."""
+    metrics = flattened(result.scores, result.facts)
+    return {
+        "seconds": result.seconds,
+        "size": result.size,
+        "formula": result.formula,
+        "metrics": metrics,
+    }
+
+
 def record_result(connection: sa.Connection, run: int, result: Result) -> None:
-    """The parts that are not in the run's own row."""
-    bulk = {name: getattr(result, name) for name in ("model", "front", "trace", "versions")}
-    connection.execute(_ADD_RESULT, {"run_id": run, **bulk, "checksum": model_checksum(result)})
+    """The other parts."""
+    front = [entry.to_front_entry() for entry in result.front]
+    row = {name: getattr(result, name) for name in ("model", "trace", "versions")}
+    checksum = model_checksum(result.formula, result.model, front)
+    connection.execute(_ADD_RESULT, {"run_id": run, "front": front, "checksum": checksum, **row})
     if result.outputs:
         connection.execute(_ADD_OUTPUTS, {"run_id": run, "payload": result.outputs})
 
 
-def model_checksum(result: Result) -> str:
-    content = json.dumps([result.formula, result.model, result.front], check_circular=False)
+def model_checksum(formula: str | None, model: Json, front: Sequence[Json]) -> str:
+    content = json.dumps([formula, model, front], check_circular=False)
     return hashlib.sha256(content.encode()).hexdigest()
 
 

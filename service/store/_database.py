@@ -1,21 +1,63 @@
-"""Connections, transactions and the clock: all that differs between SQLite and PostgreSQL."""
+"""Connections, transactions, errors and bulk statements, on SQLite and PostgreSQL alike."""
 
+import copy
 import json
 import os
 import re
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self, cast
 
 import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 
-from gpq.engine._errors import InputError
-from gpq.service.store._failures import explain
+from gpq.engine._errors import GpqError, InputError
+
+_SQLITE_PASSING = sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL
+# A lost connection, a deadlock, too many clients, a lock that is taken, and a restart.
+_POSTGRESQL_PASSING = "08", "40", "53300", "55P03", "57P"
+_FREE_SPACE = "Free some disk space and run the command again. Finished runs are kept."
+_REMEDIES: dict[int | str | None, str] = {
+    sqlite3.SQLITE_FULL: _FREE_SPACE,
+    sqlite3.SQLITE_IOERR: f"The disk may be full. {_FREE_SPACE}",
+    sqlite3.SQLITE_READONLY: "To change it, copy it to a folder where you may write.",
+    "53100": _FREE_SPACE,
+}
+
+
+class DatabaseError(GpqError):
+    """The database cannot be reached or used."""
+
+
+class OutageError(DatabaseError):
+    """The database does not answer now, and may later."""
+
+
+class SchemaError(DatabaseError):
+    """The database belongs to another version of gpq."""
+
+
+def explain(error: sa.exc.DBAPIError, label: str, *, awaited_lock: bool) -> DatabaseError:
+    operational = isinstance(error, sa.exc.OperationalError)
+    code: int | str | None
+    if isinstance(error.orig, sqlite3.Error):
+        code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF  # without the extended part
+        passing = code in _SQLITE_PASSING
+    elif state := getattr(error.orig, "sqlstate", None):
+        code = state
+        # A server's time limit stops a slow statement each time, but a wait for a lock by chance.
+        passing = state.startswith(_POSTGRESQL_PASSING) or (operational and awaited_lock)
+    else:  # no answer came from the server
+        code, passing = None, operational
+    message = f"Cannot use the database {label}: " + str(error.orig).partition("\n")[0]
+    if remedy := _REMEDIES.get(code):
+        message = f"{message.rstrip('.')}. {remedy}"
+    return (OutageError if passing or error.connection_invalidated else DatabaseError)(message)
+
 
 _DEFAULT_FILE = "gpq.db"
 _URL_FORMS = "Give a file's path, or postgresql://USER:PASSWORD@HOST/DATABASE."
@@ -93,6 +135,23 @@ class Database:
             elif access != "read":
                 connection.exec_driver_sql(_LOCKS[access])
             yield connection
+
+    def temporary_copy(self) -> Self:
+        """Of a SQLite file. The copy has no name, so it cannot outlive the process."""
+        target = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+        _configure_sqlite(target, None)
+        with self.transaction("read") as connection:
+            try:
+                cast(sqlite3.Connection, connection.connection.driver_connection).backup(target)
+            except sqlite3.Error as error:
+                raise DatabaseError(
+                    f"Cannot read the database {self.label}: {error}. Run `gpq db upgrade`."
+                ) from None
+        copied = copy.copy(self)
+        copied._engine = sa.create_engine(
+            "sqlite://", creator=lambda: target, poolclass=sa.StaticPool, hide_parameters=True
+        )
+        return copied
 
     def create_private_file(self) -> None:
         """Start a new SQLite file that only its owner can read. Its logs get the same mode."""
@@ -200,3 +259,48 @@ def _configure_postgresql(connection: Any, _record: object) -> None:
     # On tables that it has not yet analysed, it would compile each choice of a run for 0.1 s.
     connection.execute("SET jit = off")
     connection.commit()
+
+
+_ROWS_A_STATEMENT = 10_000
+
+
+def insert_rows(
+    connection: sa.Connection,
+    table: sa.Table,
+    names: Sequence[str],
+    rows: Sequence[tuple[Any, ...]],
+) -> None:
+    """Insert in order. A value for a JSON column is its text."""
+    dialect = connection.dialect
+    columns = ", ".join(map(dialect.identifier_preparer.quote, names))
+    insert = f"INSERT INTO {table.name} ({columns})"
+    if dialect.name == "sqlite":
+        for batch in _batches(rows):
+            connection.exec_driver_sql(f"{insert} VALUES ({', '.join('?' * len(names))})", batch)
+        return
+    # Not COPY: no timeout ends that if its client freezes, and all would wait for its lock.
+    values = ", ".join(
+        f"CAST(item ->> {index} AS {table.c[name].type.compile(dialect)})"
+        for index, name in enumerate(names)
+    )
+    statement = f"{insert} SELECT {values} FROM jsonb_array_elements(CAST(%s AS jsonb)) AS item"
+    for batch in _batches(rows):
+        connection.exec_driver_sql(statement, (json.dumps(batch),))
+
+
+def among(
+    connection: sa.Connection, column: sa.ColumnElement[Any], values: Sequence[Any]
+) -> Iterator[sa.ColumnElement[bool]]:
+    """Conditions that together say `column IN values`, each with a single parameter."""
+    for batch in _batches(values):
+        text = sa.literal(json.dumps(batch))
+        if connection.dialect.name == "sqlite":
+            items = sa.func.json_each(text)
+        else:
+            items = sa.func.json_array_elements_text(sa.cast(text, sa.JSON))
+        yield column.in_(sa.select(sa.cast(items.table_valued("value").c.value, column.type)))
+
+
+def _batches(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    for start in range(0, len(items), _ROWS_A_STATEMENT):
+        yield items[start : start + _ROWS_A_STATEMENT]

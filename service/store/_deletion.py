@@ -7,10 +7,9 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from gpq.service.store._attempts import current_attempts
-from gpq.service.store._bulk import among, insert_rows
-from gpq.service.store._failures import DatabaseError
+from gpq.service.store._database import DatabaseError, among, insert_rows
 from gpq.service.store._store import Store
-from gpq.service.store._submissions import cancel_unwanted, short_key
+from gpq.service.store._submissions import cancel_unwanted, short_key, versions_of
 from gpq.service.store._tables import (
     EXPERIMENT_PARTS,
     deleted_runs,
@@ -23,7 +22,6 @@ from gpq.service.store._tables import (
     snapshot_chunks,
     snapshots,
 )
-from gpq.service.store._versions import versions_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +34,6 @@ class Holdings:
 
 
 def holdings(store: Store, name: str) -> Holdings:
-    # Only an upgraded database knows which grid a final fit came from.
     with store.transaction("write") as connection:
         return _holdings(connection, name)[0]
 
@@ -44,7 +41,7 @@ def holdings(store: Store, name: str) -> Holdings:
 def delete_experiment(store: Store, name: str) -> Holdings:
     """A worker on one of its runs stops when its token no longer renews the lease."""
     with store.transaction("exclusive") as connection:
-        if store.database.file:  # or the rows would linger in the file's free pages
+        if store.database.file:  # deleted rows would otherwise linger in the file's free pages
             connection.exec_driver_sql("PRAGMA secure_delete = ON").close()
         found, ids, keys = _holdings(connection, name)
         connection.execute(final_fits.delete().where(final_fits.c.grid_name == name))

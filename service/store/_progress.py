@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from gpq.service.store._bulk import among
+from gpq.service.store._database import among
 from gpq.service.store._store import Store, experiment_id, in_experiment
 from gpq.service.store._tables import places, runs
 
@@ -22,7 +22,7 @@ def _counts() -> sa.CompoundSelect[*tuple[Any, ...]]:
     kind = sa.case((places.c.pending, _label("pending")), else_=_label("done"))
     joined = sa.select().join_from(places, runs)
     # The sum makes a planner start from the few runs, and not from all of the experiment's places.
-    own = places.c.experiment_id + 0 == experiment_id(name)
+    is_named = places.c.experiment_id + 0 == experiment_id(name)
     return sa.union_all(
         sa.select(kind, count)
         .where(in_experiment(name), places.c.pending | done)
@@ -31,7 +31,7 @@ def _counts() -> sa.CompoundSelect[*tuple[Any, ...]]:
         .where(in_experiment(name), ~places.c.pending, ~done)
         .group_by(runs.c.status),
         joined.add_columns(_label("under way"), count).where(
-            own, places.c.pending, runs.c.lease_expires_at > 0
+            is_named, places.c.pending, runs.c.lease_expires_at > 0
         ),
     )
 
@@ -95,7 +95,9 @@ def pending_settings(store: Store, name: str) -> set[str]:
             for wanted in among(connection, runs.c.id, first)
             for params in connection.scalars(sa.select(runs.c.params).where(wanted))
         ]
-    return {key for own in found for key, value in (own | own.get("tune", {})).items() if value}
+    return {
+        key for params in found for key, value in (params | params.get("tune", {})).items() if value
+    }
 
 
 def failures(store: Store, name: str) -> list[Failure]:

@@ -3,34 +3,21 @@
 import sqlalchemy as sa
 
 from gpq.engine._errors import InputError
-from gpq.service.store._database import Database
-from gpq.service.store._failures import DatabaseError, SchemaError
-from gpq.service.store._tables import READABLE_REVISIONS, REVISION, VERSION_TABLE, metadata
+from gpq.service.store._database import Database, DatabaseError, SchemaError
+from gpq.service.store._tables import REVISION, VERSION_TABLE, metadata
 
 _READ_REVISION = f"SELECT version_num FROM {VERSION_TABLE}"
 
 
 def stored_revision(database: Database) -> str | None:
-    """None if gpq's tables do not exist. Refuses what cannot be read, and creates no file."""
+    """None if gpq's tables do not exist. It refuses a newer schema, and creates no file."""
     try:
         if database.file and not database.file.exists():
             return None
     except OSError as error:
         raise DatabaseError(f"Cannot use the database {database.label}: {error.strerror}") from None
     with database.transaction("read") as connection:
-        revision = _revision(database, connection)
-    if revision not in (None, *READABLE_REVISIONS):
-        raise _mismatch(database, revision)
-    return revision
-
-
-def has_table(connection: sa.Connection, table: sa.Table) -> bool:
-    return sa.inspect(connection).has_table(table.name)
-
-
-def is_current(connection: sa.Connection) -> bool:
-    """Whether the tables have all the columns of this release."""
-    return connection.exec_driver_sql(_READ_REVISION).scalar() == REVISION
+        return _revision(database, connection)
 
 
 def require_current(database: Database, connection: sa.Connection) -> None:
@@ -42,21 +29,42 @@ def require_current(database: Database, connection: sa.Connection) -> None:
 
 def upgrade(database: Database) -> str | None:
     """Migrate to `REVISION` in one transaction. Returns the revision before, None if new."""
-    from alembic import command
-    from alembic.config import Config
-
     if database.file and not database.file.parent.is_dir():
         raise InputError(f"The database's folder {database.file.parent} does not exist.")
     database.create_private_file()
-    # Alembic takes no lock of its own, and two processes may both find the database new.
+    before = _migrate(database)
+    database.allow_concurrent_readers()
+    return before
+
+
+def upgraded_copy(database: Database, revision: str) -> Database:
+    """For reading an older SQLite file, which may be an export, or be read-only."""
+    if not database.file:
+        raise _mismatch(database, revision)
+    copy = database.temporary_copy()
+    _migrate(copy)
+    return copy
+
+
+def _migrate(database: Database) -> str | None:
+    from alembic import command
+    from alembic.config import Config
+    from alembic.util import CommandError
+
+    # Alembic takes no lock, and two processes may both find the database new.
     with database.transaction("exclusive") as connection:
         before = _revision(database, connection)
         if before is None:
             _refuse_name_clash(database, connection)
         config = Config(attributes={"connection": connection, "version_table": VERSION_TABLE})
         config.set_main_option("script_location", "gpq.migrations:.")
-        command.upgrade(config, "head")
-    database.allow_concurrent_readers()
+        try:
+            command.upgrade(config, "head")
+        except (CommandError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise DatabaseError(
+                f"The database {database.label} cannot be upgraded from schema {before}, as it is "
+                "damaged or was edited. It has not been changed. Use another copy."
+            ) from error
     return before
 
 

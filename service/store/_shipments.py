@@ -8,27 +8,16 @@ from typing import Any
 import sqlalchemy as sa
 
 from gpq.engine._errors import InputError
-from gpq.service._records import Snapshot, Source, StoredRun
-from gpq.service.store._attempts import model_checksum, record_result
-from gpq.service.store._bulk import among, insert_rows
-from gpq.service.store._database import NOW
-from gpq.service.store._schema import is_current
+from gpq.service._records import Snapshot, Source, StoredRun, unflattened
+from gpq.service.store._attempts import model_checksum, record_result, result_summary
+from gpq.service.store._database import NOW, among, insert_rows
 from gpq.service.store._snapshots import read_snapshot, record_snapshot
 from gpq.service.store._sources import record_sources, sources_of
-from gpq.service.store._store import SPEC_FIELDS, Store, in_experiment
+from gpq.service.store._store import SPEC_FIELDS, Place, Store, places_of
 from gpq.service.store._submissions import PLACE_COLUMNS, known_runs, last_run_id, short_key
 from gpq.service.store._tables import IS_VERSION, deleted_runs, experiments, places, results, runs
 
 _LARGEST_KEPT_ID = 2**30  # which leaves a database as many for itself
-
-
-@dataclass(frozen=True)
-class Place:
-    dataset: str
-    method: str
-    repeat: int
-    iteration: int | None
-    key: str  # of its run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +43,7 @@ class Merged:
 
 def shipment_of(store: Store, name: str) -> Shipment:
     with store.transaction() as connection:
-        rows = _places(connection, name)
+        rows = places_of(connection, name)
     return Shipment(
         name=name,
         grid=store.grid(name),
@@ -103,36 +92,34 @@ def merge(store: Store, shipment: Shipment) -> Merged:
                 added += 1
             elif run.result:
                 stored = connection.scalar(sa.select(runs.c.metrics).where(runs.c.id == ids[key]))
-                differing += stored != run.result.metrics
+                differing += unflattened(stored or {}) != (run.result.scores, run.result.facts)
         if experiment is not None:
             known = known_runs(connection, list(ids))
             rows = [
                 (
-                    *(experiment, position, ids[own.key], own.dataset, own.method, own.repeat),
-                    *(own.iteration, False, known[own.key][2]),
+                    *(
+                        experiment,
+                        position,
+                        ids[place.key],
+                        place.dataset,
+                        place.method,
+                        place.repeat,
+                    ),
+                    *(place.iteration, False, known[place.key][2]),
                 )
-                for position, own in enumerate(shipment.places)
+                for position, place in enumerate(shipment.places)
             ]
             insert_rows(connection, places, PLACE_COLUMNS, rows)
             record_sources(connection, experiment, shipment.sources)
     return Merged(added=added, present=len(ids) - added, differing=differing, renumbered=renumbered)
 
 
-def _places(connection: sa.Connection, name: str) -> list[tuple[Place, int]]:
-    query = (
-        sa.select(*places.c["dataset", "method", "repeat", "iteration"], *runs.c["key", "id"])
-        .join_from(places, runs)
-        .where(in_experiment(name))
-        .order_by(places.c.position)
-    )
-    return [(Place(*row[:-1]), row.id) for row in connection.execute(query)]
-
-
 def _whole_run(store: Store, id: int) -> StoredRun:
-    run, query = store.run(id), sa.select(results.c.checksum).where(results.c.run_id == id)
+    run = store.run(id)
+    query = sa.select(results.c.checksum, runs.c.formula, results.c.model, results.c.front)
     with store.transaction() as connection:
-        checksum = connection.scalar(query) if is_current(connection) else None
-    if run.result and checksum and checksum != model_checksum(run.result):
+        stored = connection.execute(query.join_from(results, runs).where(runs.c.id == id)).first()
+    if stored and stored.checksum != model_checksum(*stored[1:]):
         raise InputError(
             f"The model of run {id} in {store.database.label} is damaged: it is not the one that "
             "was stored. Use another copy of the database, or compute the grid in a new one."
@@ -151,7 +138,7 @@ def _new_experiment(connection: sa.Connection, shipment: Shipment) -> int | None
     if connection.scalar(sa.select(experiments.c.id).where(experiments.c.name == name)) is None:
         insert = experiments.insert().values(name=name, grid=shipment.grid, submitted_at=NOW)
         return connection.execute(insert.returning(experiments.c.id)).scalar_one()
-    if [place for place, _ in _places(connection, name)] != list(shipment.places):
+    if [place for place, _ in places_of(connection, name)] != list(shipment.places):
         raise InputError(
             f"The database has another experiment named {name!r}. Nothing was imported. "
             "Give this one a new name with --name."
@@ -185,9 +172,7 @@ def _record(connection: sa.Connection, id: int, run: StoredRun, *, is_new: bool)
         "lease_expires_at": None,
     }
     if run.result:
-        values |= {
-            key: getattr(run.result, key) for key in ("seconds", "size", "formula", "metrics")
-        }
+        values |= result_summary(run.result)
     if is_new:
         spec = {name: getattr(run.spec, name) for name in (*SPEC_FIELDS, "key", "package")}
         connection.execute(runs.insert(), {"id": id, **spec, **values})

@@ -13,7 +13,6 @@ from typing import Any
 import sqlalchemy as sa
 
 from gpq.service.store._database import NOW
-from gpq.service.store._schema import is_current
 from gpq.service.store._store import Store, in_experiment
 from gpq.service.store._tables import places, runs, workers
 
@@ -27,7 +26,7 @@ _TAKES_ANY = sa.bindparam("takes_any", True, type_=sa.Boolean)
 class Need:
     """What some of an experiment's queued runs need."""
 
-    release: str | None  # None if they were queued before releases were recorded
+    release: str
     kind: str
     algorithm: str
     revision: int
@@ -35,7 +34,7 @@ class Need:
     count: int  # of places
 
     def missing(self, software: Software) -> str | None:
-        if self.release and self.release not in software:
+        if self.release not in software:
             return self.release
         if self.package:
             return None if self.package in software else self.package
@@ -55,7 +54,7 @@ def revision_text(kind: str, algorithm: str, revision: int) -> str:
 def fits_worker(run: sa.FromClause) -> sa.ColumnElement[bool]:
     """`Need.missing` in SQL, for a statement that is executed with `worker_values`."""
     revision = run.c.kind + " " + run.c.algorithm + " " + sa.cast(run.c.revision, sa.Text)
-    has_release = run.c.release.is_(None) | run.c.release.in_(_SOFTWARE)
+    has_release = run.c.release.in_(_SOFTWARE)
     return _TAKES_ANY | (has_release & sa.func.coalesce(run.c.package, revision).in_(_SOFTWARE))
 
 
@@ -74,7 +73,7 @@ def needs_of(store: Store, name: str) -> list[Need]:
         .order_by(*groups)
     )
     with store.transaction() as connection:
-        rows = connection.execute(query).mappings().all() if is_current(connection) else []
+        rows = connection.execute(query).mappings().all()
     return [Need(**row) for row in rows]
 
 
@@ -84,7 +83,7 @@ def software_of(store: Store, names: Collection[str]) -> list[Software]:
         workers.c.name.in_(names), workers.c.expires_at >= NOW
     )
     with store.transaction() as connection:
-        found = list(connection.scalars(query)) if is_current(connection) else []
+        found = connection.scalars(query)
         return list({frozenset(listed or ()) for listed in found})
 
 
@@ -106,3 +105,38 @@ def describe_unmet(gaps: Iterable[tuple[Need, str]], who_lacks: str) -> list[str
         "again with the version that the workers have."
         for need, missing in gaps
     ]
+
+
+_NAMED = workers.c.name.in_(sa.bindparam("names"))
+_OUTDATED = (
+    sa.select(workers.c.name)
+    .where(_NAMED | (workers.c.expires_at < NOW))
+    .with_for_update(skip_locked=True)  # two workers that tidy up at once must not deadlock
+)
+_TIDY = workers.delete().where(workers.c.name.in_(_OUTDATED))
+_STRIKE_OFF = workers.delete().where(_NAMED)
+_LIST = workers.insert().values(expires_at=NOW + sa.bindparam("lease"))
+_LISTED = sa.select(workers.c.name).where(workers.c.expires_at >= NOW)
+
+
+def register(
+    store: Store,
+    names: Collection[str],
+    lease_seconds: float,
+    *,
+    gone: Collection[str] = (),
+    software: Collection[str] = (),
+) -> None:
+    """List `names` for the length of a lease, and strike off `gone` and all that have lapsed."""
+    with store.transaction("write") as connection:
+        connection.execute(_TIDY, {"names": [*names, *gone]})
+        if names:
+            # This waits for a row that was skipped above, because another was striking it off.
+            connection.execute(_STRIKE_OFF, {"names": list(names)})
+            shared = {"lease": lease_seconds, "packages": list(software)}
+            connection.execute(_LIST, [{"name": name, **shared} for name in names])
+
+
+def registered(store: Store) -> list[str]:
+    with store.transaction() as connection:
+        return list(connection.scalars(_LISTED))

@@ -11,26 +11,26 @@ from urllib.parse import unquote_to_bytes, urlsplit
 import sqlalchemy as sa
 
 from gpq.service._records import Source
-from gpq.service.store._schema import has_table, stored_revision
+from gpq.service.store._schema import stored_revision
 from gpq.service.store._store import Store, experiment_id
 from gpq.service.store._tables import IS_VERSION, experiments, files, places, sources
 
 
-def record_sources(connection: sa.Connection, experiment: int, own: Mapping[str, Source]) -> None:
+def record_sources(
+    connection: sa.Connection, experiment: int, by_dataset: Mapping[str, Source]
+) -> None:
     connection.execute(sources.delete().where(sources.c.experiment_id == experiment))
-    for dataset, source in own.items():
+    for dataset, source in by_dataset.items():
         row = {"experiment_id": experiment, "dataset": dataset, "source": asdict(source)}
         connection.execute(sources.insert(), row)
 
 
 def sources_of(store: Store, name: str) -> dict[str, Source]:
-    """By dataset. An experiment that was last submitted by the first release has none."""
+    """By dataset. An experiment that was stored with schema 0001 has none."""
     query = sa.select(*sources.c["dataset", "source"]).where(
         sources.c.experiment_id == experiment_id(name)
     )
     with store.transaction() as connection:
-        if not has_table(connection, sources):
-            return {}
         return {dataset: Source(**source) for dataset, source in connection.execute(query)}
 
 
@@ -45,14 +45,8 @@ def source_of_run(store: Store, run: int) -> Source | None:
         .limit(1)
     )
     with store.transaction() as connection:
-        source = connection.scalar(query) if has_table(connection, sources) else None
+        source = connection.scalar(query)
     return None if source is None else Source(**source)
-
-
-def grid_text(store: Store, name: str) -> str:
-    query = sa.select(experiments.c.grid).where(experiments.c.name == name)
-    with store.transaction() as connection:
-        return connection.scalar(query) or ""
 
 
 def checksums_of(paths: Iterable[Path]) -> dict[str, str]:
@@ -81,11 +75,10 @@ def experiment_read_from(store: Store, file: Path) -> str | None:
     recorded = sa.select(experiments.c.name, *files.c["path", "checksum"])
     named = sa.select(experiments.c.name, sources.c.source).join_from(sources, experiments)
     with store.transaction() as connection:
-        has_files, has_sources = has_table(connection, files), has_table(connection, sources)
-        rows = connection.execute(recorded.join_from(files, experiments)).all() if has_files else []
-        if has_files:
-            named = named.where(experiments.c.id.not_in(sa.select(files.c.experiment_id)))
-        unplaced = connection.execute(named).all() if has_sources else []
+        rows = connection.execute(recorded.join_from(files, experiments)).all()
+        unplaced = connection.execute(
+            named.where(experiments.c.id.not_in(sa.select(files.c.experiment_id)))
+        ).all()
     names, checksums = {file.name, file.resolve().name}, checksums_of([file]).values()
     for name, uri, checksum in rows:
         path = Path(os.fsdecode(unquote_to_bytes(urlsplit(uri).path)))

@@ -7,20 +7,27 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import sqlalchemy as sa
 
 from gpq.engine._errors import GpqError, InputError
-from gpq.service._collector import seldom_collecting
-from gpq.service._records import Json, Result, RunRow, RunSpec, Snapshot, StoredRun
+from gpq.service._process import seldom_collecting
+from gpq.service._records import (
+    Json,
+    Result,
+    RunRow,
+    RunSpec,
+    Snapshot,
+    StoredRun,
+    unflattened,
+)
 from gpq.service.store import _schema
 from gpq.service.store._database import Access, Database, Location
 from gpq.service.store._snapshots import read_snapshot, stored_length
 from gpq.service.store._tables import (
     IS_VERSION,
     REVISION,
-    RUN_FIELDS,
     experiments,
     outputs,
     places,
@@ -29,9 +36,8 @@ from gpq.service.store._tables import (
 )
 
 SPEC_FIELDS = tuple(field.name for field in fields(RunSpec))
-_RESULT_FIELDS = tuple(field.name for field in fields(Result) if field.name != "outputs")
 _LARGEST_ID = 2**31 - 1
-_RUN = sa.select(*RUN_FIELDS).outerjoin_from(runs, results).where(runs.c.id == sa.bindparam("id"))
+_RUN = sa.select(runs, results).outerjoin_from(runs, results).where(runs.c.id == sa.bindparam("id"))
 _PLACES_OF_RUN = (
     sa.select(experiments.c.name, *places.c["dataset", "method", "repeat"])
     .join_from(places, experiments)
@@ -47,25 +53,27 @@ class Store:
         self.database = Database(url)
         self._note = note
         self._revision: str | None = None
+        self._copy: Database | None = None  # of an older file, upgraded for reading
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_error: object) -> None:
         self.database.disconnect()
+        self._drop_copy()
 
     @contextmanager
     def transaction(self, access: Access = "read") -> Iterator[sa.Connection]:
         self._revision = self._revision or _schema.stored_revision(self.database)
         if access == "read":
-            if self._revision is None:
-                raise self._nothing_stored()
+            with self._readable().transaction(access) as connection:
+                yield connection
+            return
         # A server may have older workers on other hosts, so its owner chooses when to upgrade.
-        elif self._revision is None or (self._revision != REVISION and self.database.file):
+        if self._revision is None or (self._revision != REVISION and self.database.file):
             self._upgrade()
         with self.database.transaction(access) as connection:
-            if access != "read":  # a worker may outlive an upgrade
-                _schema.require_current(self.database, connection)
+            _schema.require_current(self.database, connection)  # a worker may outlive an upgrade
             yield connection
 
     def experiments(self) -> dict[str, datetime]:
@@ -115,7 +123,10 @@ class Store:
             rows = connection.execute(query).all()
         # As one document, they are decoded several times faster and share their keys.
         metrics = json.loads(f"[{','.join(row[-1] or '{}' for row in rows)}]")
-        return [RunRow(*row[:-1], metrics=own) for row, own in zip(rows, metrics, strict=True)]
+        return [
+            RunRow(*row[:-1], scores=scores, facts=facts)
+            for row, (scores, facts) in zip(rows, map(unflattened, metrics), strict=True)
+        ]
 
     def run(self, id: int) -> StoredRun:
         """One run in full."""
@@ -128,7 +139,15 @@ class Store:
             found = [tuple(place) for place in connection.execute(_PLACES_OF_RUN, {"id": id})]
         result = None
         if row.status == "done":
-            result = Result(**{name: getattr(row, name) for name in _RESULT_FIELDS})
+            scores, facts = unflattened(row.metrics)
+            front = list(map(Result.from_front_entry, row.front))
+            plain = "size", "formula", "model", "trace", "versions", "seconds"
+            result = Result(
+                scores=scores,
+                facts=facts,
+                front=front,
+                **{name: getattr(row, name) for name in plain},
+            )
         return StoredRun(
             id=row.id,
             spec=spec_of(row),
@@ -151,8 +170,8 @@ class Store:
         if not snapshot.payload:
             raise InputError(
                 "This needs the rows of the data, which `gpq export --no-data` left out. If you "
-                "have the table, submit its grid to this database; `gpq show NAME --format grid` "
-                "prints it."
+                "have the table, submit its grid to this database, and use the runs that "
+                "`gpq runs` then lists. `gpq show NAME --format grid` prints the grid."
             )
         return snapshot
 
@@ -163,7 +182,7 @@ class Store:
     def grid(self, name: str) -> str:
         query = sa.select(experiments.c.grid).where(experiments.c.name == name)
         with self.transaction() as connection:
-            return connection.execute(query).scalar_one()
+            return connection.scalar(query) or ""
 
     def model(self, key: str) -> Json | None:
         """The model of the run with this key, if it is done."""
@@ -175,9 +194,26 @@ class Store:
         """The packed predictions of a run, if it stored any."""
         query = sa.select(outputs.c.payload).where(outputs.c.run_id == run)
         with self.transaction() as connection:
-            return connection.scalar(query) if _schema.has_table(connection, outputs) else None
+            return connection.scalar(query)
+
+    def _readable(self) -> Database:
+        if self._revision is None:
+            raise self._nothing_stored()
+        if self._revision != REVISION and not self._copy:
+            self._copy = _schema.upgraded_copy(self.database, self._revision)
+            self._note(
+                f"{self.database.label} is from an earlier gpq, so an upgraded copy is read each "
+                "time. Run `gpq db upgrade` to upgrade the file itself."
+            )
+        return self._copy or self.database
+
+    def _drop_copy(self) -> None:
+        if self._copy:
+            self._copy.disconnect()
+        self._copy = None
 
     def _upgrade(self) -> None:
+        self._drop_copy()
         before = _schema.upgrade(self.database)
         self._revision = REVISION
         if before not in (None, REVISION):
@@ -212,3 +248,21 @@ def is_claimable(run: sa.FromClause) -> sa.ColumnElement[bool]:
 
 def spec_of(row: sa.Row[*tuple[Any, ...]]) -> RunSpec:
     return RunSpec(**{name: getattr(row, name) for name in SPEC_FIELDS})
+
+
+class Place(NamedTuple):
+    dataset: str
+    method: str
+    repeat: int
+    iteration: int | None
+    key: str  # of its run
+
+
+def places_of(connection: sa.Connection, name: str) -> list[tuple[Place, int]]:
+    query = (
+        sa.select(*places.c["dataset", "method", "repeat", "iteration"], *runs.c["key", "id"])
+        .join_from(places, runs)
+        .where(in_experiment(name))
+        .order_by(places.c.position)
+    )
+    return [(Place(*row[:-1]), row.id) for row in connection.execute(query)]

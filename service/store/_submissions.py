@@ -1,24 +1,36 @@
-"""The changes of state that users ask for: submit, cancel and retry."""
+"""The changes of state that users ask for: submit, cancel and retry.
+
+Before a changed grid is stored, the experiment is kept as `NAME@1`, `NAME@2`, and so on. Such a
+version is a row of `experiments` with a negative id, which tells it from an experiment that has an
+`@` in its name. It never changes, and it waits for no run.
+"""
 
 import json
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import sqlalchemy as sa
 
-from gpq.service._collector import seldom_collecting
+from gpq.engine._errors import InputError
+from gpq.service._process import seldom_collecting
 from gpq.service._records import Json, Plan, RunSpec
 from gpq.service.store import _schema
-from gpq.service.store._bulk import among, insert_rows
-from gpq.service.store._database import NOW
-from gpq.service.store._revisions import StoredPlace, keep_finished_cells
+from gpq.service.store._database import NOW, among, insert_rows
 from gpq.service.store._snapshots import record_snapshot
 from gpq.service.store._software import this_release
 from gpq.service.store._sources import checksums_of, record_files, record_sources
-from gpq.service.store._store import Store, in_experiment
-from gpq.service.store._tables import deleted_runs, experiments, final_fits, places, runs
-from gpq.service.store._versions import keep_version, next_version, refuse_version, versions_of
+from gpq.service.store._store import Store, in_experiment, places_of
+from gpq.service.store._tables import (
+    EXPERIMENT_PARTS,
+    IS_VERSION,
+    deleted_runs,
+    experiments,
+    final_fits,
+    places,
+    runs,
+)
 
 _WORTH_ANALYSING = 500  # places
 _UNFINISHED = runs.c.status.in_(["queued", "running"])
@@ -38,8 +50,6 @@ _Known = dict[str, tuple[int, str, float | None]]  # runs' id, status and second
 class Submission:
     """What a plan comes to, given what is stored under its name."""
 
-    plan: Plan  # with the finished runs of another release that it keeps
-    notes: Sequence[str] = ()  # on those runs
     version: str | None = None  # the name that keeps the experiment as it was, if it changes
     versions: Sequence[str] = ()  # all that the experiment has once the plan is stored
 
@@ -48,26 +58,20 @@ class Submission:
 def preview_plan(store: Store, plan: Plan) -> tuple[Submission, dict[str, str]]:
     """What `record_plan` would do, and the status of each run that is stored already, by key."""
     if _schema.stored_revision(store.database) is None:
-        return Submission(plan=plan), {}
+        return Submission(), {}
     with store.transaction() as connection:
-        submission = _settle(connection, plan, keep_revisions=True)
-        known = known_runs(connection, [run.spec.key for run in submission.plan.runs])
+        submission = _settle(connection, plan)
+        known = known_runs(connection, [run.spec.key for run in plan.runs])
     return submission, {key: status for key, (_, status, _) in known.items()}
 
 
 @seldom_collecting()
-def record_plan(store: Store, plan: Plan, *, keep_revisions: bool = True) -> Submission:
-    """Make the experiment follow the plan, all or nothing. Known runs keep their results.
-
-    Without `keep_revisions`, finished runs of another release do not stand in for planned ones.
-    """
+def record_plan(store: Store, plan: Plan) -> Submission:
+    """Make the experiment follow the plan, all or nothing. Known runs keep their results."""
     specs = {run.spec.key: run.spec for run in plan.runs}  # hashed before the lock is taken
     checksums = checksums_of(plan.files)
     with store.transaction("exclusive") as connection:
-        submission = _settle(connection, plan, keep_revisions=keep_revisions)
-        if submission.plan.runs is not plan.runs:
-            plan = submission.plan
-            specs = {run.spec.key: run.spec for run in plan.runs}
+        submission = _settle(connection, plan)
         if submission.version:
             keep_version(connection, plan.name, submission.version)
         now = connection.execute(sa.select(NOW)).scalar_one()
@@ -122,27 +126,13 @@ def retry(store: Store, name: str) -> int:
     return requeued
 
 
-def _settle(connection: sa.Connection, plan: Plan, *, keep_revisions: bool) -> Submission:
+def _settle(connection: sa.Connection, plan: Plan) -> Submission:
     refuse_version(connection, plan.name, "Give this experiment another name.")
-    grid = connection.scalar(sa.select(experiments.c.grid).where(experiments.c.name == plan.name))
-    if grid is None:
-        return Submission(plan=plan, versions=versions_of(connection, plan.name))
-    query = (
-        sa.select(*places.c["dataset", "method", "repeat", "iteration"], *runs.c["key", "status"])
-        .join_from(places, runs)
-        .where(in_experiment(plan.name))
-        .order_by(places.c.position)
-    )
-    stored = list(map(StoredPlace._make, connection.execute(query).all()))
-    notes: list[str] = []
-    if keep_revisions:
-        settled, notes = keep_finished_cells(connection, plan, grid, stored)
-        plan = replace(plan, runs=settled)
+    stored = [place for place, _ in places_of(connection, plan.name)]
     wanted = [(r.dataset, r.method, r.repeat, r.iteration, r.spec.key) for r in plan.runs]
-    changes = wanted != [place[:-1] for place in stored]
-    version = next_version(connection, plan.name) if changes else None
+    version = next_version(connection, plan.name) if stored and stored != wanted else None
     versions = [*versions_of(connection, plan.name), *filter(None, [version])]
-    return Submission(plan=plan, notes=notes, version=version, versions=versions)
+    return Submission(version=version, versions=versions)
 
 
 def _record_experiment(connection: sa.Connection, plan: Plan, now: float) -> int:
@@ -215,13 +205,13 @@ def _record_places(
     connection: sa.Connection, experiment_id: int, rows: Sequence[tuple[Any, ...]]
 ) -> tuple[int, int]:
     """Write only the places that differ. Returns how many were added, and how many removed."""
-    own = places.c.experiment_id == experiment_id
-    query = sa.select(*places.c[PLACE_COLUMNS]).where(own)
+    is_here = places.c.experiment_id == experiment_id
+    query = sa.select(*places.c[PLACE_COLUMNS]).where(is_here)
     stored = set(map(tuple, connection.execute(query).all()))
     added = [row for row in rows if row not in stored]
     removed = sorted(position for _, position, *_ in stored.difference(rows))
     for outdated in among(connection, places.c.position, removed):
-        connection.execute(places.delete().where(own, outdated))
+        connection.execute(places.delete().where(is_here, outdated))
     insert_rows(connection, places, PLACE_COLUMNS, added)
     return len(added), len(removed)
 
@@ -255,3 +245,54 @@ def cancel_unwanted(connection: sa.Connection) -> int:
         .where(_UNFINISHED, ~wanted)
         .values(status="cancelled", token=None, lease_expires_at=None, finished_at=NOW)
     ).rowcount
+
+
+def earlier_versions(store: Store, name: str) -> list[str]:
+    """The names of an experiment's earlier versions, the oldest first."""
+    with store.transaction() as connection:
+        return versions_of(connection, name)
+
+
+def is_version(store: Store, name: str) -> bool:
+    with store.transaction() as connection:
+        return _is_version(connection, name)
+
+
+def refuse_version(connection: sa.Connection, name: str, remedy: str) -> None:
+    if _is_version(connection, name):
+        raise InputError(
+            f"{name!r} is an earlier version of {_split(name)[0]!r}, and stays as it is. {remedy}"
+        )
+
+
+def next_version(connection: sa.Connection, name: str) -> str:
+    """Numbers only rise, and pass over names that users have taken."""
+    last = max((int(_split(version)[1]) for version in versions_of(connection, name)), default=0)
+    taken = set(connection.scalars(sa.select(experiments.c.name)))
+    return next(free for number in count(last + 1) if (free := f"{name}@{number}") not in taken)
+
+
+def keep_version(connection: sa.Connection, name: str, version: str) -> None:
+    """Copy the experiment as it stands. The copy shares its runs."""
+    current = connection.execute(sa.select(experiments).where(experiments.c.name == name)).one()
+    id = min(connection.execute(sa.select(sa.func.min(experiments.c.id))).scalar_one(), 0) - 1
+    connection.execute(experiments.insert(), {**current._mapping, "id": id, "name": version})
+    changed = {"experiment_id": sa.literal(id), "pending": sa.false()}
+    for table in EXPERIMENT_PARTS:
+        copies = sa.select(*(changed.get(column.name, column) for column in table.c))
+        rows = copies.where(table.c.experiment_id == current.id)
+        connection.execute(table.insert().from_select(table.c.keys(), rows))
+
+
+def versions_of(connection: sa.Connection, name: str) -> list[str]:
+    query = sa.select(experiments.c.name).where(IS_VERSION).order_by(experiments.c.id.desc())
+    return [version for version in connection.scalars(query) if _split(version)[0] == name]
+
+
+def _is_version(connection: sa.Connection, name: str) -> bool:
+    return bool(connection.scalar(sa.select(IS_VERSION).where(experiments.c.name == name)))
+
+
+def _split(version: str) -> tuple[str, str]:
+    name, _, number = version.rpartition("@")
+    return name, number

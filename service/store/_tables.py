@@ -2,9 +2,7 @@
 
 import sqlalchemy as sa
 
-REVISION = "0003"
-# These are read as they are: readers ask `has_table` or `is_current` for what came later.
-READABLE_REVISIONS = ("0001", "0002", REVISION)
+REVISION = "0004"
 VERSION_TABLE = "gpq_version"
 
 metadata = sa.MetaData(
@@ -27,7 +25,7 @@ experiments = sa.Table(
     sa.Column("grid", sa.Text, nullable=False),
     sa.Column("submitted_at", sa.Double, nullable=False),
 )
-IS_VERSION = experiments.c.id < 0  # an earlier version of an experiment; see `_versions`
+IS_VERSION = experiments.c.id < 0  # an earlier version of an experiment; see `_submissions`
 
 snapshots = sa.Table(
     "snapshots",
@@ -103,11 +101,6 @@ results = sa.Table(
     sa.Column("checksum", sa.Text),  # of the model, the front and the run's formula
 )
 
-RUN_FIELDS = [  # those that every revision has
-    column
-    for column in (*runs.c, *results.c)
-    if column.name not in ("package", "release", "checksum")
-]
 
 # Packed predictions. A run whose formula gives them at once has no row.
 outputs = sa.Table(

@@ -1,1 +1,1 @@
-"""What a table means: its task, its subjects, and the columns that must stay out."""
+"""A table → what it means, as a checked dataset and its encoding."""

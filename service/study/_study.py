@@ -10,20 +10,16 @@ import pandas as pd
 
 from gpq.engine._errors import InputError
 from gpq.service._records import Source
-from gpq.service._wording import listing
-from gpq.service.datasets._dataset import Dataset
-from gpq.service.datasets._declared_units import unit_in_name
-from gpq.service.datasets._names import find_columns, loose, tidy
-from gpq.service.datasets._reading import Purpose
-from gpq.service.datasets._roles import ROLES, repaired
-from gpq.service.datasets._schema import Schema, check_table
+from gpq.service._text import listing
 from gpq.service.study._columns import (
+    Profile,
     checked_missing_codes,
     holds_codes,
     may_hold_codes,
     missing_codes,
     unusable,
 )
+from gpq.service.study._dataset import Dataset
 from gpq.service.study._endpoints import Endpoints, happened, is_about_a_death
 from gpq.service.study._leaks import (
     error_bars,
@@ -33,9 +29,12 @@ from gpq.service.study._leaks import (
     names_bands,
     restates,
 )
-from gpq.service.study._profiles import Profile
+from gpq.service.study._schema import ROLES, Schema, check_table, repaired
 from gpq.service.study._subjects import identifies, subject_column
 from gpq.service.study._tasks import Decision, frequency_decision, task_decisions
+from gpq.service.study._units import unit_in_name
+from gpq.service.tables._names import find_columns, loose, tidy
+from gpq.service.tables._parsing import Purpose
 
 S = TypeVar("S", bound=Schema)
 
@@ -326,7 +325,7 @@ def _leaving_out(left_out: Mapping[str, str]) -> list[str]:
 
 
 def as_in_training(table: pd.DataFrame, training: Dataset, source: Source) -> pd.DataFrame:
-    """New rows with their outcomes, mended as the training file was, and for codes of their own."""
+    """New rows with their outcomes, with the training file's repairs and any new missing codes."""
     where, target = table.attrs["file"], training.target.name
     codes = dict(source.missing_codes)
     columns = [training.target, *training.features, *training.roles.values()]

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import rankdata
 
-from gpq.service.datasets._suspects import are_dates, are_ids
-from gpq.service.study._labels import flag_order
-from gpq.service.study._profiles import Profile, vocabulary, words_of
+from gpq.service.study._columns import Profile, vocabulary, words_of
+from gpq.service.study._endpoints import flag_order
+from gpq.service.tables._cells import are_dates, are_ids
 
 _PEOPLE = (
     "patient|pat|pt|subject|subj|usubj|participant|person|individual|indiv|volunteer|proband"
@@ -81,7 +81,7 @@ _STEADY_PREDICTOR = 0.1
 _STEADY_TARGET = 0.5
 
 
-class _Evidence(NamedTuple):
+class _SubjectEvidence(NamedTuple):
     """Of the candidates, the greatest is the subject."""
 
     is_named: bool
@@ -180,7 +180,7 @@ def subject_column(
         has_traits = any(_is_steady(w, column, _STEADY_PREDICTOR) for w in others)
         if is_named or has_traits or _marks_subjects_alone(column, column in ids, target):
             preference = -n_values if has_traits else n_values
-            found[column] = _Evidence(is_named, has_traits, preference)
+            found[column] = _SubjectEvidence(is_named, has_traits, preference)
     return max(found, key=found.__getitem__, default=None)
 
 
@@ -243,7 +243,7 @@ def _may_be_a_trait(witness: Profile, column: Profile) -> bool:
 
 
 def _marks_subjects_alone(column: Profile, is_id: bool, target: Profile) -> bool:
-    """Without a trait, only the column's own form and the target can show it."""
+    """Without a trait, only the column's form and the target can show it."""
     n_values, counts = len(column.counts), column.counts
     if is_id:
         return not column.has_word(_NO_SUBJECTS)

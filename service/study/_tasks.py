@@ -9,20 +9,21 @@ import numpy as np
 import pandas as pd
 
 from gpq.engine._errors import InputError
-from gpq.service._wording import listing
-from gpq.service.datasets._schema import Schema
-from gpq.service.datasets._suspects import are_dates
+from gpq.service._text import listing
+from gpq.service.study._columns import Profile
 from gpq.service.study._endpoints import (
     Endpoints,
     event_by_values,
     event_labels,
+    flag_order,
     happened,
     is_censoring_flag,
     is_follow_up,
+    positive_class,
     shares_a_word,
 )
-from gpq.service.study._labels import flag_order, positive_class
-from gpq.service.study._profiles import Profile
+from gpq.service.study._schema import Schema
+from gpq.service.tables._cells import are_dates
 
 _CLASS = re.compile(r"\b(class|type|species|label|category|diagnosis|cultivar|variety|subtype)\b")
 _MOST_NUMBERED_CLASSES = 10

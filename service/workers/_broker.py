@@ -164,7 +164,7 @@ class Broker:
             # Nothing is hoarded, as a process fetches no messages while it computes.
             worker_prefetch_multiplier=0,
             worker_enable_remote_control=False,
-            worker_cancel_long_running_tasks_on_connection_loss=True,  # or it warns each time
+            worker_cancel_long_running_tasks_on_connection_loss=True,  # unset, Celery warns
         )
         return app
 

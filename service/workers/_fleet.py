@@ -12,9 +12,9 @@ from functools import partial
 
 from joblib import cpu_count
 
-from gpq.service.store import _attempts, _roster
-from gpq.service.store._failures import DatabaseError, OutageError, SchemaError
-from gpq.service.store._software import Software
+from gpq.service.store import _attempts
+from gpq.service.store._database import DatabaseError, OutageError, SchemaError
+from gpq.service.store._software import Software, register
 from gpq.service.store._store import Store
 from gpq.service.workers._broker import Broker, BrokerError, BrokerLoginError
 from gpq.service.workers._liveness import recover_runs
@@ -73,7 +73,7 @@ class Worker:
 
     def _check_servers(self) -> None:
         """A wrong address, password or schema should show at once, not after compiling."""
-        _roster.register(self._store, (), self._lease_seconds)
+        register(self._store, (), self._lease_seconds)
         try:
             self._broker.wake(0)
         except BrokerLoginError:
@@ -99,7 +99,7 @@ class Worker:
         names = pool.names()
         if names == self._listed and began < self._next_visit:
             return
-        _roster.register(
+        register(
             self._store,
             names,
             self._lease_seconds,
@@ -146,7 +146,7 @@ class Worker:
     def _stop(self, pool: Pool) -> None:
         try:
             pool.stop()
-            _roster.register(self._store, (), self._lease_seconds, gone=self._listed)
+            register(self._store, (), self._lease_seconds, gone=self._listed)
         except DatabaseError:
             self._log("Stopped. Any runs under way return to the queue when their leases end.")
         else:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import psutil
 
-from gpq.service.store import _attempts, _roster
+from gpq.service.store import _attempts
 from gpq.service.store._attempts import Attempt
+from gpq.service.store._software import registered
 from gpq.service.store._store import Store
 
 
@@ -25,7 +26,7 @@ def is_here(worker: str) -> bool:
 def recover_runs(store: Store, *, except_of: frozenset[str] = frozenset()) -> None:
     """Take back the runs of dead workers, except those whose end the caller will see itself."""
     # So will a `gpq worker`, which alone knows whether its process died or was stopped in order.
-    watched = except_of.union(_roster.registered(store))
+    watched = except_of.union(registered(store))
     for attempt in _attempts.current_attempts(store):
         if attempt.expired or (attempt.worker not in watched and _has_ended(attempt.worker)):
             _attempts.record_loss(store, attempt, f"({attempt.worker}) stopped answering")
@@ -33,7 +34,7 @@ def recover_runs(store: Store, *, except_of: frozenset[str] = frozenset()) -> No
 
 def fleet_workers(store: Store) -> list[str]:
     """The processes of every `gpq worker`, busy or idle."""
-    return [name for name in _roster.registered(store) if not _has_ended(name)]
+    return [name for name in registered(store) if not _has_ended(name)]
 
 
 def live_workers(store: Store, experiment: str) -> list[str]:

@@ -1,23 +1,30 @@
-"""The child processes that compute, and what becomes of their runs when they end."""
+"""The child processes that compute, telling live workers from dead ones, and local mode."""
 
-import multiprocessing
 import os
 import signal
 import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 
+from joblib import cpu_count
+
 from gpq.engine._errors import GpqError
-from gpq.service._collector import collect_as_usual
+from gpq.service._process import collect_as_usual, describe_exit, start_child, thread_pools
 from gpq.service._text import printable_lines
-from gpq.service._threads import thread_pools
 from gpq.service.store import _attempts
-from gpq.service.store._attempts import Attempt
+from gpq.service.store._attempts import Attempt, count_claimable
+from gpq.service.store._database import OutageError
+from gpq.service.store._progress import Progress, progress
+from gpq.service.store._software import Software, describe_unmet, needs_of, unmet
 from gpq.service.store._store import Store
-from gpq.service.workers._liveness import worker_name
+from gpq.service.workers._liveness import recover_runs, worker_name
+from gpq.service.workers._loop import GRACE_SECONDS, Execute, patiently, work
 
 _PARENT_POLL_SECONDS = 0.2
 
@@ -31,10 +38,7 @@ class Ending:
 
     @property
     def cause(self) -> str:
-        if self.code >= 0:
-            return f"exited with status {self.code}"
-        hint = ", as happens when memory runs out" if -self.code == signal.SIGKILL else ""
-        return f"was ended by signal {-self.code} ({signal.strsignal(-self.code)}){hint}"
+        return describe_exit(self.code)
 
 
 class Pool:
@@ -43,25 +47,16 @@ class Pool:
     def __init__(self, store: Store, serve: Callable[[], None]) -> None:
         self.children: list[BaseProcess] = []
         self._store = store
-        self._arguments = store, serve, os.getpid()
+        self._run_child = partial(_run_child, store, serve, os.getpid())
 
     def names(self) -> frozenset[str]:
         return frozenset(worker_name(child.pid) for child in self.children)
 
     def grow(self, count: int) -> None:
-        # Forked children share the compiled kernels, and do not run the user's script again.
-        context = multiprocessing.get_context("fork")
         for _ in range(count):
             self._store.database.disconnect()
             thread_pools()  # found once, for all the children
-            child = context.Process(target=_run_child, args=self._arguments, daemon=True)
-            # Ctrl-C waits until the child ignores it and is on our list.
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-            try:
-                child.start()
-                self.children.append(child)
-            finally:
-                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            start_child(self._run_child, self.children.append)
 
     def reap(self) -> list[Ending]:
         """Forget the children that have ended, and count a loss against each run they held."""
@@ -91,7 +86,7 @@ class Pool:
 
 
 def _run_child(store: Store, serve: Callable[[], None], parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal sends it to all; the parent acts
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     collect_as_usual()
     threading.Thread(target=_follow_parent, args=(store, parent), daemon=True).start()
     try:
@@ -119,3 +114,66 @@ def _held_by(store: Store, pid: int | None) -> list[Attempt]:
 def _hand_back_all(store: Store, pid: int | None) -> None:
     for attempt in _held_by(store, pid):
         _attempts.hand_back(store, attempt)
+
+
+_POLL_SECONDS = 0.2
+_MAX_IDLE_DEATHS = 3
+
+
+def run_locally(
+    store: Store,
+    experiment: str,
+    execute: Execute,
+    workers: int | None,
+    watch: Callable[[Progress], None],
+    software: Software | None = None,
+    warn: Callable[[str], None] | None = None,
+) -> Progress:
+    """Return once the experiment waits for no run. An interrupt hands the current runs back."""
+    size = workers or cpu_count()  # which heeds affinity and a container's quota
+    pool = Pool(store, partial(work, store, experiment, execute, software=software))
+    idle_deaths, recover_after = 0, 0.0
+
+    def look_after_pool() -> tuple[Progress, float]:
+        """How far the runs are, and how long it took to count them."""
+        nonlocal idle_deaths, recover_after
+        began = time.monotonic()
+        try:
+            for ending in pool.reap():
+                idle_deaths = idle_deaths + 1 if ending.code and not ending.runs else 0
+                if idle_deaths == _MAX_IDLE_DEATHS:
+                    raise GpqError(
+                        f"Workers keep dying between runs; the last one {ending.cause}. "
+                        "Finished runs are kept: submit again to resume."
+                    )
+            if began > recover_after:
+                recover_runs(store, except_of=pool.names())
+            state = progress(store, experiment)
+            watch(state)
+            seconds = time.monotonic() - began
+            if state.pending:
+                room = size - len(pool.children)
+                pool.grow(count_claimable(store, experiment, most=room, software=software))
+                if software is not None and not pool.children:
+                    _check_computable(store, experiment, software, state.pending)
+        except OutageError:
+            recover_after = time.monotonic() + GRACE_SECONDS
+            raise
+        return state, seconds
+
+    try:
+        while True:
+            state, seconds = patiently(look_after_pool, warn)
+            if not state.pending:
+                return state
+            # Counting a large experiment takes a while, and must not cost the runs a core.
+            wait([child.sentinel for child in pool.children], max(_POLL_SECONDS, 20 * seconds))
+    finally:
+        with suppress(OutageError):  # the next command takes back the runs of dead processes
+            pool.stop()
+
+
+def _check_computable(store: Store, experiment: str, software: Software, pending: int) -> None:
+    gaps = unmet(needs_of(store, experiment), [software])
+    if sum(need.count for need, _ in gaps) >= pending:
+        raise GpqError("\n".join(describe_unmet(gaps, "is not installed here")))

@@ -3,7 +3,7 @@
 import gc
 import importlib
 
-from gpq.service.jobs._execution import prepare
+from gpq.service.runs._execution import prepare
 
 prepare(settings=None)
 for name in "commands._fitting", "reports.formats._formats", "workers._fleet", "workers._local":

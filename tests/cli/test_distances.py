@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from gpq.cli._main import main
-from gpq.service.grid._image_pairs import plan_pairs
+from gpq.service.radiotherapy._distances import plan_pairs
 from gpq.service.store._store import Store
 from gpq.service.store._submissions import record_plan
 

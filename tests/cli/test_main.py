@@ -5,7 +5,7 @@ import sys
 import click
 import pytest
 from click.testing import CliRunner
-from plans import plan_of
+from plans import claim, plan_of
 
 from gpq.cli._main import main
 from gpq.service import load_runs
@@ -72,7 +72,7 @@ def test_no_repeated_option_is_dropped(command, arguments):
 
 def test_status_shows_causes_and_no_control_characters(store, database_url):
     record_plan(store, plan_of("a\x1b[2J", [1, 2]))
-    _attempts.fail(store, _attempts.claim(store, "a\x1b[2J", "elsewhere:1"), "too few rows")
+    _attempts.fail(store, claim(store, "a\x1b[2J", "elsewhere:1"), "too few rows")
     shown = gpq("status", "--db", database_url, color=True).stdout
     assert r"a\x1b[2J: 2 runs: 0 done, 0 running, 1 queued, 1 failed, 0 cancelled" in shown
     assert "too few rows" in shown

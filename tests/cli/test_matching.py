@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 from gpq.service import load_model, load_runs
-from gpq.service.datasets._dataset import Dataset
 from gpq.service.splits._table import read_split
 from gpq.service.store._store import Store
+from gpq.service.study._dataset import Dataset
 
 RNG = np.random.default_rng(0)
 PATIENTS = pd.DataFrame(

@@ -17,8 +17,8 @@ from sklearn.utils import all_estimators
 from threadpoolctl import threadpool_limits
 
 from gpq.engine import InputError
-from gpq.service.algorithms._table import algorithms_named
 from gpq.service.grid._plan import plan_grid
+from gpq.service.runs._table import algorithms_named
 from gpq.service.store._store import Store
 from gpq.service.store._submissions import record_plan
 

@@ -10,10 +10,9 @@ import pytest
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 
-from gpq.service.datasets._dataset import Dataset
 from gpq.service.grid._plan import plan_grid
-from gpq.service.jobs._problem import Problem
-from gpq.service.jobs._tuning import _inner_problems
+from gpq.service.runs._problem import Problem, _inner_problems
+from gpq.service.study._dataset import Dataset
 
 RNG = np.random.default_rng(1)
 TABLE = pd.DataFrame(RNG.normal(size=(80, 12)).round(3)).add_prefix("c")

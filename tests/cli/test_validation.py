@@ -206,7 +206,7 @@ def test_stored_predictions_are_the_models_and_need_no_refit(command, submit, mo
 
 
 def test_a_large_table_stores_its_test_rows_and_a_panel(command, submit, monkeypatch):
-    from gpq.service.jobs._predictions import PredictionReader
+    from gpq.service.runs._restoring import PredictionReader
     from gpq.service.store._store import Store
 
     monkeypatch.setattr("gpq.service.models._outputs._PANEL_ROWS", 10)

@@ -1,11 +1,12 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from gpq.service import load_runs, submit
-from gpq.service.algorithms._table import ALGORITHMS
+from gpq.service.runs._table import ALGORITHMS
 
 GRID = """
 name = "study"
@@ -51,19 +52,13 @@ def test_a_changed_grid_keeps_its_earlier_version(gpq):
     assert list(load_runs()["id"]) == list(load_runs("study@1")["id"])
 
 
-def test_a_new_revision_runs_nothing_until_a_cell_needs_a_run(gpq, monkeypatch):
+def test_a_new_revision_is_computed_once_and_the_old_runs_are_kept(gpq):
     runs = gpq("runs --format json").stdout
     table = ALGORITHMS["regression"]
-    monkeypatch.setitem(table, "lr", replace(table["lr"], revision=table["lr"].revision + 1))
-    for flag in "--dry-run", "":
-        outcome = gpq(f"submit grid.toml {flag}")
-        assert "2 already done, 0 to compute" in outcome.output
-        assert "earlier revision" in outcome.stderr
-    assert gpq("runs --format json").stdout == runs
-    assert "study@1" not in gpq("list").stdout
-
-    Path("grid.toml").write_text(GRID.replace("repeats = 2", "repeats = 3"))
-    assert "0 already done, 3 to compute" in gpq("submit grid.toml --workers 1").stderr
+    with mock.patch.dict(table, lr=replace(table["lr"], revision=table["lr"].revision + 1)):
+        assert "0 already done, 2 to compute" in gpq("submit grid.toml --workers 1").stderr
+        assert "2 already done, 0 to compute" in gpq("submit grid.toml --workers 1").stderr
+    assert gpq("runs study@1 --format json").stdout == runs != gpq("runs --format json").stdout
 
 
 def test_a_dry_run_needs_no_database(command):

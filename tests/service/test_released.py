@@ -37,8 +37,8 @@ def assert_holds(found, released):
         for key, value in released.items():
             assert_holds(found[key], value)
     elif isinstance(released, list):
-        for own, value in zip(found[: len(released)], released, strict=True):
-            assert_holds(own, value)
+        for item, value in zip(found[: len(released)], released, strict=True):
+            assert_holds(item, value)
     else:
         assert found == (pytest.approx(released) if isinstance(released, float) else released)
 
@@ -86,21 +86,26 @@ def test_reports_give_the_numbers_that_they_gave(command, expected):
                 assert repr(mean) in texts["csv"]
 
 
-def test_submitting_a_released_grid_again_adds_no_run(command, expected):
+def test_a_released_grid_finds_its_runs_unless_their_algorithm_has_changed(command, expected):
     state = "SELECT id, key, status, attempts FROM runs ORDER BY id"
     before, grids = query(state), dict(query("SELECT name, grid FROM experiments"))
     for name, grid in grids.items():
-        # The first are made by commands. No release reads files into the snapshots of "pairs",
-        # which are older; test_pins.py holds the keys of pairs. An earlier version has an @.
-        if final := re.match(r"# By `gpq fit`: the method '(\w+)'", grid):
-            Path("fitted.toml").write_text(grid, "utf-8")
-            command(f"fit fitted.toml --method {final[1]} --name {name}")
-        elif not grid.startswith("# One run") and name != "pairs" and "@" not in name:
-            Path(f"{name}.toml").write_text(grid, "utf-8")
-            has_failed_run = any(run["status"] == "failed" for run in expected["runs"][name])
-            command(f"submit {name}.toml", code=int(has_failed_run))
-    assert query(state) == before
-    assert {name for (name,) in query("SELECT name FROM experiments")} == set(grids)
+        # No release reads files into the snapshots of "pairs". An earlier version has an @.
+        if grid.startswith(("# One run", "# By `gpq fit`")) or name == "pairs" or "@" in name:
+            continue
+        Path(f"{name}.toml").write_text(grid, "utf-8")
+        has_failed_run = any(run["status"] == "failed" for run in expected["runs"][name])
+        listing = command(f"runs {name} --format json").stdout
+        first = command(f"submit {name}.toml --workers 1", code=int(has_failed_run)).stderr
+        if f"kept as {name}@" in first:
+            version = re.search(rf"{name}@\d+", first)[0]
+            assert command(f"runs {version} --format json").stdout == listing
+        again = command(f"submit {name}.toml --dry-run").output
+        assert " 0 to compute" in again and "would be kept" not in again
+    assert query(state)[: len(before)] == before
+    # A run is computed again only if no stored one has its algorithm and revision.
+    known = f"SELECT kind, algorithm, revision FROM runs WHERE id {{}} {before[-1][0]}"
+    assert set(query(known.format("<="))).isdisjoint(query(known.format(">")))
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

@@ -9,13 +9,13 @@ import pytest
 
 from gpq.engine._estimators import FormulaRegressor, column_names
 from gpq.engine.expression._formula import Formula
-from gpq.service.algorithms import _exports as export
-from gpq.service.algorithms._algorithm import Algorithm
-from gpq.service.algorithms._table import ALGORITHMS
 from gpq.service.grid._plan import plan_grid
-from gpq.service.outcomes._metric import Metric
+from gpq.service.outcomes._outcome import Metric
 from gpq.service.outcomes._regression import REGRESSION
 from gpq.service.outcomes._table import OUTCOMES
+from gpq.service.runs import _fitted as export
+from gpq.service.runs._algorithm import Algorithm
+from gpq.service.runs._table import ALGORITHMS
 from gpq.service.splits._split import Split
 from gpq.service.splits._table import SPLITS, read_split
 
@@ -56,8 +56,8 @@ class EveryNth(Split):
         return np.flatnonzero(~is_test), np.flatnonzero(is_test)
 
 
-def middle(**keys):
-    algorithm = Algorithm("middle", ["regression"], "Middle", export.formula, **keys)
+def middle():
+    algorithm = Algorithm("middle", ["regression"], "Middle", export.formula)
     vars(algorithm)["estimator_class"] = Middle  # a test module has no name to be imported by
     return algorithm
 
@@ -93,14 +93,6 @@ def test_lower_can_be_better(grid, command, monkeypatch):
     (dataset,) = json.loads(command("report --format json").stdout)["datasets"]
     assert dataset["best"] == "lr"
     assert dataset["methods"][1]["median_run"]["score"] == sorted(expected_misses())[3]
-
-
-def test_an_added_parameter_changes_no_key_until_it_is_used(grid, monkeypatch):
-    algorithm = middle(added={"quantile": 0.5})
-    monkeypatch.setitem(ALGORITHMS["regression"], "middle", algorithm)
-    assert plan_grid(grid).runs[1].spec.params == {}
-    assert algorithm.validate({"quantile": 0.9}) == {"quantile": 0.9}
-    assert middle(added={"quantile": 0.25}).build({}, 0).quantile == 0.25
 
 
 def test_an_added_split_field_changes_no_key_until_it_is_used(grid):

@@ -13,8 +13,8 @@ import numpy as np
 
 from gpq.service._text import printable
 from gpq.service._writing import write_whole
-from gpq.service.datasets._dataset import Dataset
 from gpq.service.reports._document import Block, Figure, Section
+from gpq.service.study._dataset import Dataset
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

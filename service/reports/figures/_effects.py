@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpq.engine._scores import decades_of
-from gpq.service.datasets._dataset import Column, Dataset
+from gpq.engine._relative_error import decades_of
+from gpq.service.models._model import ReadableModel
 from gpq.service.models._reading import model_of
-from gpq.service.models._stored_model import ReadableModel
 from gpq.service.reports._document import Figure
 from gpq.service.reports.figures._drawing import log_axis, probability_label, short
 from gpq.service.reports.statistics._chains import last_iterations
 from gpq.service.reports.statistics._method import MethodReport
 from gpq.service.reports.statistics._stability import predictors_of
 from gpq.service.reports.statistics._study import Analysis
+from gpq.service.study._dataset import Column, Dataset
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

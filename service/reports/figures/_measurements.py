@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpq.engine._scores import decades_of
-from gpq.service.datasets._dataset import Observed
+from gpq.engine._relative_error import decades_of
 from gpq.service.reports.figures._drawing import log_axis
+from gpq.service.study._dataset import Observed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpq.service._records import Json
-from gpq.service.jobs._predictions import PredictionReader
-from gpq.service.models._kinds import Recipe
+from gpq.service.models._model import Recipe
 from gpq.service.models._reading import model_of
-from gpq.service.outcomes._metric import Metric
+from gpq.service.outcomes._outcome import Metric
 from gpq.service.reports._document import Figure
 from gpq.service.reports.figures._drawing import (
     LOWEST_SHOWN,
@@ -26,6 +25,7 @@ from gpq.service.reports.figures._drawing import (
 from gpq.service.reports.figures._predictions import caption_of, draw_predictions
 from gpq.service.reports.statistics._method import MethodReport
 from gpq.service.reports.statistics._report import DatasetReport
+from gpq.service.runs._restoring import PredictionReader
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,13 +8,13 @@ import numpy as np
 
 from gpq.engine._scores import decades_of
 from gpq.service._records import StoredRun
-from gpq.service.datasets._dataset import Column, Dataset
-from gpq.service.jobs._predictions import PredictionReader
-from gpq.service.outcomes._class_scores import against_the_rest
-from gpq.service.outcomes._metric import Forecast
-from gpq.service.outcomes._survival_scores import kaplan_meier
+from gpq.service.outcomes._classification import against_the_rest
+from gpq.service.outcomes._outcome import Forecast
+from gpq.service.outcomes._survival import kaplan_meier
 from gpq.service.reports.figures._drawing import legend, short
 from gpq.service.reports.figures._measurements import draw_on_log_axes
+from gpq.service.runs._restoring import PredictionReader
+from gpq.service.study._dataset import Column, Dataset
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

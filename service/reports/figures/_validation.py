@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpq.engine._scores import decades_of
-from gpq.service.outcomes._survival_scores import kaplan_meier
+from gpq.engine._relative_error import decades_of
+from gpq.service.outcomes._survival import kaplan_meier
 from gpq.service.reports._document import Figure, number
 from gpq.service.reports.figures._drawing import legend, probability_label, short
 from gpq.service.reports.figures._measurements import draw_on_log_axes, draw_pulls, draw_ratios

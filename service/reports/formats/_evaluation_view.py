@@ -4,14 +4,14 @@ import json
 import math
 from dataclasses import asdict
 
-from gpq.service.jobs._evaluation import Evaluation
-from gpq.service.jobs._problem import strict
-from gpq.service.outcomes._metric import Metric
+from gpq.service._records import strict
+from gpq.service.outcomes._outcome import Metric
 from gpq.service.outcomes._table import OUTCOMES
 from gpq.service.reports._document import Note, Section, Table, counted
 from gpq.service.reports.formats._plain_text import to_text
 from gpq.service.reports.sections._cautions import unsupported_text
 from gpq.service.reports.sections._estimates import score_text
+from gpq.service.runs._evaluation import Evaluation
 
 
 def render_evaluation(found: Evaluation, title: str, format: str) -> str:

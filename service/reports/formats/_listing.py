@@ -8,7 +8,7 @@ from typing import Any
 
 from gpq.service._records import TUNED, Json, RunRow
 from gpq.service._text import csv_text
-from gpq.service.outcomes._judging import as_judged
+from gpq.service.outcomes._regression import as_judged
 from gpq.service.outcomes._table import OUTCOMES
 from gpq.service.reports._document import Table
 from gpq.service.reports.formats._plain_text import table_text

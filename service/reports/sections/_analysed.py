@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpq.service._records import Source
-from gpq.service.datasets._dataset import Dataset
 from gpq.service.reports._document import Block, Note, Table, counted, some
 from gpq.service.reports.statistics._sample_size import USUAL_SHARE, SampleSize
 from gpq.service.reports.statistics._study import Analysis
+from gpq.service.study._dataset import Dataset
 
 _MOST_METHODS = 8
 _OVERFIT = (

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from gpq.service.jobs._coefficients import INTERCEPT, Coefficient, Coefficients
-from gpq.service.models._inputs import INPUT_HEADER, describe_inputs
-from gpq.service.models._stored_model import ReadableModel
+from gpq.service.models._model import ReadableModel
+from gpq.service.models._terms import INPUT_HEADER, describe_inputs
 from gpq.service.outcomes._intervals import FEWEST_UNITS
 from gpq.service.reports._document import Block, Note, Section, Table, some
+from gpq.service.runs._coefficients import INTERCEPT, Coefficient, Coefficients
 
 _RATIOS = {"classification": "odds ratio", "survival": "hazard ratio", "count": "rate ratio"}
 _OBSTACLES = {

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpq.service.datasets._dataset import Column
 from gpq.service.reports._document import Block, Note, Table
 from gpq.service.reports.statistics._study import Analysis
+from gpq.service.study._dataset import Column
 
 _MOST_CLASSES = 4  # with more, the columns fit no page
 _MOST_LEVELS, _MOST_COLUMNS = 12, 100

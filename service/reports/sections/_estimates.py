@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gpq.service._records import Json
 from gpq.service.outcomes._intervals import FEWEST_UNITS, Interval
-from gpq.service.outcomes._metric import Metric
+from gpq.service.outcomes._outcome import Metric
 from gpq.service.reports._document import Block, Note, Table, counted, number, some
 from gpq.service.reports.statistics._chains import last_iterations
 from gpq.service.reports.statistics._estimates import Estimate, memorises

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from gpq.service._records import Json, StoredRun
-from gpq.service.models._stored_model import ReadableModel
-from gpq.service.outcomes._metric import Metric
+from gpq.service.models._model import ReadableModel
+from gpq.service.outcomes._outcome import Metric
 from gpq.service.reports._document import Block, Note, Table, number
 from gpq.service.reports.sections._laws import loss_meaning
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from gpq.service.outcomes._intervals import Interval
-from gpq.service.outcomes._metric import Metric
+from gpq.service.outcomes._outcome import Metric
 from gpq.service.reports._document import Block, Figure, Note, Table
 from gpq.service.reports.figures._forest import draw_forest
 from gpq.service.reports.sections._estimates import interval_text, score_text

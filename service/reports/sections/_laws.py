@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from gpq.engine._front import Constant
 from gpq.service._records import LOSS_USED, Json, StoredRun
-from gpq.service.models._kinds import StoredFormula
+from gpq.service.models._model import StoredFormula
 from gpq.service.models._reading import model_of
-from gpq.service.outcomes._judging import loss_of_run
-from gpq.service.outcomes._measurement_scores import RELATIVE_ERROR
-from gpq.service.outcomes._metric import Metric
+from gpq.service.outcomes._outcome import Metric
+from gpq.service.outcomes._regression import RELATIVE_ERROR, loss_of_run
 from gpq.service.reports._document import Block, Note, Table, counted, some
 from gpq.service.reports.statistics._method import MethodReport
 from gpq.service.splits._table import read_split

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpq.service.outcomes._measurement_scores import CHI2
+from gpq.service.outcomes._regression import CHI2
 from gpq.service.reports.sections._laws import constants_of
 from gpq.service.reports.statistics._report import Report
 from gpq.service.reports.statistics._significance import ALPHA

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gpq.engine.expression._formula import Formula
 from gpq.engine.sparse._pattern_model import PatternModel
-from gpq.service.models._stored_model import Frame
+from gpq.engine.symbolic.laws._frames import Frame
 from gpq.service.reports._document import Block, Note, Table, counted, number
 from gpq.service.reports.statistics._use import PatternUse
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpq.service.outcomes._metric import Metric
+from gpq.service.outcomes._outcome import Metric
 from gpq.service.reports.statistics._signed_rank import signed_rank_p
 from gpq.service.reports.statistics._significance import ALPHA, holm
 

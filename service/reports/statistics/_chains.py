@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpq.service._records import RunRow
-from gpq.service.outcomes._metric import Metric
+from gpq.service.outcomes._outcome import Metric
 
 
 @dataclass(frozen=True, kw_only=True)

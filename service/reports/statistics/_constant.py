@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from gpq.engine._scores import standardise
-from gpq.service.datasets._dataset import Dataset
 from gpq.service.outcomes._outcome import Outcome
 from gpq.service.reports.statistics._summary import summarise
 from gpq.service.splits._split import Split
+from gpq.service.study._dataset import Dataset
 
 _MOST_ROWS = 2_000_000  # over all splits; a constant's score hardly varies on a large table
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit
 
-from gpq.service.outcomes._survival_scores import state_at_horizon
+from gpq.service.outcomes._survival import state_at_horizon
 from gpq.service.reports.statistics._tested import Tested
 
 _POINTS = 41

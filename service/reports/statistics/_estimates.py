@@ -9,8 +9,7 @@ import numpy as np
 
 from gpq.service._records import Json
 from gpq.service.outcomes._intervals import Interval
-from gpq.service.outcomes._metric import Metric
-from gpq.service.outcomes._outcome import Outcome
+from gpq.service.outcomes._outcome import Metric, Outcome
 from gpq.service.reports.statistics._out_of_fold import WITHIN_FOLD, OutOfFold
 from gpq.service.reports.statistics._pooling import pool
 from gpq.service.reports.statistics._significance import t_quantile

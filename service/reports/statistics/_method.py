@@ -9,7 +9,6 @@ from functools import cached_property
 
 from gpq.engine.expression._formula import Formula
 from gpq.service._records import TUNED, Json, RunRow, StoredRun
-from gpq.service.jobs._predictions import PredictionReader
 from gpq.service.models._reading import (
     features_of,
     formula_of,
@@ -25,6 +24,7 @@ from gpq.service.reports.statistics._out_of_fold import pooled_r2, pooled_slope
 from gpq.service.reports.statistics._runs import RunLoader
 from gpq.service.reports.statistics._summary import NO_SUMMARY, Summary, summarise
 from gpq.service.reports.statistics._use import PatternUse, pattern_use, variable_use
+from gpq.service.runs._restoring import PredictionReader
 from gpq.service.splits._split import Split
 
 

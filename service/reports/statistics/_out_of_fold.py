@@ -15,15 +15,15 @@ import numpy as np
 from gpq.engine._errors import GpqError
 from gpq.engine._scores import standardise
 from gpq.service._records import Json, RunRow
-from gpq.service.datasets._dataset import Observed
-from gpq.service.jobs._predictions import PredictionReader, Predictions
-from gpq.service.jobs._uncertainty import SHARE, SPREAD, pooling_facts
 from gpq.service.outcomes._intervals import Interval
-from gpq.service.outcomes._metric import Forecast, Metric
+from gpq.service.outcomes._outcome import Forecast, Metric
 from gpq.service.reports.statistics._runs import RunLoader
 from gpq.service.reports.statistics._significance import t_quantile
+from gpq.service.runs._fitting import SHARE, SPREAD, pooling_facts
+from gpq.service.runs._restoring import PredictionReader, Predictions
 from gpq.service.splits._split import Split
 from gpq.service.splits._table import read_split
+from gpq.service.study._dataset import Observed
 
 WITHIN_FOLD = "test_r2_within"  # a fold's R² against its own variance, which a group is shown by
 _MOST_BLOCKS = 10  # of the jackknife; further folds are left out together

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpq.engine._errors import InputError
-from gpq.service._wording import unknown
-from gpq.service.outcomes._metric import Metric
+from gpq.service._text import unknown
+from gpq.service.outcomes._outcome import Metric
 from gpq.service.reports.statistics._chains import last_iterations
 from gpq.service.reports.statistics._comparison import Comparison, compare
 from gpq.service.reports.statistics._method import MethodReport

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpq.engine._errors import InputError
 from gpq.service._records import RunRow, StoredRun
-from gpq.service._wording import unknown
+from gpq.service._text import unknown
 from gpq.service.splits._table import read_split
 
 RunLoader = Callable[[int], StoredRun]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpq.engine._scores import effective_rows
-from gpq.service.datasets._dataset import Observed
+from gpq.engine._weights import effective_rows
+from gpq.service.study._dataset import Observed
 
 USUAL_SHARE = 0.15  # of the largest possible R²: Riley's advice where nothing else is known
 _SHRINKAGE = 0.9  # the expected calibration slope that is asked for

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpq.service.jobs._predictions import PredictionReader, Predictions
-from gpq.service.models._kinds import StoredPatterns
+from gpq.service.models._model import ReadableModel, StoredModel, StoredPatterns
 from gpq.service.models._reading import required_model
-from gpq.service.models._stored_model import ReadableModel, StoredModel
 from gpq.service.models._terms import split_terms
-from gpq.service.outcomes._class_links import Margin
+from gpq.service.outcomes._classification import Margin
 from gpq.service.reports.statistics._method import MethodReport
 from gpq.service.reports.statistics._tested import tested_runs
+from gpq.service.runs._restoring import PredictionReader, Predictions
 
 MOST_RUNS = 200
 

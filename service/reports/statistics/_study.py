@@ -10,8 +10,6 @@ import numpy as np
 
 from gpq.engine._errors import GpqError
 from gpq.service._records import Source, StoredRun
-from gpq.service.datasets._dataset import Column, Dataset
-from gpq.service.jobs._predictions import PredictionReader
 from gpq.service.reports.statistics._method import MethodReport
 from gpq.service.reports.statistics._report import DatasetReport, Report
 from gpq.service.reports.statistics._sample_size import SampleSize, sample_size
@@ -19,6 +17,8 @@ from gpq.service.reports.statistics._settings import StoredGrid
 from gpq.service.reports.statistics._stability import Stability, stability_of
 from gpq.service.reports.statistics._subgroups import SubgroupScore, subgroup_scores
 from gpq.service.reports.statistics._tested import Tested, tested_together
+from gpq.service.runs._restoring import PredictionReader
+from gpq.service.study._dataset import Column, Dataset
 
 _MOST_EXAMINED = 4
 _MANY_RUNS = 10_000  # the report of such a sweep is slow enough without a look at four methods

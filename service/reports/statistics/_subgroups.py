@@ -8,17 +8,16 @@ from itertools import islice
 import numpy as np
 
 from gpq.service._records import Json
-from gpq.service.datasets._subgroups import Subgroups
 from gpq.service.outcomes._intervals import (
     Interval,
     count_units,
     percentile_interval,
     resampled_rows,
 )
-from gpq.service.outcomes._metric import Metric
-from gpq.service.outcomes._outcome import Outcome
+from gpq.service.outcomes._outcome import Metric, Outcome
 from gpq.service.reports.statistics._curves import paired
 from gpq.service.reports.statistics._tested import Tested
+from gpq.service.study._groups import Subgroups
 
 _SAMPLES = 200
 _ENOUGH_UNITS = 1000  # rows, groups or events, from which the spread of a score is well known

@@ -7,13 +7,13 @@ from typing import Self
 import numpy as np
 
 from gpq.service._records import RunRow
-from gpq.service.datasets._dataset import Dataset, Observed
-from gpq.service.jobs._predictions import PredictionReader, Predictions
-from gpq.service.outcomes._metric import Forecast
+from gpq.service.outcomes._outcome import Forecast
 from gpq.service.outcomes._survival import LogHazard
 from gpq.service.reports.statistics._chains import last_iterations
 from gpq.service.reports.statistics._method import MethodReport
+from gpq.service.runs._restoring import PredictionReader, Predictions
 from gpq.service.splits._split import Split
+from gpq.service.study._dataset import Dataset, Observed
 
 # Further repeats of the same rows would cost time and change no curve. Each row is still covered.
 _ENOUGH_A_ROW, _ENOUGH_IN_ALL = 10, 100_000

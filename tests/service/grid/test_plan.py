@@ -1,56 +1,48 @@
-from pathlib import Path
+import json
 
 import pytest
+from grids import write_grid
 from sklearn import datasets
 
 from gpq.engine import InputError
-from gpq.service.grid._plan import plan_grid
+from gpq.service import load_runs, submit
 
 DIABETES = 'source = "sklearn:diabetes"'
 
 
-@pytest.fixture
-def plan(tmp_path):
-    def plan(top="", dataset=DIABETES, method='algorithm = "lr"'):
-        path = tmp_path / "grid.toml"
-        path.write_text(f"{top}\n[[datasets]]\n{dataset}\n[[methods]]\n{method}\n")
-        return plan_grid(path)
-
-    return plan
+def test_methods_of_a_repeat_share_a_split(command):
+    methods = 'algorithm = "lr"\n[[methods]]\nalgorithm = "svm"'
+    runs = load_runs(submit(write_grid(DIABETES, methods, "repeats = 3"), workers=1))
+    splits = [json.loads(command(f"show {id} --format json").stdout)["split"] for id in runs.id]
+    assert runs.assign(split=list(map(str, splits))).groupby("repeat").split.nunique().eq(1).all()
+    assert len(set(map(str, splits))) == 3
 
 
-def keys(plan):
-    return {run.spec.key for run in plan.runs}
-
-
-def test_methods_of_a_repeat_share_a_split():
-    quickstart = plan_grid(Path(__file__).parents[3] / "examples" / "quickstart.toml")
-    assert len(keys(quickstart)) == 60
-    splits = {(run.repeat, run.spec.split["seed"]) for run in quickstart.runs}
-    assert len(splits) == len({seed for _, seed in splits}) == 10
-
-
-def test_identity_is_content(plan):
+def test_identity_is_content(dry_run):
     svm = 'algorithm = "svm"\n'
-    first = keys(plan("repeats = 2", method=svm + "C = 10"))
+    submit(write_grid(DIABETES, svm + "C = 10", "repeats = 2"), workers=1)
     respelt = f'algorithm = "lr"\n[[methods]]\n{svm}name = "S"\nC = 10.0\nepsilon = 0.1'
-    assert first < keys(plan('repeats = 3\nname = "b"', DIABETES + '\nname = "d"', respelt))
-    assert not first & keys(plan(method=svm + "C = 11"))
-    assert not first & keys(plan("seed = 1", method=svm + "C = 10"))
-    assert not first & keys(plan("test_fraction = 0.2", method=svm + "C = 10"))
+    assert "2 already done" in dry_run(
+        DIABETES + '\nname = "d"', respelt, 'repeats = 3\nname = "b"'
+    )
+    for top, c in ("", 11), ("seed = 1", 10), ("test_fraction = 0.2", 10):
+        assert "0 already done" in dry_run(DIABETES, svm + f"C = {c}", top)
 
 
-def test_a_sweep_gives_each_combination(plan):
-    swept = plan("repeats = 1", method='algorithm = "svm"\nsweep = {C = [1, 2], gamma = [0.5, 3]}')
-    assert {run.method: (run.spec.params["C"], run.spec.params["gamma"]) for run in swept.runs} == {
+def test_a_sweep_gives_each_combination(command):
+    method = 'algorithm = "svm"\nsweep = {C = [1, 2], gamma = [0.5, 3]}'
+    runs = load_runs(submit(write_grid(DIABETES, method), workers=1))
+    params = [json.loads(command(f"show {id} --format json").stdout)["params"] for id in runs.id]
+    assert dict(zip(runs.method, ((p["C"], p["gamma"]) for p in params), strict=True)) == {
         f"svm (C={c}, gamma={gamma})": (c, gamma) for c in (1, 2) for gamma in (0.5, 3)
     }
 
 
-def test_openml_goes_through_the_loader(plan, monkeypatch):
+def test_openml_goes_through_the_loader(dry_run, monkeypatch):
     loaded = {531: datasets.load_diabetes(as_frame=True, scaled=False)}
     monkeypatch.setattr(datasets, "fetch_openml", lambda data_id, **_: loaded[data_id])
-    assert keys(plan(dataset='source = "openml:531"')) == keys(plan())
+    submit(write_grid(DIABETES), workers=1)
+    assert "0 to compute" in dry_run('source = "openml:531"')
 
 
 @pytest.mark.parametrize(
@@ -83,6 +75,6 @@ def test_openml_goes_through_the_loader(plan, monkeypatch):
         ("method", 'algorithm = "gp-gomea"\nfunctions = ["sine"]', "sine"),
     ],
 )
-def test_bad_grids_are_refused(plan, part, text, message):
-    with pytest.raises(InputError, match=f"grid.toml.*{message}"):
-        plan(**{part: text})
+def test_bad_grids_are_refused(command, part, text, message):
+    with pytest.raises(InputError, match=f"g.toml.*{message}"):
+        submit(write_grid(**{"top": "", "dataset": DIABETES, part: text}))

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from gpq.service.datasets._dataset import Observed
 from gpq.service.outcomes._intervals import percentile_interval, score_intervals
-from gpq.service.outcomes._metric import Forecast
+from gpq.service.outcomes._outcome import Forecast
 from gpq.service.outcomes._regression import REGRESSION
+from gpq.service.study._dataset import Observed
 
 
 @pytest.mark.parametrize("copies", [1, 4])

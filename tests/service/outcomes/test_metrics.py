@@ -9,9 +9,9 @@ from lifelines.utils import concordance_index
 from scipy.special import expit, softmax
 from sklearn import metrics
 
-from gpq.service.datasets._dataset import Observed
-from gpq.service.outcomes._metric import Forecast
+from gpq.service.outcomes._outcome import Forecast
 from gpq.service.outcomes._table import OUTCOMES
+from gpq.service.study._dataset import Observed
 
 RNG = np.random.default_rng(0)
 Z = RNG.normal(size=150).round(1)

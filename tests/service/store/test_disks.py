@@ -13,10 +13,10 @@ from plans import plan_of, result_of, statuses
 
 from gpq.cli._output import write_result
 from gpq.engine._errors import InputError
-from gpq.service.store._failures import DatabaseError
+from gpq.service.store._database import DatabaseError
 from gpq.service.store._store import Store
 from gpq.service.store._submissions import record_plan, retry
-from gpq.service.workers._local import run_locally
+from gpq.service.workers._pool import run_locally
 
 NOBODY = 65534
 

@@ -1,9 +1,9 @@
-"""Earlier releases' schemas: read as they are, and upgraded with all their data."""
+"""Earlier releases' schemas, upgraded with all their data."""
 
+import json
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +13,10 @@ from alembic import command as alembic
 from alembic.config import Config
 from plans import SNAPSHOT, plan_of
 
+from gpq.engine import Formula
 from gpq.service import load_model, load_runs
 from gpq.service._records import Snapshot
 from gpq.service.store import _schema, _snapshots
-from gpq.service.store._failures import SchemaError
-from gpq.service.store._sources import source_of_run, sources_of
 from gpq.service.store._store import Store
 from gpq.service.store._submissions import record_plan
 from gpq.service.store._tables import VERSION_TABLE, metadata, snapshot_chunks, snapshots
@@ -61,18 +60,54 @@ def test_the_upgrade_splits_a_large_snapshot(store):
     assert store.snapshot("large") == large
 
 
-def test_reading_upgrades_nothing_and_writing_only_a_file(store):
-    create_first_schema(store, SNAPSHOT)
-    assert store.snapshot(SNAPSHOT.key) == SNAPSHOT
-    assert (sources_of(store, "a"), source_of_run(store, 1)) == ({}, None)
-    assert _schema.stored_revision(store.database) == "0001"
-    if store.database.file:
-        with pytest.warns(UserWarning, match="upgraded from schema 0001"):
-            record_plan(store, plan_of("a", [1]))
-        assert len(store.runs("a")) == 1
-    else:
-        with pytest.raises(SchemaError, match="gpq db upgrade"):
-            record_plan(store, plan_of("a", [1]))
+def edited_release(edit, release="release_1"):
+    with closing(sqlite3.connect("gpq.db")) as database:
+        database.executescript(RELEASE.with_stem(release).read_text("utf-8") + edit)
+
+
+def test_an_alias_without_its_signs_is_respelt_wherever_it_is_shown(command):
+    columns = ["size_<=20", "size_>20", "size_20_2", "e-5"]
+    nodes = ["add", "mul", 1e-05, {"column": 0}, "add", {"column": 1}, "exp", {"column": 3}]
+    number = {"kind": "number", "levels": [], "typical": 1, "span": [0, 9], "has_gaps": False}
+    model = {
+        "format": 1,
+        "target": "y",
+        "encoding": {
+            "features": [{"name": name, **number} for name in columns],
+            "impute": False,
+            "pairing": None,
+        },
+        "expression": {"format": 1, "columns": columns, "nodes": nodes},
+    }
+    run = "(SELECT min(id) FROM runs WHERE algorithm = 'lr' AND status = 'done')"
+    edited_release(
+        f"UPDATE results SET model = '{json.dumps(model)}' WHERE run_id = {run};"
+        f"UPDATE runs SET formula = '1e-05*size_20 + (size_20_3 + exp(e_5))' WHERE id = {run};"
+    )
+    command("db upgrade")
+    with closing(sqlite3.connect("gpq.db")) as database:
+        [(stored,)] = database.execute(f"SELECT formula FROM runs WHERE id = {run}")
+    assert stored == str(Formula.from_json(model["expression"]))
+    assert stored == "1e-05*size_le_20 + (size_gt_20 + exp(e_5))"
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        ("UPDATE runs SET seed = seed + 1;", "does not match its key"),
+        ("UPDATE results SET front = '[{}]';", "damaged"),
+        ("UPDATE snapshots SET payload = substr(payload, 1, 99);", "damaged"),
+        ("UPDATE runs SET params = '3';", "damaged"),
+    ],
+)
+def test_the_upgrade_does_not_make_damage_look_whole(command, edit, message):
+    others = "(SELECT id FROM experiments WHERE name != 'law')"
+    parts = "".join(
+        f"DELETE FROM {table} WHERE experiment_id IN {others};"
+        for table in ("places", "sources", "files", "final_fits")
+    )
+    edited_release(f"{parts} DELETE FROM experiments WHERE id IN {others}; {edit}", "release_3")
+    assert message in command("import gpq.db --db new.db", code=2).stderr
 
 
 def test_the_upgrade_finds_the_grid_of_a_final_fit(command):
@@ -82,14 +117,16 @@ def test_the_upgrade_finds_the_grid_of_a_final_fit(command):
     assert "final fits: final" in command("delete survival --yes").stdout
 
 
-@pytest.mark.parametrize("release", ["release_1", "release_2"])
+@pytest.mark.parametrize("release", ["release_1", "release_2", "release_3"])
 def test_a_released_database_upgrades_whole_on_postgresql(command, postgres, release):
     url = postgres.new_database()
     with closing(sqlite3.connect("gpq.db")) as database, Store(url) as store:
         database.executescript(RELEASE.with_stem(release).read_text("utf-8"))
         with store.database.transaction("exclusive") as connection:
             migrate(connection, database.execute(f"SELECT * FROM {VERSION_TABLE}").fetchone()[0])
-            for table in filter(partial(_schema.has_table, connection), metadata.sorted_tables):
+            for table in (
+                t for t in metadata.sorted_tables if sa.inspect(connection).has_table(t.name)
+            ):
                 cursor = database.execute(f"SELECT * FROM {table.name}")
                 names = [column[0] for column in cursor.description]
                 insert = f"INSERT INTO {table.name} VALUES ({', '.join(['%s'] * len(names))})"
@@ -99,7 +136,12 @@ def test_a_released_database_upgrades_whole_on_postgresql(command, postgres, rel
                     connection.exec_driver_sql(insert, values)
             connection.exec_driver_sql("SELECT setval('runs_id_seq', 500)")
             connection.exec_driver_sql("SELECT setval('experiments_id_seq', 500)")
+        assert "gpq db upgrade" in command(f"list --db {url}", code=1).stderr
         command(f"db upgrade --db {url}")
+        command("db upgrade")
+        keys = "SELECT id, key, snapshot FROM runs ORDER BY id"
+        with store.transaction() as connection:
+            assert connection.exec_driver_sql(keys).all() == database.execute(keys).fetchall()
         for name in store.experiments():
             listing = f"runs {name} --format json"
             assert command(f"{listing} --db {url}").stdout == command(listing).stdout
@@ -122,11 +164,13 @@ def test_commands_read_a_released_file_unchanged_until_one_writes(command):
     released = Path("gpq.db").read_bytes()
     reads = "list", f"status {name}", f"runs {name}", f"report {name}", f"show {run}"
     before = [command(read).stdout for read in reads]
+    assert all("gpq db upgrade" in command(read).stderr for read in reads)
     assert "not read" not in command("submit new.toml --dry-run").output
-    assert run in load_runs(name).id.tolist()
-    assert load_model(run) is not None
+    with pytest.warns(UserWarning, match="gpq db upgrade"):
+        assert run in load_runs(name).id.tolist()
+        assert load_model(run) is not None
     assert Path("gpq.db").read_bytes() == released
 
     assert "was upgraded from schema 0001" in command(f"cancel {name}").stderr
-    assert "upgraded" not in command(f"cancel {name}").stderr
+    assert not any("upgrade" in command(line).stderr for line in (f"cancel {name}", *reads))
     assert [command(read).stdout for read in reads] == before

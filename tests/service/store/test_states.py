@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from plans import SNAPSHOT, plan_of, result_of, statuses
+from plans import SNAPSHOT, claim, plan_of, result_of, statuses
 from sqlalchemy.exc import StatementError
 
 from gpq.engine._errors import InputError
@@ -19,7 +19,7 @@ WORKER = "elsewhere:1"
 
 def compute_all(store, name):
     seeds = []
-    while attempt := _attempts.claim(store, name, WORKER):
+    while attempt := claim(store, name, WORKER):
         assert _attempts.finish(store, attempt, result_of(attempt.spec))
         seeds.append(attempt.spec.seed)
     return seeds
@@ -75,7 +75,7 @@ def test_concurrent_workers_claim_each_run_once(store):
 def test_cancel_spares_what_another_experiment_wants(store):
     record_plan(store, plan_of("a", [1, 2, 3]))
     record_plan(store, plan_of("b", [3, 4]))
-    attempt = _attempts.claim(store, "a", WORKER)
+    attempt = claim(store, "a", WORKER)
     assert cancel(store, "a") == (2, 1)
     assert statuses(store, "a") == ["cancelled", "cancelled", "queued"]
     assert not _attempts.renew(store, attempt)
@@ -89,10 +89,10 @@ def test_cancel_spares_what_another_experiment_wants(store):
 
 def test_a_worker_past_its_lease_cannot_write(store):
     record_plan(store, plan_of("a", [1]))
-    stale = _attempts.claim(store, "a", WORKER, lease_seconds=-1)
+    stale = claim(store, "a", WORKER, lease_seconds=-1)
     assert live_workers(store, "a") == []
     recover_runs(store)
-    fresh = _attempts.claim(store, "a", WORKER)
+    fresh = claim(store, "a", WORKER)
     recover_runs(store)
     assert live_workers(store, "a") == [WORKER]
     assert not _attempts.finish(store, stale, result_of(stale.spec))
@@ -104,7 +104,7 @@ def test_a_worker_past_its_lease_cannot_write(store):
 
 def test_a_lease_renewed_at_the_last_moment_holds(store):
     record_plan(store, plan_of("a", [1]))
-    attempt = _attempts.claim(store, "a", WORKER, lease_seconds=-1)
+    attempt = claim(store, "a", WORKER, lease_seconds=-1)
     [seen] = _attempts.current_attempts(store)
     assert seen.expired
     assert _attempts.renew(store, attempt)
@@ -114,7 +114,7 @@ def test_a_lease_renewed_at_the_last_moment_holds(store):
 
 def test_a_failure_stays_until_retry(store):
     record_plan(store, plan_of("a", [1, 2]))
-    _attempts.fail(store, _attempts.claim(store, "a", WORKER), "bad \x00 \ud800")
+    _attempts.fail(store, claim(store, "a", WORKER), "bad \x00 \ud800")
     record_plan(store, plan_of("a", [1, 2]))
     assert compute_all(store, "a") == [2]
     [failure] = failures(store, "a")
@@ -128,9 +128,9 @@ def test_a_failure_stays_until_retry(store):
 def test_work_left_is_projected_from_finished_runs(store):
     record_plan(store, plan_of("a", range(4)))
     assert seconds_of_work_left(store, "a") is None
-    attempt = _attempts.claim(store, "a", WORKER)
+    attempt = claim(store, "a", WORKER)
     _attempts.finish(store, attempt, result_of(attempt.spec))
-    _attempts.claim(store, "a", WORKER)
+    claim(store, "a", WORKER)
     state = progress(store, "a")
     assert (state.total, state.pending) == (4, 3)
     assert [_attempts.count_claimable(store, "a", most=most) for most in (0, 1, 9)] == [0, 1, 2]
@@ -151,7 +151,7 @@ def test_counts_agree_with_the_runs_after_any_changes(store):
         elif action < 3:
             (cancel if action == 1 else retry)(store, name)
         elif action < 7 or not held:
-            held += filter(None, [_attempts.claim(store, name, WORKER)])
+            held += filter(None, [claim(store, name, WORKER)])
         elif action == 7:
             _attempts.finish(store, held[-1], result_of(held.pop().spec))
         elif action == 8:
@@ -196,16 +196,16 @@ def test_a_result_and_the_next_claim_are_stored_together(store):
 def test_a_run_waits_for_the_one_that_it_builds_on(store):
     record_plan(store, chain_of("a", 2))
     assert _attempts.count_claimable(store, "a", most=9) == 1
-    first = _attempts.claim(store, "a", "w")
-    assert _attempts.claim(store, "a", "w") is None
+    first = claim(store, "a", "w")
+    assert claim(store, "a", "w") is None
     assert not _attempts.waiting_experiments(store)
     assert store.model(first.spec.key) is None
     _attempts.finish(store, first, result_of(first.spec))
 
     record_plan(store, chain_of("a", 3))
     assert statuses(store, "a") == ["done", "queued", "queued"]
-    second = _attempts.claim(store, "a", "w")
+    second = claim(store, "a", "w")
     assert store.model(second.spec.after) == {"seed": 0}
     # A failure must not leave the rest of the chain queued for ever.
     _attempts.fail(store, second, "broken")
-    assert _attempts.claim(store, "a", "w").spec.after == second.spec.key
+    assert claim(store, "a", "w").spec.after == second.spec.key

@@ -9,7 +9,7 @@ from plans import plan_of, result_of, statuses
 
 from gpq.service.store._submissions import cancel, record_plan
 from gpq.service.workers import _loop
-from gpq.service.workers._local import run_locally
+from gpq.service.workers._pool import run_locally
 
 
 def ignore(_state):

@@ -2,12 +2,12 @@ import socket
 import subprocess
 
 import pytest
-from plans import plan_of, result_of, statuses
+from plans import claim, plan_of, result_of, statuses
 
-from gpq.service.store import _attempts, _roster
-from gpq.service.store._failures import SchemaError
+from gpq.service.store import _attempts, _software
+from gpq.service.store._database import SchemaError
 from gpq.service.store._submissions import record_plan
-from gpq.service.workers import _turns
+from gpq.service.workers import _loop
 from gpq.service.workers._liveness import fleet_workers, recover_runs, worker_name
 from gpq.service.workers._loop import work
 
@@ -16,12 +16,12 @@ def test_waiting_experiments_count_their_runs_under_way(store):
     for name, seeds in {"a": [1, 2, 3], "b": [4], "c": [2, 5], "d": [6]}.items():
         record_plan(store, plan_of(name, seeds))
     for name in "aab":
-        _attempts.claim(store, name, "elsewhere:1")
+        claim(store, name, "elsewhere:1")
     assert _attempts.waiting_experiments(store) == {"a": 2, "c": 1, "d": 0}
 
 
 def test_the_experiment_with_fewest_runs_under_way_goes_first():
-    assert _turns.Turns().order({"a": 3, "b": 0, "c": 1}) == ["b", "c", "a"]
+    assert _loop.Turns().order({"a": 3, "b": 0, "c": 1}) == ["b", "c", "a"]
 
 
 def test_one_worker_shares_its_time_and_not_its_count_of_runs(store, monkeypatch):
@@ -39,7 +39,7 @@ def test_one_worker_shares_its_time_and_not_its_count_of_runs(store, monkeypatch
         return result_of(spec)
 
     clock, seeds = Clock(), []
-    monkeypatch.setattr(_turns, "time", clock)
+    monkeypatch.setattr(_loop, "time", clock)
     record_plan(store, plan_of("large", range(5)))
     work(store, None, execute)
     assert seeds == [0, 1, 2, 100, 101, 102, 103, 3, 104, 105, 4]
@@ -51,16 +51,16 @@ def test_only_a_process_known_to_be_dead_loses_its_run_before_its_lease_ends(sto
     namesake = f"{socket.gethostname()}/00000000:{ended.pid}"  # in another container
     record_plan(store, plan_of("a", [1, 2, 3]))
     for worker in (namesake, worker_name(), worker_name(ended.pid)):
-        _attempts.claim(store, "a", worker)
+        claim(store, "a", worker)
     recover_runs(store)
     assert statuses(store, "a") == ["running", "running", "queued"]
 
 
 def test_registrations_lapse_or_are_withdrawn(store):
-    _roster.register(store, ["a:1", "a:2"], 600)
-    _roster.register(store, ["b:1"], -1)
+    _software.register(store, ["a:1", "a:2"], 600)
+    _software.register(store, ["b:1"], -1)
     assert sorted(fleet_workers(store)) == ["a:1", "a:2"]
-    _roster.register(store, ["a:2", "a:3"], 600, gone=["a:1"])
+    _software.register(store, ["a:2", "a:3"], 600, gone=["a:1"])
     assert sorted(fleet_workers(store)) == ["a:2", "a:3"]
 
 

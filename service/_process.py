@@ -1,0 +1,65 @@
+"""Processes: the garbage collector's pace, the libraries' threads, and children."""
+
+import gc
+import multiprocessing
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from multiprocessing.process import BaseProcess
+
+from threadpoolctl import ThreadpoolController
+
+_USUAL = gc.get_threshold()
+_SELDOM = 200_000  # new objects between two collections
+
+
+@contextmanager
+def seldom_collecting() -> Iterator[None]:
+    """At its usual pace it walks all the modules and records made so far again and again."""
+    before = gc.get_threshold()
+    gc.set_threshold(_SELDOM, *before[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
+def collect_as_usual() -> None:
+    """For a forked process, whose garbage may hold large arrays. What it inherited is spared."""
+    gc.freeze()
+    gc.set_threshold(*_USUAL)
+
+
+def thread_pools() -> ThreadpoolController:
+    """Finding them takes longer than a small fit, so that is repeated only after an import."""
+    return _found(len(sys.modules))
+
+
+@lru_cache(maxsize=1)
+def _found(_n_modules: int) -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def start_child(target: Callable[[], None], started: Callable[[BaseProcess], object]) -> None:
+    """Fork, so that the child shares the compiled kernels and does not run the user's script again.
+
+    Ctrl-C waits until `started` has the child, and stays blocked in the child: the terminal sends
+    it to all, and the parent acts on it.
+    """
+    child = multiprocessing.get_context("fork").Process(target=target, daemon=True)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        child.start()
+        started(child)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def describe_exit(code: int) -> str:
+    """How a process ended, to follow its name."""
+    if code >= 0:
+        return f"exited with status {code}"
+    hint = ", as happens when memory runs out" * (-code == signal.SIGKILL)
+    return f"was ended by signal {-code} ({signal.strsignal(-code)}){hint}"

@@ -1,1 +1,0 @@
-"""How a model is fitted: the table of algorithms."""

@@ -1,1 +1,0 @@
-"""Treatment-planning cases: users' files become checked cases, and then snapshots."""

@@ -1,1 +1,0 @@
-"""Users' files become snapshots and splits."""

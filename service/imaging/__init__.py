@@ -1,1 +1,0 @@
-"""Users' images → the runs that measure their distances."""

@@ -1,0 +1,266 @@
+"""The kinds of stored model. A new kind is a class and an entry in `KINDS`."""
+
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpq.engine._front import Constant
+from gpq.engine.expression._domain import doubtful_rows
+from gpq.engine.expression._formula import Formula
+from gpq.engine.expression._program import Column as Variable
+from gpq.engine.sparse._pattern_model import PatternModel
+from gpq.service._records import Json
+from gpq.service.outcomes._outcome import Link
+from gpq.service.study._dataset import Column
+from gpq.service.study._encoding import Encoding, Feature
+
+MODEL_FORMAT = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelFrame:
+    """All that surrounds a model's arithmetic."""
+
+    target: str
+    encoding: Encoding
+    link: Link
+    features: Sequence[Formula] = ()  # constructed from the encoded columns
+    # For a distance between patients: the training patients' lowest and highest encoded features.
+    cohort_ranges: Sequence[Sequence[float]] | None = None
+
+    @property
+    def left(self) -> Formula | None:
+        """The target as the left side of an equation, if a formula gives the target itself."""
+        return None if self.link.meaning else Formula((Variable(0),), (self.target,))
+
+    def formula(self, data: Json) -> Formula:
+        """If it was stored without a number of digits to print, a typical row decides that."""
+        formula = Formula.from_json(data)
+        if "digits" in data:
+            return formula
+        typical = [Column(f.name, "number", np.full(1, np.nan)) for f in self.encoding.inputs]
+        return formula._rounded_for(self.encoding.apply(typical))
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredModel(ABC):
+    keys: ClassVar[Sequence[str]]  # the JSON of this kind of model, and of no other, has one
+
+    frame: ModelFrame
+
+    @property
+    def extrapolates(self) -> bool:
+        """Whether it claims to hold far outside its training rows, as a law does."""
+        return False
+
+    @property
+    def used_inputs(self) -> set[int]:
+        """The positions of the encoding's inputs that the model needs."""
+        return set(range(len(self.frame.encoding.inputs)))
+
+    @property
+    def used_features(self) -> list[Feature]:
+        inputs = self.frame.encoding.inputs
+        return [inputs[position] for position in sorted(self.used_inputs)]
+
+    @classmethod
+    @abstractmethod
+    def from_json(cls, frame: ModelFrame, data: Json) -> "StoredModel": ...
+
+    @abstractmethod
+    def content_json(self) -> Json: ...
+
+    def to_json(self) -> Json:
+        frame = self.frame
+        data: dict[str, Any] = {
+            "format": MODEL_FORMAT,
+            "target": frame.target,
+            "encoding": frame.encoding.to_json(),
+            **frame.link.to_json(),
+        }
+        if frame.cohort_ranges is not None:
+            data["ranges"] = frame.cohort_ranges
+        if frame.features:
+            data["features"] = [feature.to_json() for feature in frame.features]
+        return data | dict(self.content_json())
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadableModel(StoredModel):
+    """A model that is stored whole, so that it needs no refit."""
+
+    formulas: tuple[Formula, ...] = ()  # one for each of the link's `outputs`, if it has any
+
+    @abstractmethod
+    def output(self, X: np.ndarray) -> np.ndarray:
+        """For the encoded rows, on the scale of the link."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def text(self) -> str:
+        """The exact model."""
+
+    @property
+    @abstractmethod
+    def variables(self) -> dict[int, str]:
+        """The encoded columns that it uses: each one's position, and its name in `python`."""
+
+    @abstractmethod
+    def python(self) -> list[str]:
+        """A Python expression for each column of the output."""
+
+    @property
+    def used_inputs(self) -> set[int]:
+        return self.frame.encoding.inputs_of(self.variables)
+
+    def doubtful_rows(self, X: np.ndarray) -> np.ndarray:
+        """Those on which the model is not known to be defined."""
+        return np.zeros(len(X), dtype=bool)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredFormula(ReadableModel):
+    """One formula, or with more than two classes one for each class but the reference."""
+
+    keys = "expression", "expressions"
+
+    domain: np.ndarray | None = None  # (columns, 2): the box on which it is proven to be defined
+    constants: Sequence[Constant] | None = None  # of a law: those that were fitted
+
+    @classmethod
+    def from_json(cls, frame: ModelFrame, data: Json) -> Self:
+        return cls(
+            frame=frame,
+            formulas=tuple(map(frame.formula, data.get("expressions") or [data["expression"]])),
+            domain=np.array(data["domain"]) if "domain" in data else None,
+            constants=list(map(_read_constant, data["constants"])) if "constants" in data else None,
+        )
+
+    def content_json(self) -> Json:
+        domain = {} if self.domain is None else {"domain": self.domain.tolist()}
+        law = {} if self.constants is None else {"constants": [*map(_stored, self.constants)]}
+        first, *others = (formula.to_json() for formula in self.formulas)
+        return (
+            domain | law | ({"expressions": [first, *others]} if others else {"expression": first})
+        )
+
+    @property
+    def extrapolates(self) -> bool:
+        return self.constants is not None
+
+    @property
+    def n_fitted(self) -> int:
+        """A law's round numbers, such as the 2 of a square, do not count."""
+        if self.constants is not None:
+            return len(self.constants)
+        return sum(isinstance(node, float) for part in self.formulas for node in part._program)
+
+    def output(self, X: np.ndarray) -> np.ndarray:
+        return evaluate_all(self.formulas, X)
+
+    @property
+    def size(self) -> int:
+        return sum(formula.size for formula in self.formulas)
+
+    @property
+    def text(self) -> str:
+        return f"[{', '.join(self.python())}]" if self.formulas[1:] else str(self.formulas[0])
+
+    @property
+    def variables(self) -> dict[int, str]:
+        return dict(sorted(pair for part in self.formulas for pair in part._variables.items()))
+
+    def python(self) -> list[str]:
+        return list(map(str, self.formulas))
+
+    def doubtful_rows(self, X: np.ndarray) -> np.ndarray:
+        return np.any([doubtful_rows(part, self.domain, X) for part in self.formulas], axis=0)
+
+
+def evaluate_all(formulas: Sequence[Formula], X: ArrayLike) -> np.ndarray:
+    """A vector for one formula, and otherwise a column for each."""
+    values = [formula.evaluate(X) for formula in formulas]
+    return np.column_stack(values) if values[1:] else values[0]
+
+
+def _stored(constant: Constant) -> Json:
+    error = constant.standard_error
+    return {**vars(constant), "standard_error": error if math.isfinite(error) else None}
+
+
+def _read_constant(data: Json) -> Constant:
+    error = data["standard_error"]
+    return Constant(
+        value=float(data["value"]),
+        standard_error=math.inf if error is None else float(error),
+        unit=str(data["unit"]),
+        name=str(data["name"]),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredPatterns(ReadableModel):
+    keys = ("patterns",)
+
+    patterns: PatternModel
+
+    @classmethod
+    def from_json(cls, frame: ModelFrame, data: Json) -> Self:
+        return cls(frame=frame, patterns=PatternModel.from_json(data["patterns"]))
+
+    def content_json(self) -> Json:
+        return {"patterns": self.patterns.to_json()}
+
+    def output(self, X: np.ndarray) -> np.ndarray:
+        return self.patterns.evaluate(X)
+
+    @property
+    def size(self) -> int:
+        return self.patterns.size
+
+    @property
+    def text(self) -> str:
+        return str(self.patterns)
+
+    @property
+    def variables(self) -> dict[int, str]:
+        used = {factor.column for pattern in self.patterns.patterns for factor in pattern.factors}
+        return {position: f"x{position}" for position in sorted(used)}
+
+    def python(self) -> list[str]:
+        if not self.patterns.patterns:
+            return [repr(self.patterns.intercept)]
+        return [re.sub(r"X\[:, (\d+)\]", r"x\1", self.patterns.python())]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(StoredModel):
+    """A black box, which is fitted again from its run. A few outputs tell if the refit is true."""
+
+    keys = ("sample",)
+
+    training_rows: Sequence[int]
+    outputs: Sequence[Any]  # for each row a number, None, or a list of them
+
+    @classmethod
+    def from_json(cls, frame: ModelFrame, data: Json) -> Self:
+        sample = data["sample"]
+        return cls(
+            frame=frame, training_rows=sample["training_rows"], outputs=sample["predictions"]
+        )
+
+    def content_json(self) -> Json:
+        return {"sample": {"training_rows": self.training_rows, "predictions": self.outputs}}
+
+
+KINDS: list[type[StoredModel]] = [StoredFormula, StoredPatterns, Recipe]

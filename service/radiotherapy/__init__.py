@@ -1,0 +1,1 @@
+"""Image distances, patient matching and treatment plans: their files, runs and reports."""

@@ -1,0 +1,1 @@
+"""The table of algorithms, and what one run does."""

@@ -1,0 +1,137 @@
+"""What gpq has to know about an algorithm."""
+
+import inspect
+import math
+import pkgutil
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+from gpq.engine._errors import InputError
+from gpq.service._records import Json
+from gpq.service._text import unknown
+from gpq.service.runs._fitted import Fitted, predictions
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Job = Literal["fit", "construct", "distance", "plan"]
+_SEED = "random_state"
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    name: str  # in a grid
+    kinds: Sequence[str]  # the tasks that it serves, or "distance" or "plan"
+    estimator: str  # by name, so that only the algorithms in use are imported
+    export: Callable[[Any], Fitted] = predictions
+    revision: int = 1  # raise it whenever the same parameters and seed would give another result
+    fixed: Json = field(default_factory=dict)  # parameters that a grid cannot set
+    job: Job = "fit"
+    iterations: str | None = None  # the parameter that counts a chain's runs
+    compiles: Json = field(default_factory=dict)  # arguments of `_compile`, for its kernels alone
+    # For each parameter that needs further kernels once it is set, the arguments that give those.
+    compiles_for: Mapping[str, Json] = field(default_factory=dict)
+    many_classes: bool = False  # whether it takes more than two
+    contrasts: bool = False  # whether every column of categories needs a reference category
+    # A parameter's value that belongs to another task, and that task.
+    misplaced: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    package: str | None = None  # with its version, for an estimator from outside gpq
+
+    @cached_property
+    def estimator_class(self) -> Any:
+        return pkgutil.resolve_name(self.estimator)
+
+    @cached_property
+    def parameters(self) -> list[str]:
+        """Those that a grid can set."""
+        return [name for name in self._defaults if name != _SEED and name not in self.fixed]
+
+    def refusal(self, name: str) -> str | None:
+        """Why a grid cannot set this parameter of the estimator, if there is more to say."""
+        return f"`{_SEED}` comes from the grid: set `seed` in its place." if name == _SEED else None
+
+    def validate(self, given: Json) -> Json:
+        """The parameters, checked, and in one spelling: a run's identity rests on them."""
+        from gpq.engine._parameters import check_parameters
+
+        self._check_names(given)
+        for (name, value), task in self.misplaced.items():
+            if given.get(name) == value:
+                raise InputError(
+                    f'In place of {name} = "{value}", set the dataset\'s `task` to "{task}".'
+                )
+        merged = {**self._defaults, **given, **self.fixed}
+        params = {name: normalised(name, value) for name, value in merged.items() if name != _SEED}
+        try:
+            check_parameters(self.estimator_class(**params))
+        except (ValueError, TypeError, OverflowError) as error:
+            raise InputError(str(error)) from error
+        return params
+
+    def _check_names(self, given: Json) -> None:
+        from gpq.engine._parameters import accepts_booleans
+
+        for name, value in given.items():
+            if name not in self.parameters:
+                raise InputError(self.refusal(name) or unknown("parameter", name, self.parameters))
+            # To Python, and so to scikit-learn's checks, true is the integer 1.
+            if isinstance(value, bool) and not accepts_booleans(self.estimator_class, name):
+                raise InputError(f"`{name}` cannot be true or false.")
+
+    def takes(self, argument: str) -> bool:
+        """Whether the estimator's `fit` has this argument."""
+        return argument in inspect.signature(self.estimator_class.fit).parameters
+
+    @property
+    def heeds_sigma(self) -> bool:
+        """Whether error bars reach the fit, as they are or as weights."""
+        return self.takes("sample_weight")
+
+    @property
+    def takes_knowledge(self) -> bool:
+        return not self.package and "guesses" in self.parameters
+
+    def takes_many_classes(self, params: Json) -> bool:
+        return self.many_classes
+
+    def build(self, params: Json, seed: int) -> Any:
+        seeding = {_SEED: seed} if _SEED in self._defaults else {}
+        return self.estimator_class(**params, **seeding)
+
+    def fitted(self, estimator: Any, parts: Sequence["pd.DataFrame"]) -> Fitted:
+        """`parts` are the training rows and the test rows, on which a formula may be checked."""
+        return self.export(estimator)
+
+    def prepare(self, settings: Collection[str] | None = None) -> None:
+        """Import and compile, for runs that set these parameters, or any."""
+        from gpq.engine._parameters import Estimator
+
+        if issubclass(self.estimator_class, Estimator):
+            self.estimator_class._compile(**self.compiles)
+            for name, arguments in self.compiles_for.items():
+                if settings is None or name in settings:
+                    self.estimator_class._compile(**arguments)
+
+    @cached_property
+    def _defaults(self) -> Json:
+        return self.estimator_class().get_params(deep=False)
+
+
+def normalised(name: str, value: Any) -> Any:
+    """A parameter's value as plain JSON, in which 1.0 is 1."""
+    match value:
+        case float() if not math.isfinite(value):
+            raise InputError(f"`{name}` must be finite, not {value}.")
+        case float() if value.is_integer() and abs(value) < 2**63:
+            return int(value)
+        case int() if abs(value) >= 2**63:
+            raise InputError(f"`{name}` is too large.")
+        case None | str() | int() | float():
+            return value
+        case list() | tuple():
+            return [normalised(name, item) for item in value]
+        case dict():
+            return {key: normalised(name, item) for key, item in value.items()}
+    raise InputError(f"`{name}` cannot be a {type(value).__name__}.")

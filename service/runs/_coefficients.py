@@ -1,0 +1,225 @@
+"""The terms of a stored formula, with their uncertainty on its training rows."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from scipy.special import stdtrit
+from scipy.stats import chi2
+
+from gpq.engine._cox import Cox
+from gpq.engine._losses import Loss, Poisson
+from gpq.engine._scores import standardise
+from gpq.engine._weights import as_counts
+from gpq.engine.baselines._standard_errors import Inference, Terms, infer
+from gpq.service._records import Facts, Snapshot, StoredRun
+from gpq.service.models._model import ReadableModel, StoredFormula
+from gpq.service.models._reading import model_of
+from gpq.service.models._terms import SumOfTerms, split_terms
+from gpq.service.outcomes._classification import LogOdds, Margin
+from gpq.service.outcomes._intervals import FEWEST_UNITS
+from gpq.service.outcomes._regression import loss_of_run
+from gpq.service.outcomes._table import outcome_of
+from gpq.service.runs._problem import Problem, as_chosen
+from gpq.service.study._dataset import Dataset, Observed
+
+INTERCEPT = "(intercept)"
+MOST_TERMS = 300  # nobody reads a longer table
+_SAME = 1e-4  # the spread of the difference between two outputs, beside that of one
+_EXACT = 1e-7  # residuals this small beside the target's spread are rounding
+_OVERDISPERSED = 1.2  # Poisson's standard errors would then be 10% too small
+_MOST_TIMES = 6
+# With 21 effective rows of 300, sandwich intervals missed a true 0 in 12% to 30% of fits.
+_FEW_EFFECTIVE_ROWS = 100
+
+# Why there are no standard errors.
+Obstacle = Literal[
+    "penalty", "separation", "pairs", "copies", "loss", "monotone", "nested", "exact", "no maximum"
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coefficient:
+    formula: int  # its place among the model's formulas
+    term: str
+    coefficient: float  # in the model
+    # By maximum likelihood, with its 95% interval. NaN where none is valid.
+    estimate: float = math.nan
+    standard_error: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coefficients:
+    rows: Sequence[Coefficient]
+    obstacle: Obstacle | None = None
+    is_refitted: bool = False  # whether the estimates give other predictions than the model
+    errors: Literal["model", "weights", "dispersion", "groups", "sigma"] = "model"
+    n_groups: int | None = None
+    dispersion: float | None = None  # of counts, if it is clearly above 1
+    baseline: Sequence[tuple[float, float]] = ()  # times, and the log cumulative hazard by each
+
+
+def coefficients_of(
+    run: StoredRun, load_snapshot: Callable[[str], Snapshot]
+) -> Coefficients | None:
+    """None unless the model is a formula on the scale of a likelihood, and of readable length.
+
+    A law has `constants` in their place: refitting its terms alone would hold the constants inside
+    them fixed, and so understate every error.
+    """
+    model = model_of(run)
+    if not (run.result and isinstance(model, ReadableModel) and model.formulas):
+        return None
+    if isinstance(model.frame.link, Margin) and not isinstance(model.frame.link, LogOdds):
+        return None
+    if isinstance(model, StoredFormula) and model.constants is not None:
+        return None
+    sums = [split_terms(formula) for formula in model.formulas]
+    if sum(len(parts.terms) for parts in sums) > MOST_TERMS:
+        return None
+    dataset = Dataset.from_snapshot(load_snapshot(run.spec.snapshot))
+    problem = Problem.of(run.spec, dataset)
+    train = problem.train
+    output, seen = model.output(train.X), train.data.observed
+    likelihood = outcome_of(dataset).likelihood
+    loss = likelihood(train.data, seen.counts if seen.sigma is None else seen.precisions)
+    if not loss.has_intercept:
+        sums = [replace(parts, intercept=None) for parts in sums]
+    rows = [
+        Coefficient(formula=place, term=name, coefficient=value)
+        for place, parts in enumerate(sums)
+        for name, value in [
+            (INTERCEPT, parts.intercept),
+            *((t.name, t.coefficient) for t in parts.terms),
+        ]
+        if value is not None
+    ]
+    if not np.isfinite(output).all():
+        return None
+    bare = Coefficients(rows=rows, baseline=_baseline(loss, output, dataset.horizon))
+    if obstacle := _obstacle(run, problem, output, sums):
+        return replace(bare, obstacle=obstacle)
+
+    clusters, each_row = None, np.arange(len(train.y))
+    if seen.weights is not None and np.ptp(seen.weights):
+        bare, clusters = replace(bare, errors="weights"), each_row
+    if train.data.groups is not None:
+        groups = np.unique(train.data.groups[:, 0], return_inverse=True)[1]
+        bare = replace(bare, n_groups=int(groups.max()) + 1)
+        if groups.max() + 1 >= FEWEST_UNITS:
+            bare, clusters = replace(bare, errors="groups"), groups
+    terms = [_terms(parts, train.X) for parts in sums]
+    found = infer(loss, terms, clusters)
+    if found and clusters is None and (dispersion := _dispersion(loss, found)):
+        bare = replace(bare, errors="dispersion", dispersion=dispersion)
+        found = infer(loss, terms, each_row)
+    if (
+        found
+        and bare.errors == "weights"
+        and _are_few(counts := np.asarray(as_counts(seen.counts)))
+    ):
+        by_model = infer(likelihood(train.data, counts), terms, None)
+        found = by_model and found._replace(
+            errors=np.maximum(found.errors, by_model.errors),
+            freedom=max(np.sum(counts) - np.isfinite(found.coefficients).sum(), 1),
+        )
+    if found is None:
+        return replace(bare, obstacle="no maximum")
+    if seen.sigma is not None and clusters is None:
+        bare, found = replace(bare, errors="sigma"), _within_error_bars(found, seen)
+    return replace(
+        bare,
+        rows=_with_estimates(rows, found),
+        is_refitted=_differ(np.c_[output], found.output),
+    )
+
+
+def _are_few(counts: np.ndarray) -> bool:
+    """Whether a few heavy rows carry the fit, whose residuals then understate the errors."""
+    return bool(counts.sum() < min(_FEW_EFFECTIVE_ROWS, len(counts) / 2))
+
+
+def _within_error_bars(found: Inference, seen: Observed) -> Inference:
+    """As for a law's constants, error bars set the least that a standard error can be."""
+    reduced = np.sum(((seen.values - found.output[:, 0]) / seen.sigma) ** 2) / found.freedom
+    return found._replace(errors=found.errors / math.sqrt(min(reduced, 1)))
+
+
+def _obstacle(
+    run: StoredRun, problem: Problem, output: np.ndarray, sums: Sequence[SumOfTerms]
+) -> Obstacle | None:
+    facts = run.result.facts if run.result else Facts()
+    dataset, train = problem.dataset, problem.train
+    params = as_chosen(run.spec, facts.tuned).params
+    terms = [term for parts in sums for term in parts.terms]
+    has_inner = any(isinstance(node, float) for term in terms for node in term.body._program)
+    # Such a coefficient reads as a measured constant, and the inner ones hold most of its error.
+    is_measured = "sigma" in dataset.roles or (len(terms) == 1 and sums[0].intercept is None)
+    obstacles: dict[Obstacle, object] = {
+        "penalty": facts.tau is not None and not params.get("relaxed"),
+        "separation": facts.separated,
+        "pairs": dataset.pairing,
+        "copies": problem.copies is not None,
+        "loss": loss_of_run(params, facts) not in (None, "squared", "poisson"),
+        "monotone": any((params.get("monotone") or {}).values()),
+        "nested": dataset.task == "regression" and is_measured and has_inner,
+        "exact": dataset.task == "regression"
+        and np.abs(train.y - output).max() <= _EXACT * standardise(train.y).spread,
+    }
+    return next((obstacle for obstacle, holds in obstacles.items() if holds), None)
+
+
+def _terms(parts: SumOfTerms, X: np.ndarray) -> Terms:
+    values = np.array([term.body.evaluate(X) for term in parts.terms]).reshape(-1, len(X))
+    return Terms(values.T, parts.intercept is not None)
+
+
+def _with_estimates(rows: Sequence[Coefficient], found: Inference) -> list[Coefficient]:
+    reach = float(stdtrit(min(found.freedom, 1e12), 0.975))
+    return [
+        replace(
+            row, estimate=b, standard_error=error, low=b - reach * error, high=b + reach * error
+        )
+        for row, b, error in zip(
+            rows, found.coefficients.tolist(), found.errors.tolist(), strict=True
+        )
+    ]
+
+
+def _differ(output: np.ndarray, refitted: np.ndarray) -> bool:
+    return any(
+        standardise(a - b).spread > _SAME * standardise(b).spread
+        for a, b in zip(output.T, refitted.T, strict=True)
+    )
+
+
+def _dispersion(loss: Loss, found: Inference) -> float | None:
+    """Pearson's."""
+    freedom = loss.total - np.isfinite(found.coefficients).sum()
+    if not isinstance(loss, Poisson):
+        return None
+    means = loss.exposure * np.exp(found.output[:, 0])
+    statistic = float(loss.counts @ ((loss.y - means) ** 2 / means))
+    is_clear = statistic > max(_OVERDISPERSED * freedom, chi2.isf(0.05, freedom))
+    return statistic / freedom if is_clear else None
+
+
+def _baseline(loss: Loss, output: np.ndarray, horizon: float | None) -> list[tuple[float, float]]:
+    """At a few round times, and at the horizon."""
+    if not isinstance(loss, Cox):
+        return []
+    times, log_hazards = loss.baseline(output)
+    wanted = {horizon} if horizon else set()
+    if last := float(times[-1]):
+        unit = 10 ** math.floor(math.log10(last / _MOST_TIMES))
+        step = next(k * unit for k in (1, 2, 5, 10) if last // (k * unit) <= _MOST_TIMES)
+        wanted |= {float(f"{k * step:.3g}") for k in range(1, int(last // step) + 1)}
+    return [
+        (time, float(log_hazards[np.searchsorted(times, time, "right") - 1]))
+        for time in sorted(wanted or {last})
+        if time >= times[0]
+    ]

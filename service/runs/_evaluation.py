@@ -1,0 +1,202 @@
+"""A stored model's scores on a table of new rows with their outcomes."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from gpq.engine._errors import InputError
+from gpq.service._records import Json, Source
+from gpq.service._text import listing, rows
+from gpq.service.outcomes._intervals import FEWEST_UNITS, Interval, count_units, score_intervals
+from gpq.service.outcomes._outcome import Forecast, Link
+from gpq.service.outcomes._regression import CHI2, judged_on
+from gpq.service.outcomes._survival import kaplan_meier
+from gpq.service.outcomes._table import outcome_of
+from gpq.service.runs._restoring import Model
+from gpq.service.study._dataset import Column, Dataset, Observed
+from gpq.service.study._groups import read_groups
+from gpq.service.study._schema import (
+    Schema,
+    read_amounts,
+    read_frequency,
+    read_sigma,
+    rows_of_individuals,
+)
+from gpq.service.study._study import as_in_training
+from gpq.service.tables._cells import read_labels, read_numbers, recode
+from gpq.service.tables._names import columns_meant, find_cells
+
+_OTHER_FLAG = {"0": "1", "false": "true", "yes": "no", "no": "yes"}
+_IF_LACKING = {"weights": "every row counts alike", "sigma": "there is no χ²"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    task: str
+    n: int
+    n_unsupported: int  # rows that `predict` would give no number, and that are scored all the same
+    n_events: int | None  # for survival and for two classes
+    n_groups: int | None  # if groups were resampled
+    horizon: float | None
+    weights: str | None
+    metrics: Mapping[str, Interval]
+    constant: Mapping[str, float]  # the scores of the training rows' best constant
+    # Predicted and observed. A model can be wrong by a constant and still have a slope of 1.
+    averages: tuple[float, float] | None
+    probability_of: str
+
+
+def evaluate(
+    model: Model, training: Dataset, table: pd.DataFrame, source: Source | None, params: Json
+) -> Evaluation:
+    """The outcome's columns have the names and the labels that they had in `training`."""
+    where, outcome = table.attrs["file"], outcome_of(training)
+    if source:
+        table = as_in_training(table, training, source)
+        table = _as_individuals(table, source.frequency, where)
+    seen = _observed(training, table, where)
+    usable = _usable(model, seen, table, where)
+    table, seen = table[usable], seen.take(usable)
+    if len(table) < 2:
+        raise InputError(f"{where} has {len(table)} usable rows, and scores need at least 2.")
+    judged = judged_on(outcome, training, params).metrics
+    lacks_bars = seen.sigma is None  # weights do not stand in for them
+    metrics = [m for m in judged if m.applies(seen) and not (m is CHI2 and lacks_bars)]
+    outcome = replace(outcome, metrics=metrics)
+    matrix, new = model._read(table)
+    output = model._output(table, matrix, new, np.ones(len(table), bool))
+    if not np.isfinite(output).all():
+        warnings.warn(f"{where}: no score is defined while a prediction is not.", stacklevel=2)
+    forecast = model._stored.frame.link.forecast(output)
+    groups = _groups(training, table, source.group if source else None, where)
+
+    best = outcome.constant(training)
+    in_training, here = (np.full((n, *np.shape(best)), best) for n in (len(training), len(table)))
+    constant = outcome.link(training, in_training, True).forecast(here)
+    events = seen.values if len(training.target.levels) == 2 else seen.events
+    return Evaluation(
+        task=training.task,
+        n=len(table),
+        n_unsupported=new.n_unsupported(),
+        n_events=None if events is None else int(events.sum()),
+        n_groups=None if groups is None else count_units(len(table), groups),
+        horizon=training.horizon,
+        weights=None if seen.weights is None else training.roles["weights"].name,
+        metrics=score_intervals(outcome, seen, forecast, groups),
+        constant=outcome.scores(seen, constant),
+        averages=_averages(training, model._stored.frame.link, seen, forecast),
+        probability_of=model._stored.frame.link.probability_of,
+    )
+
+
+def _as_individuals(table: pd.DataFrame, frequency: str | None, where: str) -> pd.DataFrame:
+    if frequency is None or (cells := _find(table, frequency, where)) is None:
+        return table
+    counts = np.nan_to_num(read_frequency(cells, where).values)
+    return table.take(rows_of_individuals(counts, table.shape[1], where))
+
+
+def _averages(
+    training: Dataset, link: Link, seen: Observed, said: Forecast
+) -> tuple[float, float] | None:
+    if seen.events is None and not training.target.levels:
+        predicted = link.prediction(said.output) * (1 if seen.exposure is None else seen.exposure)
+        return seen.mean(predicted), seen.mean(seen.values)
+    if said.probability is None or said.probability.ndim > 1:
+        return None
+    if seen.horizon is None:
+        return seen.mean(said.probability), seen.mean(seen.values)
+    if seen.values.max() < seen.horizon:
+        return None
+    times, spared = kaplan_meier(seen)
+    return seen.mean(said.probability), float(1 - spared[times <= seen.horizon].min(initial=1))
+
+
+def _find(table: pd.DataFrame, name: str, where: str) -> pd.Series | None:
+    return find_cells(table, [name], where).get(name)
+
+
+def _observed(training: Dataset, table: pd.DataFrame, where: str) -> Observed:
+    """With NaN where a cell is missing."""
+    values: dict[str, np.ndarray] = {}
+    for role, column in {"target": training.target, **training.roles}.items():
+        if (cells := _find(table, column.name, where)) is None:
+            lacks = f"{where} lacks the {role} column {column.name!r}"
+            if role not in _IF_LACKING:
+                raise InputError(f"{lacks}, which the scores need. Add it, or use `gpq predict`.")
+            warnings.warn(f"{lacks}, so {_IF_LACKING[role]}.", stacklevel=2)
+        elif column.levels:
+            values[role] = _codes(cells, column, role == "event", where)
+        elif role == "sigma":
+            values[role] = read_sigma(cells, where).values
+        elif role != "target":
+            values[role] = read_amounts(cells, f"the {role}", where).values
+        elif training.task == "regression":
+            values[role] = read_numbers(cells, where)
+        else:
+            values[role] = outcome_of(training).columns.read(cells, Schema(), where).values
+    of = values.get
+    return Observed(
+        values["target"], of("weights"), of("event"), of("exposure"), training.horizon, of("sigma")
+    )
+
+
+def _codes(cells: pd.Series, trained: Column, is_event: bool, where: str) -> np.ndarray:
+    known = {level: float(code) for code, level in enumerate(trained.levels)}
+    if is_event:
+        known = {level: float(level == trained.levels[-1]) for level in trained.levels}
+    if is_event and len(known) == 1:  # no row was censored, so its flag's other value is unseen
+        known = {_OTHER_FLAG.get(trained.levels[0], "0"): 0.0, **known}
+    codes, levels = read_labels(cells, list(known))
+    if unseen := [level for level in levels if level not in known]:
+        raise InputError(
+            f"{where}: column {cells.name!r} has {listing(unseen)}, but in training it had "
+            f"{listing(trained.levels)}. Recode those cells."
+        )
+    return recode(codes, [known[level] for level in levels])
+
+
+def _usable(model: Model, seen: Observed, table: pd.DataFrame, where: str) -> np.ndarray:
+    given = [column for column in seen if isinstance(column, np.ndarray)]
+    unusable = {"a missing outcome": np.isnan(given).any(axis=0)}
+    if seen.weights is not None:
+        unusable["a weight of 0"] = seen.weights == 0
+    if seen.exposure is not None:
+        unusable["no exposure"] = seen.exposure == 0
+    if not model._stored.frame.encoding.impute:
+        for feature, column in model._read(table)[1].columns:
+            unusable[f"a missing {feature.name!r}"] = np.isnan(column.values)
+    for reason, found in unusable.items():
+        if found.any():
+            warnings.warn(
+                f"{where}: left out {found.sum():,} of {len(table):,} rows for {reason}: "
+                f"{rows(table.index[found])}.",
+                stacklevel=2,
+            )
+    return ~np.any(list(unusable.values()), axis=0)
+
+
+def _groups(
+    training: Dataset, table: pd.DataFrame, name: str | None, where: str
+) -> np.ndarray | None:
+    if training.groups is None:
+        return None
+    if name is None:
+        problem = "This run does not record the name of a `group` column"
+    elif _find(table, name, where) is None:
+        problem = f"{where} lacks the `group` column {name!r}"
+    elif (
+        count_units(
+            len(table),
+            groups := read_groups(table, columns_meant([name], table.columns)[0], where)[0],
+        )
+        < FEWEST_UNITS
+    ):
+        problem = f"{where} has under {FEWEST_UNITS} groups in {name!r}, too few to resample"
+    else:
+        return groups
+    warnings.warn(f"{problem}, so the intervals take the rows to be independent.", stacklevel=2)
+    return None

@@ -1,0 +1,214 @@
+"""A dataset as one run sees it: split, encoded, and with the parameters that tuning chose."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import has_fit_parameter
+
+from gpq.engine._errors import GpqError, InputError
+from gpq.engine._splits import cross_validation_folds
+from gpq.service._records import (
+    INNER_FOLDS,
+    Facts,
+    Json,
+    RunSpec,
+    Scores,
+    combinations,
+    settings_of,
+    strict,
+)
+from gpq.service.outcomes._outcome import Link
+from gpq.service.outcomes._regression import judged_on
+from gpq.service.outcomes._table import outcome_of
+from gpq.service.runs._fitted import Fitted
+from gpq.service.runs._knowledge import KNOWLEDGE, encoded, encoded_knowledge
+from gpq.service.runs._table import algorithm_of
+from gpq.service.splits._split import Split
+from gpq.service.splits._table import read_split
+from gpq.service.study._dataset import Dataset
+from gpq.service.study._encoding import Encoding
+
+# From encoded rows to a model's output, on the scale of its link.
+Predictor = Callable[[np.ndarray], np.ndarray]
+
+
+class Rows(NamedTuple):
+    """One side of a split."""
+
+    X: np.ndarray
+    data: Dataset
+    rows: np.ndarray  # positions in the whole dataset
+
+    @property
+    def y(self) -> np.ndarray:
+        return self.data.target.values
+
+    def output(self, predict: Predictor) -> np.ndarray:
+        return predict(self.X) if len(self.X) else np.empty(0)
+
+
+class Problem(NamedTuple):
+    """Only training rows reach the encoding and the estimator."""
+
+    spec: RunSpec
+    dataset: Dataset
+    encoding: Encoding
+    train: Rows
+    test: Rows
+    split: Split
+    held_out_groups: np.ndarray | None  # None if the split takes no heed of groups
+
+    @classmethod
+    def of(cls, spec: RunSpec, dataset: Dataset) -> Self:
+        split = read_split(spec.split)
+        return cls.divided(spec, dataset, split, split.rows(dataset))
+
+    @classmethod
+    def divided(
+        cls, spec: RunSpec, dataset: Dataset, split: Split, sides: Sequence[np.ndarray]
+    ) -> Self:
+        """`sides` are the training rows and the test rows: the split's, or some within it."""
+        parts = [dataset.take(rows) for rows in sides]
+        encoding = Encoding.learn(parts[0], algorithm_of(spec).contrasts)
+        train, test = (
+            Rows(encoding.apply(part.features), part, rows)
+            for part, rows in zip(parts, sides, strict=True)
+        )
+        return cls(spec, dataset, encoding, train, test, split, split.held_out_groups(dataset))
+
+    @property
+    def copies(self) -> np.ndarray | None:
+        """If some training rows are drawn more than once, a label that a row's copies share."""
+        return self.train.rows if (np.diff(self.train.rows) == 0).any() else None
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        """Of the training rows, for validation inside a method to respect as the split does."""
+        return self.copies if self.held_out_groups is None else self.train.data.groups
+
+    def estimator(self) -> Any:
+        algorithm, params = algorithm_of(self.spec), settings_of(self.spec.params)
+        if algorithm.takes_knowledge and any(map(params.get, KNOWLEDGE)):
+            params = encoded_knowledge(params, self.encoding, Encoding.learn(self.dataset))
+        if algorithm.takes_knowledge and params.get("require") and len(self.test.rows):
+            # A split may lack a rare value, and must still be scored.
+            varies = dict(zip(self.encoding.names, np.ptp(self.train.X, axis=0), strict=True))
+            params = {**params, "require": [name for name in params["require"] if varies[name]]}
+        return algorithm.build(
+            params if algorithm.package else encoded(params, self.encoding), self.spec.seed
+        )
+
+    def named(self, X: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(X, columns=self.encoding.names, copy=False)
+
+    def fit(self, estimator: Any) -> Fitted:
+        validates = self.groups is not None and has_fit_parameter(estimator, "groups")
+        training, seen = self.train.data, self.train.data.observed
+        extras = {
+            "groups": self.groups if validates else None,
+            "copies": self.copies if has_fit_parameter(estimator, "copies") else None,
+            # With a mean of 1, as an outside estimator weighs them against its penalty.
+            "sample_weight": None if seen.weights is None else seen.counts,
+            "exposure": seen.exposure,
+        }
+        if seen.sigma is not None:
+            algorithm = algorithm_of(self.spec)
+            if algorithm.takes_knowledge:
+                extras["sigma"] = seen.sigma
+            elif algorithm.heeds_sigma:
+                extras["sample_weight"] = seen.precisions
+        given = {name: value for name, value in extras.items() if value is not None}
+        estimator.fit(self.named(self.train.X), outcome_of(training).y(training), **given)
+        parts = [self.named(side.X) for side in (self.train, self.test)]
+        return algorithm_of(self.spec).fitted(estimator, parts)
+
+    def predictor(self, fitted: Fitted) -> Predictor:
+        return lambda X: fitted.output(self.named(X))
+
+    def link(self, predict: Predictor, fitted: Fitted) -> Link:
+        output = self.train.output(predict)
+        return outcome_of(self.dataset).link(self.train.data, output, fitted.on_link_scale)
+
+    def scores(self, predict: Predictor, link: Link, on_front: bool = False) -> tuple[Scores, bool]:
+        """On training and test rows, and whether the test rows give no model a score."""
+        outcome = outcome_of(self.dataset).on(self.dataset.observed)
+        scores: dict[str, float | None] = {}
+        for part, rows in ("train", self.train), ("test", self.test):
+            forecast = link.forecast(rows.output(predict))
+            named = outcome.scores(rows.data.observed, forecast, on_front)
+            scores |= {f"{part}_{name}": strict(value) for name, value in named.items()}
+        # The last forecast is the test rows'. The fault is theirs if it is finite and has no score.
+        is_undefined = math.isnan(named[outcome.headline.name]) and len(forecast.output)
+        return scores, bool(is_undefined and np.isfinite(forecast.output).all())
+
+
+_FIX = "Add rows, or set the parameters in place of `tune`."
+
+Fit = Callable[[Problem], Fitted]
+
+
+def tuned(problem: Problem, fit: Fit) -> tuple[Problem, Facts]:
+    """The problem with its best candidate, the first among equals, and what was chosen."""
+    if not problem.spec.tune:
+        return problem, Facts()
+    candidates = combinations(problem.spec.tune)
+    scores, errors = [], []
+    for inner in _inner_problems(problem):  # one at a time, as each copies the rows
+        of_fold = []
+        for candidate in candidates:
+            try:
+                of_fold.append(_score(_with(inner, candidate), fit))
+            except (ValueError, ArithmeticError, GpqError) as error:  # say, too many neighbours
+                errors.append(error)
+                of_fold.append(-math.inf)
+        if not np.isnan(of_fold).any():
+            scores.append(of_fold)
+    if not scores:
+        raise InputError(f"No fold of the training rows can be scored. {_FIX}")
+    means = np.mean(scores, axis=0)
+    if errors and not np.isfinite(means).any():
+        raise errors[0]
+    best = candidates[int(means.argmax())]
+    return _with(problem, best), Facts(tuned=best, failed_inner_fits=len(errors) or None)
+
+
+def as_chosen(spec: RunSpec, choice: Json | None) -> RunSpec:
+    """A run's specification, with the values that tuning chose."""
+    return replace(spec, params={**spec.params, **(choice or {})})
+
+
+def _with(problem: Problem, choice: Json) -> Problem:
+    return problem._replace(spec=as_chosen(problem.spec, choice))
+
+
+def _inner_problems(problem: Problem) -> Iterator[Problem]:
+    training = problem.train
+    strata = outcome_of(training.data).strata(training.data).codes
+    counts = np.bincount(strata)
+    is_stratified = np.count_nonzero(counts) > 1
+    # A fold has a score only with two rows, or with two kinds of row.
+    n_folds = int(
+        np.clip(np.sort(counts)[-2] if is_stratified else len(strata) // 2, 2, INNER_FOLDS)
+    )
+    rng, events = np.random.RandomState(problem.spec.seed), strata if is_stratified else None
+    folds = cross_validation_folds(len(strata), n_folds, rng, problem.groups, events, _FIX)
+    for masks in folds:
+        if np.isin(strata, strata[masks[0]]).all() or not training.data.target.levels:
+            # Encoded afresh, so that the fold's test rows have no say in what fills the gaps.
+            sides = [training.rows[mask] for mask in masks]
+            yield Problem.divided(problem.spec, problem.dataset, problem.split, sides)
+
+
+def _score(inner: Problem, fit: Fit) -> float:
+    """More is better. NaN if the fold's rows give no model a score."""
+    fitted = fit(inner)
+    outcome = judged_on(outcome_of(inner.dataset), inner.dataset, inner.spec.params)
+    predict, metric = inner.predictor(fitted), outcome.headline
+    forecast = inner.link(predict, fitted).forecast(inner.test.output(predict))
+    if not np.isfinite(forecast.output).all():
+        return -math.inf
+    return metric.sign * metric.score(inner.test.data.observed, forecast)

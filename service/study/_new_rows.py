@@ -1,0 +1,187 @@
+"""A table of new rows → the columns that a model takes, and what is unusual in them."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from gpq.engine._errors import InputError
+from gpq.service._text import listing, rows
+from gpq.service.study._dataset import Column
+from gpq.service.study._encoding import Encoding, Feature
+from gpq.service.study._schema import read_amounts
+from gpq.service.tables._cells import holds_numbers, read_categories, read_numbers
+from gpq.service.tables._decimals import Spelling, with_points
+from gpq.service.tables._names import find_cells, find_columns
+
+_MOST_COLUMNS_NAMED = 10
+
+
+@dataclass(frozen=True)
+class NewRows:
+    columns: Sequence[tuple[Feature, Column]]  # those that the model uses
+    imputes: bool = True
+    extrapolates: bool = False  # as a law does
+
+    def outside(self) -> list[tuple[Feature, np.ndarray]]:
+        """Each column of numbers that leaves its training range, and the rows' positions."""
+        found = [
+            (feature, np.flatnonzero(_is_beyond(feature.span, column)))
+            for feature, column in self.columns
+        ]
+        return [(feature, positions) for feature, positions in found if len(positions)]
+
+    def unsupported(self) -> Iterator[tuple[np.ndarray, str]]:
+        """The positions of rows that the training rows say nothing about, with the reason."""
+        for feature, column in self.columns:
+            known = set(feature.levels)
+            for code, level in enumerate(column.levels):
+                if level not in known and len(found := np.flatnonzero(column.values == code)):
+                    yield found, f"{feature.name} has the unknown category {level!r}"
+            if not self.extrapolates and (far := _is_beyond(feature.limits, column)).any():
+                reason = f"{feature.name} is far outside the training range ({_span(feature)})"
+                yield np.flatnonzero(far), reason
+
+    def n_unsupported(self) -> int:
+        return len({position for found, _ in self.unsupported() for position in found.tolist()})
+
+    def refused(self) -> list[tuple[np.ndarray, str]]:
+        """The positions of rows that get no prediction, with the reason."""
+        gaps = [] if self.imputes else [(at, f"{name} is missing") for name, at in self.gaps()]
+        return [*self.unsupported(), *gaps]
+
+    def gaps(self) -> list[tuple[str, np.ndarray]]:
+        found = [(f.name, np.flatnonzero(np.isnan(column.values))) for f, column in self.columns]
+        return [(name, positions) for name, positions in found if len(positions)]
+
+    def describe_outside(self, index: pd.Index) -> str:
+        """Empty if all rows are inside."""
+        if not (outside := self.outside()):
+            return ""
+        counts = [
+            f"{feature.name!r} ({_span(feature)}) in {len(at):,}, first in row {index[at[0]]}"
+            for feature, at in outside[:_MOST_COLUMNS_NAMED]
+        ]
+        if rest := outside[_MOST_COLUMNS_NAMED:]:
+            counts.append(f"and {len(rest):,} more columns")
+        total = len(np.unique(np.concatenate([at for _, at in outside])))
+        return (
+            f"{total:,} of {len(index):,} rows {'is' if total == 1 else 'are'} outside the "
+            f"training range: {'; '.join(counts)}. The model is untested there. Check the units."
+        )
+
+    def notes(self) -> dict[int, str]:
+        """By position: why a row has no prediction, or else what makes it doubtful."""
+        doubts = [(at, f"{name} is imputed") for name, at in self.gaps()]
+        doubts += [
+            (at, f"{feature.name} is outside the training range ({_span(feature)})")
+            for feature, at in self.outside()
+        ]
+        refusals = {at: f"no prediction: {why}" for at, why in _by_row(self.refused()).items()}
+        return _by_row(doubts) | refusals
+
+
+def _by_row(remarks: Iterable[tuple[np.ndarray, str]]) -> dict[int, str]:
+    notes = defaultdict(list)
+    for positions, remark in remarks:
+        for position in positions.tolist():
+            notes[position].append(remark)
+    return {position: "; ".join(remarks) for position, remarks in notes.items()}
+
+
+def _is_beyond(ends: Sequence[float] | None, column: Column) -> np.ndarray:
+    low, high = ends or (-np.inf, np.inf)
+    return (column.values < low) | (column.values > high)
+
+
+def read_new_rows(
+    encoding: Encoding, table: pd.DataFrame, where: str, used: Collection[int] | None = None
+) -> tuple[np.ndarray, NewRows]:
+    """The encoded matrix, with typical values in any gaps, and the columns behind it.
+
+    Columns are matched by name. Only the encoding's inputs at the positions `used` are read.
+    """
+    inputs = encoding.inputs
+    needed = {j: inputs[j] for j in (range(len(inputs)) if used is None else sorted(used))}
+    found = find_columns([feature.name for feature in inputs], table.columns)
+    if absent := [feature.name for feature in needed.values() if not found[feature.name]]:
+        taken = {position for at in found.values() for position in at}
+        spare = [str(name) for position, name in enumerate(table) if position not in taken]
+        hint = f" It has {listing(spare)} instead." if spare else ""
+        raise InputError(f"{where} lacks the model's column {listing(absent)}.{hint}")
+    if repeated := [feature.name for feature in needed.values() if len(found[feature.name]) > 1]:
+        raise InputError(f"{where}: duplicate column name {listing(repeated)}.")
+    read = {
+        j: _read(encoding, feature, table.iloc[:, found[feature.name][0]], where)
+        for j, feature in needed.items()
+    }
+    gaps = np.full(len(table), np.nan)
+    columns = [read.get(j) or Column(f.name, f.kind, gaps) for j, f in enumerate(inputs)]
+    new = NewRows([(inputs[j], column) for j, column in read.items()], encoding.impute)
+    return encoding.apply(columns), new
+
+
+def read_exposure(
+    encoding: Encoding, table: pd.DataFrame, name: str, where: str
+) -> np.ndarray | None:
+    """None if the table has no such column. A gap is never imputed, and stays NaN."""
+    if (found := find_cells(table, [name], where).get(name)) is None:
+        return None
+    cells = _as_in_training(encoding, found)
+    exposure = read_amounts(cells, "an exposure", where).values
+    if (gaps := np.isnan(exposure)).any():
+        warnings.warn(
+            f"{where}: the exposure {name!r} is missing in {rows(cells.index[gaps])}, and so is "
+            "the expected count.",
+            stacklevel=2,
+        )
+    return exposure
+
+
+def _as_in_training(encoding: Encoding, cells: pd.Series) -> pd.Series:
+    """Cells from pandas, read in the training file's spelling. `read_table` has done so already."""
+    if "file" in cells.attrs:
+        return cells
+    if not holds_numbers(cells):
+        cells = with_points(cells.astype(object), Spelling(encoding.decimal), None)
+    cells = cells.copy(deep=False)
+    cells.attrs = {"na_values": encoding.na_values}
+    return cells
+
+
+def _read(encoding: Encoding, feature: Feature, cells: pd.Series, where: str) -> Column:
+    place = f"{where}: column {feature.name!r}"
+    is_from_pandas = "file" not in cells.attrs
+    cells = _as_in_training(encoding, cells)
+    if feature.kind == "number":
+        values = read_numbers(cells, where, "Correct the cell, or set `decimal`.")
+        codes = [float(code) for code in encoding.missing_codes.get(feature.name, ())]
+        column = Column(
+            feature.name, feature.kind, np.where(np.isin(values, codes), np.nan, values)
+        )
+    else:
+        column = Column(feature.name, feature.kind, *read_categories(cells, feature.levels))
+    if is_from_pandas:
+        column = _with_blanked_category(feature, column, cells.isna().to_numpy(), place)
+    return column
+
+
+def _with_blanked_category(
+    feature: Feature, column: Column, is_nan: np.ndarray, place: str
+) -> Column:
+    """pandas reads a category such as "None" as NaN. Where training had no gaps, NaN is that."""
+    level = feature.blanked_level
+    if level is None or level in column.levels or not is_nan.any():
+        return column
+    warnings.warn(f"{place}: {feature.blanking_note}", stacklevel=2)
+    if feature.has_gaps:
+        return column
+    values = np.where(is_nan, len(column.levels), column.values)
+    return replace(column, values=values, levels=(*column.levels, level))
+
+
+def _span(feature: Feature) -> str:
+    return " to ".join(f"{end:.10g}" for end in feature.span or ())

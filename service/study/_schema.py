@@ -1,0 +1,419 @@
+"""A table and the user's word on its columns → a checked dataset."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from gpq.engine._errors import InputError
+from gpq.service._text import listing, rows, unknown
+from gpq.service.study._dataset import Column, Dataset
+from gpq.service.study._groups import read_groups
+from gpq.service.tables._cells import (
+    alike_but_for_case,
+    are_dates,
+    are_ids,
+    are_numbers,
+    as_label,
+    find_category,
+    holds_numbers,
+    read_categories,
+    read_labels,
+    read_numbers,
+    recode,
+)
+from gpq.service.tables._files import check_shape
+from gpq.service.tables._names import find_columns
+from gpq.service.tables._reader import Reading
+from gpq.service.tables._summaries import check_no_summary
+
+Label = str | int | float | bool
+# A column, or false for none where gpq would choose one.
+Role = str | Literal[False] | None
+
+_KEYS_OF_LABELS = "positive", "censored"  # under which false is a label
+
+
+class Schema(Reading):
+    """The grid's keys that say how to use a table's columns. A `Study` settles those left out."""
+
+    target: str | None = None
+    task: str | None = None
+    positive: Label | None = None
+    event: str | None = None
+    censored: Label | Annotated[list[Label], Field(min_length=1)] | None = None
+    other_time: Role = None
+    horizon: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    exposure: Role = None
+    weights: str | None = None
+    frequency: Role = None
+    sigma: Role = None
+    units: dict[str, str] | None = None  # None takes the file's, and {} takes none
+    group: Role = None
+    id: Role = None
+    predictors: Annotated[list[str], Field(min_length=1)] | None = None
+    keep: list[str] = Field(default=[])
+    reference: dict[str, Label] = Field(default={})
+    one_hot: list[str] = Field(default=[])
+    ordinal: list[str] | dict[str, list[str | int | float]] = Field(default=[])
+    drop: list[str] = Field(default=[])
+    missing: Literal["refuse", "drop", "impute"] | None = None
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """The column for each key of `ROLES` that is set."""
+        return {role: name for role in ROLES if (name := getattr(self, role))}
+
+    @property
+    def assigned(self) -> set[str]:
+        """The columns that have a job other than to predict."""
+        names = [self.target, self.group, self.id, self.other_time, *self.roles.values()]
+        return {name for name in names if name}
+
+    @property
+    def listed(self) -> set[str]:
+        """The columns that are predictors by the user's word."""
+        named = {*self.keep, *self.one_hot, *self.ordinal, *self.reference}
+        return {*(self.predictors or ()), *named} - {self.target}
+
+    @property
+    def censored_labels(self) -> list[Label]:
+        if self.censored is None:
+            return []
+        return self.censored if isinstance(self.censored, list) else [self.censored]
+
+    def sets(self, key: str) -> bool:
+        value = getattr(self, key)
+        return value is not None and (value is not False or key in _KEYS_OF_LABELS)
+
+    def left_out(self, names: Iterable[str]) -> list[str]:
+        """Those of a table's columns that serve no purpose."""
+        if self.predictors is None:
+            return self.drop
+        used = {"", *self.assigned, *self.predictors}
+        return [name for name in names if name not in used]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetRules:
+    """How a task reads its target."""
+
+    read: Callable[[pd.Series, Schema, str], Column]
+    # Gives notes on the rows that are left, or raises `InputError` if the task cannot use them.
+    review: Callable[[Dataset, str], list[str]]
+    keys: Sequence[str] = ()  # those that it takes, of the keys that only some tasks do
+
+
+def build_dataset(
+    table: pd.DataFrame, schema: Schema, rules: TargetRules, where: str
+) -> tuple[Dataset, list[str]]:
+    """The dataset, and notes on what the user might not expect. The schema is a settled one."""
+    features = tuple(read_features(table, schema, where))
+    target = rules.read(table[schema.target], schema, where)
+    groups = read_groups(table, schema.group, where)[0][:, None] if schema.group else None
+    dataset = Dataset(
+        str(schema.task),
+        features,
+        target,
+        schema.missing == "impute",
+        groups,
+        roles={
+            role: ROLES[role](table[name], schema, where) for role, name in schema.roles.items()
+        },
+        horizon=schema.horizon,
+        reference=_read_reference(features, target, schema, where),
+    )
+    dataset, notes = checked(dataset, table.index, schema, rules, where)
+    return dataset, [f"{where}: a column without a name is left out."] * ("" in table) + notes
+
+
+def read_features(table: pd.DataFrame, schema: Schema, where: str) -> list[Column]:
+    unused = {"", *schema.assigned, *schema.left_out(table)}
+    features = [_read_feature(table[name], schema, where) for name in table if name not in unused]
+    if not features:
+        raise InputError(f"{where} has no column to predict {schema.target or 'distance'!r} from.")
+    return features
+
+
+def checked(
+    dataset: Dataset, index: pd.Index, schema: Schema, rules: TargetRules, where: str
+) -> tuple[Dataset, list[str]]:
+    """The dataset's usable rows, and notes. `index` has the rows' numbers in the file."""
+    notes = []
+    dataset = replace(dataset, file_rows=index.to_numpy())
+    if (incomplete := _rows_to_drop(dataset, index, schema, where)).any():
+        dataset = dataset.take(~incomplete)
+        notes.append(
+            f"dropped {incomplete.sum():,} of {len(index):,} rows for missing cells: "
+            f"{rows(index[incomplete])}"
+        )
+    is_idle = np.zeros(len(dataset), dtype=bool)
+    for reason, idle in idle_rows(dataset).items():
+        is_idle |= idle
+        notes += [f"left out {idle.sum():,} of the rows for {reason}"] * bool(idle.any())
+    if is_idle.any():
+        dataset = dataset.take(~is_idle)
+    if "frequency" in dataset.roles:
+        dataset = _as_individuals(dataset, where)
+    if len(dataset) < 2:
+        raise InputError(f"{where} has {len(dataset)} usable rows, and a model needs at least 2.")
+    if dataset.groups is not None:
+        dataset = replace(dataset, groups=np.unique(dataset.groups, return_inverse=True)[1])
+    width = sum(len(c.levels) if c.kind == "one_hot" else 1 for c in dataset.features)
+    check_shape(f"{where}, once one-hot encoded,", len(dataset), width)
+    notes += rules.review(dataset, where) + _observations(dataset)
+    return dataset, [f"{where}: {note}." for note in notes]
+
+
+def _as_individuals(dataset: Dataset, where: str) -> Dataset:
+    """So that splits and scores count individuals."""
+    roles = dict(dataset.roles)
+    repeated = rows_of_individuals(roles.pop("frequency").values, len(dataset.features) + 1, where)
+    return replace(dataset, roles=roles).take(repeated)
+
+
+def _read_reference(
+    features: Sequence[Column], target: Column, schema: Schema, where: str
+) -> dict[str, str]:
+    """That of the predictors. A target's reference is its first level."""
+    columns = {column.name: column for column in (*features, target)}
+    reference = {
+        name: find_category(level, columns[name].levels if name in columns else ())
+        for name, level in schema.reference.items()
+    }
+    for name, level in reference.items():
+        place = f"{where}: `reference`"
+        if name not in columns:
+            raise InputError(f"{place}: {unknown('predictor', name, columns)}")
+        if columns[name].kind != "one_hot" and not (name == target.name and target.levels):
+            fix = "Remove it." if name == target.name else "List it under `one_hot`."
+            raise InputError(f"{place}: column {name!r} is not read as categories. {fix}")
+        if level not in columns[name].levels:
+            raise InputError(
+                f"{place} of {name!r}: {unknown('category', level, columns[name].levels)}"
+            )
+    return {name: level for name, level in reference.items() if name != target.name}
+
+
+def check_table(table: pd.DataFrame, schema: Schema, where: str) -> None:
+    """Its size, its rows of totals, and the columns that the user's keys name."""
+    check_shape(where, *table.shape)
+    _check_names(table, schema, where)
+    check_no_summary(table, where)
+
+
+def _check_names(table: pd.DataFrame, schema: Schema, where: str) -> None:
+    names = [name for name in table if name]
+    if schema.predictors is not None and schema.drop:
+        raise InputError(f"{where}: `predictors` takes the place of `drop`. Keep one.")
+    roles = {
+        "target": [] if schema.target is None else [schema.target],
+        "other_time": [schema.other_time] if schema.other_time else [],
+        "group": [schema.group] if schema.group else [],
+        "id": [schema.id] if schema.id and schema.id not in (schema.group, *schema.drop) else [],
+        **{role: [name] for role, name in schema.roles.items()},
+        "predictors": schema.predictors or [],
+        "keep": schema.keep,
+        "one_hot": schema.one_hot,
+        "ordinal": list(schema.ordinal),
+        "drop": [name for name in schema.drop if name not in table.attrs.get("left_out", ())],
+    }
+    for role, listed in roles.items():
+        for name in listed:
+            if not name or name not in table:
+                problem = f"{where}: `{role}`: {unknown('column', name, names)}"
+                raise InputError("\n".join([problem, *table.attrs.get("notes", ())]))
+    coded = {*schema.one_hot, *schema.ordinal}
+    roles["keep"] = [name for name in roles["keep"] if name not in coded]
+    roles["predictors"] = [
+        n for n in roles["predictors"] if n not in coded and n not in schema.keep
+    ]
+    uses = Counter(name for listed in roles.values() for name in set(listed))
+    for name, count in uses.items():
+        if count > 1:
+            both = " and ".join(f"`{role}`" for role, listed in roles.items() if name in listed)
+            raise InputError(f"{where}: column {name!r} is under {both}. Keep one.")
+
+
+def _read_feature(cells: pd.Series, schema: Schema, where: str) -> Column:
+    name = cells.name
+    if isinstance(schema.ordinal, dict) and schema.ordinal.get(name):
+        return _read_scale(cells, tuple(map(as_label, schema.ordinal[name])), where)
+    if name not in schema.one_hot and holds_numbers(cells):
+        return Column(name, "number", read_numbers(cells, where))
+    codes, levels = read_categories(cells)
+    if name in schema.ordinal:
+        return Column(name, "ordinal", codes, levels)
+    if name in schema.one_hot or isinstance(cells.dtype, pd.CategoricalDtype):
+        return Column(name, "one_hot", codes, levels)
+    declare = "list the column under `one_hot`, `ordinal` or `drop`."
+    if are_dates(levels):
+        raise InputError(
+            f"{where}: column {name!r} holds dates or times, such as {levels[0][:60]!r}. "
+            f"Turn them into numbers, such as days since a start, or {declare}"
+        )
+    if are_numbers(codes, levels):
+        fix = f"Correct the cell, set `decimal`, or {declare}"
+        return Column(name, "number", read_numbers(cells, where, fix))
+    if are_ids(levels, len(cells)):
+        raise InputError(
+            f"{where}: column {name!r} has {len(levels):,} different texts in {len(cells):,} rows, "
+            f"like an id. To settle it, {declare} A subject's id can also be the `group`."
+        )
+    if alike := alike_but_for_case(levels):
+        raise InputError(
+            f"{where}: column {name!r} has {listing(alike)}, which differ only in case. If they "
+            "are different categories, list the column under `one_hot`. Otherwise spell them alike."
+        )
+    return Column(name, "one_hot", codes, levels)
+
+
+def _read_scale(cells: pd.Series, order: tuple[str, ...], where: str) -> Column:
+    place = f"{where}: `ordinal` column {cells.name!r}"
+    ranks = {level: float(rank) for rank, level in enumerate(order)}
+    if len(ranks) < len(order):
+        raise InputError(f"{place} lists a category twice.")
+    codes, levels = read_categories(cells, order)
+    for code, level in enumerate(levels):
+        if level not in ranks:
+            found = rows(cells.index[codes == code])
+            raise InputError(f"{place}, {found}: {unknown('category', level, order)}")
+    return Column(cells.name, "scale", recode(codes, [ranks[level] for level in levels]), order)
+
+
+def _rows_to_drop(dataset: Dataset, index: pd.Index, schema: Schema, where: str) -> np.ndarray:
+    incomplete = np.zeros(len(dataset), dtype=bool)
+    problems = []
+    outcomes = (dataset.target, *dataset.roles.values())
+    for column in (*dataset.features, *outcomes):
+        gaps = np.isnan(column.values)
+        if gaps.all():
+            raise InputError(f"{where}: column {column.name!r} is empty. Fill it, or `drop` it.")
+        if gaps.any() and schema.missing == "refuse":
+            problems.append(f"column {column.name!r}, {rows(index[gaps])}")
+        # An imputed target would be scored against an invented value.
+        if not dataset.impute or column in outcomes:
+            incomplete |= gaps
+    if problems:
+        more = f"; and {len(problems) - 5} more columns" if len(problems) > 5 else ""
+        raise InputError(
+            f"{where} has missing cells: {'; '.join(problems[:5])}{more}. "
+            'Fill them, or set `missing` to "drop" or "impute".'
+        )
+    return incomplete
+
+
+def _observations(dataset: Dataset) -> list[str]:
+    gaps = {column.name: int(np.isnan(column.values).sum()) for column in dataset.features}
+    notes = []
+    if imputed := [name for name, count in gaps.items() if count]:
+        notes.append(
+            f"gaps are imputed in {listing(imputed)}, {sum(gaps.values()):,} in all; "
+            '`missing = "drop"` leaves their rows out'
+        )
+    return notes + [
+        f"column {column.name!r} is coded in the order {listing(column.levels)}"
+        for column in dataset.features
+        if column.kind == "ordinal"
+    ]
+
+
+def read_amounts(cells: pd.Series, what: str, where: str) -> Column:
+    values = read_numbers(cells, where)
+    if (negative := values < 0).any():
+        raise InputError(
+            f"{where}: column {cells.name!r} is negative in {rows(cells.index[negative])}, which "
+            f"{what} cannot be. Correct or empty those cells."
+        )
+    return Column(cells.name, "number", values)
+
+
+def read_sigma(cells: pd.Series, where: str) -> Column:
+    column = read_amounts(cells, "an error bar", where)
+    if (exact := column.values == 0).any():
+        raise InputError(
+            f"{where}: the error bar {cells.name!r} is 0 in {rows(cells.index[exact])}, which "
+            "would outweigh all other rows. Correct or empty those cells."
+        )
+    return column
+
+
+def read_frequency(cells: pd.Series, where: str) -> Column:
+    column = read_amounts(cells, "a count of rows", where)
+    if (broken := column.values % 1 > 0).any():
+        raise InputError(
+            f"{where}: the `frequency` {cells.name!r} is no whole number in "
+            f"{rows(cells.index[broken])}. If the column holds sampling weights, use `weights`."
+        )
+    return column
+
+
+def rows_of_individuals(counts: np.ndarray, n_columns: int, where: str) -> np.ndarray:
+    """Each row's position, as often as its `frequency` says."""
+    check_shape(f"{where}, with `frequency`,", int(counts.sum()), n_columns)
+    return np.arange(len(counts)).repeat(counts.astype(int))
+
+
+def _read_event(cells: pd.Series, schema: "Schema", where: str) -> Column:
+    """1 for an event and 0 otherwise. The levels are the column's labels, the event's last."""
+    positive = str(schema.positive)
+    censored = [str(label) for label in schema.censored_labels]
+    codes, levels = read_labels(cells, [positive, *censored])
+    others = tuple(level for level in levels if level != positive)
+    if others[1:] and not set(others) <= set(censored) and schema.horizon is not None:
+        raise InputError(
+            f"{where}: the `event` column {cells.name!r} has {listing(levels)}, so other events "
+            f"may compete with {positive!r}, and the risk by the `horizon` would be overstated. "
+            "Remove `horizon` to model the hazard of this cause alone. If all other labels only "
+            "mean that follow-up ended, list them under `censored`."
+        )
+    is_event = codes == (levels.index(positive) if positive in levels else -1)
+    return Column(
+        cells.name, "scale", np.where(np.isnan(codes), np.nan, is_event), (*others, positive)
+    )
+
+
+# By the key of `Schema` that names the column, which is also its key in `Dataset.roles`.
+ROLES: Mapping[str, Callable[[pd.Series, "Schema", str], Column]] = {
+    "event": _read_event,
+    "exposure": lambda cells, _, where: read_amounts(cells, "an exposure", where),
+    "weights": lambda cells, _, where: read_amounts(cells, "a weight", where),
+    "frequency": lambda cells, _, where: read_frequency(cells, where),
+    "sigma": lambda cells, _, where: read_sigma(cells, where),
+}
+
+
+def repaired(
+    table: pd.DataFrame,
+    target: str,
+    other_time: str | None,
+    missing_codes: Mapping[str, Sequence[str]],
+) -> pd.DataFrame:
+    """With gaps in place of the codes for missing, and the target's gaps filled by `other_time`."""
+    found = find_columns([target, other_time or target, *missing_codes], table.columns)
+    names = {name: table.columns[at[0]] for name, at in found.items() if len(at) == 1}
+    table, where = table.copy(deep=False), table.attrs.get("file", "The table")
+    for name in names.keys() & missing_codes:
+        values = read_numbers(table[names[name]], where)
+        is_code = np.isin(values, [float(code) for code in missing_codes[name]])
+        table[names[name]] = np.where(is_code, np.nan, values)
+    if other_time and other_time in names and target in names:
+        times, others = (read_numbers(table[names[name]], where) for name in (target, other_time))
+        table[names[target]] = np.where(np.isnan(times), others, times)
+    return table
+
+
+def idle_rows(dataset: Dataset) -> dict[str, np.ndarray]:
+    """The rows that say nothing about any model, by the reason."""
+    seen, idle = dataset.observed, {}
+    if seen.weights is not None:
+        idle["a weight of 0"] = seen.weights == 0
+    if "frequency" in dataset.roles:
+        idle["a frequency of 0"] = dataset.roles["frequency"].values == 0
+    if seen.exposure is not None:
+        idle["no exposure and a count of 0"] = (seen.exposure == 0) & (seen.values == 0)
+    return idle

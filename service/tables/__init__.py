@@ -1,0 +1,1 @@
+"""Bytes → a table. It knows nothing of models."""
