@@ -29,8 +29,8 @@ from gpq.cli._terminal import Terminal, count_runs, echo, note, open_store, prin
 from gpq.engine._errors import InputError
 
 if TYPE_CHECKING:
+    from gpq.service._keys import Reading
     from gpq.service._records import Plan
-    from gpq.service.datasets._reading import Reading
     from gpq.service.store._progress import Progress
     from gpq.service.store._store import Store
 
@@ -105,8 +105,8 @@ def submit(
 
 def _preview(plan: "Plan", db: str | None) -> Iterator[str]:
     """What submitting the plan would do."""
-    from gpq.service.grid._preview import has_default_budget, most_seconds
-    from gpq.service.store._failures import DatabaseError
+    from gpq.service.grid._loading import has_default_budget, most_seconds
+    from gpq.service.store._database import DatabaseError
     from gpq.service.store._submissions import Submission, preview_plan
 
     try:
@@ -115,10 +115,10 @@ def _preview(plan: "Plan", db: str | None) -> Iterator[str]:
     except DatabaseError as error:  # a grid can be checked away from its database
         unread = f"the database was not read, so every run counts as new. {error}"
         submission, statuses = Submission(plan=plan, notes=[unread]), {}
-    for message in *plan.notes, *submission.notes:
+    for message in plan.notes:
         note(message)
     cells: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    for run in submission.plan.runs:
+    for run in plan.runs:
         status = statuses.get(run.spec.key, "new")
         # A failed run is neither done nor computed again: it waits for `retry`.
         cells[run.dataset, run.method][status if status in ("done", "failed") else "new"] += 1
@@ -259,9 +259,9 @@ def distances(
       gpq distances patients.csv --kind overlap -o overlap.csv
     """
     from gpq.service._computing import compute, store_plan
-    from gpq.service.grid._image_pairs import distances_csv, plan_pairs
+    from gpq.service.radiotherapy._distances import distances_csv, plan_pairs
     from gpq.service.store import _submissions
-    from gpq.service.store._locations import record_locations
+    from gpq.service.store._snapshots import record_locations
     from gpq.service.workers._broker import broker_of
 
     fleet, pairs = broker_of(broker), plan_pairs(patients, kind, settings, name, reading)
@@ -269,7 +269,7 @@ def distances(
     with open_store(db) as store:
         record_locations(store, pairs.plan.snapshots)
         # Each pair is a cell of its own, and one table of distances must not mix revisions.
-        store_plan(store, pairs.plan, note, keep_revisions=False)
+        store_plan(store, pairs.plan, note)
         _submissions.retry(store, name)  # a pair may have failed for an image that is back now
         print_shortfall(store, name, compute(store, name, Terminal(), fleet=fleet, workers=workers))
         # By the runs' keys, since the experiment may have been submitted anew meanwhile.

@@ -15,7 +15,7 @@ import click
 from gpq.cli._options import broker_option, database_option
 from gpq.cli._output import check_output
 from gpq.engine._errors import GpqError, InputError
-from gpq.service._collector import seldom_collecting
+from gpq.service._process import seldom_collecting
 from gpq.service._text import printable_lines
 
 # In the order of the help text. A module is imported only when one of its commands is used.

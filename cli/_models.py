@@ -25,7 +25,7 @@ from gpq.cli._terminal import Terminal, note, open_store, print_shortfall, shown
 from gpq.engine._errors import InputError
 
 if TYPE_CHECKING:
-    from gpq.service.datasets._reading import Reading
+    from gpq.service._keys import Reading
 
 _TABLE = click.Path(path_type=Path)
 _METHOD_KEYS = ("loss", "form", "guesses", "require", "monotone")
@@ -86,8 +86,7 @@ def fit(
       gpq fit rates.csv --target k --sigma dk --units T=K --units k=1/s --form "A*exp(-E/T)"
     """
     from gpq.service._computing import compute, store_plan
-    from gpq.service.grid._final import plan_final
-    from gpq.service.grid._plan import plan_fit
+    from gpq.service.grid._plan import plan_final, plan_fit
     from gpq.service.reports.formats._model_view import fitted_text
     from gpq.service.workers._broker import broker_of
 
@@ -103,7 +102,7 @@ def fit(
         plan = plan_fit(table, chosen | budget | knowledge | settings, seed=seed, name=name)
     with open_store(db) as store:
         fleet = broker_of(broker)
-        store_plan(store, plan, note, keep_revisions=False)
+        store_plan(store, plan, note)
         state = compute(store, plan.name, Terminal(), fleet=fleet)
         print_shortfall(store, plan.name, state)
         click.echo(fitted_text(store, plan, final if state.complete else None, file))

@@ -98,7 +98,7 @@ def reading_options(command: Callable[..., None]) -> Callable[..., None]:
     def gathered(**arguments: Any) -> None:
         from pydantic import ValidationError
 
-        from gpq.service.datasets._reading import Reading
+        from gpq.service._keys import Reading
 
         keys = {key: arguments.pop(key) for key in _READING_OPTIONS}
         keys["separator"] = {"tab": "\t", "space": " "}.get(keys["separator"], keys["separator"])

@@ -59,7 +59,7 @@ def status(name: str | None, db: str | None, broker: str | None) -> None:
       gpq status paper
     """
     from gpq.service.store._progress import progress
-    from gpq.service.store._versions import earlier_versions, is_version
+    from gpq.service.store._submissions import earlier_versions, is_version
     from gpq.service.workers._broker import broker_url
     from gpq.service.workers._liveness import live_workers
 
@@ -107,7 +107,7 @@ def _lacks(store: "Store", name: str, has_broker: bool) -> list[str]:
     if all(need.release == this_release() and not need.package for need in needs):
         return []
 
-    from gpq.service.jobs._execution import installed_software
+    from gpq.service.runs._execution import installed_software
 
     resumed = [replace(need, release=None) for need in needs]  # `retry` gives them this release
     return describe_unmet(unmet(resumed, [installed_software()]), "is not installed here")
@@ -142,7 +142,7 @@ def worker(concurrency: int | None, check: bool, db: str | None, broker: str | N
         if (fleet := broker_of(broker)) is None:
             raise InputError("A worker needs a broker. Set GPQ_BROKER_URL, or pass --broker.")
 
-        from gpq.service.jobs._execution import execute, installed_software, prepare
+        from gpq.service.runs._execution import execute, installed_software, prepare
         from gpq.service.workers._fleet import Worker
 
         def prepared() -> "Execute":

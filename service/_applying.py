@@ -7,25 +7,29 @@ import numpy as np
 import pandas as pd
 
 from gpq.service._records import Source, StoredRun
-from gpq.service.datasets._cells import as_number
-from gpq.service.datasets._dataset import Dataset
-from gpq.service.datasets._decimals import Spelling
-from gpq.service.datasets._declared_units import check_row_of_units
-from gpq.service.datasets._encoding import Feature
-from gpq.service.datasets._names import columns_meant, find_columns, loose
-from gpq.service.datasets._patients import read_patients
-from gpq.service.datasets._reader import Reading, read_table
-from gpq.service.datasets._reading import Purpose
-from gpq.service.jobs._evaluation import Evaluation, evaluate
-from gpq.service.jobs._predictions import PredictionReader, Predictions
-from gpq.service.jobs._ranking import Match, rank_candidates
-from gpq.service.jobs._restoring import Model, restore_model, with_training_facts
-from gpq.service.models._reading import required_model
-from gpq.service.models._sizes import with_size
+from gpq.service.models._reading import required_model, with_size
+from gpq.service.radiotherapy._matching import read_patients
+from gpq.service.radiotherapy._ranking import Match, rank_candidates
+from gpq.service.runs._evaluation import Evaluation, evaluate
+from gpq.service.runs._restoring import (
+    Model,
+    PredictionReader,
+    Predictions,
+    restore_model,
+    with_training_facts,
+)
 from gpq.service.splits._table import read_split
 from gpq.service.store._sources import source_of_run
 from gpq.service.store._store import Store
+from gpq.service.study._dataset import Dataset
+from gpq.service.study._encoding import Feature
 from gpq.service.study._subjects import may_be_an_id
+from gpq.service.study._units import check_row_of_units
+from gpq.service.tables._cells import as_number
+from gpq.service.tables._decimals import Spelling
+from gpq.service.tables._names import columns_meant, find_columns, loose
+from gpq.service.tables._parsing import Purpose
+from gpq.service.tables._reader import Reading, read_table
 
 Rows = Sequence[Sequence[object]]  # the header comes first
 _Note = Callable[[str], None]

@@ -10,12 +10,11 @@ from typing import Protocol, TypeVar
 from gpq.engine._errors import GpqError
 from gpq.service._records import Plan
 from gpq.service.store._attempts import count_claimable
-from gpq.service.store._failures import OutageError
+from gpq.service.store._database import OutageError
 from gpq.service.store._progress import Progress, pending_algorithms, pending_settings, progress
 from gpq.service.store._software import describe_unmet, needs_of, software_of, unmet
 from gpq.service.store._store import Store
-from gpq.service.store._submissions import Submission, record_plan
-from gpq.service.store._versions import earlier_versions
+from gpq.service.store._submissions import Submission, earlier_versions, record_plan
 from gpq.service.workers._broker import Broker, BrokerError
 from gpq.service.workers._liveness import fleet_workers, live_workers
 from gpq.service.workers._loop import patiently
@@ -45,15 +44,11 @@ class Watcher(Protocol):
         """Ctrl-C has ended the wait."""
 
 
-def store_plan(
-    store: Store, plan: Plan, note: Callable[[str], None], *, keep_revisions: bool = True
-) -> Submission:
+def store_plan(store: Store, plan: Plan, note: Callable[[str], None]) -> Submission:
     """Record the plan, and pass to `note` what the user should know about it."""
     for message in plan.notes:
         note(message)
-    submission = record_plan(store, plan, keep_revisions=keep_revisions)
-    for message in submission.notes:
-        note(message)
+    submission = record_plan(store, plan)
     if version := submission.version:
         note(
             f"{plan.name} has changed. Its earlier version is kept as {version}: "
@@ -106,7 +101,7 @@ def compute(
 
 
 def _check_not_replaced(store: Store, name: str, known: Sequence[str]) -> None:
-    """Keeps a command from reporting another grid's results as those of its own."""
+    """Keeps a command from reporting the results of another grid."""
     if kept := [version for version in earlier_versions(store, name) if version not in known]:
         raise GpqError(
             f"{name!r} was replaced: a changed grid of that name was submitted meanwhile. This "
@@ -134,8 +129,8 @@ def _compute_locally(
     start: Progress,
     check: Callable[[], None],
 ) -> Progress:
-    from gpq.service.jobs._execution import execute, installed_software, prepare
-    from gpq.service.workers._local import run_locally
+    from gpq.service.runs._execution import execute, installed_software, prepare
+    from gpq.service.workers._pool import run_locally
 
     algorithms, settings = patiently(
         lambda: (pending_algorithms(store, name), pending_settings(store, name)), watcher.warn

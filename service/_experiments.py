@@ -18,7 +18,7 @@ from gpq.service.workers._broker import broker_of
 if TYPE_CHECKING:
     import pandas as pd
 
-    from gpq.service.jobs._restoring import Model
+    from gpq.service.runs._restoring import Model
 
 
 class _Warner(Watcher):

@@ -220,7 +220,7 @@ class Result:
     """A model with its scores: what a finished run leaves behind, or one size on its front."""
 
     scores: Scores
-    facts: Facts = Facts()
+    facts: Facts = field(default_factory=Facts)
     size: int | None = None
     formula: str | None = None
     model: Json  # on a front, only the keys that differ from those of the run's model

@@ -24,7 +24,7 @@ def export_experiment(
     shipment = shipment_of(store, store.experiment_name(name))
     counts = progress(store, name).counts
     if not with_rows:
-        from gpq.service.sharing._withholding import without_rows
+        from gpq.service._sharing import without_rows
 
         shipment = without_rows(shipment)
     try:
@@ -42,7 +42,7 @@ def import_experiment(
     store: Store, file: Path, name: str | None, note: Callable[[str], None]
 ) -> tuple[str, int, int]:
     """Returns the experiment's name, and how many runs were added and were present already."""
-    from gpq.service.grid._names import check_name
+    from gpq.service._keys import check_name
 
     with file.open("rb") as opened:
         if opened.read(len(SQLITE_HEADER)) != SQLITE_HEADER:
@@ -71,9 +71,9 @@ def import_experiment(
 
 
 def _inspected(source: Store, file: Path) -> Shipment:
+    from gpq.service._sharing import inspect_shipment
     from gpq.service.reports.formats._formats import render
     from gpq.service.reports.statistics._report import load_report
-    from gpq.service.sharing._inspection import inspect_shipment
 
     try:
         shipment = shipment_of(source, name := only_experiment(source))

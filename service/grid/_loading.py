@@ -41,6 +41,7 @@ class Loaded:
     group_labels: Sequence[str] = ()  # by the groups' numbers
     columns: Sequence[str] = ()  # all that the file has
     units: Mapping[str, str] = field(default_factory=dict)  # those that a search is to use
+    may_impute: bool = False  # the user has not set `missing`, so a cohort's gaps are imputed too
 
 
 @contextmanager
@@ -66,7 +67,7 @@ def load_dataset(entry: DatasetEntry, folder: Path, asked: Collection[str] = ())
         entry = entry.model_copy(update={"target": entry.target or its_target})
     study = decide(table, entry, where, asked)
     with explained(study.decisions):
-        return _load_study(study, where)
+        return replace(_load_study(study, where), may_impute=entry.missing is None)
 
 
 def _load_study(study: Study[DatasetEntry], where: str) -> Loaded:
@@ -164,7 +165,10 @@ def with_cohort(loaded: Loaded, path: Path) -> Loaded:
     check_row_of_units(source.units, "the training file", table, str(path))
     table = as_in_training(table, training, source)
     rules = OUTCOMES[training.task].columns
-    cohort, notes = read_external(table, training, entry, rules, str(path))
+    imputing = replace(training, impute=training.impute or loaded.may_impute)
+    cohort, notes = read_external(table, imputing, entry, rules, str(path))
+    if any(np.isnan(column.values).any() for column in cohort.features):
+        training = imputing
     source = replace(
         source,
         notes=[*source.notes, *table.attrs["notes"], *notes],

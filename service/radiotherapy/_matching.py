@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,13 +11,15 @@ from gpq.engine._errors import InputError
 from gpq.engine._scores import standardise
 from gpq.service._records import Json, strict
 from gpq.service._text import listing, rows, unknown
-from gpq.service.runs._problem import Predictor, Problem
 from gpq.service.study._dataset import SIDES, Column, Dataset, Pairing
 from gpq.service.study._schema import Schema, TargetRules, check_table, checked, read_features
 from gpq.service.tables._cells import read_numbers
 from gpq.service.tables._files import check_shape
 from gpq.service.tables._parsing import Purpose
 from gpq.service.tables._reader import Reading, read_table
+
+if TYPE_CHECKING:
+    from gpq.service.runs._problem import Predictor, Problem
 
 _NOT_FEATURES = ("id", "ct", "mask", "roi")
 _AGREEMENT = 1e-9
@@ -148,13 +151,13 @@ def _labels(table: pd.DataFrame, name: str, where: str) -> pd.Series:
     return labels.astype(object)
 
 
-def cohort_ranges(problem: Problem) -> list[list[float]]:
+def cohort_ranges(problem: "Problem") -> list[list[float]]:
     """The lowest and highest value of each encoded feature among the training patients."""
     features = _patients(problem)[~_held_out(problem)]
     return np.column_stack([features.min(axis=0), features.max(axis=0)]).tolist()
 
 
-def matching_scores(predict: Predictor, problem: Problem) -> Json:
+def matching_scores(predict: "Predictor", problem: "Problem") -> Json:
     """Mean true distance from each held-out patient to a training patient, picked in four ways."""
     held_out, distances, pairs = _held_out(problem), problem.test.y, problem.test.data.groups
     if pairs is None or not held_out.any():
@@ -190,7 +193,7 @@ def _mean_of_picks(queries: np.ndarray, criterion: np.ndarray, distances: np.nda
     return float(np.mean(totals[counts > 0] / counts[counts > 0]))
 
 
-def _held_out(problem: Problem) -> np.ndarray:
+def _held_out(problem: "Problem") -> np.ndarray:
     dataset = problem.dataset
     if not dataset.pairing or dataset.groups is None:
         return np.zeros(0, dtype=bool)
@@ -199,7 +202,7 @@ def _held_out(problem: Problem) -> np.ndarray:
     return np.zeros(dataset.groups.max() + 1, dtype=bool)
 
 
-def _patients(problem: Problem) -> np.ndarray:
+def _patients(problem: "Problem") -> np.ndarray:
     """(patients, features), encoded; gathered from the first pair that each is in."""
     dataset, encoding = problem.dataset, problem.encoding.of_one_patient
     rows, sides = np.divmod(np.unique(np.asarray(dataset.groups), return_index=True)[1], 2)

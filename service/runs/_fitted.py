@@ -1,7 +1,7 @@
 """What gpq takes from a fitted estimator, for each family of them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -46,7 +46,7 @@ class Fitted:
     counts_constants: bool = False  # whether a formula's numbers are all that was fitted
     front: Sequence[FrontFormula] = ()
     trace: Sequence[TracePoint] = ()
-    facts: Facts = Facts()
+    facts: Facts = field(default_factory=Facts)
 
 
 def _formulas(expression: Formula | tuple[Formula, ...]) -> tuple[Formula, ...]:

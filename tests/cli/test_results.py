@@ -2,11 +2,12 @@ import json
 
 import pytest
 from click.testing import CliRunner
+from plans import claim
 
 from gpq.cli._main import main
 from gpq.engine.expression._formula import Formula
 from gpq.service._records import Plan, PlannedRun, Result, RunSpec, Snapshot
-from gpq.service.store._attempts import claim, fail, finish
+from gpq.service.store._attempts import fail, finish
 from gpq.service.store._store import Store
 from gpq.service.store._submissions import record_plan
 

@@ -10,22 +10,20 @@ from pathlib import Path
 
 from gpq.engine._errors import GpqError, InputError
 from gpq.engine.expression._formula import Formula
-from gpq.service._records import Json, Plan, Result, StoredRun
-from gpq.service.grid._final import FinalFit
-from gpq.service.jobs._coefficients import Coefficients, coefficients_of
-from gpq.service.jobs._predictions import PredictionReader
-from gpq.service.jobs._problem import strict
+from gpq.service._records import Json, Plan, Result, StoredRun, strict
+from gpq.service.grid._plan import FinalFit
+from gpq.service.models._model import ReadableModel
 from gpq.service.models._reading import (
     features_of,
     formulas_of,
     meaning_of,
+    on_front,
     patterns_of,
     required_model,
+    with_size,
 )
-from gpq.service.models._sizes import on_front, with_size
-from gpq.service.models._stored_model import ReadableModel
-from gpq.service.outcomes._judging import as_judged
-from gpq.service.outcomes._metric import Metric
+from gpq.service.outcomes._outcome import Metric
+from gpq.service.outcomes._regression import as_judged
 from gpq.service.outcomes._table import OUTCOMES
 from gpq.service.reports._document import Block, Equation, Note, Section, Table, number
 from gpq.service.reports.formats._plain_text import to_text
@@ -47,6 +45,8 @@ from gpq.service.reports.sections._terms import pattern_blocks, reading_notes
 from gpq.service.reports.sections._validated import not_validated, validated
 from gpq.service.reports.statistics._report import build_report
 from gpq.service.reports.statistics._stability import shapes_of, stability_of
+from gpq.service.runs._coefficients import Coefficients, coefficients_of
+from gpq.service.runs._restoring import PredictionReader
 from gpq.service.splits._table import read_split
 from gpq.service.store._store import Store
 

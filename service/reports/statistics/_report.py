@@ -11,11 +11,9 @@ import numpy as np
 
 from gpq.engine._errors import GpqError, InputError
 from gpq.service._records import RunRow
-from gpq.service.jobs._predictions import PredictionReader
 from gpq.service.outcomes._intervals import resampled_scores
-from gpq.service.outcomes._judging import as_judged
-from gpq.service.outcomes._metric import Metric
-from gpq.service.outcomes._outcome import Outcome
+from gpq.service.outcomes._outcome import Metric, Outcome
+from gpq.service.outcomes._regression import as_judged
 from gpq.service.outcomes._table import OUTCOMES
 from gpq.service.reports._choices import CORRECTIONS, TESTS
 from gpq.service.reports.statistics._across import Across, compare_across
@@ -25,6 +23,7 @@ from gpq.service.reports.statistics._constant import constant_scores
 from gpq.service.reports.statistics._method import MethodReport, method_report
 from gpq.service.reports.statistics._out_of_fold import against_the_table
 from gpq.service.reports.statistics._runs import RunLoader, select_runs
+from gpq.service.runs._restoring import PredictionReader
 from gpq.service.splits._split import Split
 from gpq.service.splits._table import read_split
 from gpq.service.store._store import Store

@@ -17,10 +17,10 @@ from gpq.engine.expression._operators import OPERATORS, Call, Operator, in_formu
 from gpq.engine.expression._program import Column, weighted_sum
 from gpq.service._applying import run_as_used
 from gpq.service._records import StoredRun
-from gpq.service.datasets._names import tidy
 from gpq.service.exports._formats import export_text, export_workbook
-from gpq.service.jobs._restoring import restore_model
+from gpq.service.runs._restoring import restore_model
 from gpq.service.store._store import Store
+from gpq.service.tables._names import tidy
 
 AGE, KIND = 'age\n"in years"; -- 100% \\', "=kind's </script><i>é"
 KINDS = ['O\'Neil "x"', "=1+1", "<img src=x>\\", "größer  2", "A", "a", "${0}", "a\nb", "été"]
