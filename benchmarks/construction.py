@@ -16,7 +16,7 @@ from sklearn.linear_model import LinearRegression
 from gpq.engine import FeatureConstructor
 from gpq.engine._scores import standardise
 from gpq.engine.construction._forest import N_TREES
-from gpq.service.jobs._problem import Problem
+from gpq.service.runs._problem import Problem
 
 SAMPLES = {"lr": 200, "svm": 60, "rf": 6}
 TARGETS = {"lr": 200, "svm": 15, "rf": 50}

@@ -113,8 +113,8 @@ def _preview(plan: "Plan", db: str | None) -> Iterator[str]:
         with open_store(db) as store:
             submission, statuses = preview_plan(store, plan)
     except DatabaseError as error:  # a grid can be checked away from its database
-        unread = f"the database was not read, so every run counts as new. {error}"
-        submission, statuses = Submission(plan=plan, notes=[unread]), {}
+        note(f"the database was not read, so every run counts as new. {error}")
+        submission, statuses = Submission(), {}
     for message in plan.notes:
         note(message)
     cells: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)

@@ -109,7 +109,7 @@ def _lacks(store: "Store", name: str, has_broker: bool) -> list[str]:
 
     from gpq.service.runs._execution import installed_software
 
-    resumed = [replace(need, release=None) for need in needs]  # `retry` gives them this release
+    resumed = [replace(need, release=this_release()) for need in needs]  # as `retry` would
     return describe_unmet(unmet(resumed, [installed_software()]), "is not installed here")
 
 

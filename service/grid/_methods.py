@@ -307,7 +307,7 @@ def _validated(algorithm: Algorithm, settings: Json, tune: Mapping[str, list[Any
     package = {"package": algorithm.package} if algorithm.package else {}
     if not tune:
         return {**algorithm.validate(settings), **package}
-    if algorithm.job == "plan":
+    if "plan" in algorithm.kinds:
         raise InputError("`tune` is for methods that fit a table. Use `sweep`.")
     for key in tune:
         if key in settings:

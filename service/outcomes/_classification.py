@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import expit, log_softmax, logsumexp
 
 from gpq.engine._errors import InputError
-from gpq.engine._losses import Logistic, Loss, Multinomial
+from gpq.engine.likelihoods._families import Likelihood, Logistic, Multinomial
 from gpq.service._records import Json
 from gpq.service._text import listing, unknown
 from gpq.service.outcomes._outcome import (
@@ -301,7 +301,7 @@ def _review(dataset: Dataset, where: str) -> list[str]:
     return notes
 
 
-def _likelihood(dataset: Dataset, counts: np.ndarray | None) -> Loss:
+def _likelihood(dataset: Dataset, counts: np.ndarray | None) -> Likelihood:
     codes, n_classes = dataset.target.values, len(dataset.target.levels)
     if n_classes == 2:
         return Logistic(codes, counts)

@@ -9,9 +9,9 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from gpq.engine._losses import Loss
-from gpq.engine._newton import maximise_likelihood
 from gpq.engine._scores import standardise
+from gpq.engine.likelihoods._families import Likelihood
+from gpq.engine.likelihoods._newton import maximise_likelihood
 from gpq.service._records import Json, Result, RunRow
 from gpq.service.study._dataset import Dataset, Observed
 from gpq.service.study._schema import TargetRules
@@ -154,7 +154,7 @@ class Outcome:
     task: str  # its name in a grid, and the kind of its runs
     columns: TargetRules
     # Of its plain model, from the dataset and the number of rows that each row stands for.
-    likelihood: Callable[[Dataset, np.ndarray | None], Loss]
+    likelihood: Callable[[Dataset, np.ndarray | None], Likelihood]
     plain_model: tuple[str, str]  # the name that `gpq init` gives that model, and its algorithm
     metrics: Sequence[Metric]  # methods are compared by the first
     occasional: Sequence[Metric] = ()  # those that apply to some datasets only
@@ -210,7 +210,7 @@ def slope_metric(
     )
 
 
-def likelihood_slope(loss: Loss, output: np.ndarray) -> float:
+def likelihood_slope(loss: Likelihood, output: np.ndarray) -> float:
     """NaN if the output is constant, or orders the rows so well that no slope is the best."""
     scaled, _, spread = standardise(output)
     if not spread:

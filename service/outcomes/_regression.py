@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from gpq.engine._losses import Squared
-from gpq.engine._relative_error import decades_of
-from gpq.engine._scores import r2, standardise
+from gpq.engine._scores import decades_of, r2, standardise
+from gpq.engine.likelihoods._families import Squared
 from gpq.service._records import Facts, Json, Result, RunRow
 from gpq.service._text import listing
 from gpq.service.outcomes._outcome import Forecast, Link, Metric, Outcome, slope_metric

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from gpq.engine._concordance import concordance, harrell_c
-from gpq.engine._cox import SURVIVAL as TIME_AND_EVENT
-from gpq.engine._cox import Cox, StratifiedCox
 from gpq.engine._errors import InputError
+from gpq.engine._scores import concordance, harrell_c
+from gpq.engine.likelihoods._cox import SURVIVAL as TIME_AND_EVENT
+from gpq.engine.likelihoods._cox import Cox, StratifiedCox
 from gpq.service._records import Json
 from gpq.service.outcomes._outcome import (
     Forecast,

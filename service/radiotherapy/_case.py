@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from gpq.engine._errors import InputError
-from gpq.engine.planning._case import Case, Goal
+from gpq.engine.radiotherapy._case import Case, Goal
 from gpq.service._packing import pack, unpack
 from gpq.service._records import Snapshot
 from gpq.service._text import listing, unknown

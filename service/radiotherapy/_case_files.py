@@ -13,7 +13,7 @@ import numpy as np
 from scipy import io, sparse
 
 from gpq.engine._errors import InputError
-from gpq.engine.planning._case import Case
+from gpq.engine.radiotherapy._case import Case
 from gpq.service._text import listing
 from gpq.service.radiotherapy._case import (
     MAX_BEAMS,

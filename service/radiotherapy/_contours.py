@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpq.engine._errors import InputError
-from gpq.engine.anatomy._volume import Volume
+from gpq.engine.radiotherapy._volume import Volume
 from gpq.service._text import listing, unknown
 from gpq.service.radiotherapy._dicom import check_size, discreetly, even_step
 

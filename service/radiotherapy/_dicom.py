@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 
 from gpq.engine._errors import InputError
-from gpq.engine.anatomy._libraries import imaging_library, simple_itk
-from gpq.engine.anatomy._volume import Volume
+from gpq.engine.radiotherapy._volume import Volume, imaging_library, simple_itk
 
 MAX_VOXELS = 512 * 512 * 4096
 _SLACK = 0.05  # of a step between slices

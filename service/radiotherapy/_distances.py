@@ -15,7 +15,7 @@ from pathlib import Path
 import pandas as pd
 
 from gpq.engine._errors import InputError
-from gpq.engine.anatomy._libraries import imaging_library, simple_itk
+from gpq.engine.radiotherapy._volume import imaging_library, simple_itk
 from gpq.service._records import Json, Plan, PlannedRun, Result, RunSpec
 from gpq.service._text import csv_text, listing
 from gpq.service.radiotherapy._images import (

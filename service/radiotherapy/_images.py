@@ -16,9 +16,8 @@ from typing import Any, Literal
 import numpy as np
 
 from gpq.engine._errors import GpqError, InputError
-from gpq.engine.anatomy._deformation import check_scan
-from gpq.engine.anatomy._libraries import simple_itk
-from gpq.engine.anatomy._volume import Volume
+from gpq.engine.radiotherapy._distances import check_scan
+from gpq.engine.radiotherapy._volume import Volume, simple_itk
 from gpq.service._records import Snapshot
 from gpq.service.radiotherapy._contours import read_structure
 from gpq.service.radiotherapy._dicom import check_size, read_header, read_series

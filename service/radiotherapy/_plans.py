@@ -10,8 +10,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from gpq.engine._errors import InputError
-from gpq.engine.planning._case import Case, Goal
-from gpq.engine.planning._histograms import dose_at_volume
+from gpq.engine.radiotherapy._case import Case, Goal, dose_at_volume
 from gpq.service._keys import Keys, Name
 from gpq.service._records import Facts, Json, PlannedRun, Result, RunSpec, Snapshot
 from gpq.service._text import unknown

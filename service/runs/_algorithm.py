@@ -6,7 +6,7 @@ import pkgutil
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpq.engine._errors import InputError
 from gpq.service._records import Json
@@ -16,8 +16,17 @@ from gpq.service.runs._fitted import Fitted, predictions
 if TYPE_CHECKING:
     import pandas as pd
 
-Job = Literal["fit", "construct", "distance", "plan"]
 _SEED = "random_state"
+
+
+class Job(NamedTuple):
+    """What a run does. The steps are named, so that a worker imports only those that it needs."""
+
+    read: str  # snapshot → data
+    run: str  # (spec, data[, the model before]) → result
+
+
+FIT = Job("gpq.service.study._dataset:Dataset.from_snapshot", "gpq.service.runs._fitting:run_fit")
 
 
 @dataclass(frozen=True)
@@ -28,7 +37,7 @@ class Algorithm:
     export: Callable[[Any], Fitted] = predictions
     revision: int = 1  # raise it whenever the same parameters and seed would give another result
     fixed: Json = field(default_factory=dict)  # parameters that a grid cannot set
-    job: Job = "fit"
+    job: Job = FIT
     iterations: str | None = None  # the parameter that counts a chain's runs
     compiles: Json = field(default_factory=dict)  # arguments of `_compile`, for its kernels alone
     # For each parameter that needs further kernels once it is set, the arguments that give those.
@@ -54,7 +63,7 @@ class Algorithm:
 
     def validate(self, given: Json) -> Json:
         """The parameters, checked, and in one spelling: a run's identity rests on them."""
-        from gpq.engine._parameters import check_parameters
+        from gpq.engine._estimators import check_parameters
 
         self._check_names(given)
         for (name, value), task in self.misplaced.items():
@@ -71,7 +80,7 @@ class Algorithm:
         return params
 
     def _check_names(self, given: Json) -> None:
-        from gpq.engine._parameters import accepts_booleans
+        from gpq.engine._estimators import accepts_booleans
 
         for name, value in given.items():
             if name not in self.parameters:
@@ -106,7 +115,7 @@ class Algorithm:
 
     def prepare(self, settings: Collection[str] | None = None) -> None:
         """Import and compile, for runs that set these parameters, or any."""
-        from gpq.engine._parameters import Estimator
+        from gpq.engine._estimators import Estimator
 
         if issubclass(self.estimator_class, Estimator):
             self.estimator_class._compile(**self.compiles)

@@ -9,11 +9,10 @@ import numpy as np
 from scipy.special import stdtrit
 from scipy.stats import chi2
 
-from gpq.engine._cox import Cox
-from gpq.engine._losses import Loss, Poisson
-from gpq.engine._scores import standardise
-from gpq.engine._weights import as_counts
-from gpq.engine.baselines._standard_errors import Inference, Terms, infer
+from gpq.engine._scores import as_counts, standardise
+from gpq.engine.likelihoods._cox import Cox
+from gpq.engine.likelihoods._families import Likelihood, Poisson
+from gpq.engine.likelihoods._inference import Inference, Terms, infer
 from gpq.service._records import Facts, Snapshot, StoredRun
 from gpq.service.models._model import ReadableModel, StoredFormula
 from gpq.service.models._reading import model_of
@@ -197,7 +196,7 @@ def _differ(output: np.ndarray, refitted: np.ndarray) -> bool:
     )
 
 
-def _dispersion(loss: Loss, found: Inference) -> float | None:
+def _dispersion(loss: Likelihood, found: Inference) -> float | None:
     """Pearson's."""
     freedom = loss.total - np.isfinite(found.coefficients).sum()
     if not isinstance(loss, Poisson):
@@ -208,7 +207,9 @@ def _dispersion(loss: Loss, found: Inference) -> float | None:
     return statistic / freedom if is_clear else None
 
 
-def _baseline(loss: Loss, output: np.ndarray, horizon: float | None) -> list[tuple[float, float]]:
+def _baseline(
+    loss: Likelihood, output: np.ndarray, horizon: float | None
+) -> list[tuple[float, float]]:
     """At a few round times, and at the horizon."""
     if not isinstance(loss, Cox):
         return []

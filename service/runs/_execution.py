@@ -27,7 +27,7 @@ import psutil
 from gpq.engine._errors import GpqError, InputError
 from gpq.service._process import describe_exit
 from gpq.service._records import Inputs, Result, RunSpec, Snapshot
-from gpq.service.runs._algorithm import Algorithm, Job
+from gpq.service.runs._algorithm import Algorithm
 from gpq.service.runs._compiling import built_in_algorithms, load_kernels
 from gpq.service.runs._installed import installed_packages
 from gpq.service.runs._table import ALGORITHMS, algorithm_of
@@ -38,25 +38,6 @@ _KEPT = 4
 _KEPT_BYTES = 20_000_000  # as stored, beside the one in use
 
 
-class _Steps(NamedTuple):
-    """By name, so that a worker imports only the jobs that it is given."""
-
-    read: str  # snapshot → data
-    run: str  # (spec, data[, the model before]) → result
-
-
-_TABLE = "gpq.service.study._dataset:Dataset.from_snapshot"
-_JOBS: Mapping[Job, _Steps] = {
-    "fit": _Steps(_TABLE, "gpq.service.runs._fitting:run_fit"),
-    "construct": _Steps(_TABLE, "gpq.service.runs._fitting:run_iteration"),
-    "distance": _Steps(
-        "gpq.service.radiotherapy._images:pair_of",
-        "gpq.service.radiotherapy._distances:run_distance",
-    ),
-    "plan": _Steps(
-        "gpq.service.radiotherapy._case:from_snapshot", "gpq.service.radiotherapy._plans:run_plan"
-    ),
-}
 _recent: dict[str, tuple[object, int]] = {}  # data and its bytes; the last used comes last
 
 
@@ -75,7 +56,7 @@ def prepare(
 
     def import_jobs() -> None:
         for algorithm in algorithms:
-            _step(_JOBS[algorithm.job].run)
+            _step(algorithm.job.run)
         _versions()
 
     load_kernels(algorithms, settings, announce, processes, meanwhile=import_jobs)
@@ -108,7 +89,7 @@ def execute(spec: RunSpec, inputs: Inputs) -> Result:
         arguments.append(inputs.model(spec.after))
         if arguments[-1] is None:
             raise GpqError("An earlier iteration did not finish, and this one builds on it.")
-    compute = partial(_timed, _step(_JOBS[algorithm.job].run), spec, *arguments)
+    compute = partial(_timed, _step(algorithm.job.run), spec, *arguments)
     try:
         result = isolated(compute) if algorithm.package else compute()
     except GpqError:
@@ -129,7 +110,7 @@ def _data(algorithm: Algorithm, key: str, load_snapshot: Callable[[str], Snapsho
         entry = _recent.pop(key)
     else:
         snapshot = load_snapshot(key)
-        entry = _step(_JOBS[algorithm.job].read)(snapshot), len(snapshot.payload)
+        entry = _step(algorithm.job.read)(snapshot), len(snapshot.payload)
     while len(_recent) >= _KEPT or sum(size for _, size in _recent.values()) > _KEPT_BYTES:
         del _recent[next(iter(_recent))]
     _recent[key] = entry

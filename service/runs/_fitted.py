@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import logit
 
+from gpq.engine._budget import TracePoint
 from gpq.engine._front import Constant
-from gpq.engine._trace import TracePoint
 from gpq.engine.expression._formula import Formula
 from gpq.service._records import Facts
 from gpq.service._text import listing

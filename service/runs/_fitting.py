@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gpq.engine._scores import standardise
-from gpq.engine.expression._formula import Formula
-from gpq.engine.expression._rounding import telling_rows
+from gpq.engine.expression._formula import Formula, telling_rows
 from gpq.service._records import Facts, Json, Result, RunSpec, Scores, strict
 from gpq.service.models._model import (
     ModelFrame,
@@ -276,7 +275,7 @@ def _line_does_better(problem: Problem) -> bool:
     """Than the mean, on each training row in turn when that row is left out."""
     from sklearn.linear_model import RidgeCV
 
-    from gpq.engine.sparse._columns import Scaling
+    from gpq.engine._front import Scaling
 
     distinct = np.unique(problem.train.rows, return_index=True)[1]  # a copy would give a row away
     rows = distinct[:: 1 + len(distinct) // _MOST_ROWS]

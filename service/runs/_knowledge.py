@@ -72,7 +72,7 @@ def encoded_knowledge(params: Json, encoding: Encoding, whole: Encoding) -> Json
 
 def check_knowledge(params: Json, encoding: Encoding, others: Collection[str]) -> Iterator[str]:
     """Gives notes. `others` are the file's columns that are none of the method's predictors."""
-    from gpq.engine.symbolic._knowledge import read_form
+    from gpq.engine.symbolic._search import read_form
 
     for key, texts in ("form", [params.get("form")]), ("guesses", params.get("guesses") or ()):
         for text in filter(None, texts):
@@ -88,13 +88,13 @@ def check_knowledge(params: Json, encoding: Encoding, others: Collection[str]) -
 def check_form_fits(params: Json, encoding: Encoding) -> None:
     """That the `form` agrees with `require` and the units. The parameters are encoded."""
     from gpq.engine._units import read_unit
-    from gpq.engine.symbolic.laws._dimensions import Units
+    from gpq.engine.symbolic.laws._dimensions import TableUnits
     from gpq.engine.symbolic.laws._forms import check_form
 
     names, given, units = encoding.names, params.get("units") or {}, None
     if given or params.get("target_units"):
         of_columns = [read_unit(given.get(name, ""), name) for name in names]
-        units = Units(of_columns, read_unit(params.get("target_units") or "", "the target"))
+        units = TableUnits(of_columns, read_unit(params.get("target_units") or "", "the target"))
     required = [names.index(name) for name in params.get("require") or ()]
     check_form(parse_form(params["form"], names, "form"), names, required, units)
 

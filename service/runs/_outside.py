@@ -14,9 +14,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpq.engine._errors import InputError
-from gpq.engine.expression._formula import Formula
+from gpq.engine.expression._formula import Formula, telling_rows
 from gpq.engine.expression._parsing import parse
-from gpq.engine.expression._rounding import telling_rows
 from gpq.service._process import thread_pools
 from gpq.service._records import RESERVED_PARAMETERS, Facts, Json
 from gpq.service.models._model import StoredFormula
@@ -211,7 +210,7 @@ class OutsideAlgorithm(Algorithm):
         return None
 
     def validate(self, given: Json) -> Json:
-        from gpq.engine._parameters import check_parameters
+        from gpq.engine._estimators import check_parameters
 
         self._check_names(given)
         # To scikit-learn, 1 may be a count where 1.0 is a share, so a number keeps its type.
@@ -246,7 +245,7 @@ class OutsideAlgorithm(Algorithm):
             return self.estimator_class(**params)
 
     def _check_inert(self, name: str, value: Any) -> None:
-        from gpq.engine._parameters import listed_texts
+        from gpq.engine._estimators import listed_texts
 
         match value:
             case str() if value in listed_texts(self.estimator_class, name):

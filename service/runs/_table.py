@@ -1,59 +1,54 @@
 """The table of algorithms. A new algorithm is an estimator and a row here."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from gpq.engine._errors import GpqError
-from gpq.service._records import Json, RunSpec
+from gpq.service._records import RunSpec
 from gpq.service.runs import _fitted as export
-from gpq.service.runs._algorithm import Algorithm
+from gpq.service.runs._algorithm import FIT, Algorithm, Job
 from gpq.service.runs._outside import outside_algorithm
 
 _NUMBERS, _CLASSES = ["regression"], ["classification"]
-_BASELINES, _SPARSE = "gpq.engine.baselines", "gpq.engine.sparse"
+_SURVIVAL, _COUNTS = ["survival"], ["count"]
+_CONSTRUCTOR = "gpq.engine.construction._constructor:FeatureConstructor"
+_SGP = "gpq.engine.sgp._regressor:SGPRegressor"
 
+_CONSTRUCT = FIT._replace(run="gpq.service.runs._fitting:run_iteration")
+_DISTANCE = Job(
+    "gpq.service.radiotherapy._images:pair_of", "gpq.service.radiotherapy._distances:run_distance"
+)
+_PLAN = Job(
+    "gpq.service.radiotherapy._case:from_snapshot", "gpq.service.radiotherapy._plans:run_plan"
+)
 
-def _symbolic(task: str, estimator: str, fixed: Json | None = None, **keys: Any) -> Algorithm:
-    estimator, fixed = f"gpq.engine.symbolic.{estimator}", {"callback": None, **(fixed or {})}
-    keys.setdefault("revision", 2)
-    keys["compiles_for"] = {"monotone": {"has_directions": True}}
-    return Algorithm("symbolic", [task], estimator, export.guarded, fixed=fixed, **keys)
-
-
-def _plain(name: str, task: str, estimator: str) -> Algorithm:
-    estimator = f"{_BASELINES}._plain_models:{estimator}"
-    return Algorithm(name, [task], estimator, export.plain, many_classes=True, contrasts=True)
-
-
-def _sgp(name: str, **fixed: Any) -> Algorithm:
-    estimator = "gpq.engine.sgp._regressor:SGPRegressor"
-    return Algorithm(name, _NUMBERS, estimator, export.evolved, revision=2, fixed=fixed)
-
-
-def _penalised(name: str, tasks: list[str], estimator: str) -> Algorithm:
-    path = f"{_SPARSE}._linear:{estimator}"
-    return Algorithm(name, tasks, path, export.penalised)
-
-
-def _boosting(task: str, estimator: str, of_fit: Callable[[Any], export.Fitted]) -> Algorithm:
-    return Algorithm("boosting", [task], f"{_BASELINES}.{estimator}", of_fit, many_classes=True)
+_symbolic = partial(
+    Algorithm,
+    "symbolic",
+    export=export.guarded,
+    revision=4,
+    fixed={"callback": None},
+    compiles_for={"monotone": {"has_directions": True}},
+)
+_plain = partial(Algorithm, export=export.plain, many_classes=True, contrasts=True)
+_sgp = partial(Algorithm, kinds=_NUMBERS, estimator=_SGP, export=export.evolved, revision=2)
+_penalised = partial(Algorithm, export=export.penalised)
+_boosting = partial(Algorithm, "boosting", many_classes=True)
+_distance = partial(Algorithm, job=_DISTANCE)
 
 
 def _construction(learner: str, of_learner: Callable[[Any], export.Fitted]) -> Algorithm:
     return Algorithm(
         f"e{learner}",
         _NUMBERS,
-        "gpq.engine.construction._constructor:FeatureConstructor",
+        _CONSTRUCTOR,
         of_learner,
         fixed={"estimator": learner},
-        job="construct",
+        job=_CONSTRUCT,
         iterations="n_features",
         compiles={"learner": learner},
     )
-
-
-def _distance(name: str, estimator: str) -> Algorithm:
-    return Algorithm(name, ["distance"], f"gpq.engine.anatomy.{estimator}", job="distance")
 
 
 _ROWS = [
@@ -65,59 +60,69 @@ _ROWS = [
         revision=3,
     ),
     _symbolic(
-        "regression",
-        "_regressor:SymbolicRegressor",
-        revision=3,
+        _NUMBERS,
+        "gpq.engine.symbolic._regressor:SymbolicRegressor",
         misplaced={("loss", "poisson"): "count"},
     ),
-    _symbolic("classification", "_classifier:SymbolicClassifier", many_classes=True),
-    _symbolic("survival", "_survival:SymbolicSurvival"),
-    _symbolic("count", "_regressor:SymbolicRegressor", {"loss": "poisson"}),
-    _plain("logistic", "classification", "LogisticModel"),
-    _plain("cox", "survival", "CoxModel"),
-    _plain("poisson", "count", "PoissonModel"),
-    _sgp("sgp", multi_objective=False),
-    _sgp("sgp-bounded", multi_objective=False, max_height=5),
-    _sgp("sgp-mo", multi_objective=True),
-    Algorithm("lr", _NUMBERS, f"{_BASELINES}._regressors:LinearRegressor", export.linear),
-    Algorithm("svm", _NUMBERS, f"{_BASELINES}._regressors:SVMRegressor"),
-    Algorithm("rf", _NUMBERS, f"{_BASELINES}._regressors:ForestRegressor"),
+    _symbolic(_CLASSES, "gpq.engine.symbolic._estimator:SymbolicClassifier", many_classes=True),
+    _symbolic(_SURVIVAL, "gpq.engine.symbolic._estimator:SymbolicSurvival"),
+    _symbolic(
+        _COUNTS,
+        "gpq.engine.symbolic._regressor:SymbolicRegressor",
+        fixed={"callback": None, "loss": "poisson"},
+    ),
+    _plain("logistic", _CLASSES, "gpq.engine.baselines._plain_models:LogisticModel"),
+    _plain("cox", _SURVIVAL, "gpq.engine.baselines._plain_models:CoxModel"),
+    _plain("poisson", _COUNTS, "gpq.engine.baselines._plain_models:PoissonModel"),
+    _sgp("sgp", fixed={"multi_objective": False}),
+    _sgp("sgp-bounded", fixed={"multi_objective": False, "max_height": 5}),
+    _sgp("sgp-mo", fixed={"multi_objective": True}),
+    Algorithm("lr", _NUMBERS, "gpq.engine.baselines._learners:LinearRegressor", export.linear),
+    Algorithm("svm", _NUMBERS, "gpq.engine.baselines._learners:SVMRegressor"),
+    Algorithm("rf", _NUMBERS, "gpq.engine.baselines._learners:ForestRegressor"),
     Algorithm(
         "formula",
         _NUMBERS,
-        f"{_BASELINES}._given_formula:GivenFormulaRegressor",
+        "gpq.engine.baselines._plain_models:GivenFormulaRegressor",
         export.formula,
         revision=2,
     ),
     _construction("lr", export.formula),
     _construction("svm", export.predictions),
     _construction("rf", export.predictions),
-    _penalised("lasso", _NUMBERS, "LassoRegressor"),
-    _penalised("group-lasso", _NUMBERS, "GroupLassoRegressor"),
+    _penalised("lasso", _NUMBERS, "gpq.engine.sparse._linear:LassoRegressor"),
+    _penalised("group-lasso", _NUMBERS, "gpq.engine.sparse._linear:GroupLassoRegressor"),
     Algorithm(
         "pattern-search",
         _CLASSES,
-        f"{_SPARSE}._pattern_search:PatternSearchClassifier",
+        "gpq.engine.sparse._pattern_search:PatternSearchClassifier",
         export.patterns,
     ),
-    _penalised("logistic-l1", _CLASSES, "LogisticL1Classifier"),
-    _penalised("logistic-group", _CLASSES, "LogisticGroupClassifier"),
-    Algorithm("svm-linear", _CLASSES, f"{_SPARSE}._svm:LinearSVMClassifier", export.linear_margin),
-    Algorithm("svm", _CLASSES, f"{_SPARSE}._svm:SVMClassifier", export.margin),
+    _penalised("logistic-l1", _CLASSES, "gpq.engine.sparse._linear:LogisticL1Classifier"),
+    _penalised("logistic-group", _CLASSES, "gpq.engine.sparse._linear:LogisticGroupClassifier"),
+    Algorithm(
+        "svm-linear",
+        _CLASSES,
+        "gpq.engine.baselines._learners:LinearSVMClassifier",
+        export.linear_margin,
+    ),
+    Algorithm("svm", _CLASSES, "gpq.engine.baselines._learners:SVMClassifier", export.margin),
     Algorithm(
         "rf",
         _CLASSES,
-        f"{_BASELINES}._classifiers:ForestClassifier",
+        "gpq.engine.baselines._learners:ForestClassifier",
         export.probabilities,
         many_classes=True,
     ),
-    _boosting("regression", "_histogram_boosting:BoostingRegressor", export.predictions),
-    _boosting("classification", "_histogram_boosting:BoostingClassifier", export.probabilities),
-    _boosting("count", "_histogram_boosting:BoostingPoisson", export.rates),
-    _boosting("survival", "_survival_boosting:BoostingSurvival", export.predictions),
-    _distance("overlap", "_overlap:OverlapDistance"),
-    _distance("deformation", "_deformation:DeformationDistance"),
-    Algorithm("eud-plan", ["plan"], "gpq.engine.planning._planner:EUDPlanner", job="plan"),
+    _boosting(_NUMBERS, "gpq.engine.baselines._boosting:BoostingRegressor"),
+    _boosting(_CLASSES, "gpq.engine.baselines._boosting:BoostingClassifier", export.probabilities),
+    _boosting(_COUNTS, "gpq.engine.baselines._boosting:BoostingPoisson", export.rates),
+    _boosting(_SURVIVAL, "gpq.engine.baselines._boosting:BoostingSurvival"),
+    _distance("overlap", ["distance"], "gpq.engine.radiotherapy._distances:OverlapDistance"),
+    _distance(
+        "deformation", ["distance"], "gpq.engine.radiotherapy._distances:DeformationDistance"
+    ),
+    Algorithm("eud-plan", ["plan"], "gpq.engine.radiotherapy._planner:EUDPlanner", job=_PLAN),
 ]
 
 # By kind of run, then by the name that grids use.

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpq.engine._relative_error import decades_of
+from gpq.engine._scores import decades_of
 from gpq.service.models._model import ReadableModel
 from gpq.service.models._reading import model_of
 from gpq.service.reports._document import Figure

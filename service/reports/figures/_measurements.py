@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpq.engine._relative_error import decades_of
+from gpq.engine._scores import decades_of
 from gpq.service.reports.figures._drawing import log_axis
 from gpq.service.study._dataset import Observed
 

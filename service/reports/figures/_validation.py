@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpq.engine._relative_error import decades_of
+from gpq.engine._scores import decades_of
 from gpq.service.outcomes._survival import kaplan_meier
 from gpq.service.reports._document import Figure, number
 from gpq.service.reports.figures._drawing import legend, probability_label, short

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gpq.engine.expression._formula import Formula
 from gpq.engine.sparse._pattern_model import PatternModel
-from gpq.engine.symbolic.laws._frames import Frame
+from gpq.service.models._model import ModelFrame
 from gpq.service.reports._document import Block, Note, Table, counted, number
 from gpq.service.reports.statistics._use import PatternUse
 
 _MOST_PATTERNS = 15
 
 
-def reading_notes(frame: Frame, formulas: Sequence[Formula]) -> Iterator[Block]:
+def reading_notes(frame: ModelFrame, formulas: Sequence[Formula]) -> Iterator[Block]:
     """What a reader needs beside the formulas to apply them."""
     if frame.link.usage:
         yield Note(frame.link.usage)

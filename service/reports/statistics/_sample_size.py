@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpq.engine._weights import effective_rows
+from gpq.engine._scores import effective_rows
 from gpq.service.study._dataset import Observed
 
 USUAL_SHARE = 0.15  # of the largest possible R²: Riley's advice where nothing else is known
