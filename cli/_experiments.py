@@ -261,7 +261,7 @@ def distances(
     from gpq.service._computing import compute, store_plan
     from gpq.service.radiotherapy._distances import distances_csv, plan_pairs
     from gpq.service.store import _submissions
-    from gpq.service.store._snapshots import record_locations
+    from gpq.service.store._sources import record_locations
     from gpq.service.workers._broker import broker_of
 
     fleet, pairs = broker_of(broker), plan_pairs(patients, kind, settings, name, reading)

@@ -4,13 +4,9 @@ The first chunk is in `snapshots` itself, so most snapshots are a single row. It
 that an export left out, until they are submitted or imported.
 """
 
-from collections.abc import Sequence
-
 import sqlalchemy as sa
 
 from gpq.service._records import Snapshot
-from gpq.service.store._database import among
-from gpq.service.store._store import Store
 from gpq.service.store._tables import snapshot_chunks, snapshots
 
 CHUNK_BYTES = 1 << 25  # few statements for a large table, and little memory for each
@@ -46,18 +42,3 @@ def read_snapshot(connection: sa.Connection, key: str) -> Snapshot | None:
         chunks.append(chunk)
         length += len(chunk)
     return Snapshot(key=key, payload=b"".join(chunks))
-
-
-def record_locations(store: Store, pairs: Sequence[Snapshot]) -> None:
-    """A pair keeps its key when its files move, so storing a plan leaves the old paths in place."""
-    payloads = {pair.key: pair.payload for pair in pairs}
-    with store.transaction("exclusive") as connection:
-        moved = [
-            {"pair": key, "payload": payloads[key]}
-            for wanted in among(connection, snapshots.c.key, list(payloads))
-            for key, stored in connection.execute(sa.select(snapshots).where(wanted))
-            if stored != payloads[key]
-        ]
-        if moved:
-            update = snapshots.update().where(snapshots.c.key == sa.bindparam("pair"))
-            connection.execute(update, moved)

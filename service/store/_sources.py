@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -10,10 +10,18 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 import sqlalchemy as sa
 
-from gpq.service._records import Source
+from gpq.service._records import Snapshot, Source
+from gpq.service.store._database import among
 from gpq.service.store._schema import stored_revision
 from gpq.service.store._store import Store, experiment_id
-from gpq.service.store._tables import IS_VERSION, experiments, files, places, sources
+from gpq.service.store._tables import (
+    IS_VERSION,
+    experiments,
+    files,
+    places,
+    snapshots,
+    sources,
+)
 
 
 def record_sources(
@@ -92,3 +100,18 @@ def experiment_read_from(store: Store, file: Path) -> str | None:
         if names & {Path(source.get(key) or "").name for key in ("file", "test_file")}:
             return str(name)
     return None
+
+
+def record_locations(store: Store, pairs: Sequence[Snapshot]) -> None:
+    """A pair keeps its key when its files move, so storing a plan leaves the old paths in place."""
+    payloads = {pair.key: pair.payload for pair in pairs}
+    with store.transaction("exclusive") as connection:
+        moved = [
+            {"pair": key, "payload": payloads[key]}
+            for wanted in among(connection, snapshots.c.key, list(payloads))
+            for key, stored in connection.execute(sa.select(snapshots).where(wanted))
+            if stored != payloads[key]
+        ]
+        if moved:
+            update = snapshots.update().where(snapshots.c.key == sa.bindparam("pair"))
+            connection.execute(update, moved)
