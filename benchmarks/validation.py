@@ -25,7 +25,7 @@ from gpq.service.grid._plan import plan_grid
 from gpq.service.models._reading import read_model
 from gpq.service.outcomes import _intervals
 from gpq.service.outcomes._table import OUTCOMES
-from gpq.service.reports.statistics._report import DatasetReport, build_report
+from gpq.service.reports._experiment import DatasetReport, build_report
 from gpq.service.runs._execution import execute
 from gpq.service.runs._fitting import _uncertainty
 from gpq.service.runs._restoring import PredictionReader

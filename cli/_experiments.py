@@ -17,6 +17,7 @@ from gpq.cli._options import (
     broker_option,
     database_option,
     dataset_options,
+    full_option,
     given_keys,
     name_option,
     reading_options,
@@ -71,10 +72,17 @@ def init(file: Path, output: Path, reading: "Reading", **column_options: Any) ->
 @workers_option
 @wait_option
 @click.option("--dry-run", is_flag=True, help="Show the columns, runs and time; store nothing.")
+@full_option
 @database_option
 @broker_option
 def submit(
-    grid: Path, workers: int | None, wait: bool, dry_run: bool, db: str | None, broker: str | None
+    grid: Path,
+    workers: int | None,
+    wait: bool,
+    dry_run: bool,
+    full: bool,
+    db: str | None,
+    broker: str | None,
 ) -> None:
     """Run a grid of datasets and methods, and print the report.
 
@@ -100,7 +108,7 @@ def submit(
         state = compute(
             store, plan.name, Terminal(), fleet=fleet, workers=workers, wait=wait, versions=versions
         )
-        _conclude(store, plan.name, state)
+        _conclude(store, plan.name, state, full)
 
 
 def _preview(plan: "Plan", db: str | None) -> Iterator[str]:
@@ -132,7 +140,6 @@ def _preview(plan: "Plan", db: str | None) -> Iterator[str]:
     for dataset, (shape, *columns) in plan.readings.items():
         yield from ["", f"{dataset}: {shape}", *(f"  {column}" for column in columns)]
     yield ""
-    # The plan as it was made: a kept run of another release may have other parameters.
     specs = {(run.dataset, run.method): run.spec for run in plan.runs}
     seconds = 0.0
     for (dataset, method), counts in cells.items():
@@ -149,17 +156,18 @@ def _preview(plan: "Plan", db: str | None) -> Iterator[str]:
         yield f"Runs with a limit take {bound} {most} on one core."
 
 
-def _conclude(store: "Store", name: str, state: "Progress") -> None:
+def _conclude(store: "Store", name: str, state: "Progress", full: bool) -> None:
     if state.pending:
         echo(f"{name}: queued. `gpq status {shlex.quote(name)}` shows how far it is.")
         return
 
-    from gpq.service.reports.formats._formats import render
-    from gpq.service.reports.statistics._report import load_report
+    from gpq.service.reports._experiment import load_report
+    from gpq.service.reports.formats._rendering import render
     from gpq.service.workers._loop import patiently
 
     print_shortfall(store, name, state)
-    click.echo(patiently(lambda: render(load_report(store, name), "text"), Terminal().warn))
+    text = patiently(lambda: render(load_report(store, name), "text", full=full), Terminal().warn)
+    click.echo(text)
     if not state.complete:
         sys.exit(1)
 
@@ -213,7 +221,7 @@ def retry(
         name = store.experiment_name(name)
         _submissions.retry(store, name)
         state = compute(store, name, Terminal(), fleet=fleet, workers=workers, wait=wait)
-        _conclude(store, name, state)
+        _conclude(store, name, state, full=False)
 
 
 @click.command()
@@ -268,7 +276,6 @@ def distances(
     name = pairs.plan.name
     with open_store(db) as store:
         record_locations(store, pairs.plan.snapshots)
-        # Each pair is a cell of its own, and one table of distances must not mix revisions.
         store_plan(store, pairs.plan, note)
         _submissions.retry(store, name)  # a pair may have failed for an image that is back now
         print_shortfall(store, name, compute(store, name, Terminal(), fleet=fleet, workers=workers))

@@ -11,6 +11,7 @@ from gpq.cli._options import (
     broker_option,
     database_option,
     dataset_options,
+    full_option,
     given_keys,
     name_option,
     output_option,
@@ -56,6 +57,7 @@ _RUN = click.IntRange(1, 2**63 - 1)
 @settings_option("A parameter of the algorithm, as in a grid. Repeatable.")
 @click.option("--seed", default=0, show_default=True, help="Seeds the algorithm.")
 @name_option
+@full_option
 @reading_options
 @database_option
 @broker_option
@@ -68,6 +70,7 @@ def fit(
     settings: dict[str, Any],
     seed: int,
     name: str | None,
+    full: bool,
     db: str | None,
     broker: str | None,
     reading: "Reading",
@@ -87,7 +90,9 @@ def fit(
     """
     from gpq.service._computing import compute, store_plan
     from gpq.service.grid._plan import plan_final, plan_fit
-    from gpq.service.reports.formats._model_view import fitted_text
+    from gpq.service.reports._run import run_with_terms
+    from gpq.service.reports._validated import validation_sections
+    from gpq.service.reports.formats._rendering import render_fit
     from gpq.service.workers._broker import broker_of
 
     if final := plan_final(Path(file), method, dataset, name) if _is_grid(file) else None:
@@ -105,7 +110,11 @@ def fit(
         store_plan(store, plan, note)
         state = compute(store, plan.name, Terminal(), fleet=fleet)
         print_shortfall(store, plan.name, state)
-        click.echo(fitted_text(store, plan, final if state.complete else None, file))
+        stored = (store.run(row.id) for row in store.runs(plan.name))
+        id = next(run.id for run in stored if run.spec.key == plan.runs[-1].spec.key)
+        run, terms = run_with_terms(store, id, size=None)
+        validation = validation_sections(store, run, final, file)
+        click.echo(render_fit(run, terms, validation, full=full))
     if not state.complete:
         sys.exit(1)
 
@@ -183,7 +192,7 @@ def evaluate(
       gpq evaluate 12 other_hospital.csv
     """
     from gpq.service._applying import evaluate_file
-    from gpq.service.reports.formats._evaluation_view import render_evaluation
+    from gpq.service.reports.formats._rendering import render_evaluation
 
     with open_store(db) as store, shown_warnings():
         found = evaluate_file(store, run, size, file, reading, note)

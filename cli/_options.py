@@ -52,6 +52,9 @@ size_option = click.option(
     help="Use the largest model of the run's size-accuracy front within this size.",
 )
 output_option = click.option("-o", "--output", type=FILE, help="Write to this file.")
+full_option = click.option(
+    "--full", is_flag=True, help="Print everything, and not only the answer on one screen."
+)
 name_option = click.option(
     "--name", help="The experiment's name. By default, one made from the file's."
 )

@@ -1,18 +1,17 @@
 """The commands that read results: report, runs, show and predictions."""
 
 import re
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import click
 
-from gpq.cli._options import choice_option, database_option, output_option, size_option
+from gpq.cli._options import choice_option, database_option, full_option, output_option, size_option
 from gpq.cli._output import check_replaceable, write_result, write_rows
 from gpq.cli._terminal import echo, note, open_store, shown_warnings
 from gpq.engine._errors import InputError
 from gpq.service._text import printable
-from gpq.service.reports._choices import (
+from gpq.service.reports._document import (
     CORRECTIONS,
     EXPORT_FORMATS,
     FIGURE_FORMATS,
@@ -20,8 +19,10 @@ from gpq.service.reports._choices import (
     REPORT_FORMATS,
     RUN_FORMATS,
     TESTS,
+    counted,
 )
-from gpq.service.reports._document import counted
+from gpq.service.reports._run import run_with_terms
+from gpq.service.reports.formats._rendering import render_run
 
 _FORMATS_BY_SUFFIX = {
     ".md": "markdown",
@@ -65,6 +66,7 @@ _RUN_FORMATS_BY_SUFFIX = {
     help="Also save the figures in this folder.",
 )
 @choice_option("--figure-format", FIGURE_FORMATS, "The type of the saved figures.")
+@full_option
 @database_option
 def report(
     name: str | None,
@@ -77,11 +79,13 @@ def report(
     output: Path | None,
     figures: Path | None,
     figure_format: str,
+    full: bool,
     db: str | None,
 ) -> None:
-    """Print an experiment's scores, significance tables and formulas.
+    """Print what an experiment found, with its scores and formulas.
 
-    NAME defaults to the latest experiment.
+    NAME defaults to the latest experiment. The terminal gets one screen; --full, a file and the
+    other formats have the whole report.
 
     \b
     Examples:
@@ -89,20 +93,18 @@ def report(
       gpq report quickstart --format html -o report.html
       gpq report --test rank-sum --correction none
     """
-    from gpq.service.reports.figures._drawing import save_figures
-    from gpq.service.reports.formats._formats import render
-    from gpq.service.reports.sections._layout import lay_out
-    from gpq.service.reports.statistics._overview import check_measures
-    from gpq.service.reports.statistics._report import load_report
+    from gpq.service.reports._drawing import save_figures
+    from gpq.service.reports._experiment import load_report
+    from gpq.service.reports._parts import lay_out
+    from gpq.service.reports.formats._rendering import render
 
     format = format or _FORMATS_BY_SUFFIX.get(output.suffix.lower() if output else "", "text")
     with open_store(db) as store:
-        built = load_report(store, name, datasets, methods, test=test, correction=correction)
-        check_measures(metrics, built.datasets)
-        built = replace(built, metrics=metrics)
-        write_result(
-            render(built, format) + "\n", output
-        )  # first, as figures are slow and may fail
+        built = load_report(
+            store, name, datasets, methods, test=test, correction=correction, measures=metrics
+        )
+        # The text comes first, as figures are slow and may fail.
+        write_result(render(built, format, full=full or bool(output)) + "\n", output)
         if figures:
             check = partial(check_replaceable, store=store, option="--figures")
             try:
@@ -112,7 +114,7 @@ def report(
                     f"Cannot write in {figures}: {error.strerror}. Give --figures another folder."
                 ) from error
             echo(f"Saved {counted(len(saved), 'figure')} in {figures}.", err=True)
-    total, done = built.statuses.total(), built.statuses["done"]
+    total, done = built.runs.total(), built.runs["done"]
     if done < total:
         click.echo(f"Warning: only {done:,} of {total:,} runs are done; see gpq status.", err=True)
 
@@ -162,13 +164,17 @@ def _without_controls(text: str) -> str:
 )
 @output_option
 @size_option
+@full_option
 @database_option
 def show(
-    run: str, format: str | None, output: Path | None, size: int | None, db: str | None
+    run: str, format: str | None, output: Path | None, size: int | None, full: bool, db: str | None
 ) -> None:
-    """Print a run's exact model, its terms, size-accuracy front and provenance.
+    """Print a run's exact model and its scores.
 
-    RUN is an id from `gpq runs` or `gpq report`. The formats python, r, sql, excel and html
+    RUN is an id from `gpq runs` or `gpq report`. --full adds its terms, the best formula of each
+    size and its provenance.
+
+    The formats python, r, sql, excel and html
     compute what `gpq predict` does, without gpq. html is a calculator that works offline. excel is
     a workbook with -o FILE.xlsx, and otherwise two rows of cells to paste. With --format grid,
     give an experiment's name in place of RUN, and get the grid that was submitted.
@@ -197,9 +203,10 @@ def show(
                 export_workbook(used) if is_workbook else export_text(used, format) + "\n", output
             )
         else:
-            from gpq.service.reports.formats._model_view import shown_run
-
-            write_result(shown_run(store, _as_id(run), format, size) + "\n", output)
+            stored, terms = run_with_terms(store, _as_id(run), size)
+            write_result(
+                render_run(stored, terms, format, full=full or bool(output)) + "\n", output
+            )
 
 
 @click.command()

@@ -33,7 +33,7 @@ def list_experiments(db: str | None) -> None:
     Example:
       gpq list
     """
-    from gpq.service.reports.formats._plain_text import table_text
+    from gpq.service.reports.formats._text import table_text
     from gpq.service.store._progress import progress
 
     rows = []

@@ -18,7 +18,7 @@ from gpq.service.runs._restoring import (
     restore_model,
     with_training_facts,
 )
-from gpq.service.splits._table import read_split
+from gpq.service.splits._schemes import read_split
 from gpq.service.store._sources import source_of_run
 from gpq.service.store._store import Store
 from gpq.service.study._dataset import Dataset

@@ -18,7 +18,7 @@ from gpq.service.models._model import ReadableModel, StoredModel
 from gpq.service.models._reading import Outputs, model_of, on_front
 from gpq.service.outcomes._table import OUTCOMES
 from gpq.service.radiotherapy._images import pair_of, pair_snapshot
-from gpq.service.splits._table import read_split
+from gpq.service.splits._schemes import read_split
 from gpq.service.store._shipments import Shipment
 from gpq.service.store._store import Place
 from gpq.service.study._dataset import Column, Dataset

@@ -72,8 +72,8 @@ def import_experiment(
 
 def _inspected(source: Store, file: Path) -> Shipment:
     from gpq.service._sharing import inspect_shipment
-    from gpq.service.reports.formats._formats import render
-    from gpq.service.reports.statistics._report import load_report
+    from gpq.service.reports._experiment import load_report
+    from gpq.service.reports.formats._rendering import render
 
     try:
         shipment = shipment_of(source, name := only_experiment(source))

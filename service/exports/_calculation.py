@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -12,7 +13,7 @@ from gpq.engine._errors import InputError
 from gpq.engine.expression._aliases import identifiers
 from gpq.engine.expression._program import Column, Node, fold
 from gpq.service._records import StoredRun
-from gpq.service.exports._expressions import Expression, Names, call
+from gpq.service.exports._expressions import Expression, call
 from gpq.service.models._model import ReadableModel, StoredPatterns
 from gpq.service.models._reading import model_of
 from gpq.service.models._terms import describe_inputs, split_terms
@@ -38,7 +39,7 @@ class Input:
     header: str  # the column's name as the training file has it
     missing: Sequence[str]  # the labels that mean missing
     fill: float | None  # None leaves the row without a prediction
-    limits: tuple[float, float] | None  # a number beyond them does too
+    limits: tuple[float, float] | None  # a number beyond them gets no prediction
     is_exposure: bool = False
 
     def missing_numbers(self, below: float) -> list[float]:
@@ -89,7 +90,7 @@ class Output(NamedTuple):
     ratio: str = ""  # if only differences of it mean anything: what their exponential is
 
 
-class Sum(NamedTuple):
+class SumOfTerms(NamedTuple):
     """One of the model's formulas."""
 
     meaning: str
@@ -103,7 +104,7 @@ class Calculation:
     title: str
     inputs: Sequence[Input]
     steps: Mapping[str, Expression]  # each uses only inputs and earlier steps
-    sums: Sequence[Sum]
+    sums: Sequence[SumOfTerms]
     outputs: Sequence[Output]
     described_inputs: Sequence[tuple[str, str, str]]
 
@@ -131,7 +132,7 @@ def calculation_of(run: StoredRun, language: str) -> Calculation:
         )
     builder = _Builder(model)
     sums = builder.sums()
-    outputs = builder.outputs([own.step for own in sums])
+    outputs = builder.outputs([total.step for total in sums])
     return Calculation(
         title=f"The model of gpq run {run.id} ({run.spec.algorithm}) for {model.frame.target!r}",
         inputs=builder.inputs,
@@ -144,7 +145,9 @@ def calculation_of(run: StoredRun, language: str) -> Calculation:
 
 class _Builder:
     def __init__(self, model: ReadableModel) -> None:
-        self._model, self._encoding, self._names = model, model.frame.encoding, Names()
+        self._model, self._encoding = model, model.frame.encoding
+        self._taken: set[str] = set()
+        self._copies: Counter[str] = Counter()
         self.inputs: list[Input] = []
         self.steps: dict[str, Expression] = {}
         self._cells = {
@@ -153,7 +156,7 @@ class _Builder:
         }
         self._columns = {position: self._column(position) for position in model.variables}
 
-    def sums(self) -> list[Sum]:
+    def sums(self) -> list[SumOfTerms]:
         sums = []
         for (meaning, _), (intercept, terms) in zip(
             self._model.frame.link.outputs, self._terms(), strict=True
@@ -164,7 +167,7 @@ class _Builder:
                 if count % _TERMS_IN_A_STEP == 0:
                     total = self._step("subtotal", total)
             meaning = meaning.removeprefix(", ") or self._model.frame.target
-            sums.append(Sum(meaning, self._step("formula", total), intercept, terms))
+            sums.append(SumOfTerms(meaning, self._step("formula", total), intercept, terms))
         return sums
 
     def outputs(self, formulas: Sequence[str]) -> list[Output]:
@@ -211,16 +214,16 @@ class _Builder:
             leader = self._step("position", call("max", leader, if_it_leads))
             best = self._step("highest", call("max", best, formula))
         scores: list[Expression] = [0.0, *formulas]
-        odds = [self._step("odds", call("decay", call("sub", own, best))) for own in scores]
+        odds = [self._step("odds", call("decay", call("sub", score, best))) for score in scores]
         parts: list[Expression] = [*odds]
         total = self._step("total", reduce(lambda a, b: call("add", a, b), parts))
         return [Output("prediction", "the predicted class", str(leader), classes)] + [
             Output(
                 f"probability_{label}",
                 f"the probability that {self._model.frame.target!r} is {label!r}",
-                self._step("chance", call("div", own, total)),
+                self._step("chance", call("div", step, total)),
             )
-            for label, own in zip(classes, odds, strict=True)
+            for label, step in zip(classes, odds, strict=True)
         ]
 
     def _terms(self) -> list[tuple[float, list[tuple[str, Expression]]]]:
@@ -236,7 +239,7 @@ class _Builder:
         return [
             (
                 parts.intercept or 0.0,
-                [(own.whole.text(), fold(own.whole._program, self._node)) for own in parts.terms],
+                [(t.whole.text(), fold(t.whole._program, self._node)) for t in parts.terms],
             )
             for parts in map(split_terms, self._model.formulas)
         ]
@@ -252,7 +255,7 @@ class _Builder:
             missing += tuple(sorted(NO_NUMBER.difference(missing)))
         self.inputs.append(
             Input(
-                name=self._names.claim(_slug(feature.name)),
+                name=self._new_name(_slug(feature.name)),
                 feature=feature,
                 header=self._encoding.headers.get(feature.name, feature.name),
                 missing=missing,
@@ -269,8 +272,8 @@ class _Builder:
         if level is None and not inputs[1:]:
             return self._cells[inputs[0]]
         value, *other = (
-            self._cells[own] if level is None else call("equals", self._cells[own], float(level))
-            for own in inputs
+            self._cells[at] if level is None else call("equals", self._cells[at], float(level))
+            for at in inputs
         )
         if other and is_gap:
             value = call("abs", call("sub", value, *other))
@@ -278,8 +281,16 @@ class _Builder:
             value = call("div", call("add", value, *other), 2.0)
         return self._step(_slug(self._encoding.names[position]), value)
 
+    def _new_name(self, stem: str) -> str:
+        name = stem
+        while name in self._taken:
+            self._copies[stem] += 1
+            name = f"{stem}_{self._copies[stem] + 1}"
+        self._taken.add(name)
+        return name
+
     def _step(self, stem: str, value: Expression) -> str:
-        self.steps[name := self._names.claim(stem)] = value
+        self.steps[name := self._new_name(stem)] = value
         return name
 
 

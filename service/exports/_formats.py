@@ -1,12 +1,67 @@
-"""The formats of `gpq show` that another program runs."""
+"""The formats of `gpq show` that another program runs, and the calculator page among them."""
+
+import html
+import json
+from importlib.resources import files
+from string import Template
 
 from gpq.service._records import StoredRun
-from gpq.service.exports._calculation import calculation_of
-from gpq.service.exports._calculator import to_calculator
+from gpq.service.exports._calculation import Calculation, Input, calculation_of
+from gpq.service.exports._expressions import Writer
 from gpq.service.exports._r import to_r
 from gpq.service.exports._spreadsheet import to_cells, to_workbook
 from gpq.service.exports._sql import to_sql
 from gpq.service.models._python import to_python
+from gpq.service.models._terms import valid_values
+
+
+def to_calculator(calculation: Calculation) -> str:
+    """A web page in one file, which needs no network."""
+    writer = Writer(calculation.steps, "javascript")
+    inputs, outputs, sums = calculation.inputs, calculation.outputs, calculation.sums
+    terms = [", ".join(writer.write(term).text for _, term in total.terms) for total in sums]
+    lines = [f"const {cell.name} = cells[{at}];" for at, cell in enumerate(inputs)]
+    lines += [f"const {name} = {piece.text};" for name, piece in writer.steps.items()]
+    lines += [
+        "return {",
+        f"  outputs: [{', '.join(output.step for output in outputs)}],",
+        f"  sums: [{', '.join(total.step for total in sums)}],",
+        f"  terms: [{', '.join(f'[{listed}]' for listed in terms)}],",
+        "};",
+    ]
+    model = {
+        "inputs": list(map(_field, inputs)),
+        "outputs": [output._asdict() for output in outputs],
+        "sums": [
+            {"meaning": s.meaning, "intercept": s.intercept, "terms": [text for text, _ in s.terms]}
+            for s in sums
+        ],
+    }
+    page, script = (
+        (files(__package__) / name).read_text("utf-8") for name in ("_page.html", "_page.js")
+    )
+    return Template(page.rstrip()).substitute(
+        title=html.escape(calculation.title),
+        # A < in a user's text could end the script.
+        model=json.dumps(model, allow_nan=False).replace("<", r"\u003c"),
+        steps="\n  ".join(lines),
+        script=script,
+    )
+
+
+def _field(cell: Input) -> dict[str, object]:
+    feature = cell.feature
+    return {
+        "name": feature.name,
+        "levels": None if feature.kind == "number" else feature.levels,
+        "typical": feature.typical,
+        "span": feature.span,
+        "limits": cell.limits,
+        "hint": valid_values(feature) if feature.span else "the exposure" * cell.is_exposure,
+        "fill": cell.fill,
+        "missing": cell.missing_numbers(below=1e308),
+    }
+
 
 _FORMATS = {
     "r": ("R", to_r),

@@ -60,7 +60,7 @@ function result(output, value, typicalValue) {
 function termTable(sum, total, values, typicalValues) {
   const changes = values.map((value, at) => value - typicalValues[at]);
   const all = changes.reduce((soFar, change) => soFar + Math.abs(change), 0);
-  const row = (tag, ...cells) => element("tr", {}, ...cells.map((own) => element(tag, {}, own)));
+  const row = (tag, ...cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, cell)));
   const rows = sum.terms.map((term, at) => {
     const share = all ? Math.abs(changes[at]) / all : 0;
     const bar = element("div", { className: "bar" });

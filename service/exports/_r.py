@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from gpq.service._text import printable
 from gpq.service.exports._calculation import Calculation, Input, Output
-from gpq.service.exports._writer import Writer
+from gpq.service.exports._expressions import Writer
 
 _USAGE = [
     'Use: source("model.R")',
@@ -73,17 +73,20 @@ _READING = r"""
 
 
 def to_r(calculation: Calculation) -> str:
-    kinds = dict.fromkeys(tuple(own.missing) for own in calculation.inputs)
+    kinds = dict.fromkeys(tuple(cell.missing) for cell in calculation.inputs)
     missing = {labels: f"missing_{number}" for number, labels in enumerate(kinds, 1)}
     body = [f"{name} <- {_vector(labels)}" for labels, name in missing.items()]
     body += [
-        f"{own.name} <- {_input(own, missing[tuple(own.missing)])}" for own in calculation.inputs
+        f"{cell.name} <- {_input(cell, missing[tuple(cell.missing)])}"
+        for cell in calculation.inputs
     ]
-    body += [f"{name} <- {own.text}" for name, own in Writer(calculation, "r").steps.items()]
+    body += [
+        f"{name} <- {piece.text}" for name, piece in Writer(calculation.steps, "r").steps.items()
+    ]
     body.append("result <- data.frame(row.names = seq_len(nrow(data)))")
     body += [
-        f"result[[{_quoted(own.heading)}]] <- rep_len({_output(own)}, nrow(data))"
-        for own in calculation.outputs
+        f"result[[{_quoted(output.heading)}]] <- rep_len({_output(output)}, nrow(data))"
+        for output in calculation.outputs
     ]
     return "\n".join(
         [
@@ -122,7 +125,5 @@ def _vector(texts: Iterable[str]) -> str:
 
 def _quoted(text: str) -> str:
     """In ASCII, so that R reads it alike in every locale."""
-    letters = (
-        "\\" * (own in '"\\') + own if " " <= own <= "~" else rf"\U{{{ord(own):x}}}" for own in text
-    )
+    letters = ("\\" * (c in '"\\') + c if " " <= c <= "~" else rf"\U{{{ord(c):x}}}" for c in text)
     return f'"{"".join(letters)}"'

@@ -12,7 +12,7 @@ from openpyxl.utils import get_column_letter
 from gpq.engine._errors import InputError
 from gpq.service._text import printable
 from gpq.service.exports._calculation import SPACES, Calculation, Input, Output
-from gpq.service.exports._writer import Writer
+from gpq.service.exports._expressions import Writer
 from gpq.service.tables._cells import as_number
 
 # Excel's limits.
@@ -65,20 +65,21 @@ def _lay_out(calculation: Calculation) -> _Sheet:
     inputs = calculation.inputs
     # Cells are named until every step is known. No text of the user's has a raw control character.
     formulas: dict[str, str] = {}
-    for number, own in enumerate(inputs, 1):
-        cell, text = f"{get_column_letter(number)}2", f"text_{own.name}"
+    for number, column in enumerate(inputs, 1):
+        cell, text = f"{get_column_letter(number)}2", f"text_{column.name}"
         formulas[text] = f'IFERROR({_spaced(cell)},"")'
-        formulas.update(_input(own, cell, _refer(text)))
-    formulas |= {name: own.text for name, own in Writer(calculation, "excel", _refer).steps.items()}
-    ranged = [(own.name, own.feature.span) for own in inputs if own.feature.span]
+        formulas.update(_input(column, cell, _refer(text)))
+    steps = Writer(calculation.steps, "excel", _refer).steps
+    formulas |= {name: piece.text for name, piece in steps.items()}
+    ranged = [(column.name, column.feature.span) for column in inputs if column.feature.span]
     counts = ["0"]
     for start in range(0, len(ranged), _RANGES_IN_A_STEP):
         counts.append(_refer(name := f"outside_{len(counts)}"))
         formulas[name] = "+".join(
-            f"IFERROR(IF(OR({_refer(own)}<{low!r},{_refer(own)}>{high!r}),1,0),0)"
-            for own, (low, high) in ranged[start : start + _RANGES_IN_A_STEP]
+            f"IFERROR(IF(OR({_refer(column)}<{low!r},{_refer(column)}>{high!r}),1,0),0)"
+            for column, (low, high) in ranged[start : start + _RANGES_IN_A_STEP]
         )
-    shown = [(own.heading, _output(own)) for own in calculation.outputs]
+    shown = [(output.heading, _output(output)) for output in calculation.outputs]
     outside = f'IF({"+".join(counts)}>0,"outside the training range","")'
     refusal = '"no prediction: a cell is missing, unknown or far outside the training range"'
     shown.append(("note", f"IF(ISERROR({_refer(calculation.sums[0].step)}),{refusal},{outside})"))
@@ -93,7 +94,7 @@ def _lay_out(calculation: Calculation) -> _Sheet:
     ]
     if max(len(formula) for _, formula in placed) > _LONGEST_FORMULA:
         raise _too_large()
-    return _Sheet([(own.feature.name, _typical(own)) for own in inputs], placed)
+    return _Sheet([(column.feature.name, _typical(column)) for column in inputs], placed)
 
 
 def _too_large() -> InputError:
@@ -106,8 +107,8 @@ def _refer(name: str) -> str:
     return f"\0{name}\0"
 
 
-def _typical(own: Input) -> str | float:
-    feature = own.feature
+def _typical(column: Input) -> str | float:
+    feature = column.feature
     return feature.levels[int(feature.typical)] if feature.levels else feature.typical
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from gpq.service._text import printable
 from gpq.service.exports._calculation import SPACES, Calculation, Input, Output
-from gpq.service.exports._writer import Writer
+from gpq.service.exports._expressions import Writer
 
 _USAGE = [
     "A row that the model cannot predict gives NULL.",
@@ -15,11 +15,11 @@ _DIGITS = "0123456789"
 
 def to_sql(calculation: Calculation) -> str:
     layers = defaultdict(list)
-    for own in calculation.inputs:
-        layers[-3].append(f"{_spaced(f'CAST({_cell(own)} AS TEXT)')} AS {_text(own)}")
-        layers[-2].append(f"{_as_number(own)} AS {_value(own)}")
-        layers[-1].append(f"CAST({_input(own)} AS DOUBLE PRECISION) AS {_step(own.name)}")
-    for name, piece in Writer(calculation, "sql", _step).steps.items():
+    for cell in calculation.inputs:
+        layers[-3].append(f"{_spaced(f'CAST({_cell(cell)} AS TEXT)')} AS {_text(cell)}")
+        layers[-2].append(f"{_as_number(cell)} AS {_value(cell)}")
+        layers[-1].append(f"CAST({_input(cell)} AS DOUBLE PRECISION) AS {_step(cell.name)}")
+    for name, piece in Writer(calculation.steps, "sql", _step).steps.items():
         layers[piece.level].append(f"CAST({piece.text} AS DOUBLE PRECISION) AS {_step(name)}")
 
     # Materialised, or the database would write out each step wherever it is used.
@@ -29,7 +29,7 @@ def to_sql(calculation: Calculation) -> str:
         origin = source if number == 1 else f"{source} AS data"
         source = f"gpq_{number}"
         tables.append(f"{source} AS MATERIALIZED (\n    SELECT {columns}\n    FROM {origin}\n  )")
-    outputs = (f"  {_output(own)} AS {_heading(own.heading)}" for own in calculation.outputs)
+    outputs = (f"  {_output(out)} AS {_heading(out.heading)}" for out in calculation.outputs)
     return "\n".join(
         [
             "SELECT",
@@ -43,7 +43,7 @@ def to_sql(calculation: Calculation) -> str:
 def _spaced(text: str) -> str:
     for space in SPACES:
         text = f"REPLACE({text}, '{space}', ' ')"
-    for run in 4, 3, 2:  # which shortens any run of up to 10 spaces to one
+    for run in 4, 3, 2:  # together they shorten any run of up to 10 spaces to one
         text = f"REPLACE({text}, '{' ' * run}', ' ')"
     return f"TRIM({text})"
 
@@ -94,13 +94,13 @@ def _output(output: Output) -> str:
     return f"CASE {_step(output.step)} {' '.join(cases)} END"
 
 
-def _cell(own: Input) -> str:
+def _cell(cell: Input) -> str:
     """With its table, since SQLite takes a bare name that it does not know for a text."""
-    return f"data.{_quoted(own.header, chr(34))}"
+    return f"data.{_quoted(cell.header, chr(34))}"
 
 
-def _text(own: Input) -> str:
-    return _step(f"text_{own.name}")
+def _text(cell: Input) -> str:
+    return _step(f"text_{cell.name}")
 
 
 def _value(cell: Input) -> str:

@@ -32,9 +32,8 @@ from gpq.service.grid._specification import (
 )
 from gpq.service.outcomes._table import OUTCOMES
 from gpq.service.radiotherapy._plans import count_variants, plan_case
-from gpq.service.splits._cohorts import External
+from gpq.service.splits._schemes import SPLITS, External
 from gpq.service.splits._split import Split, derive_seed
-from gpq.service.splits._table import SPLITS
 from gpq.service.study._dataset import Dataset
 
 MAX_RUNS = 1_000_000

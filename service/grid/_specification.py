@@ -17,8 +17,8 @@ from gpq.service._records import Json
 from gpq.service._text import listing, unknown
 from gpq.service.outcomes._table import OUTCOMES
 from gpq.service.radiotherapy._plans import CaseEntry
-from gpq.service.splits._split import Design
-from gpq.service.splits._table import SPLITS
+from gpq.service.splits._schemes import SPLITS
+from gpq.service.splits._split import SplitDesign
 from gpq.service.study._schema import ROLES, Schema
 from gpq.service.tables._names import shown_labels
 from gpq.service.tables._parsing import Purpose
@@ -120,8 +120,8 @@ class Grid(Keys):
     def _is_a_split(cls, validation: str) -> str:
         return _one_of(validation, SPLITS)
 
-    def design(self, entry: DatasetEntry, group_labels: Sequence[str] = ()) -> Design:
-        return Design(
+    def design(self, entry: DatasetEntry, group_labels: Sequence[str] = ()) -> SplitDesign:
+        return SplitDesign(
             repeats=self.repeats or SPLITS[self.validation].usual_repeats,
             folds=self.folds,
             test_fraction=self.test_fraction,

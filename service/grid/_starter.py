@@ -15,7 +15,7 @@ from gpq.service.grid._methods import objection
 from gpq.service.grid._specification import check_grid, toml_line
 from gpq.service.outcomes._table import outcome_of
 from gpq.service.runs._table import ALGORITHMS
-from gpq.service.splits._folds import most_folds
+from gpq.service.splits._schemes import most_folds
 from gpq.service.study._dataset import Dataset
 from gpq.service.study._units import measured_columns, unit_in_name
 

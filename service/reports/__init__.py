@@ -1,1 +1,1 @@
-"""Stored runs become statistics, tables and text."""
+"""Stored runs become statistics, words and figures. `_parts.py` lists the parts of a report."""

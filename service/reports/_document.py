@@ -1,14 +1,26 @@
-"""What a page says, in no particular format. Its strings are plain text: renderers escape them."""
+"""What a page says, in no particular format. Its strings are plain text: renderers escape them.
+
+This module is cheap to import, since `gpq --help` reads the choices from it.
+"""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from gpq.engine.expression._formula import Formula
+
+# The values that the reporting options take, the default first.
+TESTS = ("paired", "rank-sum", "both")
+CORRECTIONS = ("holm", "none")
+REPORT_FORMATS = ("text", "markdown", "html", "latex", "csv", "json")
+FIGURE_FORMATS = ("pdf", "svg", "png")
+LISTING_FORMATS = ("text", "csv", "json")
+EXPORT_FORMATS = ("python", "r", "excel", "sql", "html")
+RUN_FORMATS = ("text", "latex", "json", "csv", *EXPORT_FORMATS)
 
 _MOST_LISTED = 5
 
@@ -18,26 +30,42 @@ class Strong(str):
 
 
 @dataclass(frozen=True)
-class Note:
+class _Content:
+    # Whether the terminal shows it without --full.
+    on_screen: bool = field(default=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Note(_Content):
     text: str
 
 
 class Answer(Note):
-    """A section's finding in a sentence or two."""
+    """A section's finding in a sentence or two. It is always on the screen."""
+
+
+class Caution(Note):
+    """Without it, the scores or the formula would mislead. It is always on the screen."""
 
 
 @dataclass(frozen=True)
-class Table:
+class Table(_Content):
     header: Sequence[str]  # empty for a list of names and values
     rows: Sequence[Sequence[str]]
     align: str  # "<", "^" or ">" for each column
     caption: str = ""
     label: str = ""  # of letters, digits, colons and hyphens, by which LaTeX refers to it
-    most_in_text: int | None = None  # rows that a terminal shows
+    most_on_screen: int | None = None  # rows
+
+    @classmethod
+    def of_columns(cls, columns: Mapping[str, Sequence[str]], align: str, **keys: Any) -> Self:
+        """The last letter of `align` also stands for any further columns."""
+        rows = list(zip(*columns.values(), strict=True))
+        return cls(list(columns), rows, align.ljust(len(columns), align[-1]), **keys)
 
 
 @dataclass(frozen=True)
-class Equation:
+class Equation(_Content):
     caption: str
     text: str
     aliases: Mapping[str, str]
@@ -56,7 +84,7 @@ class Equation:
 
 
 @dataclass(frozen=True)
-class Figure:
+class Figure(_Content):
     name: str  # for its file
     caption: str
     draw: Callable[["Axes"], None]
@@ -83,6 +111,38 @@ def _is_pictures(block: Block) -> bool:
     return isinstance(block, Figure)
 
 
+def section(title: str, blocks: Iterable[Block], *, folded: bool = False) -> list[Section]:
+    """The section, or nothing if there are no blocks."""
+    return [Section(title, found, folded)] if (found := list(blocks)) else []
+
+
+def walk(blocks: Iterable[Block]) -> Iterator[Note | Table | Equation | Figure]:
+    """All blocks in their order, without the sections around them."""
+    for block in blocks:
+        yield from walk(block.blocks) if isinstance(block, Section) else [block]
+
+
+def one_screen(document: Section, more: str) -> Section:
+    """The answers, the cautions and what is marked `on_screen`. `more` says where the rest is."""
+    blocks: list[Block] = []
+    for block in document.blocks:
+        kept = list(_on_screen(block))
+        blocks += section(block.title, kept) if isinstance(block, Section) else kept
+    return Section(document.title, [*blocks, Note(more)])
+
+
+def _on_screen(outer: Block) -> Iterator[Block]:
+    for block in walk([outer]):
+        if not (block.on_screen or isinstance(block, Answer | Caution)):
+            continue
+        if isinstance(block, Table) and len(block.rows) > (
+            most := block.most_on_screen or math.inf
+        ):
+            rest = [f"({len(block.rows) - most:,} more)", *[""] * (len(block.align) - 1)]
+            block = replace(block, rows=[*block.rows[: block.most_on_screen], rest])
+        yield block
+
+
 def number(value: float, decimals: int = 3) -> str:
     """A score in a few characters, however large it is. NaN stands for no score."""
     if math.isnan(value):
@@ -90,6 +150,11 @@ def number(value: float, decimals: int = 3) -> str:
     if math.isinf(value):
         return "non-finite"
     return f"{value:z.{decimals}f}" if abs(value) < 1e4 else f"{value:.1e}"
+
+
+def significant(value: float, digits: int) -> str:
+    """With so many significant digits, trailing zeros among them."""
+    return f"{value:z#.{digits}g}".replace(".e", "e").removesuffix(".")
 
 
 def p_value(p: float, *, relation: bool = False) -> str:

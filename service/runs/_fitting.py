@@ -134,8 +134,8 @@ def _facts_of_rows(model: StoredModel, problem: Problem) -> Facts:
         weights=roles["weights"].name if "weights" in roles else None,
         grouped=is_grouped or None,
         ignores_sigma=("sigma" in roles and not algorithm_of(problem.spec).heeds_sigma) or None,
-        **problem.split.facts,
     )
+    facts |= problem.split.facts
     if "event" in roles:
         n_train, n_test = (int(side.data.roles["event"].values.sum()) for side in (train, test))
         facts |= Facts(n_train_events=n_train, n_test_events=n_test)

@@ -27,8 +27,8 @@ from gpq.service.outcomes._table import outcome_of
 from gpq.service.runs._fitted import Fitted
 from gpq.service.runs._knowledge import KNOWLEDGE, encoded, encoded_knowledge
 from gpq.service.runs._table import algorithm_of
+from gpq.service.splits._schemes import read_split
 from gpq.service.splits._split import Split
-from gpq.service.splits._table import read_split
 from gpq.service.study._dataset import Dataset
 from gpq.service.study._encoding import Encoding
 

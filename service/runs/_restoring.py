@@ -19,7 +19,7 @@ from gpq.service.outcomes._counts import without_exposure
 from gpq.service.outcomes._outcome import Forecast, Link
 from gpq.service.runs._fitting import fit_enriched
 from gpq.service.runs._problem import Predictor, Problem, as_chosen
-from gpq.service.splits._table import read_split
+from gpq.service.splits._schemes import read_split
 from gpq.service.store._sources import source_of_run, sources_of
 from gpq.service.store._store import Store
 from gpq.service.study._dataset import Dataset, Observed

@@ -1,4 +1,4 @@
-"""What gpq has to know about a way to hold out rows."""
+"""What gpq has to know about a way to hold out rows, and the units that it holds out."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -8,9 +8,14 @@ from typing import ClassVar, Literal, Self
 
 import numpy as np
 
-from gpq.service._records import Json
+from gpq.engine._errors import InputError
+from gpq.service._records import Facts, Json
+from gpq.service.outcomes._outcome import Strata
+from gpq.service.outcomes._table import outcome_of
 from gpq.service.study._dataset import Dataset
 
+MIN_A_SIDE = 2  # no score means anything on one row
+_CHECKED_SPLITS = 200  # drawing more would slow a submission
 # How the scores of a method's runs become one estimate: as the mean of overlapping splits, as a
 # correction of the apparent score, pooled over groups, or as the one score of a fixed model.
 Combining = Literal["mean", "optimism", "pooled", "fixed"]
@@ -23,7 +28,7 @@ def derive_seed(purpose: str, grid_seed: int, repeat: int) -> int:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Design:
+class SplitDesign:
     """What a grid asks of one dataset's splits."""
 
     repeats: int
@@ -52,13 +57,13 @@ class Split(ABC):
     scheme: str
 
     @classmethod
-    def count(cls, design: Design) -> int:
+    def count(cls, design: SplitDesign) -> int:
         """How many splits `plan` gives."""
         return design.repeats
 
     @classmethod
     @abstractmethod
-    def plan(cls, dataset: Dataset, design: Design) -> Sequence["Split"]:
+    def plan(cls, dataset: Dataset, design: SplitDesign) -> Sequence["Split"]:
         """One split for each run of a method. Raises `InputError` if the data do not allow it."""
 
     @abstractmethod
@@ -85,20 +90,25 @@ class Split(ABC):
         return index, None
 
     @property
-    def facts(self) -> Json:
-        """What its runs' metrics say of it."""
-        return {}
+    def facts(self) -> Facts:
+        """What its runs record of it."""
+        return Facts()
 
-    def overlap(self, counts: Sequence[Json]) -> float:
+    @property
+    def by_groups(self) -> bool:
+        """Whether its units are groups. A split that can do both lists that scheme second."""
+        return self.scheme in self.schemes[1:]
+
+    def overlap(self, runs: Sequence[Facts]) -> float:
         """How scores combine: their mean's variance is (1/J + overlap) × the variance of J scores.
 
         Splits that share training rows give Nadeau and Bengio's n_test/n_train, of the units that
         are held out: rows of one patient or group are no separate evidence.
         """
         ratios = [
-            own.get("n_test_groups", own["n_test"]) / own.get("n_train_groups", own["n_train"])
-            for own in counts
-            if own.get("n_test")
+            (run.n_test_groups or run.n_test) / (run.n_train_groups or run.n_train)
+            for run in runs
+            if run.n_test and run.n_train
         ]
         return float(np.mean(ratios)) if ratios else np.nan
 
@@ -116,7 +126,7 @@ class AllRows(Split):
     scheme: str = "none"
 
     @classmethod
-    def plan(cls, dataset: Dataset, design: Design) -> Sequence[Self]:
+    def plan(cls, dataset: Dataset, design: SplitDesign) -> Sequence[Self]:
         return [cls()]
 
     def rows(self, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
@@ -127,3 +137,75 @@ class AllRows(Split):
 
     def to_json(self) -> None:
         return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class HoldOut(Split):
+    """Tests some of the units, which are rows or groups of rows, and trains on the others."""
+
+    @abstractmethod
+    def held_out(self, dataset: Dataset) -> np.ndarray:
+        """For each unit, whether it is tested."""
+
+    def rows(self, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+        is_test = self.held_out(dataset)
+        if self.by_groups:  # a pair is tested if either of its patients is held out
+            is_test = np.asarray(is_test[dataset.groups].any(axis=1))
+        return np.flatnonzero(~is_test), np.flatnonzero(is_test)
+
+    def held_out_groups(self, dataset: Dataset) -> np.ndarray | None:
+        return self.held_out(dataset) if self.by_groups else None
+
+
+def unit_name(dataset: Dataset, by_groups: bool) -> str:
+    return ("patients" if dataset.pairing else "groups") if by_groups else "rows"
+
+
+def unit_strata(dataset: Dataset, by_groups: bool) -> np.ndarray:
+    """Each unit's stratum. A group is of the rarest one that any of its rows is."""
+    codes = outcome_of(dataset).strata(dataset).codes
+    if not by_groups or dataset.groups is None:
+        return codes
+    strata = np.zeros(dataset.groups.max() + 1, np.intp)
+    for code in np.bincount(codes).argsort(kind="stable")[::-1]:
+        strata[dataset.groups[codes == code]] = code
+    return strata
+
+
+def strata_of_rows(dataset: Dataset, by_groups: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The stratum of each row's unit, and how many units each stratum has."""
+    strata = unit_strata(dataset, by_groups)
+    of_rows = strata[dataset.groups[:, 0]] if by_groups and dataset.groups is not None else strata
+    return of_rows, np.bincount(strata)
+
+
+def check_sides(splits: Sequence[Split], dataset: Dataset, fix: str) -> None:
+    """Groups differ in size and make-up, so only drawing them shows whether a side is usable."""
+    strata = outcome_of(dataset).strata(dataset)
+    for repeat, split in enumerate(splits[:_CHECKED_SPLITS]):
+        for rows in split.rows(dataset):
+            if (flaw := _flaw(rows, strata)) is not None:
+                raise InputError(
+                    f"holding out {unit_name(dataset, True)} leaves one side of repeat {repeat} "
+                    f"with {len(rows)} rows{flaw}. {fix}"
+                )
+
+
+def check_training(splits: Sequence[Split], dataset: Dataset, fix: str) -> None:
+    """For splits whose test rows may lack a class, which only leaves them without a score."""
+    strata = outcome_of(dataset).strata(dataset)
+    for index, split in enumerate(splits[:_CHECKED_SPLITS]):
+        if (flaw := _flaw(rows := split.rows(dataset)[0], strata)) is not None:
+            label, fold = split.facts.group, split.position(index)[1]
+            raise InputError(
+                f"holding out {f'the group {label!r}' if label else f'fold {fold}'} leaves "
+                f"{len(rows):,} training rows{flaw}. {fix}"
+            )
+
+
+def _flaw(rows: np.ndarray, strata: Strata) -> str | None:
+    """None if the rows are usable. Otherwise words on the stratum that they lack, if any."""
+    lacking = np.setdiff1d(strata.codes, strata.codes[rows])
+    if len(lacking) and len(rows):
+        return f", none of {strata.names[lacking[0]]}"
+    return "" if len(rows) < MIN_A_SIDE else None

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from gpq.service import load_model, load_runs
-from gpq.service.splits._table import read_split
+from gpq.service.splits._schemes import read_split
 from gpq.service.store._store import Store
 from gpq.service.study._dataset import Dataset
 

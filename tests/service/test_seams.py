@@ -16,8 +16,8 @@ from gpq.service.outcomes._table import OUTCOMES
 from gpq.service.runs import _fitted as export
 from gpq.service.runs._algorithm import Algorithm
 from gpq.service.runs._table import ALGORITHMS
+from gpq.service.splits._schemes import SPLITS, read_split
 from gpq.service.splits._split import Split
-from gpq.service.splits._table import SPLITS, read_split
 
 X = np.arange(60.0) % 17
 Y = 3 * X + np.arange(60) % 5

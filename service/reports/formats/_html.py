@@ -17,7 +17,7 @@ from gpq.service.reports._document import (
     Strong,
     Table,
 )
-from gpq.service.reports.figures._drawing import to_image
+from gpq.service.reports._drawing import to_image
 
 _SIDES = {"<": "left", "^": "centre", ">": "right"}
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"

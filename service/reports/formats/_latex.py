@@ -1,5 +1,6 @@
 """Documents as LaTeX that compiles by itself, with booktabs tables."""
 
+import textwrap
 import unicodedata
 from collections.abc import Sequence
 
@@ -7,8 +8,11 @@ from pylatexenc.latexencode import UnicodeToLatexEncoder
 
 from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._printing import latex_width
+from gpq.service._records import StoredRun
 from gpq.service._text import printable
+from gpq.service.models._reading import features_of, formulas_of, patterns_of, required_model
 from gpq.service.reports._document import Block, Equation, Note, Section, Strong, Table
+from gpq.service.reports._formulas import pattern_blocks
 
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[T1]{fontenc}
@@ -46,7 +50,7 @@ _NO_COMMAND = frozenset("ŉƕƞəɛɸʔʞϒΐℋℐℒℛℬℰℱℳ⅓⅔⅕�
 
 
 def to_latex(document: Section) -> str:
-    return "\n\n".join([_PREAMBLE, latex_block(document), r"\end{document}"])
+    return "\n\n".join([_PREAMBLE, _block(document), r"\end{document}"])
 
 
 def in_ascii(latex: str) -> str:
@@ -71,11 +75,11 @@ def _quoted(body: str) -> str:
     return rf"\begin{{quote}}\raggedright\lineskip=4pt {body}\end{{quote}}"
 
 
-def latex_block(block: Block, depth: int = 0) -> str:
+def _block(block: Block, depth: int = 0) -> str:
     match block:
         case Section():
             title = rf"\{_HEADINGS[depth]}*{{{_text(block.title)}}}"
-            return "\n\n".join([title, *(latex_block(inner, depth + 1) for inner in block.written)])
+            return "\n\n".join([title, *(_block(inner, depth + 1) for inner in block.written)])
         case Note():
             return _text(block.text)
         case Table():
@@ -110,3 +114,21 @@ def _row(cells: Sequence[str]) -> str:
 
 def _text(text: str) -> str:
     return in_ascii(printable(text).translate(_ASCII).replace("--", "-{}-"))
+
+
+def run_latex(run: StoredRun, text: str) -> str:
+    """An equation to paste into a paper, with the run's `text` as comments."""
+    comments = textwrap.indent(text, "% ", lambda line: True)
+    lines = [equation(f"f_{{{i}}}", f) for i, f in enumerate(features_of(run), 1)]
+    if formulas := formulas_of(run):
+        frame = required_model(run).frame
+        link = frame.link
+        lefts = [frame.left.latex()] if frame.left else [left for _, left in link.outputs]
+        lines += [equation(left, f) for left, f in zip(lefts, formulas, strict=True)]
+        lines += [_block(Note(link.usage))] if link.usage else []
+    if patterns := patterns_of(run):
+        return "\n".join([*map(_block, pattern_blocks(patterns)), comments])
+    if not lines:
+        return comments
+    equations = "\n".join(lines)
+    return f"{equations}\n% Constants are rounded above, and exact below.\n%\n{comments}"

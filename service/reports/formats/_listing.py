@@ -2,46 +2,52 @@
 
 import csv
 import io
+import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
-from gpq.service._records import TUNED, Json, RunRow
+from gpq.service._records import Json, RunRow, flattened
 from gpq.service._text import csv_text
 from gpq.service.outcomes._regression import as_judged
 from gpq.service.outcomes._table import OUTCOMES
+from gpq.service.reports._cautions import settings_text
 from gpq.service.reports._document import Table
-from gpq.service.reports.formats._plain_text import table_text
-from gpq.service.reports.sections._estimates import score_text
-from gpq.service.reports.statistics._runs import with_folds
+from gpq.service.reports._estimates import score_text
+from gpq.service.reports.formats._text import table_text
+from gpq.service.splits._schemes import read_split
 from gpq.service.store._store import Store
 
-_LEADING = (
-    "id",
-    "dataset",
-    "method",
-    "repeat",
-    "fold",
-    "algorithm",
-    "status",
-    "attempts",
-    "seconds",
-)
+_LEADING = "id", "dataset", "method", "repeat", "fold", "algorithm", "status", "attempts", "seconds"
 _TRAILING = ("size", "formula", "error")
 _OTHER_RESULTS = ("objective", "n_beams", "distance")
+_TEXT_COLUMNS = "dataset", "method", "status", "tuned"
 
 
 def listed_runs(store: Store, name: str | None) -> Sequence[RunRow]:
-    return with_folds(store.runs(store.experiment_name(name)), store.run)
+    """The store numbers a method's splits in one sequence. Users know them by repeat and fold."""
+    rows = store.runs(store.experiment_name(name))
+    last = {row.dataset: row for row in rows if row.repeat}
+    splits = {name: read_split(store.run(row.id).spec.split) for name, row in last.items()}
+    folded = {name: split for name, split in splits.items() if split.position(0)[1] is not None}
+
+    def placed(row: RunRow) -> RunRow:
+        repeat, fold = folded[row.dataset].position(row.repeat)
+        return replace(row, repeat=repeat, fold=fold)
+
+    return [placed(row) if row.dataset in folded else row for row in rows]
 
 
 def run_records(rows: Sequence[RunRow]) -> list[dict[str, Any]]:
-    """Flat records that all have the same keys. A metric that a run lacks is None."""
-    no_metrics = dict.fromkeys(name for row in rows for name in row.metrics)
+    """Flat records that all have the same keys. A score or fact that a run lacks is None."""
+    results = [flattened(row.scores, row.facts) for row in rows]
     leading = [*_LEADING, "iteration"] if any(row.iteration for row in rows) else _LEADING
-    blank = dict.fromkeys([*leading, *no_metrics, *_TRAILING])
-    own = (*leading, *_TRAILING)
-    return [{**blank, **row.metrics, **{key: getattr(row, key) for key in own}} for row in rows]
+    blank = dict.fromkeys([*leading, *(name for result in results for name in result), *_TRAILING])
+    return [
+        {**blank, **result, **{key: getattr(row, key) for key in (*leading, *_TRAILING)}}
+        for row, result in zip(rows, results, strict=True)
+    ]
 
 
 def render_runs(rows: Sequence[RunRow], format: str) -> str:
@@ -75,46 +81,32 @@ def _csv_cell(key: str, value: Any) -> Any:
 
 
 def _text(rows: Sequence[RunRow]) -> str:
-    has_folds = any(row.fold is not None for row in rows)
-    header = [
-        "id",
-        "dataset",
-        "method",
-        "repeat",
-        *["fold"] * has_folds,
-        "status",
-        "seconds",
-        "size",
-    ]
-    present = {name for row in rows for name in row.metrics}
+    def cells(values: Iterable[object], spelling: str = "") -> list[str]:
+        return ["-" if value is None else format(value, spelling) for value in values]
+
+    columns = {
+        "id": cells(row.id for row in rows),
+        "dataset": [row.dataset for row in rows],
+        "method": [r.method + f", feature {r.iteration}" * bool(r.iteration) for r in rows],
+        "repeat": cells(row.repeat for row in rows),
+    }
+    if any(row.fold is not None for row in rows):
+        columns["fold"] = cells(row.fold for row in rows)
+    columns["status"] = [row.status for row in rows]
+    columns["seconds"] = cells((row.seconds for row in rows), ".2f")
+    columns["size"] = cells(row.size for row in rows)
+    present = {name for row in rows for name in row.scores}
     headlines = {outcome.headline.name: outcome.headline for outcome in OUTCOMES.values()}
     scores = [score for name, score in headlines.items() if f"train_{name}" in present]
-    if judged := [row.metrics for row in rows if row.metrics.keys() & {"sigma", "judged_by"}]:
-        scores += [own for own in as_judged(OUTCOMES["regression"], judged).metrics if own.is_ratio]
-    parts = [(score, part) for score in scores for part in ("train", "test")]
-    others = [name for name in _OTHER_RESULTS if name in present]
-    header += [*(f"{part} {score.label}" for score, part in parts), *others]
-    is_tuned = any(name.startswith(TUNED) for name in present)
-    cells = [
-        [
-            str(row.id),
-            row.dataset,
-            f"{row.method}, feature {row.iteration}" if row.iteration else row.method,
-            str(row.repeat),
-            *["-" if row.fold is None else str(row.fold)] * has_folds,
-            row.status,
-            "-" if row.seconds is None else f"{row.seconds:.2f}",
-            "-" if row.size is None else str(row.size),
-            *(score_text(score, score.of(row.metrics, part)) for score, part in parts),
-            *(f"{row.metrics[name]:g}" if name in row.metrics else "-" for name in others),
-            *([_choice(row)] if is_tuned else ()),
-        ]
-        for row in rows
-    ]
-    alignment = f"><<>{'>' * has_folds}<".ljust(len(header), ">") + "<" * is_tuned
-    return table_text(Table(header + ["tuned"] * is_tuned, cells, alignment))
-
-
-def _choice(row: RunRow) -> str:
-    chosen = ((name, value) for name, value in row.metrics.items() if name.startswith(TUNED))
-    return ", ".join(f"{name[len(TUNED) :]}={json.dumps(value)}" for name, value in chosen) or "-"
+    if judged := [row for row in rows if row.facts.sigma or row.facts.judged_by]:
+        scores += [m for m in as_judged(OUTCOMES["regression"], judged).metrics if m.is_ratio]
+    for score, part in itertools.product(scores, ("train", "test")):
+        columns[f"{part} {score.label}"] = [score_text(score, score.of(row, part)) for row in rows]
+    for name in _OTHER_RESULTS:
+        values = [row.scores.get(name, getattr(row.facts, name, None)) for row in rows]
+        if any(value is not None for value in values):
+            columns[name] = cells(values, "g")
+    if any(row.facts.tuned for row in rows):
+        columns["tuned"] = [settings_text(row.facts.tuned or {}) or "-" for row in rows]
+    align = "".join("<" if name in _TEXT_COLUMNS else ">" for name in columns)
+    return table_text(Table.of_columns(columns, align))

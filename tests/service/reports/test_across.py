@@ -3,10 +3,11 @@ import pytest
 from scipy import stats
 
 from gpq.service.outcomes._regression import R2
+from gpq.service.reports._across import cliques
+from gpq.service.reports._significance import compare
 from gpq.service.reports.sections._across import across_blocks
 from gpq.service.reports.sections._effects import effect_blocks
-from gpq.service.reports.statistics._across import cliques, compare_across
-from gpq.service.reports.statistics._comparison import compare
+from gpq.service.reports.statistics._across import compare_across
 
 
 def across(scores, correction="holm"):

@@ -9,10 +9,10 @@ from sklearn.metrics import roc_auc_score
 
 from gpq.service.outcomes._classification import CLASSIFICATION
 from gpq.service.outcomes._outcome import Forecast
+from gpq.service.reports._groups import subgroup_scores
 from gpq.service.reports.statistics import _curves as curves
 from gpq.service.reports.statistics import _sample_size as riley
 from gpq.service.reports.statistics import _tested
-from gpq.service.reports.statistics._subgroups import subgroup_scores
 from gpq.service.study._dataset import Observed
 
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from gpq.service.reports.formats._model_view import render_run
+from gpq.service.reports.formats._rendering import render_run
 
 
 def test_text_has_the_exact_formula_its_front_and_provenance(load_run):

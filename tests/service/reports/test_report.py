@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 from gpq.engine._errors import InputError
-from gpq.service.reports.formats._formats import render
-from gpq.service.reports.statistics._report import build_report
+from gpq.service.reports._experiment import build_report
+from gpq.service.reports.formats._rendering import render
 
 
 def noisy(mean, sd=0.01, n=30, seed=0):

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from gpq.service.reports.statistics._comparison import compare
-from gpq.service.reports.statistics._significance import corrected_t, holm, rank_sum
+from gpq.service.reports._significance import compare, corrected_t, holm, rank_sum
 
 
 def ragged_scores(rng, counts):

@@ -7,7 +7,7 @@ import pytest
 from tables import dataset_of
 
 from gpq.engine import GpqError, InputError
-from gpq.service.splits._table import read_split
+from gpq.service.splits._schemes import read_split
 from gpq.service.study._dataset import Dataset
 from gpq.service.study._encoding import Encoding
 

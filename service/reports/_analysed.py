@@ -1,0 +1,362 @@
+"""What was analysed: as a table of facts, as the cohort's characteristics, and as a paragraph."""
+
+import json
+import tomllib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gpq.service._records import Facts, Json, Source
+from gpq.service.reports._analysis import DatasetAnalysis, Part
+from gpq.service.reports._document import Block, Note, Section, Table, counted, some
+from gpq.service.reports._estimates import pooled_labels
+from gpq.service.reports._sample_size import assumptions, sample_size_of, shortfall
+from gpq.service.study._dataset import Column, Dataset
+
+_MOST_METHODS = 8
+_SCHEMES = {
+    "resplit": "random splits",
+    "bootstrap": "bootstrap samples",
+}
+_MOST_CLASSES = 4  # with more, the columns fit no page
+_MOST_LEVELS, _MOST_COLUMNS = 12, 100
+_INTERVALS = {
+    "mean": (
+        "Scores are means over the test sets. Their 95% intervals allow for the overlap of the "
+        "training sets (Nadeau and Bengio)."
+    ),
+    "optimism": (
+        "The scores of the fit on all rows were corrected for optimism, with 95% intervals from "
+        "the spread over the samples."
+    ),
+    "pooled": "The groups' scores were pooled by random effects, with 95% intervals.",
+    "fixed": "The 95% intervals come from resampling that cohort, with the models held fixed.",
+}
+_TESTS = {
+    "rank_sum_p": "the rank-sum test",
+    "corrected_t_p": "the corrected resampled t-test",
+    "resampled_t_p": "a paired test on the same resamples",
+}
+
+
+def _analysed(analysis: DatasetAnalysis) -> Iterator[Block]:
+    facts = Table([], [list(fact) for fact in _facts(analysis) if fact[1]], "<<")
+    yield Section("What was analysed", [facts, *shortfall(sample_size_of(analysis))])
+    if not analysis.table.pairing:
+        yield Section("Characteristics of the rows", list(_characteristics(analysis)), folded=True)
+
+
+def _records(analysis: DatasetAnalysis) -> Json:
+    source = analysis.source or Source(file="")
+    left_out = {name: source.reasons.get(name) for name in source.dropped}
+    return {"left_out": left_out, "sample_size": sample_size_of(analysis)}
+
+
+def _facts(analysis: DatasetAnalysis) -> Iterator[tuple[str, str]]:
+    table, source, cohort = analysis.training, analysis.source, analysis.cohort
+    file = source or Source(file="")
+    yield "rows", _rows(table, file, file.file, file.n_rows, file.n_lost)
+    yield "groups", f"by {file.group}" if file.group else ""
+    yield "outcome", _outcome(table)
+    if cohort is not None:
+        rows = _rows(cohort, file, file.test_file or "", file.n_test_rows, file.n_test_lost)
+        yield "external rows", rows
+        yield "their outcome", _outcome(cohort)
+    predictors = [column.name for column in table.features]
+    yield "predictors", f"{len(predictors):,}: {some(predictors, most=20)}"
+    yield "error bars", table.roles["sigma"].name if "sigma" in table.roles else ""
+    names = [table.target.name, *predictors]
+    units = [f"{name} in {file.units[name]}" for name in names if name in file.units]
+    yield "units", some(units, most=20) if units else ""
+    yield "columns left out", _left_out(file)
+    yield "imputed cells", _imputed(analysis.table)
+    yield "validation", _scheme(analysis)
+    if size := sample_size_of(analysis):
+        needed = f"{size.needed:,} by Riley's criteria, for {assumptions(size, table)}"
+        yield f"{size.unit} needed", needed
+    for name, text in list(_settings(analysis).items())[:_MOST_METHODS]:
+        yield f"method {name}", text
+    if (more := len(analysis.runs) - _MOST_METHODS) > 0:
+        yield "other methods", f"{more:,}; `gpq show RUN` gives a run's settings"
+    seconds = sum(row.seconds or 0 for m in analysis.dataset.methods for row in m.iterations)
+    grid = _grid(analysis)
+    facts = [f"seed {grid.get('seed', 0)}" * bool(grid), _software(analysis)]
+    yield "computing", ", ".join(filter(None, [*facts, f"{_duration(seconds)} over all runs"]))
+
+
+def _rows(table: Dataset, source: Source, file: str, n_in_file: int | None, lost: int) -> str:
+    text = f"{len(table):,}" + " pairs" * bool(table.pairing)
+    if table.groups is not None:
+        units = "patient" if table.pairing else "group"
+        text += f" in {counted(len(np.unique(table.groups)), units)}"
+    text += f" from {file}" * bool(file)
+    if lost:
+        text += f"; {lost:,} of its {n_in_file:,} were dropped for {_drop_reasons(table, source)}"
+    return text + f"; each row counts as often as {source.frequency} says" * bool(source.frequency)
+
+
+def _left_out(source: Source) -> str:
+    by_reason = defaultdict(list)
+    for name in source.dropped:
+        by_reason[source.reasons.get(name)].append(name)
+    return "; ".join(
+        some(names, most=10) + f" ({reason or 'as asked'})" * bool(source.reasons)
+        for reason, names in by_reason.items()
+    )
+
+
+def _drop_reasons(table: Dataset, source: Source) -> str:
+    idle = [role for role in ("weights", "exposure") if role in table.roles]
+    idle += ["a frequency"] * bool(source.frequency)
+    return " or ".join(["missing cells", *(f"{role} of 0" for role in idle)])
+
+
+def _outcome(table: Dataset) -> str:
+    target, seen = table.target, table.observed
+    if seen.events is not None:
+        event, n = table.roles["event"], int(seen.events.sum())
+        return (
+            f"{target.name} until {event.name} = {event.levels[-1]}, with {counted(n, 'event')} "
+            f"({n / len(table):.1%})"
+        )
+    if len(target.levels) == 2:
+        n = int(seen.values.sum())
+        return f"{target.name} = {target.levels[1]}, in {counted(n, 'row')} ({n / len(table):.1%})"
+    if target.levels:
+        return f"{target.name}, with {len(target.levels)} classes"
+    if table.task == "count":
+        return f"{target.name}, a count of {seen.values.sum():,.0f} events in all"
+    return f"{target.name}, a number from {seen.values.min():.4g} to {seen.values.max():.4g}"
+
+
+def _imputed(table: Dataset) -> str:
+    gaps = {column.name: int(np.isnan(column.values).sum()) for column in table.features}
+    named = [f"{name} ({count:,})" for name, count in gaps.items() if count]
+    return some(named, most=10) if named else ""
+
+
+def _scheme(analysis: DatasetAnalysis) -> str:
+    split, count = analysis.dataset.split, analysis.dataset.n_splits
+    if split.validation == "none":
+        return "none"
+    if split.combining == "fixed":
+        return "an external cohort"
+    if split.combining == "pooled":
+        return f"leaving out each of {count:,} groups in turn"
+    facts = next(
+        (row.facts for row in analysis.examined[0].iterations if row.facts.n_test), Facts()
+    )
+    kept = ", with each group kept whole" * bool(facts.n_test_groups and not analysis.table.pairing)
+    repeat, fold = split.position(count - 1)
+    if split.validation == "k-fold" and fold is not None:
+        repeated = f", repeated {repeat + 1:,} times" * bool(repeat)
+        return f"{fold + 1}-fold cross-validation{repeated}{kept}"
+    text = f"{count:,} {_SCHEMES.get(split.validation, 'splits')}"
+    if split.validation == "resplit" and facts.n_test and facts.n_train:
+        share = facts.n_test / (facts.n_test + facts.n_train)
+        text += f", each testing about {share:.0%} of the rows"
+    return text + kept
+
+
+def _software(analysis: DatasetAnalysis) -> str:
+    versions = {run.result.versions.get("gpq") for run in analysis.runs.values() if run.result}
+    return f"gpq {' and '.join(sorted(filter(None, versions)))}".strip()
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+
+
+def _grid(analysis: DatasetAnalysis) -> Json:
+    """Empty if the experiment has no grid that can be read."""
+    try:
+        return tomllib.loads(analysis.predictions.grid(analysis.report.name))
+    except tomllib.TOMLDecodeError:
+        return {}
+
+
+def _settings(analysis: DatasetAnalysis) -> dict[str, str]:
+    """By method: its algorithm, and the parameters that the grid sets."""
+    methods = _grid(analysis).get("methods", ())
+    entries, found = {entry.get("name", entry.get("algorithm")): entry for entry in methods}, {}
+    for name, run in analysis.runs.items():
+        given = _given(name, entries, run.spec.params)
+        parts = [f"{key} = {json.dumps(v, ensure_ascii=False)}" for key, v in given.items()]
+        found[name] = f"{run.spec.algorithm} with {', '.join(parts) or 'its defaults'}"
+    return found
+
+
+def _given(method: str, entries: Json, params: Json) -> Json:
+    """The keys of the method's entry in the grid. A run's `params` include every default."""
+    swept = (entry for name, entry in entries.items() if method.startswith(f"{name} ("))
+    if (entry := entries.get(method) or next(swept, None)) is None:
+        return params
+    given = {key: v for key, v in entry.items() if key not in ("name", "algorithm", "sweep")}
+    # A swept value that is no parameter of the run stands in the method's name.
+    shown = [*entry.get("sweep", ()), "package"]
+    return given | {key: params[key] for key in shown if key in params}
+
+
+def _characteristics(analysis: DatasetAnalysis) -> Iterator[Block]:
+    table, parts = analysis.table, _parts(analysis)
+    # An event's codes are 0 and 1, however many labels count as censored.
+    roles = [replace(role, levels=role.levels[-2:]) for role in table.roles.values()]
+    outcomes = [table.target, *(role for role in roles if len(role.levels) != 1)]
+    rows = [["rows", *(f"{len(part):,}" for part in parts.values())]]
+    for column in [*outcomes, *table.features[:_MOST_COLUMNS]]:
+        rows += _described(column, [column.values[part] for part in parts.values()])
+    yield Table(["", *parts], rows, "<" + ">" * len(parts))
+    yield Note(
+        "Cells give the median [quartiles] or the count (share) of the known values"
+        + ", without the weights" * ("weights" in table.roles)
+        + "."
+        + f" Only the first {_MOST_COLUMNS} predictors are shown."
+        * (len(table.features) > _MOST_COLUMNS)
+    )
+
+
+def _parts(analysis: DatasetAnalysis) -> dict[str, np.ndarray]:
+    """The rows of each column of the table."""
+    table, target = analysis.training, analysis.table.target
+    every = np.arange(len(table))
+    parts = {"all" if analysis.cohort is None else "development": every}
+    if (events := table.observed.events) is not None:
+        parts |= {"censored": every[events == 0], "event": every[events == 1]}
+    elif len(target.levels) <= _MOST_CLASSES:
+        for code, level in enumerate(target.levels):
+            parts[f"{target.name} = {level}"] = every[table.target.values == code]
+    if analysis.cohort is not None:
+        parts["external"] = np.arange(len(table), len(analysis.table))
+    return {name: rows for name, rows in parts.items() if len(rows)}
+
+
+def _described(column: Column, parts: Sequence[np.ndarray]) -> Iterator[list[str]]:
+    known = [part[~np.isnan(part)] for part in parts]
+    distinct, counts = np.unique(column.values[~np.isnan(column.values)], return_counts=True)
+    if column.levels or (len(distinct) == 2 and {*distinct} == {0, 1}):
+        shown = np.sort(distinct[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]])
+        for code in shown[len(shown) == 2 :]:
+            label = column.levels[int(code)] if column.levels else "1"
+            yield [f"{column.name} = {label}", *(_share(part == code) for part in known)]
+        if len(distinct) > len(shown):
+            yield [f"{column.name}: other", *(_share(~np.isin(part, shown)) for part in known)]
+    else:
+        yield [column.name, *map(_quartiles, known)]
+    if np.isnan(column.values).any():
+        yield [f"{column.name}: missing", *(_share(np.isnan(part)) for part in parts)]
+
+
+def _share(holds: np.ndarray) -> str:
+    return f"{holds.sum():,} ({holds.mean():.1%})" if len(holds) else "-"
+
+
+def _quartiles(values: np.ndarray) -> str:
+    if not len(values):
+        return "-"
+    quartiles = np.quantile(values, [0.25, 0.5, 0.75])
+    low, middle, high = (f"{v:.0f}" if 100 <= abs(v) < 1e7 else f"{v:z.3g}" for v in quartiles)
+    return f"{middle} [{low}, {high}]"
+
+
+def _paragraph(analysis: DatasetAnalysis) -> Iterator[Block]:
+    """Each sentence is written only if the runs bear it out."""
+    if analysis.table.pairing:
+        return
+    grid = _grid(analysis)
+    seed = f", with the seed {grid.get('seed', 0)}" * bool(grid)
+    sentences = [*_data(analysis), *_models(analysis), *_validation(analysis)]
+    sentences.append(f"The analysis used {_software(analysis)}{seed}.")
+    items = ["10 (sample size)"] * bool(sample_size_of(analysis))
+    items += ["11 (missing data)"] * bool(analysis.source)
+    items += ["12 (methods)", "20 (participants)", "21 (numbers and events)"]
+    items += ["23 (performance)"] * any(method.estimate for method in analysis.dataset.methods)
+    rest = (
+        f"This report gives material for the TRIPOD+AI items {some(items, ' and', 10)}. "
+        "For item 22, the full model, run `gpq fit GRID`. The rest is yours to write, such as the "
+        "source of the data, who was eligible, and any analyses that you tried before this one."
+    )
+    yield Section("Methods, for a paper", [Note(" ".join(sentences)), Note(rest)], folded=True)
+
+
+def _data(analysis: DatasetAnalysis) -> Iterator[str]:
+    table, source, cohort = analysis.training, analysis.source, analysis.cohort
+    yield f"We analysed {counted(len(table), 'row')}. The outcome was {_outcome(table)}."
+    if table.horizon:
+        yield f"Risks were predicted for the time {table.horizon:g}."
+    names = [column.name for column in table.features]
+    listed = f": {some(names, ' and', 12)}" * (len(names) <= 12)
+    yield f"We considered {counted(len(names), 'candidate predictor')}{listed}."
+    if source and (lost := source.n_lost):
+        reasons = _drop_reasons(table, source)
+        yield f"We had left out {lost:,} of {source.n_rows:,} rows for {reasons}."
+    if source and cohort and (lost := source.n_test_lost):
+        yield f"We left out {counted(lost, 'external row')} for {_drop_reasons(table, source)}."
+    if _imputed(analysis.table):
+        yield (
+            "Missing predictors were replaced by the median or the commonest category of the "
+            "training rows (single imputation)."
+        )
+    if weights := table.roles.get("weights"):
+        yield f"Fits and scores were weighted by {weights.name}."
+    if sigma := table.roles.get("sigma"):
+        yield f"The error bars in {sigma.name} weighted the fits of the methods that take weights."
+    if exposure := table.roles.get("exposure"):
+        yield f"The exposure was {exposure.name}."
+    if size := sample_size_of(analysis):
+        verdict = "meet" if size.rows >= size.needed else "fall short of"
+        yield (
+            f"The data {verdict} Riley's minimum of {size.needed:,} {size.unit}, which was "
+            f"computed afterwards for {assumptions(size, table)}."
+        )
+
+
+def _models(analysis: DatasetAnalysis) -> Iterator[str]:
+    described = [
+        text if text.startswith(f"{name} with ") else f"{name} ({text})"
+        for name, text in _settings(analysis).items()
+    ]
+    yield f"We fitted {some(described, ' and', 8)}."
+    if any(run.spec.tune for run in analysis.runs.values()):
+        yield "Parameters under tune were chosen by cross-validation within the training rows."
+
+
+def _validation(analysis: DatasetAnalysis) -> Iterator[str]:
+    dataset, combining = analysis.dataset, analysis.dataset.split.combining
+    if not (scored := [method for method in dataset.methods if method.estimate]):
+        yield "The models were not validated."
+        return
+    if (cohort := analysis.cohort) is not None:
+        yield f"We tested the models on an external cohort of {counted(len(cohort), 'row')}."
+    else:
+        yield (
+            f"We validated each method by {_scheme(analysis)}. Every step of fitting was "
+            "repeated on each set of training rows alone."
+        )
+    total = sum(method.runs.total() for method in dataset.methods)
+    if lacking := total - sum(method.runs["done"] for method in dataset.methods):
+        yield f"Of {total:,} runs, {lacking:,} failed or were not finished, and were left out."
+    labels = [metric.label for metric in dataset.metrics]
+    yield f"We measured {some(labels, ' and', 10)}."
+    left_out = [m.name for m in scored if m.estimate and m.estimate.basis == "out-of-bag"]
+    if len(left_out) < len(scored):
+        yield _INTERVALS[combining]
+    if pooled := pooled_labels(scored[0].estimates):
+        yield f"For {pooled}, we pooled the test predictions within each repeat instead."
+    if left_out:
+        yield f"For {some(left_out, ' and')}, we give out-of-bag scores in place of corrected ones."
+    if comparison := dataset.comparison:
+        tests = " and ".join(words for key, words in _TESTS.items() if key in comparison.p_values)
+        is_corrected = analysis.report.correction == "holm" and len(comparison.methods) > 2
+        holm = ", with Holm's correction" * is_corrected
+        score = "out-of-bag " * (combining == "optimism") + dataset.score.compared_label
+        yield f"Methods were compared on {score} by {tests}, two-sided at the 5% level{holm}."
+    if analysis.source and analysis.source.subgroups and analysis.tested:
+        yield f"We also scored subgroups by {some(list(analysis.source.subgroups), ' and')}."
+
+
+ANALYSED = Part(_analysed, needs_rows=True, records=_records)
+METHODS_PARAGRAPH = Part(_paragraph, needs_rows=True)

@@ -1,0 +1,156 @@
+"""Each pair of methods on one dataset: who beats whom, by how much, and what predictors add."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpq.service._records import Json
+from gpq.service.models._reading import required_model
+from gpq.service.reports._analysis import DatasetAnalysis, Part
+from gpq.service.reports._document import (
+    Block,
+    Note,
+    Table,
+    counted,
+    number,
+    p_value,
+    section,
+    some,
+)
+from gpq.service.reports._experiment import DatasetReport, allows_rank_sum
+from gpq.service.reports._method import MethodReport, ranked
+from gpq.service.reports._significance import SIGNS, Comparison, corrected, rank_sum
+
+_NAMED_MATRIX_WIDTH = 80
+_TESTS = {
+    "rank_sum_p_adjusted": "rank-sum p",
+    "corrected_t_p_adjusted": "t-test p",
+    "resampled_t_p_adjusted": "p",
+}
+MOST_WITH_INTERVALS = 50  # methods; each pair's interval takes a call, and a sweep has too many
+
+
+def comparison_records(dataset: DatasetReport, correction: str) -> Json:
+    """By key, for the dataset's entry under "datasets"."""
+    if (found := dataset.comparison) is None:
+        return {"best": None, "repeats_needed": None, "floored": 0, "comparisons": []}
+    first, second = np.triu_indices(len(found.methods), 1)
+    names, numbers = np.array(found.methods, dtype=object), found.p_values | found.effects
+    if (
+        found.unfloored is not None
+        and allows_rank_sum(dataset.split)
+        and "superiority" not in numbers
+    ):
+        # The paper's test is listed even where it has no say in the verdicts.
+        _, p, superiority = rank_sum(found.unfloored)
+        numbers |= {"rank_sum_p": p, "rank_sum_p_adjusted": corrected(p, correction)}
+        numbers["superiority"] = superiority
+    columns: dict[str, Any] = {"a": names[first], "b": names[second]}
+    columns["verdict"] = [SIGNS[verdict] for verdict in found.verdicts[first, second].tolist()]
+    columns |= {name: values.tolist() for name, values in numbers.items()}
+    if len(names) <= MOST_WITH_INTERVALS:
+        columns["difference"] = map(found.difference, first.tolist(), second.tolist())
+    pairs = zip(*columns.values(), strict=True)
+    return {
+        "best": found.best,
+        "repeats_needed": found.repeats_needed,
+        "floored": found.floored,
+        "comparisons": [dict(zip(columns, pair, strict=True)) for pair in pairs],
+    }
+
+
+def _blocks(analysis: DatasetAnalysis) -> Iterator[Block]:
+    dataset, methods = analysis.dataset, analysis.leaders
+    if comparison := dataset.comparison:
+        rows = "Out-of-bag" if dataset.split.combining == "optimism" else "Test"
+        title, label = f"{rows} {dataset.score.label}", dataset.score.compared_label
+        yield from section(f"{title}, row against column", _matrix(comparison, methods, label))
+        yield from section("What predictors add", _added_predictors(comparison, methods, label))
+
+
+def _matrix(comparison: Comparison, methods: Sequence[MethodReport], label: str) -> Iterator[Block]:
+    position = {name: index for index, name in enumerate(comparison.methods)}
+    names = [method.name for method in methods if method.name in position]
+    cells = [
+        ["." if a == b else SIGNS[comparison.verdicts[position[a], position[b]]] for b in names]
+        for a in names
+    ]
+    header = labels = names
+    if max(map(len, names)) + sum(len(name) + 2 for name in names) > _NAMED_MATRIX_WIDTH:
+        header = [str(index + 1) for index in range(len(names))]
+        labels = [f"{index}: {name}" for index, name in zip(header, names, strict=True)]
+    rows = [[name, *row] for name, row in zip(labels, cells, strict=True)]
+    yield Table(["", *header], rows, "<" + "^" * len(names))
+    yield _differences(comparison, [m.name for m in ranked(methods) if m.name in position], label)
+
+    if comparison.floored:
+        floor = f"{comparison.floor:g}"
+        yield Note(
+            f"Differences and the t-test need finite scores, so test {label} "
+            f"was floored at {floor} for them: this raised {counted(comparison.floored, 'score')}."
+        )
+
+
+def _differences(comparison: Comparison, names: Sequence[str], label: str) -> Table:
+    """The first of `names` against each other one."""
+    leader, *others = (comparison.methods.index(name) for name in names)
+    superiority = comparison.effects.get("superiority")
+    tests = [key for key in _TESTS if key in comparison.p_values]
+    header = [f"{names[0]} minus", label, *["wins"] * (superiority is not None)]
+    header += [_TESTS[key] for key in tests]
+    rows = []
+    for name, other in zip(names[1:], others, strict=True):
+        pair, found = comparison.pair(leader, other), comparison.difference(leader, other)
+        margin = found.high - found.value
+        cells = [name, number(found.value) + f" ± {number(margin)}" * math.isfinite(margin)]
+        if superiority is not None:
+            cells.append(f"{superiority[pair] if leader < other else 1 - superiority[pair]:.0%}")
+        for key in tests:
+            p = comparison.p_values[key][pair]
+            # Where the difference never varies, a paired test's p of 0 would claim certainty.
+            is_shown = not math.isnan(p) and (math.isfinite(margin) or key.startswith("rank"))
+            cells.append(p_value(p) if is_shown else "-")
+        rows.append(cells)
+    return Table(header, rows, "<" + ">" * (len(header) - 1))
+
+
+def _added_predictors(
+    comparison: Comparison, methods: Sequence[MethodReport], label: str
+) -> Iterator[Block]:
+    """Of two methods that differ only in their predictors, the one with more minus the other."""
+    runs = {
+        m.name: m.median_run.run for m in methods if m.median_run and m.name in comparison.methods
+    }
+    rows = []
+    for pair in itertools.combinations(runs, 2):
+        a, b = (runs[name].spec for name in pair)
+        if a.snapshot == b.snapshot or (a.algorithm, a.params) != (b.algorithm, b.params):
+            continue
+        columns = {
+            name: [f.name for f in required_model(runs[name]).frame.encoding.features]
+            for name in pair
+        }
+        smaller, larger = sorted(pair, key=lambda name: len(columns[name]))
+        change = [f"+{name}" for name in columns[larger] if name not in columns[smaller]]
+        change += [f"−{name}" for name in columns[smaller] if name not in columns[larger]]
+        found = comparison.difference(*map(comparison.methods.index, (larger, smaller)))
+        ends = f" [{number(found.low)}, {number(found.high)}]" * math.isfinite(found.low)
+        rows.append([f"{larger} minus {smaller}", some(change), number(found.value) + ends])
+    if rows:
+        yield Table(
+            ["methods", "predictors", f"test {label} [95%]"],
+            rows,
+            "<<<",
+            on_screen=True,
+            most_on_screen=5,
+        )
+        yield Note(
+            "Both methods had the same rows and splits. An interval that holds 0 leaves open "
+            "whether the predictors make a difference."
+        )
+
+
+PAIRS = Part(_blocks)

@@ -1,0 +1,151 @@
+"""The fewest rows from which to develop a model: Riley et al., Statistics in Medicine 2019."""
+
+import bisect
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpq.engine._scores import effective_rows
+from gpq.service.reports._analysis import DatasetAnalysis
+from gpq.service.reports._document import Caution, counted
+from gpq.service.study._dataset import Column, Dataset, Observed
+
+_USUAL_SHARE = 0.15  # of the largest possible R²: Riley's advice where nothing else is known
+_SHRINKAGE = 0.9  # the expected calibration slope that is asked for
+_MARGIN = 0.05  # of the optimism in R², and of the overall risk
+_Z = 1.96
+_FOR_RESIDUAL_SPREAD = 234  # degrees of freedom, to know it within 10%
+_HIGHEST_R2 = 0.99
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleSize:
+    needed: int
+    rows: int  # that there are, in this unit
+    unit: str  # "rows", "groups", or under uneven weights "effective rows" or "effective groups"
+    parameters: int
+    r2: float  # that the model is assumed to reach; Cox and Snell's, except for numbers
+    overfits: bool  # whether the rows are too few for the parameters, and not only for precision
+
+
+def sample_size_of(analysis: DatasetAnalysis) -> SampleSize | None:
+    """None where the criteria do not apply: they are for independent rows, judged by R²."""
+    dataset, table = analysis.dataset, analysis.training
+    if table.pairing or dataset.score.is_ratio:
+        return None
+    lows = [method.estimate.low for method in dataset.methods if method.estimate]
+    parameters = max(sum(map(_parameters, table.features)), 1)
+    # Groups that are left out in turn are centres or studies, whose rows are the subjects.
+    groups = None if dataset.split.combining == "pooled" else table.groups
+    shown = float(np.nan_to_num([0.0, *lows]).max())
+    return _sample_size(table.task, table.observed, parameters, shown, groups)
+
+
+def _sample_size(
+    task: str, seen: Observed, parameters: int, r2_shown: float, groups: np.ndarray | None
+) -> SampleSize | None:
+    """For numbers, two classes and survival. `r2_shown` is an R² that validation supports.
+
+    The rows of a group count as one, with their mean weight.
+    """
+    weights, unit = seen.counts, "rows"
+    if groups is not None:
+        members = np.unique(groups, return_inverse=True)[1].ravel()
+        weights, unit = np.bincount(members, weights) / np.bincount(members), "groups"
+    rows = round(effective_rows(weights))
+    unit = f"effective {unit}" if rows < len(weights) else unit
+    if task == "regression":
+        r2 = min(r2_shown, _HIGHEST_R2) if r2_shown > _USUAL_SHARE else _USUAL_SHARE
+        needed, steady = for_numbers(parameters, r2), float(_for_slopes(parameters, r2))
+    elif task == "classification" and seen.values.max() == 1:
+        prevalence = seen.mean(seen.values)
+        r2 = _USUAL_SHARE * _most_of_classes(prevalence)
+        needed = for_classes(parameters, prevalence, r2)
+        steady = _against_overfit(parameters, r2, r2 / _USUAL_SHARE)
+    elif seen.events is not None and seen.values.any():
+        share, follow_up = seen.mean(seen.events), seen.mean(seen.values)
+        r2 = _USUAL_SHARE * _most_of_survival(share)
+        needed = for_survival(parameters, share / follow_up, follow_up, seen.horizon, r2)
+        steady = _against_overfit(parameters, r2, r2 / _USUAL_SHARE)
+    else:
+        return None
+    return SampleSize(
+        needed=needed, rows=rows, unit=unit, parameters=parameters, r2=r2, overfits=rows < steady
+    )
+
+
+def for_classes(parameters: int, prevalence: float, r2: float) -> int:
+    for_risk = (_Z / _MARGIN) ** 2 * prevalence * (1 - prevalence)
+    return math.ceil(max(_against_overfit(parameters, r2, _most_of_classes(prevalence)), for_risk))
+
+
+def for_survival(
+    parameters: int, rate: float, follow_up: float, horizon: float | None, r2: float
+) -> int:
+    """`rate` is of events for each unit of time, and `follow_up` a row's mean time."""
+    for_risk = 0.0
+    if horizon:
+        # At a constant rate, the risk's interval reaches furthest downwards, or else up to 1.
+        free = math.exp(-rate * horizon)
+        room = rate + math.log(free + _MARGIN) / horizon
+        for_risk = rate * (_Z / room) ** 2 / follow_up
+    most = _most_of_survival(rate * follow_up)
+    return math.ceil(max(_against_overfit(parameters, r2, most), for_risk))
+
+
+def for_numbers(parameters: int, r2: float) -> int:
+    return max(_FOR_RESIDUAL_SPREAD + parameters, _for_slopes(parameters, r2))
+
+
+def _for_slopes(parameters: int, r2: float) -> int:
+    def shrinks_little(n: int) -> bool:
+        unexplained = (1 - r2) * (n - parameters - 1) / (n - 1)
+        return 1 + (parameters - 2) / (n * math.log(unexplained)) >= _SHRINKAGE
+
+    fewest = max(parameters + 2, math.ceil(1 + parameters * (1 - r2) / _MARGIN))
+    return fewest + bisect.bisect_left(range(fewest, 2**40), True, key=shrinks_little)
+
+
+def _against_overfit(parameters: int, r2: float, most: float) -> float:
+    shrinkages = _SHRINKAGE, r2 / (r2 + _MARGIN * most)
+    return max(parameters / ((factor - 1) * math.log(1 - r2 / factor)) for factor in shrinkages)
+
+
+def _most_of_classes(share: float) -> float:
+    return 1 - (share**share * (1 - share) ** (1 - share)) ** 2
+
+
+def _most_of_survival(share: float) -> float:
+    return 1 - math.exp(2 * share * (math.log(share) - 1))
+
+
+def _parameters(column: Column) -> int:
+    if column.kind != "one_hot":
+        return 1
+    return max(len(np.unique(column.values[~np.isnan(column.values)])) - 1, 0)
+
+
+def assumptions(size: SampleSize, table: Dataset) -> str:
+    parameters = counted(size.parameters, "candidate parameter")
+    if table.task != "regression":
+        return f"{parameters} and an assumed Nagelkerke R² of {_USUAL_SHARE}"
+    if size.r2 > _USUAL_SHARE:
+        return f"{parameters} and an R² of {size.r2:.2f}, the low end of the best test interval"
+    return f"{parameters} and an assumed R² of {_USUAL_SHARE}"
+
+
+def shortfall(size: SampleSize | None) -> Iterator[Caution]:
+    if size is None or size.rows >= size.needed:
+        return
+    advice = (
+        "Unless the signal is stronger than assumed, expect an overfitted or unsteady model. Add "
+        "rows, or name fewer `predictors`, chosen without regard to the outcome."
+        if size.overfits
+        else "It takes that many to know the overall risk, or the size of the errors, precisely."
+    )
+    yield Caution(
+        f"Warning: {size.rows:,} {size.unit} are fewer than Riley's minimum of {size.needed:,}. "
+        + advice
+    )

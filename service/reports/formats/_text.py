@@ -1,0 +1,102 @@
+"""Documents for a terminal, and as GitHub-flavoured Markdown."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+from functools import partial
+
+from tabulate import tabulate
+from wcwidth import wcswidth
+
+from gpq.service._text import printable
+from gpq.service.reports._document import Block, Equation, Note, Section, Strong, Table
+
+_PROSE_WIDTH = 80
+_TABLE_WIDTH = 100
+_NARROWEST_WRAPPED_COLUMN = 20
+_INDENT = "    "
+_SIDES = {"<": "left", "^": "center", ">": "right"}
+_RULES = {"<": ":--", "^": ":-:", ">": "--:"}
+# `max_height`, `>>` and `<<` are no markup, and stay readable in the source.
+_INLINE_MARKUP = re.compile(r"[\\`*\[\]|&#~$]|<(?=[^\s<])|(?<![^\W_])_|_(?![^\W_])")
+_BLOCK_MARKUP = re.compile(r"^(\d+(?=[.)])|(?=[-+>]))")
+
+
+def to_text(block: Block, depth: int = 0) -> str:
+    match block:
+        case Section():
+            title = printable(block.title)
+            rule = "\n" + "=-"[depth] * min(wcswidth(title), _PROSE_WIDTH) if depth < 2 else ":"
+            return "\n\n".join([title + rule, *(to_text(b, depth + 1) for b in block.written)])
+        case Note():
+            return _fill(block.text)
+        case Equation():
+            formula = _INDENT + printable(block.line) if block.exact else _fill(block.line, _INDENT)
+            glossary = [_fill(f"where {entry}", _INDENT) for entry in block.glossary]
+            return "\n".join([_fill(block.caption), formula, *glossary])
+        case Table():
+            return "\n".join(filter(None, [_fill(block.caption), table_text(block, _TABLE_WIDTH)]))
+    return ""
+
+
+def table_text(table: Table, max_width: int | None = None) -> str:
+    """Aligned columns. To keep within `max_width`, the widest column of text is wrapped."""
+    header, *rows = ([printable(cell) for cell in row] for row in [table.header, *table.rows])
+    layout = partial(
+        tabulate,
+        rows,
+        header,
+        tablefmt="simple" if header else "plain",
+        colalign=[_SIDES[side] for side in table.align] if rows else None,
+        disable_numparse=True,
+    )
+    text = layout()
+    if max_width and rows and (excess := max(map(wcswidth, text.split("\n"))) - max_width) > 0:
+        widths = [max(map(wcswidth, column)) for column in zip(*rows, strict=True)]
+        widest = max(range(len(widths)), key=lambda i: (table.align[i] == "<", widths[i]))
+        limit = max(widths[widest] - excess, _NARROWEST_WRAPPED_COLUMN)
+        text = layout(maxcolwidths=[limit if i == widest else None for i in range(len(widths))])
+    return text
+
+
+def _fill(text: str, indent: str = "") -> str:
+    return textwrap.fill(
+        printable(text),
+        _PROSE_WIDTH,
+        initial_indent=indent,
+        subsequent_indent=indent + indent[:2],
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def to_markdown(block: Block, depth: int = 0) -> str:
+    match block:
+        case Section():
+            title = f"{'#' * (depth + 1)} {_escape(block.title)}"
+            return "\n\n".join([title, *(to_markdown(b, depth + 1) for b in block.written)])
+        case Note():
+            return _paragraph(block.text)
+        case Equation():
+            glossary = [_paragraph(f"where {entry}") for entry in block.glossary]
+            code = f"    {printable(block.line)}"
+            return "\n\n".join([_paragraph(block.caption), code, *glossary])
+        case Table():
+            header = block.header or [""] * len(block.align)
+            rule = [_RULES[side] for side in block.align]
+            caption = f"{_paragraph(block.caption)}\n\n" * bool(block.caption)
+            return caption + "\n".join(map(_table_row, [header, rule, *block.rows]))
+    return ""
+
+
+def _table_row(row: Sequence[str]) -> str:
+    cells = (f"**{_escape(cell)}**" if isinstance(cell, Strong) else _escape(cell) for cell in row)
+    return f"| {' | '.join(cells)} |"
+
+
+def _paragraph(text: str) -> str:
+    return _BLOCK_MARKUP.sub(r"\1\\", _escape(text).lstrip())
+
+
+def _escape(text: str) -> str:
+    return _INLINE_MARKUP.sub(r"\\\g<0>", printable(text))

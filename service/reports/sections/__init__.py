@@ -1,1 +1,0 @@
-"""Those numbers as blocks of a document."""
