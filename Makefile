@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --no-compile -c constraints.txt -e
 COMPILE := $(BIN)/python -m gpq.service.runs._compiling
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint install benchmarks-install pins
+.PHONY: demo test quick lint install benchmarks-install pins
 
 demo: install
 	$(BIN)/gpq submit examples/quickstart.toml
@@ -14,6 +14,10 @@ demo: install
 test: .venv/installed-test
 	$(COMPILE)
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+
+quick: .venv/installed-test
+	$(COMPILE)
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .

@@ -21,12 +21,17 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 SLOWEST = ("acceptance/", "cli/test_formats", "service/exports/", "test_examples", "cli/")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     def rank(item):
         name = item.nodeid.removeprefix("tests/")
         return [*map(name.startswith, SLOWEST), True].index(True)
 
     items.sort(key=rank)
+    for item in items:
+        needs_server = {"postgres", "redis_server"} & {*item.fixturenames}
+        if needs_server or "postgresql" in item.name or "acceptance/" in item.nodeid:
+            item.add_marker(pytest.mark.slow)
     gc.freeze()  # or each full collection walks all the libraries that the tests have imported
 
 
@@ -39,7 +44,7 @@ def shared_data():
 
 
 @pytest.fixture(autouse=True)
-def _own_database_only(monkeypatch):
+def _test_database_only(monkeypatch):
     """No test may reach the database or broker that the developer's shell names."""
     for name in ("GPQ_DATABASE_URL", "GPQ_BROKER_URL", "GPQ_LEASE_SECONDS"):
         monkeypatch.delenv(name, raising=False)

@@ -4,9 +4,9 @@ import sqlalchemy as sa
 
 from gpq.engine._errors import InputError
 from gpq.service.store._database import Database, DatabaseError, SchemaError
-from gpq.service.store._tables import REVISION, VERSION_TABLE, metadata
+from gpq.service.store._tables import REVISION, metadata, schema_version
 
-_READ_REVISION = f"SELECT version_num FROM {VERSION_TABLE}"
+_READ_REVISION = f"SELECT version_num FROM {schema_version.name}"
 
 
 def stored_revision(database: Database) -> str | None:
@@ -47,29 +47,36 @@ def upgraded_copy(database: Database, revision: str) -> Database:
 
 
 def _migrate(database: Database) -> str | None:
+    # Alembic takes no lock, and two processes may both find the database new.
+    with database.transaction("exclusive") as connection:
+        before = _revision(database, connection)
+        if before is None:  # created at once, which spares a first command Alembic's import
+            _refuse_name_clash(database, connection)
+            metadata.create_all(connection, checkfirst=False)
+            connection.execute(schema_version.insert(), {"version_num": REVISION})
+        elif before != REVISION:
+            _run_migrations(database, connection, before)
+    return before
+
+
+def _run_migrations(database: Database, connection: sa.Connection, before: str) -> None:
     from alembic import command
     from alembic.config import Config
     from alembic.util import CommandError
 
-    # Alembic takes no lock, and two processes may both find the database new.
-    with database.transaction("exclusive") as connection:
-        before = _revision(database, connection)
-        if before is None:
-            _refuse_name_clash(database, connection)
-        config = Config(attributes={"connection": connection, "version_table": VERSION_TABLE})
-        config.set_main_option("script_location", "gpq.migrations:.")
-        try:
-            command.upgrade(config, "head")
-        except (CommandError, ValueError, LookupError, TypeError, AttributeError) as error:
-            raise DatabaseError(
-                f"The database {database.label} cannot be upgraded from schema {before}, as it is "
-                "damaged or was edited. It has not been changed. Use another copy."
-            ) from error
-    return before
+    config = Config(attributes={"connection": connection, "version_table": schema_version.name})
+    config.set_main_option("script_location", "gpq.migrations:.")
+    try:
+        command.upgrade(config, "head")
+    except (CommandError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise DatabaseError(
+            f"The database {database.label} cannot be upgraded from schema {before}, as it is "
+            "damaged or was edited. It has not been changed. Use another copy."
+        ) from error
 
 
 def _revision(database: Database, connection: sa.Connection) -> str | None:
-    if not sa.inspect(connection).has_table(VERSION_TABLE):
+    if not sa.inspect(connection).has_table(schema_version.name):
         return None
     revision: str | None = connection.exec_driver_sql(_READ_REVISION).scalar()
     if _is_newer(revision):

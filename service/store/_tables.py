@@ -3,7 +3,6 @@
 import sqlalchemy as sa
 
 REVISION = "0004"
-VERSION_TABLE = "gpq_version"
 
 metadata = sa.MetaData(
     naming_convention={
@@ -12,6 +11,13 @@ metadata = sa.MetaData(
         "uq": "uq_%(table_name)s_%(column_0_name)s",
         "ix": "ix_%(table_name)s_%(column_0_name)s",
     }
+)
+
+schema_version = sa.Table(  # as Alembic makes it
+    "gpq_version",
+    metadata,
+    sa.Column("version_num", sa.String(32), nullable=False),
+    sa.PrimaryKeyConstraint("version_num", name="gpq_version_pkc"),
 )
 
 # Times are seconds since 1970 on the database's clock, as SQLite has no time zones.

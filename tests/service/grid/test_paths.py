@@ -47,11 +47,12 @@ def test_pmlb_is_read_as_it_is(runs_of, command, path):
     assert (list(runs.dataset), target_of(command, runs.id[0])) == (["1027_ESL"], "target")
 
 
-@pytest.mark.slow
-def test_the_limit_is_on_the_unpacked_size(runs_of):
-    Path("t.tsv.gz").write_bytes(gzip.compress(b"1" * 10_000_000) * 201)
-    with pytest.raises(InputError, match="more than the limit of 2,000,000,000 bytes"):
-        runs_of('path = "t.tsv.gz"')
+def test_the_limit_is_on_the_unpacked_size(runs_of, monkeypatch):
+    limit = len(TABLE) - 1
+    assert len(gzip.compress(TABLE.encode())) < limit
+    monkeypatch.setattr("gpq.service.tables._files.check_bytes.__defaults__", (limit,))
+    with pytest.raises(InputError, match=f"more than the limit of {limit} bytes"):
+        runs_of('path = "t.tsv.gz"', "t.tsv.gz")
 
 
 @pytest.mark.parametrize(

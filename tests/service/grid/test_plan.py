@@ -26,7 +26,7 @@ def test_identity_is_content(dry_run):
         DIABETES + '\nname = "d"', respelt, 'repeats = 3\nname = "b"'
     )
     for top, c in ("", 11), ("seed = 1", 10), ("test_fraction = 0.2", 10):
-        assert "0 already done" in dry_run(DIABETES, svm + f"C = {c}", top)
+        assert "already done" not in dry_run(DIABETES, svm + f"C = {c}", top)
 
 
 def test_a_sweep_gives_each_combination(command):

@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 import sqlalchemy as sa
 from alembic import command as alembic
+from alembic.autogenerate import compare_metadata
 from alembic.config import Config
+from alembic.migration import MigrationContext
 from plans import SNAPSHOT, plan_of
 
 from gpq.engine import Formula
@@ -19,13 +21,13 @@ from gpq.service._records import Snapshot
 from gpq.service.store import _schema, _snapshots
 from gpq.service.store._store import Store
 from gpq.service.store._submissions import record_plan
-from gpq.service.store._tables import VERSION_TABLE, metadata, snapshot_chunks, snapshots
+from gpq.service.store._tables import metadata, snapshot_chunks, snapshots
 
 RELEASE = Path(__file__).parents[2] / "fixtures" / "release_1.sql"
 
 
 def migrate(connection, revision):
-    config = Config(attributes={"connection": connection, "version_table": VERSION_TABLE})
+    config = Config(attributes={"connection": connection, "version_table": "gpq_version"})
     config.set_main_option("script_location", "gpq.migrations:.")
     alembic.upgrade(config, revision)
 
@@ -123,10 +125,9 @@ def test_a_released_database_upgrades_whole_on_postgresql(command, postgres, rel
     with closing(sqlite3.connect("gpq.db")) as database, Store(url) as store:
         database.executescript(RELEASE.with_stem(release).read_text("utf-8"))
         with store.database.transaction("exclusive") as connection:
-            migrate(connection, database.execute(f"SELECT * FROM {VERSION_TABLE}").fetchone()[0])
-            for table in (
-                t for t in metadata.sorted_tables if sa.inspect(connection).has_table(t.name)
-            ):
+            migrate(connection, database.execute(f"SELECT * FROM gpq_version").fetchone()[0])
+            present = set(sa.inspect(connection).get_table_names()) - {"gpq_version"}
+            for table in (table for table in metadata.sorted_tables if table.name in present):
                 cursor = database.execute(f"SELECT * FROM {table.name}")
                 names = [column[0] for column in cursor.description]
                 insert = f"INSERT INTO {table.name} VALUES ({', '.join(['%s'] * len(names))})"
@@ -174,3 +175,11 @@ def test_commands_read_a_released_file_unchanged_until_one_writes(command):
     assert "was upgraded from schema 0001" in command(f"cancel {name}").stderr
     assert not any("upgrade" in command(line).stderr for line in (f"cancel {name}", *reads))
     assert [command(read).stdout for read in reads] == before
+
+
+def test_migrations_give_the_schema_of_a_new_database(store):
+    create_first_schema(store, SNAPSHOT)
+    assert _schema.upgrade(store.database) == "0001"
+    with store.transaction() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": "none"})
+        assert compare_metadata(context, metadata) == []

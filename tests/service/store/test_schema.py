@@ -2,23 +2,11 @@ import multiprocessing
 
 import pytest
 import sqlalchemy as sa
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 from plans import plan_of
 
 from gpq.engine._errors import GpqError, InputError
-from gpq.service.store import _schema
 from gpq.service.store._store import Store
 from gpq.service.store._submissions import record_plan
-from gpq.service.store._tables import REVISION, VERSION_TABLE, metadata
-
-
-def test_migrations_give_the_declared_schema(store):
-    assert _schema.upgrade(store.database) is None
-    assert _schema.upgrade(store.database) == REVISION
-    with store.transaction() as connection:
-        context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
-        assert compare_metadata(context, metadata) == []
 
 
 def test_processes_that_create_one_database_at_once_all_succeed(database_url):
@@ -40,11 +28,10 @@ def test_processes_that_create_one_database_at_once_all_succeed(database_url):
         assert [row.id for row in store.runs("a")] == list(range(1, 21))
 
 
-@pytest.mark.parametrize(("revision", "fix"), [("0000", "gpq db upgrade"), ("9999", "newer gpq")])
-def test_another_schema_is_refused_with_the_fix(store, database_url, revision, fix):
+def test_a_newer_schema_is_refused_with_the_fix(store, database_url):
     with store.transaction("exclusive") as connection:
-        connection.execute(sa.text(f"UPDATE {VERSION_TABLE} SET version_num = '{revision}'"))
-    with Store(database_url) as other, pytest.raises(GpqError, match=fix):
+        connection.execute(sa.text("UPDATE gpq_version SET version_num = '9999'"))
+    with Store(database_url) as other, pytest.raises(GpqError, match="newer gpq"):
         record_plan(other, plan_of("a", [1]))
 
 

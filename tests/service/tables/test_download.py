@@ -23,6 +23,7 @@ def test_a_server_that_stalls_is_an_error_and_not_a_hang(command, tmp_path, monk
             _openml, "_DATA_INFO", f"http://127.0.0.1:{server.getsockname()[1]}/{{}}"
         )
         monkeypatch.setattr("gpq.service.tables._files._SILENCE_SECONDS", 0.1)
+        monkeypatch.setattr(_openml.time, "sleep", lambda _seconds: None)
         monkeypatch.setenv("SCIKIT_LEARN_DATA", str(tmp_path))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         thread = threading.Thread(target=stall, daemon=True)
