@@ -19,7 +19,6 @@ Status = Literal["queued", "running", "done", "failed", "cancelled"]
 # Among a run's parameters, these are gpq's and never reach the estimator.
 RESERVED_PARAMETERS = ("package", "tune")
 TUNED = "tuned_"  # in a run's flat JSON, it precedes the name of a parameter that was chosen
-LOSS_USED = "loss_used"
 INNER_FOLDS = 5
 
 _canonical = json.JSONEncoder(sort_keys=True, allow_nan=False, check_circular=False).encode
@@ -230,10 +229,6 @@ class Result:
     seconds: float = 0.0
     outputs: bytes | None = None  # packed predictions, which `Store.outputs` reads
 
-    @property
-    def metrics(self) -> Json:  # TEMPORARY
-        return flattened(self.scores, self.facts)
-
     def to_front_entry(self) -> Json:
         return {"size": self.size, **flattened(self.scores, self.facts), **self.model}
 
@@ -265,10 +260,6 @@ class RunRow:
     scores: Scores
     facts: Facts
     fold: int | None = None  # only in listings, where `repeat` counts the rounds of all folds
-
-    @property
-    def metrics(self) -> Json:  # TEMPORARY
-        return flattened(self.scores, self.facts)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -61,8 +61,8 @@ def few_resamples():
 def _rough_figures(request, monkeypatch):
     """Figures are drawn in full, but only one test pays for their layout and their pixels."""
     if "fine_figures" not in request.fixturenames:
-        monkeypatch.setattr("gpq.service.reports.figures._drawing._LAYOUT", None)
-        monkeypatch.setattr("gpq.service.reports.figures._drawing._DOTS_PER_INCH", 40)
+        monkeypatch.setattr("gpq.service.reports._drawing._LAYOUT", None)
+        monkeypatch.setattr("gpq.service.reports._drawing._DOTS_PER_INCH", 40)
 
 
 @pytest.fixture

@@ -175,8 +175,6 @@ def _on_front(member: FrontFormula, frame: ModelFrame, fitted: Fitted, problem: 
 _SAMPLES_OF_A_GROUP = 400  # there may be hundreds of groups, and each is a run
 _NUDGE = 1e-4  # of a stratum's weight, for a derivative
 
-# The target's standard deviation in the whole table, and the test rows' share of its weight.
-SPREAD, SHARE = "target_sd", "n_test_share"
 
 _Named = Iterator[tuple[str, float]]
 
