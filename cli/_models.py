@@ -135,7 +135,7 @@ def _is_grid(file: str) -> bool:
                 "use --algorithm."
             )
         return False
-    if stray := sorted(given - {"--method", "--dataset", "--name", "--db", "--broker"}):
+    if stray := sorted(given - {"--method", "--dataset", "--name", "--full", "--db", "--broker"}):
         raise InputError(
             f"The grid decides the settings, so that the model is the one that it validates. Edit "
             f"{file}, and remove {', '.join(stray)}."

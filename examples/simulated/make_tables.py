@@ -1,4 +1,4 @@
-"""Writes the demo's two tables. The patients are invented, and the tables hold no medical facts."""
+"""Writes the tables of the demo and the tutorial. The patients are invented, and so are the risks."""
 
 from pathlib import Path
 
@@ -19,9 +19,9 @@ def patients(rng: np.random.RandomState, n: int) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def complications(rng: np.random.RandomState) -> pd.DataFrame:
+def complications(rng: np.random.RandomState, n: int = 2000) -> pd.DataFrame:
     """Age matters only above 70. The drug helps at high blood pressure, and harms at low."""
-    table = patients(rng, 2000)
+    table = patients(rng, n)
     table["drug"] = rng.randint(0, 2, len(table))
     log_odds = -2 + 0.25 * np.maximum(table.age - 70, 0) + 0.1 * table.drug * (130 - table.pressure)
     return table.assign(complication=np.where(rng.rand(len(table)) < expit(log_odds), "yes", "no"))
@@ -34,10 +34,26 @@ def clearance(rng: np.random.RandomState) -> pd.DataFrame:
     return table.assign(clearance=(exact + rng.normal(0, 8, len(table))).clip(lower=1).round(1))
 
 
+def other_hospital(rng: np.random.RandomState) -> pd.DataFrame:
+    return complications(rng, 300)
+
+
+def new_patients(rng: np.random.RandomState) -> pd.DataFrame:
+    """Without an outcome, and with an id for `gpq predict` to copy."""
+    table = complications(rng, 5).drop(columns="complication")
+    table.insert(0, "patient_id", [f"P{number}" for number in range(1, 6)])
+    return table
+
+
 def make_tables(folder: Path) -> None:
-    for simulate in complications, clearance:
+    for simulate, seed in (
+        (complications, 0),
+        (clearance, 0),
+        (other_hospital, 1),
+        (new_patients, 2),
+    ):
         # NumPy keeps this generator's numbers the same in every version.
-        table = simulate(np.random.RandomState(0))
+        table = simulate(np.random.RandomState(seed))
         table.to_csv(folder / f"{simulate.__name__}.csv", index=False, float_format="%g")
 
 

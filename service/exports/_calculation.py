@@ -1,13 +1,11 @@
 """All that `predict` does with a row, as steps in no particular language."""
 
-import math
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpq.engine._errors import InputError
 from gpq.engine.expression._aliases import identifiers
@@ -17,10 +15,7 @@ from gpq.service.exports._expressions import Expression, call
 from gpq.service.models._model import ReadableModel, StoredPatterns
 from gpq.service.models._reading import model_of
 from gpq.service.models._terms import describe_inputs, split_terms
-from gpq.service.outcomes._classification import Margin, Softmax
-from gpq.service.outcomes._counts import LogRate
-from gpq.service.outcomes._regression import Identity
-from gpq.service.outcomes._survival import LogHazard
+from gpq.service.outcomes._outcome import ExportedColumn
 from gpq.service.study._encoding import Feature
 from gpq.service.tables._cells import NO_NUMBER, TRUTH_KEYS, as_number, unique_keys
 from gpq.service.tables._names import tidy
@@ -82,14 +77,6 @@ def _accent_forms(text: str) -> list[str]:
     return list(dict.fromkeys([text, unicodedata.normalize("NFD", text)]))
 
 
-class Output(NamedTuple):
-    heading: str  # as in the file that `gpq predict` writes
-    meaning: str
-    step: str
-    labels: Sequence[str] = ()  # if set, the step gives a position among them
-    ratio: str = ""  # if only differences of it mean anything: what their exponential is
-
-
 class SumOfTerms(NamedTuple):
     """One of the model's formulas."""
 
@@ -105,7 +92,7 @@ class Calculation:
     inputs: Sequence[Input]
     steps: Mapping[str, Expression]  # each uses only inputs and earlier steps
     sums: Sequence[SumOfTerms]
-    outputs: Sequence[Output]
+    outputs: Sequence[ExportedColumn]
     described_inputs: Sequence[tuple[str, str, str]]
 
     @property
@@ -132,7 +119,7 @@ def calculation_of(run: StoredRun, language: str) -> Calculation:
         )
     builder = _Builder(model)
     sums = builder.sums()
-    outputs = builder.outputs([total.step for total in sums])
+    outputs = model.frame.link.exported(model.frame.target, [total.step for total in sums], builder)
     return Calculation(
         title=f"The model of gpq run {run.id} ({run.spec.algorithm}) for {model.frame.target!r}",
         inputs=builder.inputs,
@@ -165,66 +152,17 @@ class _Builder:
             for count, (_, term) in enumerate(terms, 1):
                 total = call("add", total, term)
                 if count % _TERMS_IN_A_STEP == 0:
-                    total = self._step("subtotal", total)
+                    total = self.step("subtotal", total)
             meaning = meaning.removeprefix(", ") or self._model.frame.target
-            sums.append(SumOfTerms(meaning, self._step("formula", total), intercept, terms))
+            sums.append(SumOfTerms(meaning, self.step("formula", total), intercept, terms))
         return sums
 
-    def outputs(self, formulas: Sequence[str]) -> list[Output]:
-        link, target, formula = self._model.frame.link, self._model.frame.target, formulas[0]
-        match link:
-            case Identity():
-                return [Output("prediction", f"the predicted {target!r}", formula)]
-            case Softmax():
-                return self._softmax(link.classes, formulas)
-            case Margin():
-                position = self._step("position", call("above", formula, 0.0))
-                label = Output("prediction", "the predicted class", position, link.classes)
-                if not link.gives_probability:
-                    return [label]
-                chance = self._step("chance", call("logistic", formula))
-                meaning = f"the probability that {target!r} is {link.classes[1]!r}"
-                return [label, Output("probability", meaning, chance)]
-            case LogRate():
-                count = call("exp", formula)
-                if link.column:
-                    exposure = self._input(Feature(link.column, "number", [], 1.0), True)
-                    count = call("mul", count, call("amount", exposure))
-                return [
-                    Output("prediction", f"the expected {target!r}", self._step("count", count))
-                ]
-            case LogHazard():
-                hazard = Output(
-                    "prediction", "the log relative hazard", formula, ratio="hazard ratio"
-                )
-                if link.horizon is None:
-                    return [hazard]
-                risk = call("mul", 0.0, formula)  # before the first event
-                if math.isfinite(link._at_horizon):
-                    risk = call("risk", call("add", formula, link._at_horizon))
-                meaning = f"the risk of {link.event} by {target!r} = {link.horizon:.10g}"
-                return [hazard, Output("probability", meaning, self._step("risk", risk))]
-        raise InputError("This kind of outcome can be exported only with --format python.")
+    def step(self, stem: str, value: object) -> str:
+        self.steps[name := self._new_name(stem)] = _expression(value)
+        return name
 
-    def _softmax(self, classes: Sequence[str], formulas: Sequence[str]) -> list[Output]:
-        best: Expression = 0.0
-        leader: Expression = 0.0
-        for position, formula in enumerate(formulas, 1):
-            if_it_leads = call("mul", float(position), call("above", formula, best))
-            leader = self._step("position", call("max", leader, if_it_leads))
-            best = self._step("highest", call("max", best, formula))
-        scores: list[Expression] = [0.0, *formulas]
-        odds = [self._step("odds", call("decay", call("sub", score, best))) for score in scores]
-        parts: list[Expression] = [*odds]
-        total = self._step("total", reduce(lambda a, b: call("add", a, b), parts))
-        return [Output("prediction", "the predicted class", str(leader), classes)] + [
-            Output(
-                f"probability_{label}",
-                f"the probability that {self._model.frame.target!r} is {label!r}",
-                self._step("chance", call("div", step, total)),
-            )
-            for label, step in zip(classes, odds, strict=True)
-        ]
+    def exposure(self, column: str) -> str:
+        return self._input(Feature(column, "number", [], 1.0), is_exposure=True)
 
     def _terms(self) -> list[tuple[float, list[tuple[str, Expression]]]]:
         if isinstance(self._model, StoredPatterns):
@@ -279,7 +217,7 @@ class _Builder:
             value = call("abs", call("sub", value, *other))
         elif other:
             value = call("div", call("add", value, *other), 2.0)
-        return self._step(_slug(self._encoding.names[position]), value)
+        return self.step(_slug(self._encoding.names[position]), value)
 
     def _new_name(self, stem: str) -> str:
         name = stem
@@ -289,9 +227,10 @@ class _Builder:
         self._taken.add(name)
         return name
 
-    def _step(self, stem: str, value: Expression) -> str:
-        self.steps[name := self._new_name(stem)] = value
-        return name
+
+def _expression(value: Any) -> Expression:
+    """A link writes its operations as plain tuples."""
+    return call(value[0], *map(_expression, value[1:])) if type(value) is tuple else value
 
 
 def _slug(column: str) -> str:

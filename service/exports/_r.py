@@ -4,8 +4,9 @@ import unicodedata
 from collections.abc import Iterable
 
 from gpq.service._text import printable
-from gpq.service.exports._calculation import Calculation, Input, Output
+from gpq.service.exports._calculation import Calculation, Input
 from gpq.service.exports._expressions import Writer
+from gpq.service.outcomes._outcome import ExportedColumn
 
 _USAGE = [
     'Use: source("model.R")',
@@ -115,7 +116,7 @@ def _numbers(values: Iterable[float]) -> str:
     return f"c({', '.join(map(repr, values))})"
 
 
-def _output(output: Output) -> str:
+def _output(output: ExportedColumn) -> str:
     return f"{_vector(output.labels)}[{output.step} + 1]" if output.labels else output.step
 
 

@@ -11,8 +11,9 @@ from openpyxl.utils import get_column_letter
 
 from gpq.engine._errors import InputError
 from gpq.service._text import printable
-from gpq.service.exports._calculation import SPACES, Calculation, Input, Output
+from gpq.service.exports._calculation import SPACES, Calculation, Input
 from gpq.service.exports._expressions import Writer
+from gpq.service.outcomes._outcome import ExportedColumn
 from gpq.service.tables._cells import as_number
 
 # Excel's limits.
@@ -155,7 +156,7 @@ def _tests(column: Input, spelling: str, text: str, number: str) -> list[tuple[s
     return tests + [(f"IFERROR({number}={x!r},FALSE)", code) for x, code in column.by_value.items()]
 
 
-def _output(output: Output) -> str:
+def _output(output: ExportedColumn) -> str:
     if not output.labels:
         return _refer(output.step)
     return f"CHOOSE({_refer(output.step)}+1,{','.join(map(_quoted, output.labels))})"

@@ -3,8 +3,9 @@
 from collections import defaultdict
 
 from gpq.service._text import printable
-from gpq.service.exports._calculation import SPACES, Calculation, Input, Output
+from gpq.service.exports._calculation import SPACES, Calculation, Input
 from gpq.service.exports._expressions import Writer
+from gpq.service.outcomes._outcome import ExportedColumn
 
 _USAGE = [
     "A row that the model cannot predict gives NULL.",
@@ -87,7 +88,7 @@ def _input(cell: Input) -> str:
     return "\n        ".join(["CASE", *cases]) + " END"
 
 
-def _output(output: Output) -> str:
+def _output(output: ExportedColumn) -> str:
     if not output.labels:
         return _step(output.step)
     cases = (f"WHEN {code} THEN {_quoted(label)}" for code, label in enumerate(output.labels))

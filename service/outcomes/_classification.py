@@ -1,8 +1,9 @@
 """An outcome that is one of two classes, or of more."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,8 @@ from gpq.engine.likelihoods._families import Likelihood, Logistic, Multinomial
 from gpq.service._records import Json
 from gpq.service._text import listing, unknown
 from gpq.service.outcomes._outcome import (
+    ExportedColumn,
+    ExportSteps,
     Forecast,
     Link,
     Metric,
@@ -70,6 +73,12 @@ class Margin(Link):
     def meaning(self) -> str:
         return f", above 0 for {self.classes[1]!r}"
 
+    def exported(
+        self, target: str, formulas: Sequence[str], steps: ExportSteps
+    ) -> list[ExportedColumn]:
+        position = steps.step("position", ("above", formulas[0], 0.0))
+        return [ExportedColumn("prediction", "the predicted class", position, self.classes)]
+
     def python(self) -> str:
         return _PREDICT.format(classes=list(self.classes))
 
@@ -92,6 +101,14 @@ class LogOdds(Margin):
     @property
     def meaning(self) -> str:
         return f", log-odds of {self.classes[1]!r}"
+
+    def exported(
+        self, target: str, formulas: Sequence[str], steps: ExportSteps
+    ) -> list[ExportedColumn]:
+        label = super().exported(target, formulas, steps)
+        meaning = f"the probability that {target!r} is {self.classes[1]!r}"
+        chance = steps.step("chance", ("logistic", formulas[0]))
+        return [*label, ExportedColumn("probability", meaning, chance)]
 
     def python(self) -> str:
         return super().python() + _PROBABILITY.format(meaning=f"Gives {self.probability_of}.")
@@ -136,6 +153,26 @@ class Softmax(Link):
             f"Class {numbered}. A class's probability is proportional to exp(formula), and to 1 "
             "for class 0."
         )
+
+    def exported(
+        self, target: str, formulas: Sequence[str], steps: ExportSteps
+    ) -> list[ExportedColumn]:
+        best: str | float = 0.0
+        leader: str | float = 0.0
+        for position, formula in enumerate(formulas, 1):
+            if_it_leads = "mul", float(position), ("above", formula, best)
+            leader = steps.step("position", ("max", leader, if_it_leads))
+            best = steps.step("highest", ("max", best, formula))
+        odds = [steps.step("odds", ("decay", ("sub", score, best))) for score in (0.0, *formulas)]
+        total = steps.step("total", reduce(lambda a, b: ("add", a, b), list[object](odds)))
+        return [ExportedColumn("prediction", "the predicted class", str(leader), self.classes)] + [
+            ExportedColumn(
+                f"probability_{label}",
+                f"the probability that {target!r} is {label!r}",
+                steps.step("chance", ("div", step, total)),
+            )
+            for label, step in zip(self.classes, odds, strict=True)
+        ]
 
     def python(self) -> str:
         return _SOFTMAX.format(classes=list(self.classes))

@@ -1,6 +1,7 @@
 """An outcome that is a number of events, over an exposure such as years of follow-up."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,8 @@ from gpq.engine.likelihoods._families import Poisson
 from gpq.service._records import Json
 from gpq.service._text import rows
 from gpq.service.outcomes._outcome import (
+    ExportedColumn,
+    ExportSteps,
     Forecast,
     Link,
     Metric,
@@ -58,6 +61,15 @@ class LogRate(Link):
     def meaning(self) -> str:
         unit = f" for each unit of {self.column!r}" if self.column else ""
         return f", log of the expected count{unit}"
+
+    def exported(
+        self, target: str, formulas: Sequence[str], steps: ExportSteps
+    ) -> list[ExportedColumn]:
+        rate = "exp", formulas[0]
+        count = ("mul", rate, ("amount", steps.exposure(self.column))) if self.column else rate
+        return [
+            ExportedColumn("prediction", f"the expected {target!r}", steps.step("count", count))
+        ]
 
     def python(self) -> str:
         if self.column is None:

@@ -5,10 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from gpq.engine._errors import InputError
 from gpq.engine._scores import standardise
 from gpq.engine.likelihoods._families import Likelihood
 from gpq.engine.likelihoods._newton import maximise_likelihood
@@ -84,6 +85,29 @@ class Metric:
         return math.nan if is_unscored else -self.sign * math.inf
 
 
+class ExportedColumn(NamedTuple):
+    """A result of a model that is exported to R, SQL, a spreadsheet or a calculator."""
+
+    heading: str  # as in the file that `gpq predict` writes
+    meaning: str
+    step: str
+    labels: Sequence[str] = ()  # if set, the step gives a position among them
+    ratio: str = ""  # if only differences of it mean anything: what their exponential is
+
+
+class ExportSteps(Protocol):
+    """The calculation to which a link adds its steps. Both methods return a name."""
+
+    def step(self, stem: str, value: object) -> str:
+        """`value` is a float, a name, or a tuple of an operator and such values.
+
+        The operators are those of formulas, and the further ones in `exports/_expressions.py`.
+        """
+
+    def exposure(self, column: str) -> str:
+        """A further input, which is never imputed."""
+
+
 @dataclass(frozen=True)
 class Link(ABC):
     latex: ClassVar[str]  # what stands left of a formula's equals sign
@@ -131,6 +155,12 @@ class Link(ABC):
     @abstractmethod
     def python(self) -> str:
         """The source of `predict`, and of `probability` if there is one, over `_output`."""
+
+    def exported(
+        self, target: str, formulas: Sequence[str], steps: ExportSteps
+    ) -> list[ExportedColumn]:
+        """What the other exports compute from the steps that hold the values of the formulas."""
+        raise InputError("This kind of outcome can be exported only with --format python.")
 
     @abstractmethod
     def to_json(self) -> Json:

@@ -11,7 +11,15 @@ from gpq.engine._scores import decades_of, r2, standardise
 from gpq.engine.likelihoods._families import Squared
 from gpq.service._records import Facts, Json, Result, RunRow
 from gpq.service._text import listing
-from gpq.service.outcomes._outcome import Forecast, Link, Metric, Outcome, slope_metric
+from gpq.service.outcomes._outcome import (
+    ExportedColumn,
+    ExportSteps,
+    Forecast,
+    Link,
+    Metric,
+    Outcome,
+    slope_metric,
+)
 from gpq.service.study._dataset import Column, Dataset, Observed
 from gpq.service.study._schema import Schema, TargetRules
 from gpq.service.tables._cells import holds_numbers, read_labels, read_numbers
@@ -64,6 +72,11 @@ class Identity(Link):
     @property
     def meaning(self) -> str:
         return ""
+
+    def exported(
+        self, target: str, formulas: Sequence[str], steps: ExportSteps
+    ) -> list[ExportedColumn]:
+        return [ExportedColumn("prediction", f"the predicted {target!r}", formulas[0])]
 
     def python(self) -> str:
         return "\ndef predict(table):\n    return _output(table)\n"

@@ -16,6 +16,8 @@ from gpq.engine.likelihoods._cox import SURVIVAL as TIME_AND_EVENT
 from gpq.engine.likelihoods._cox import Cox, StratifiedCox
 from gpq.service._records import Json
 from gpq.service.outcomes._outcome import (
+    ExportedColumn,
+    ExportSteps,
     Forecast,
     Link,
     Metric,
@@ -176,6 +178,21 @@ class LogHazard(Link):
         shift = f"{'-' if self._at_horizon < 0 else '+'} {abs(self._at_horizon):.6f}"
         risk = f"1 - exp(-exp(formula {shift}))"
         return f"T{self.probability_of[1:]} is {risk}."
+
+    def exported(
+        self, target: str, formulas: Sequence[str], steps: ExportSteps
+    ) -> list[ExportedColumn]:
+        (formula,) = formulas
+        hazard = ExportedColumn(
+            "prediction", "the log relative hazard", formula, ratio="hazard ratio"
+        )
+        if self.horizon is None:
+            return [hazard]
+        risk: object = "mul", 0.0, formula  # before the first event
+        if math.isfinite(self._at_horizon):
+            risk = "risk", ("add", formula, self._at_horizon)
+        meaning = f"the risk of {self.event} by {target!r} = {self.horizon:.10g}"
+        return [hazard, ExportedColumn("probability", meaning, steps.step("risk", risk))]
 
     def python(self) -> str:
         risk = _PROBABILITY.format(

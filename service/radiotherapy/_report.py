@@ -3,6 +3,7 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -95,7 +96,8 @@ def _case_blocks(case: UnscoredReport, load_run: RunLoader) -> Iterator[Block]:
         for plan in plans
     ]
     header = ["method", "run", "objective", "beams", _angle_label(plans[0].model)]
-    yield Table(header, cells, "<>>><", on_screen=True, most_on_screen=_DETAILED_PLANS)
+    table = Table(header, cells, "<>>><")
+    yield replace(table, abridged=table.head(_DETAILED_PLANS))
     if not all(plan.row.facts.converged for plan in plans):
         yield Caution(f"* {_UNCONVERGED}")
 

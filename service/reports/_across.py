@@ -307,11 +307,15 @@ def _tables(datasets: Sequence[DatasetReport], report: Report) -> Iterator[Block
     every = dict.fromkeys(method.name for dataset in datasets for method in dataset.methods)
     names = sorted(every, key=lambda name: leading.mean_ranks.get(name, math.inf))[:_MOST_METHODS]
     if len(every) > len(names):
-        yield Caution(f"These are the best {len(names)} of {len(every):,}; --format csv has all.")
+        yield Note(
+            f"These are the best {len(names)} of {len(every):,}; --format csv has all.",
+            on_screen=True,
+        )
     headers, widths = names, [max(len(name) + 2, _NARROWEST_CELL) for name in names]
     if sum(widths[:_METHODS_A_TABLE]) > _WIDEST_HEADER:
         headers = [f"({place})" for place in range(1, len(names) + 1)]
-        yield Caution(f"The methods are {', '.join(map('{} {}'.format, headers, names))}.")
+        key = ", ".join(map("{} {}".format, headers, names))
+        yield Note(f"The methods are {key}.", on_screen=True)
     further: list[Block] = []
     for summary in shown:
         present = {name for row in summary.rows.values() for name in row.medians}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from gpq.engine._front import Constant
 from gpq.service._records import Facts, StoredRun
@@ -167,7 +168,7 @@ def constants_table(run: StoredRun, constants: Sequence[Constant]) -> Table:
     }
     shown = {name: cells for name, cells in columns.items() if any(cells)}
     align = "".join("<" if name in ("constant", "unit") else ">" for name in shown)
-    return Table.of_columns(shown, align, on_screen=True)
+    return Table.of_columns(shown, align)
 
 
 def has_errors(run: StoredRun) -> bool:
@@ -184,7 +185,7 @@ def constant_blocks(run: StoredRun, constants: Sequence[Constant], facts: Facts)
     if not constants:
         yield Note("No constant was fitted: each number in the formula is round, or was given.")
         return
-    yield constants_table(run, constants)
+    yield replace(constants_table(run, constants), on_screen=True)
     if not has_errors(run):
         yield Caution("No standard error is given, because the training rows are not independent.")
         return

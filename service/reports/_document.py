@@ -55,13 +55,20 @@ class Table(_Content):
     align: str  # "<", "^" or ">" for each column
     caption: str = ""
     label: str = ""  # of letters, digits, colons and hyphens, by which LaTeX refers to it
-    most_on_screen: int | None = None  # rows
+    abridged: "Table | None" = None  # what the screen shows in its place
 
     @classmethod
     def of_columns(cls, columns: Mapping[str, Sequence[str]], align: str, **keys: Any) -> Self:
         """The last letter of `align` also stands for any further columns."""
         rows = list(zip(*columns.values(), strict=True))
         return cls(list(columns), rows, align.ljust(len(columns), align[-1]), **keys)
+
+    def head(self, most: int) -> Self:
+        """Its first rows, and a last one that counts the others."""
+        if len(self.rows) <= most + 1:
+            return self
+        rest = [f"({len(self.rows) - most:,} more)", *[""] * (len(self.align) - 1)]
+        return replace(self, rows=[*self.rows[:most], rest])
 
 
 @dataclass(frozen=True)
@@ -133,14 +140,10 @@ def one_screen(document: Section, more: str) -> Section:
 
 def _on_screen(outer: Block) -> Iterator[Block]:
     for block in walk([outer]):
-        if not (block.on_screen or isinstance(block, Answer | Caution)):
-            continue
-        if isinstance(block, Table) and len(block.rows) > (
-            most := block.most_on_screen or math.inf
-        ):
-            rest = [f"({len(block.rows) - most:,} more)", *[""] * (len(block.align) - 1)]
-            block = replace(block, rows=[*block.rows[: block.most_on_screen], rest])
-        yield block
+        if isinstance(block, Table) and block.abridged:
+            yield block.abridged
+        elif block.on_screen or isinstance(block, Answer | Caution):
+            yield block
 
 
 def number(value: float, decimals: int = 3) -> str:

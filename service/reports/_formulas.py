@@ -102,8 +102,10 @@ def _blocks(analysis: DatasetAnalysis) -> Iterator[Block]:
 def _formulas(analysis: DatasetAnalysis, methods: Sequence[MethodReport]) -> Iterator[Block]:
     for method in methods:
         if (run := method.final_run or method.median_run) and run.rounded_formula:
-            for block in _formula(method, run):
-                yield replace(block, on_screen=method.name in analysis.featured)
+            is_featured = method.name in analysis.featured
+            yield from (replace(block, on_screen=is_featured) for block in _formula(method, run))
+            if constants := constants_of(run.run):
+                yield constants_table(run.run, constants)
 
 
 def _formula(method: MethodReport, shown: MedianRun) -> Iterator[Note | Table | Equation]:
@@ -131,8 +133,6 @@ def _formula(method: MethodReport, shown: MedianRun) -> Iterator[Note | Table | 
         text, left = formula.text(), None if method.n_features else frame.left
         yield Equation(caption + meaning, text, formula.aliases, formula=formula, left=left)
     yield from unit_note(run)
-    if constants := constants_of(run):
-        yield constants_table(run, constants)
     yield from reading_notes(frame, formulas)
 
 

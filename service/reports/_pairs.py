@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ _TESTS = {
     "corrected_t_p_adjusted": "t-test p",
     "resampled_t_p_adjusted": "p",
 }
+_DIFFERENCES_ON_SCREEN = 4
 MOST_WITH_INTERVALS = 50  # methods; each pair's interval takes a call, and a sweep has too many
 
 
@@ -140,13 +142,8 @@ def _added_predictors(
         ends = f" [{number(found.low)}, {number(found.high)}]" * math.isfinite(found.low)
         rows.append([f"{larger} minus {smaller}", some(change), number(found.value) + ends])
     if rows:
-        yield Table(
-            ["methods", "predictors", f"test {label} [95%]"],
-            rows,
-            "<<<",
-            on_screen=True,
-            most_on_screen=5,
-        )
+        table = Table(["methods", "predictors", f"test {label} [95%]"], rows, "<<<")
+        yield replace(table, abridged=table.head(_DIFFERENCES_ON_SCREEN))
         yield Note(
             "Both methods had the same rows and splits. An interval that holds 0 leaves open "
             "whether the predictors make a difference."

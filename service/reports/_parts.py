@@ -66,6 +66,9 @@ def lay_out_screen(report: Report) -> Section:
         more += f" One dataset: `gpq report {name} --dataset {first}`. Other scores: --metric."
     else:
         blocks += [_dataset(report, dataset) for dataset in report.datasets]
+        methods = (m for d in report.datasets if d.split.combining != "fixed" for m in d.methods)
+        if any(method.size and method.test and not method.final_run for method in methods):
+            more += " A formula above is the median run's. The one to publish: `gpq fit GRID`."
     return one_screen(_titled(report, [*blocks, *_unscored(report)]), more)
 
 

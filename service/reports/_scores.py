@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 
 from gpq.service._records import Facts, Json
@@ -31,7 +32,7 @@ from gpq.service.reports._estimates import (
     score_text,
 )
 from gpq.service.reports._experiment import DatasetReport
-from gpq.service.reports._method import MethodReport
+from gpq.service.reports._method import MethodReport, ranked
 from gpq.service.reports._significance import Comparison
 
 _LEADING_SCORES = {"optimism": "mean out-of-bag", "fixed": "external test"}
@@ -155,8 +156,9 @@ def _over_splits(dataset: DatasetReport, methods: Sequence[MethodReport]) -> Tab
     if combining in ("mean", "pooled"):
         columns["test median"] = [spell(m.test.median) if m.test else "-" for m in methods]
     columns["size"] = [_mean_and_sd(m.size, partial(number, decimals=1)) for m in methods]
-    is_only_table = not any(method.estimates for method in methods)
-    return Table.of_columns(columns, align, on_screen=is_only_table, most_on_screen=_ROWS_ON_SCREEN)
+    table = Table.of_columns(columns, align)
+    has_estimates = any(method.estimates for method in methods)
+    return table if has_estimates else replace(table, abridged=table.head(_ROWS_ON_SCREEN))
 
 
 def _mean_and_sd(summary: Summary | None, spell: Callable[[float], str], best: bool = False) -> str:
@@ -176,16 +178,25 @@ def _estimates(dataset: DatasetReport, methods: Sequence[MethodReport]) -> Itera
     yield Note(_scheme(dataset, methods[0]) + exception * bool(pooled), on_screen=True)
     metrics = dataset.metrics
     width = math.ceil(len(metrics) / math.ceil(len(metrics) / _METRICS_A_TABLE))
-    for start in range(0, len(metrics), width):
-        shown = metrics[start : start + width]
-        rows = [[_name(m), *(_estimate(m, metric) for metric in shown)] for m in methods]
-        if constant := dataset.constant:
-            rows.append(["(a constant)", *(score_text(m, constant[m.name]) for m in shown)])
-        header = ["method", *(f"test {metric.label} [95%]" for metric in shown)]
-        yield Table(
-            header, rows, "<" * len(header), on_screen=not start, most_on_screen=_ROWS_ON_SCREEN
-        )
+    first, *others = (
+        _estimate_table(dataset, methods, metrics[start : start + width])
+        for start in range(0, len(metrics), width)
+    )
+    # An outcome lists its measures of calibration last, and they say what the first score cannot.
+    few = methods if len(methods) <= _ROWS_ON_SCREEN else ranked(methods)
+    screen = _estimate_table(dataset, few, [metrics[0], *metrics[1:][-2:]])
+    yield from [replace(first, abridged=screen.head(_ROWS_ON_SCREEN)), *others]
     yield from map(Caution, _limits(dataset, methods))
+
+
+def _estimate_table(
+    dataset: DatasetReport, methods: Sequence[MethodReport], metrics: Sequence[Metric]
+) -> Table:
+    rows = [[_name(m), *(_estimate(m, metric) for metric in metrics)] for m in methods]
+    if constant := dataset.constant:
+        rows.append(["(a constant)", *(score_text(m, constant[m.name]) for m in metrics)])
+    header = ["method", *(f"test {metric.label} [95%]" for metric in metrics)]
+    return Table(header, rows, "<" * len(header))
 
 
 def _name(method: MethodReport) -> str:

@@ -3,9 +3,8 @@
 import re
 import textwrap
 from collections.abc import Sequence
-from functools import partial
 
-from tabulate import tabulate
+from tabulate import SEPARATING_LINE, tabulate
 from wcwidth import wcswidth
 
 from gpq.service._text import printable
@@ -14,6 +13,7 @@ from gpq.service.reports._document import Block, Equation, Note, Section, Strong
 _PROSE_WIDTH = 80
 _TABLE_WIDTH = 100
 _NARROWEST_WRAPPED_COLUMN = 20
+_GAP = 2  # spaces that tabulate puts between columns
 _INDENT = "    "
 _SIDES = {"<": "left", "^": "center", ">": "right"}
 _RULES = {"<": ":--", "^": ":-:", ">": "--:"}
@@ -41,22 +41,22 @@ def to_text(block: Block, depth: int = 0) -> str:
 
 def table_text(table: Table, max_width: int | None = None) -> str:
     """Aligned columns. To keep within `max_width`, the widest column of text is wrapped."""
-    header, *rows = ([printable(cell) for cell in row] for row in [table.header, *table.rows])
-    layout = partial(
-        tabulate,
-        rows,
-        header,
-        tablefmt="simple" if header else "plain",
-        colalign=[_SIDES[side] for side in table.align] if rows else None,
+    rows = [[printable(cell) for cell in row] for row in [table.header, *table.rows] if row]
+    limits: list[int | None] | None = None
+    if max_width:
+        widths = [max(map(wcswidth, column)) for column in zip(*rows, strict=True)]
+        if (excess := sum(widths) + _GAP * (len(widths) - 1) - max_width) > 0:
+            widest = max(range(len(widths)), key=lambda i: (table.align[i] == "<", widths[i]))
+            limit = max(widths[widest] - excess, _NARROWEST_WRAPPED_COLUMN)
+            limits = [limit if i == widest else None for i in range(len(widths))]
+    # The header goes in as a row, since tabulate would pad it and not wrap it.
+    text = tabulate(
+        [rows[0], SEPARATING_LINE, *rows[1:]] if table.header and table.rows else rows,
+        colalign=[_SIDES[side] for side in table.align],
+        maxcolwidths=limits,
         disable_numparse=True,
     )
-    text = layout()
-    if max_width and rows and (excess := max(map(wcswidth, text.split("\n"))) - max_width) > 0:
-        widths = [max(map(wcswidth, column)) for column in zip(*rows, strict=True)]
-        widest = max(range(len(widths)), key=lambda i: (table.align[i] == "<", widths[i]))
-        limit = max(widths[widest] - excess, _NARROWEST_WRAPPED_COLUMN)
-        text = layout(maxcolwidths=[limit if i == widest else None for i in range(len(widths))])
-    return text
+    return "\n".join(text.split("\n")[1:-1])  # without the rules above and below
 
 
 def _fill(text: str, indent: str = "") -> str:
