@@ -73,6 +73,15 @@ class Postgres:
             connection.execute(f"CREATE DATABASE {name}")
         return self.url(name)
 
+    def emptied_database(self):
+        """Always the same one, which is several times quicker than a new one."""
+        with psycopg.connect(self.url("template1"), autocommit=True) as connection:
+            others = "pg_stat_activity WHERE datname = 'postgres'"
+            connection.execute(f"SELECT pg_terminate_backend(pid) FROM {others}")
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        return self.url("postgres")
+
     def _answers(self):
         assert self._process.poll() is None, "PostgreSQL did not start"
         try:
@@ -138,7 +147,7 @@ def database_url(request, tmp_path):
     """An empty database of each kind."""
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path / 'gpq.db'}"
-    return request.getfixturevalue("postgres").new_database()
+    return request.getfixturevalue("postgres").emptied_database()
 
 
 @pytest.fixture

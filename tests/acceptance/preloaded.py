@@ -6,6 +6,6 @@ import importlib
 from gpq.service.runs._execution import prepare
 
 prepare(settings=None)
-for name in "commands._fitting", "reports.formats._formats", "workers._fleet", "workers._local":
+for name in "_computing", "grid._plan", "reports.formats._rendering", "workers._fleet":
     importlib.import_module(f"gpq.service.{name}")
 gc.freeze()

@@ -72,8 +72,8 @@ def test_searches_compile_side_by_side_and_say_so_once(tmp_path):
     """These two have the smallest kernels. Each fork starts with none in its memory."""
     script = """
 from numba.core import event
-from gpq.service.jobs._execution import prepare
-import gpq.engine.planning._planner, gpq.engine.sparse._pattern_search, gpq.service.jobs._fitting
+from gpq.service.runs._execution import prepare
+import gpq.engine.radiotherapy._planner, gpq.engine.sparse._pattern_search, gpq.service.runs._fitting
 
 for _ in range(2):
     if not os.fork():
@@ -95,7 +95,7 @@ def test_a_grid_has_its_kernels_before_its_first_run_and_no_others(command, monk
     asked = []
     for estimator in SymbolicEstimator, FeatureConstructor:
         monkeypatch.setattr(estimator, "_compile", staticmethod(lambda **own: asked.append(own)))
-    monkeypatch.setattr("gpq.service.workers._local.run_locally", lambda *_: sys.exit(9))
+    monkeypatch.setattr("gpq.service.workers._pool.run_locally", lambda *_: sys.exit(9))
     Path("g.toml").write_text(
         f'methods = [{{ algorithm = "symbolic"{monotone} }}, {{ algorithm = "elr" }}]\n'
         f"datasets = [{{ path = '{RELEASE}/t.csv', target = 'y', predictors = ['age'] }}]"

@@ -136,7 +136,7 @@ def test_without_the_extra_workers_start_and_the_command_says_how_to_install_it(
     patients("a,scans/10.nrrd", "b,scans/20.nrrd")
     code = (
         "import sys; sys.modules.update(SimpleITK=None, pydicom=None);"
-        "from gpq.service.jobs._execution import prepare; prepare(['overlap', 'deformation']);"
+        "from gpq.service.runs._execution import prepare; prepare(['overlap', 'deformation']);"
         "from gpq.cli._main import main; main()"
     )
     command = [sys.executable, "-c", code, *OVERLAP.split()]

@@ -254,7 +254,7 @@ def test_leaks_stay_out_unless_they_are_listed(command, columns, target, leaks):
 def test_the_report_says_what_was_left_out_and_why(command):
     write(cause=where("heart", ""), y=EVENT)
     grid('target = "y"', "logistic", "repeats = 2")
-    text = " ".join(command("submit g.toml --workers 1").stdout.split())
+    text = " ".join(command("submit g.toml --workers 1 --full").stdout.split())
     assert "cause (filled in according to 'y')" in text
 
 
@@ -269,7 +269,7 @@ def test_a_table_of_counts_is_split_as_individuals(command):
     )
     people.value_counts().rename("n").reset_index().to_csv("t.csv", index=False)
     grid('target = "y"', "logistic", 'validation = "k-fold"\nfolds = 3')
-    assert "240 from t.csv; each row" in command("submit g.toml --workers 1").stdout
+    assert "240 from t.csv; each row" in command("submit g.toml --workers 1 --full").stdout
     assert load_runs().n_test.sum() == N
     assert load_runs().test_auc.mean() == pytest.approx(roc_auc_score(EVENT, A > 3), abs=0.06)
     assert json.loads(command("evaluate 1 t.csv --format json").stdout)["n"] == N

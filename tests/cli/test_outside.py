@@ -204,10 +204,8 @@ def test_another_version_is_another_run(command, toys, database_url, monkeypatch
     write_grid('algorithm = "line"\ntune = { note = ["a"] }')
     command("submit g.toml --workers 1")
     write_toys(toys, "2.0")
-    again = command("submit g.toml").stderr
-    assert "1 already done, 0 to compute" in again and "(toys 1.0)" in again
-    write_grid('algorithm = "line"\ntune = { note = ["a"] }', repeats=2)
-    assert "0 already done, 2 to compute" in command("submit g.toml --workers 1").stderr
+    again = command("submit g.toml --workers 1").stderr
+    assert "0 already done, 1 to compute" in again and "kept as g@1" in again
 
 
 def test_a_missing_package_leaves_its_runs_queued(command, toys, database_url, monkeypatch):

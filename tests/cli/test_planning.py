@@ -2,7 +2,6 @@ import io
 import json
 import runpy
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +9,9 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 from scipy import sparse
+from servers import free_port
 
 from gpq.cli._main import main
-from gpq.service._records import RunRow
-from gpq.service.reports.sections._plans import case_blocks, case_json
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "planning"
 
@@ -70,8 +68,8 @@ def test_the_report_compares_only_like_goals_and_draws(gpq, folder, fine_figures
     assert "Organ max eud=20" in figure.read_text()
 
 
-def test_a_case_without_a_finished_plan_is_reported():
-    row = RunRow(1, "c", "m", 0, "eud-plan", "queued", 0, None, None, None, None, metrics={})
-    rows = [row, replace(row, status="failed")]
-    assert [note.text for note in case_blocks("c", rows, None)] == ["No plan for c has finished."]
-    assert case_json(rows, None) == {"plans": []}
+def test_a_case_without_a_finished_plan_is_reported(command, folder):
+    nobody = "--broker redis://127.0.0.1:" + str(free_port())  # the runs then stay queued
+    command(f"submit {folder}/plans.toml {nobody}")
+    assert "No plan for phantom has finished." in command("report").stdout
+    assert json.loads(command("report --format json").stdout)["cases"][0]["plans"] == []

@@ -33,7 +33,7 @@ def submit(command, few_resamples):
 
     def run(top, dataset, algorithm):
         Path("g.toml").write_text(GRID.format(top=top, dataset=dataset, algorithm=algorithm))
-        return command("submit g.toml --workers 1").stdout
+        return command("submit g.toml --workers 1 --full").stdout
 
     return run
 

@@ -44,7 +44,7 @@ def table(command):
 
 def submit(command, keys="", code=0):
     Path("g.toml").write_text(GRID.format(keys=keys))
-    return command("submit g.toml --workers 1", code)
+    return command("submit g.toml --workers 1 --full", code)
 
 
 def words(outcome):
@@ -77,9 +77,9 @@ def test_the_report_says_what_was_analysed(command, table):
     spreads = pd.concat(predictions(command)).groupby("row").probability.std()
     (found,) = json.loads(command("report --format json").stdout)["studies"]
     assert found["stability"]["logistic"]["typical_row"] == pytest.approx(spreads.median(), 0.02)
-    assert "logistic 1 in 3 probability" in words(command("fit g.toml"))
+    assert "logistic 1 in 3 probability" in words(command("fit g.toml --full"))
     command("fit t.csv --target x --predictors z --missing drop --algorithm lr")
-    text = words(command("report"))
+    text = words(command("report --full"))
     assert "were not validated" in text
     assert "(performance)" not in text
 
@@ -109,7 +109,7 @@ def test_subgroups_of_an_external_cohort(command, table):
     table[90:].to_csv("b.csv", index=False)
     flags = "--target x --predictors z --missing drop --algorithm lr --subgroups site"
     command(f"fit a.csv {flags} --test b.csv")
-    assert f"site: a {(table.site[90:] == 'a').sum()} " in words(command("report"))
+    assert f"site: a {(table.site[90:] == 'a').sum()} " in words(command("report --full"))
 
 
 def test_a_formula_that_follows_the_noise_is_seen_to(command):
@@ -119,8 +119,10 @@ def test_a_formula_that_follows_the_noise_is_seen_to(command):
         'validation = "bootstrap"\nrepeats = 6\n[[datasets]]\npath = "t.csv"\ntarget = "y"\n'
         '[[methods]]\nalgorithm = "gp-gomea"\nmax_generations = 2\npopulation_size = 50'
     )
-    assert "changes with the sample" in words(command("submit g.toml --workers 1"))
-    assert re.search("changes with the sample.*term of this model", words(command("fit g.toml")))
+    assert "changes with the sample" in words(command("submit g.toml --workers 1 --full"))
+    assert re.search(
+        "changes with the sample.*term of this model", words(command("fit g.toml --full"))
+    )
 
 
 def test_ten_tables_fit_two_screens(command):
@@ -132,10 +134,10 @@ def test_ten_tables_fit_two_screens(command):
     for name, columns in ("Both", ["x", "z"]), ("X&", ["x"]), ("Z", ["z"]):
         grid += f'[[methods]]\nname = "{name}"\nalgorithm = "lr"\npredictors = {columns}\n'
     Path("g.toml").write_text(grid)
-    text = command("submit g.toml --workers 1").stdout
+    text = command("submit g.toml --workers 1 --full").stdout
     assert len(text.splitlines()) < 100
     assert "--dataset d_0" in " ".join(text.split())
-    assert "What was analysed" in command("report --dataset d_0").stdout
+    assert "What was analysed" in command("report --dataset d_0 --full").stdout
 
     runs = pd.DataFrame(json.loads(command("runs --format json").stdout))
     medians = runs.groupby(["dataset", "method"]).test_rmse.median().unstack()

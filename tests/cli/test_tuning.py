@@ -51,8 +51,8 @@ def test_the_choice_and_score_are_those_of_a_grid_search(command):
     assert len({run["tuned_alpha"] for run in runs}) > 1
     refit = pd.read_csv(io.StringIO(command("predict 4 t.csv").stdout)).prediction
     assert refit.to_numpy() == pytest.approx(search.predict(X))
-    assert "alpha=" in command("runs").stdout and "tuned_alpha" in command("show 1").stdout
-    assert "tuned_alpha" in command("fit g.toml").stdout
+    assert "alpha=" in command("runs").stdout and "tuned_alpha" in command("show 1 --full").stdout
+    assert "tuned_alpha" in command("fit g.toml --full").stdout
 
 
 def test_the_test_rows_play_no_part(command):

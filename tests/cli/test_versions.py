@@ -41,7 +41,7 @@ def test_a_changed_grid_keeps_its_earlier_version(gpq):
     assert gpq("runs study@1 --format json").stdout == runs != gpq("runs --format json").stdout
     kept = json.loads(gpq("report study@1 --format json").stdout)
     assert kept["datasets"] == json.loads(report)["datasets"]
-    assert "study@1" in gpq(f"show {json.loads(runs)[0]['id']}").stdout
+    assert "study@1" in gpq(f"show {json.loads(runs)[0]['id']} --full").stdout
     assert "Earlier versions: study@1" in gpq("status").stdout
     assert gpq("status study@1").stdout.startswith("study@1: 2 runs: 2 done")
     assert "earlier version" in gpq("retry study@1", code=2).stderr

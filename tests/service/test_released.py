@@ -77,7 +77,10 @@ def test_reports_give_the_numbers_that_they_gave(command, expected):
         if "out-of-fold" in str(report) and "out-of-fold" not in str(released):
             released = without_pooled_scores(released)
         assert_holds(report, released)
-        texts = {f: command(f"report {name} --format {f}").stdout for f in ("text", "latex", "csv")}
+        texts = {
+            f: command(f"report {name} --full --format {f}").stdout
+            for f in ("text", "latex", "csv")
+        }
         for method in (m for dataset in released["datasets"] for m in dataset["methods"]):
             if summary := method.get("test") or method["train"]:
                 mean = summary["mean"]

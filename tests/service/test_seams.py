@@ -82,7 +82,7 @@ def expected_misses():
 def test_toys_reach_the_report(grid, command, monkeypatch):
     metrics = (*REGRESSION.metrics, WORST_MISS)
     monkeypatch.setitem(OUTCOMES, "regression", replace(REGRESSION, metrics=metrics))
-    assert "worst miss" in command("submit g.toml --workers 1").stdout
+    assert "worst miss" in command("submit g.toml --workers 1 --full").stdout
     _, toy = json.loads(command("report --format json").stdout)["datasets"][0]["methods"]
     assert toy["test_worst_miss"]["mean"] == pytest.approx(np.mean(expected_misses()))
 

@@ -149,7 +149,8 @@ def test_a_released_database_upgrades_whole_on_postgresql(command, postgres, rel
         if release == "release_2":
             assert "final fits: final" in command(f"delete survival --yes --db {url}").stdout
         record_plan(store, plan_of("new", [1]))
-        assert store.runs("new")[0].id == 501
+        # Schema 0003 lists the ids of deleted runs. Before it, only the sequence knew of them.
+        assert store.runs("new")[0].id == (12 if release == "release_3" else 501)
 
 
 def test_commands_read_a_released_file_unchanged_until_one_writes(command):
