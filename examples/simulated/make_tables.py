@@ -1,4 +1,4 @@
-"""Writes the tables of the demo and the tutorial. The patients are invented, and so are the risks."""
+"""Writes the tables of the demo and the tutorial. Their patients and risks are invented."""
 
 from pathlib import Path
 
