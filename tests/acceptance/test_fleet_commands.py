@@ -11,7 +11,7 @@ from gpq.service.store._progress import progress
 from gpq.service.store._tables import REVISION
 from gpq.service.workers._liveness import fleet_workers
 
-BRIEF = 'algorithm = "gp-gomea"\nmax_seconds = 0.3'
+SHORT = 'algorithm = "gp-gomea"\nmax_seconds = 0.3'
 ENDLESS_IN_C = 'algorithm = "svm"\nC = 1e15\nepsilon = 0\ngamma = 0.001'
 
 
@@ -20,7 +20,9 @@ def test_fit_and_wait_use_the_fleet(fleet):
     table = fleet.folder / "line.csv"
     table.write_text("x,y\n" + "".join(f"{x},{3 * x + 2}\n" for x in range(20)))
     assert "lr, done" in fleet.gpq("fit", table, "--target", "y", "--algorithm", "lr").stdout
-    assert "3/3" in fleet.gpq("submit", fleet.grid("few", LR, repeats=3), "--wait").stdout
+    assert (
+        "3 runs, all done" in fleet.gpq("submit", fleet.grid("few", LR, repeats=3), "--wait").stdout
+    )
     assert {name for (name,) in fleet.sql("SELECT worker FROM runs")} <= {
         *fleet_workers(fleet.store)
     }
@@ -42,7 +44,7 @@ def test_cancel_stops_a_search_and_a_long_call_into_c(fleet):
 
 def test_a_small_experiment_does_not_wait_for_a_large_one(fleet):
     fleet.need_workers(1, concurrency=2)
-    fleet.gpq("submit", fleet.grid("large", BRIEF, repeats=500))
+    fleet.gpq("submit", fleet.grid("large", SHORT, repeats=500))
     fleet.computing(2)
     fleet.gpq("submit", fleet.grid("small", LR, repeats=10), "--wait")
     assert progress(fleet.store, "large").counts["queued"] > 250

@@ -1,4 +1,4 @@
-"""What a command imports and compiles, in a process of its own and with an empty cache."""
+"""What a command imports and compiles, in a separate process and with an empty cache."""
 
 import json
 import os
@@ -41,7 +41,7 @@ def printed_by(script, folder):
     return [json.loads(line) for line in done.stdout.splitlines()], cached
 
 
-def test_only_a_search_that_has_to_run_is_compiled(tmp_path):
+def test_only_a_search_that_has_to_run_is_compiled(tmp_path, command):
     shutil.copytree(RELEASE, tmp_path, dirs_exist_ok=True)
     with closing(sqlite3.connect(tmp_path / "gpq.db")) as database:
         database.executescript(RELEASE.with_suffix(".sql").read_text("utf-8"))
@@ -49,6 +49,7 @@ def test_only_a_search_that_has_to_run_is_compiled(tmp_path):
         searched = "SELECT min(id) FROM runs WHERE formula IS NOT NULL GROUP BY kind, algorithm"
         runs = [run for (run,) in database.execute(searched)]
     (tmp_path / "law.toml").write_text(grid)
+    command("submit law.toml --workers 1")
     (tmp_path / "plain.toml").write_text(
         'repeats = 1\nmethods = [{ algorithm = "lr" }, { algorithm = "lasso" },'
         '{ algorithm = "logistic" }, { algorithm = "rf", n_estimators = 2 }]\n'
@@ -86,7 +87,7 @@ for _ in range(2):
 """
     (((message,), passes_here), warm), cached = printed_by(script, tmp_path)
     assert message.startswith("Compiling pattern-search, eud-plan ")
-    assert passes_here == 0 and cached == {"sparse", "planning"}
+    assert passes_here == 0 and cached == {"sparse", "radiotherapy"}
     assert warm == [[], 0]
 
 
@@ -94,7 +95,7 @@ for _ in range(2):
 def test_a_grid_has_its_kernels_before_its_first_run_and_no_others(command, monkeypatch, monotone):
     asked = []
     for estimator in SymbolicEstimator, FeatureConstructor:
-        monkeypatch.setattr(estimator, "_compile", staticmethod(lambda **own: asked.append(own)))
+        monkeypatch.setattr(estimator, "_compile", staticmethod(lambda **keys: asked.append(keys)))
     monkeypatch.setattr("gpq.service.workers._pool.run_locally", lambda *_: sys.exit(9))
     Path("g.toml").write_text(
         f'methods = [{{ algorithm = "symbolic"{monotone} }}, {{ algorithm = "elr" }}]\n'

@@ -90,12 +90,14 @@ def test_subgroups_change_no_run(command, table):
     assert "site: b" in words(submit(command, 'subgroups = ["site", "z"]'))
     assert command("runs --format json").stdout == before
     tested = pd.concat(predictions(command)).query("part == 'test'")
-    own = tested[table.site[tested.row - 1].to_numpy() == "b"]
+    expected = tested[table.site[tested.row - 1].to_numpy() == "b"]
     scores = json.loads(command("report --format json").stdout)["studies"][0]["subgroups"]
     (found,) = (score for score in scores if score["label"] == "b")
-    assert (found["rows"], found["events"]) == (len(own), own.observed.sum())
-    assert found["score"]["value"] == pytest.approx(roc_auc_score(own.observed, own.probability))
-    assert found["predicted"] == pytest.approx(own.probability.mean())
+    assert (found["rows"], found["events"]) == (len(expected), expected.observed.sum())
+    assert found["score"]["value"] == pytest.approx(
+        roc_auc_score(expected.observed, expected.probability)
+    )
+    assert found["predicted"] == pytest.approx(expected.probability.mean())
     assert [score["rows"] for score in scores if score["column"] == "z"] == [49, 48, 49, 4]
     for file, flag in ("full.db", "--with-data"), ("bare.db", "--no-data"):
         command(f"export study -o {file} {flag}")
@@ -134,7 +136,7 @@ def test_ten_tables_fit_two_screens(command):
     for name, columns in ("Both", ["x", "z"]), ("X&", ["x"]), ("Z", ["z"]):
         grid += f'[[methods]]\nname = "{name}"\nalgorithm = "lr"\npredictors = {columns}\n'
     Path("g.toml").write_text(grid)
-    text = command("submit g.toml --workers 1 --full").stdout
+    text = command("submit g.toml --workers 1").stdout
     assert len(text.splitlines()) < 100
     assert "--dataset d_0" in " ".join(text.split())
     assert "What was analysed" in command("report --dataset d_0 --full").stdout
@@ -144,9 +146,11 @@ def test_ten_tables_fit_two_screens(command):
     lines = [line.split() for line in command("report --metric rmse").stdout.splitlines()]
     methods = next(line[1:] for line in lines if line[:1] == ["dataset"])
     for name, *cells in (line for line in lines if line and line[0] in medians.index):
-        own = medians.loc[name, methods]
-        assert [float(cell.lstrip("*=")) for cell in cells] == pytest.approx(own.tolist(), 1e-3)
-        assert cells[own.argmin()][0] == "*"
+        expected = medians.loc[name, methods]
+        assert [float(cell.lstrip("*=")) for cell in cells] == pytest.approx(
+            expected.tolist(), 1e-3
+        )
+        assert cells[expected.argmin()][0] == "*"
         assert cells[methods.index("Z")][0] not in "*="
     ranks = next(line[2:] for line in lines if line[:1] == ["(mean"])
     assert list(map(float, ranks)) == pytest.approx(medians.rank(axis=1).mean()[methods].tolist())
