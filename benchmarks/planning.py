@@ -13,7 +13,7 @@ from scipy import optimize, sparse
 from gpq.engine.radiotherapy._case import Case, Goal
 from gpq.engine.radiotherapy._objective import EUDObjective
 from gpq.engine.radiotherapy._planner import EUDPlanner, iterates, minimise
-from gpq.service.radiotherapy._case_files import read_case
+from gpq.service.radiotherapy._case import read_case
 
 GOALS = [
     Goal("OuterTarget", "min", a=-20, eud=49.0, n=20),

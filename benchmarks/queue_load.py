@@ -13,8 +13,8 @@ from gpq.service._records import Inputs, Result
 from gpq.service.grid._plan import plan_grid
 from gpq.service.runs._execution import execute
 from gpq.service.store._attempts import LEASE_SECONDS
+from gpq.service.store._schema import runs
 from gpq.service.store._store import Store
-from gpq.service.store._tables import runs
 from gpq.service.workers._broker import Broker
 from gpq.service.workers._fleet import Worker
 

@@ -15,8 +15,8 @@ from gpq.service._records import Inputs
 from gpq.service.grid._plan import plan_grid
 from gpq.service.runs._execution import execute, prepare
 from gpq.service.store._progress import progress
+from gpq.service.store._schema import places, runs
 from gpq.service.store._store import Store, in_experiment
-from gpq.service.store._tables import places, runs
 
 ROUNDS = 3
 SEARCH = 'algorithm = "gp-gomea"\npopulation_size = 200\nmax_evaluations = {}'

@@ -128,7 +128,7 @@ def upgrade(db: str | None) -> None:
       gpq db upgrade --db study.db
     """
     from gpq.service.store import _schema
-    from gpq.service.store._tables import REVISION
+    from gpq.service.store._schema import REVISION
 
     with open_store(db) as store:
         before = _schema.upgrade(store.database)

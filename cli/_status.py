@@ -61,7 +61,7 @@ def status(name: str | None, db: str | None, broker: str | None) -> None:
     from gpq.service.store._progress import progress
     from gpq.service.store._submissions import earlier_versions, is_version
     from gpq.service.workers._broker import broker_url
-    from gpq.service.workers._liveness import live_workers
+    from gpq.service.workers._loop import live_workers
 
     with open_store(db) as store:
         name = store.experiment_name(name)
@@ -99,7 +99,7 @@ def _lacks(store: "Store", name: str, has_broker: bool) -> list[str]:
     """Messages about the runs that wait for a release, a revision or a package."""
     from gpq.service._computing import fleet_lacks
     from gpq.service.store._software import describe_unmet, needs_of, this_release, unmet
-    from gpq.service.workers._liveness import fleet_workers
+    from gpq.service.workers._loop import fleet_workers
 
     if fleet_workers(store):
         return fleet_lacks(store, name)
@@ -155,7 +155,7 @@ def worker(concurrency: int | None, check: bool, db: str | None, broker: str | N
 
 
 def _check_worker(store: "Store") -> None:
-    from gpq.service.workers._liveness import fleet_workers, is_here
+    from gpq.service.workers._loop import fleet_workers, is_here
 
     with suppress(InputError):  # no worker has created the database yet
         if any(map(is_here, fleet_workers(store))):

@@ -28,8 +28,7 @@ from gpq.service.study._units import check_row_of_units
 from gpq.service.tables._cells import as_number
 from gpq.service.tables._decimals import Spelling
 from gpq.service.tables._names import columns_meant, find_columns, loose
-from gpq.service.tables._parsing import Purpose
-from gpq.service.tables._reader import Reading, read_table
+from gpq.service.tables._reader import Purpose, Reading, read_table
 
 Rows = Sequence[Sequence[object]]  # the header comes first
 _Note = Callable[[str], None]

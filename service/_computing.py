@@ -16,8 +16,7 @@ from gpq.service.store._software import describe_unmet, needs_of, software_of, u
 from gpq.service.store._store import Store
 from gpq.service.store._submissions import Submission, earlier_versions, record_plan
 from gpq.service.workers._broker import Broker, BrokerError
-from gpq.service.workers._liveness import fleet_workers, live_workers
-from gpq.service.workers._loop import patiently
+from gpq.service.workers._loop import fleet_workers, live_workers, patiently
 
 _POLL_SECONDS = 0.2
 _NO_WORKER = "No worker is running, so the runs wait. Start `gpq worker` on this database."

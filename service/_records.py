@@ -1,15 +1,18 @@
-"""The frozen records that pass between grid, store, jobs and reports."""
+"""The frozen records that pass between grid, store, runs and reports."""
 
 import hashlib
 import itertools
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
+
+from gpq.engine._errors import GpqError
 
 Json = Mapping[str, Any]
 # By names such as train_r2, test_r2 and test_r2_low. None stands for a score that is not finite.
@@ -282,3 +285,38 @@ class StoredRun:
 def strict(number: float) -> float | None:
     """A number as strict JSON takes it."""
     return (number if isinstance(number, int) else float(number)) if math.isfinite(number) else None
+
+
+_BLOCK_BYTES = 1 << 24
+
+
+def pack(header: Json, arrays: Iterable[bytes | memoryview]) -> Snapshot:
+    content = b"".join([json.dumps(header).encode(), b"\n", *arrays])
+    return Snapshot(key=hashlib.sha256(content).hexdigest(), payload=zlib.compress(content, 1))
+
+
+def unpack(snapshot: Snapshot, format_key: str, newest: int) -> tuple[Json, memoryview]:
+    """The header, which has its format's number under `format_key`, and the arrays' bytes."""
+    try:
+        content = zlib.decompress(snapshot.payload)
+    except zlib.error:
+        content = b""
+    if hashlib.sha256(content).hexdigest() != snapshot.key:
+        raise GpqError(f"The stored data {snapshot.key[:12]} is damaged.")
+    start = content.index(b"\n") + 1
+    header = json.loads(content[:start])
+    if header[format_key] > newest:
+        raise GpqError(f"The stored data {snapshot.key[:12]} needs a newer gpq.")
+    return header, memoryview(content)[start:]
+
+
+def check_packed(snapshot: Snapshot, limit: int) -> None:
+    """For one from elsewhere: it unpacks in little memory, and stops past `limit` bytes."""
+    stream, digest, rest, size = zlib.decompressobj(), hashlib.sha256(), snapshot.payload, 0
+    while block := stream.decompress(rest, _BLOCK_BYTES):
+        digest.update(block)
+        rest, size = stream.unconsumed_tail, size + len(block)
+        if size > limit:
+            raise GpqError(f"The stored data unpack to more than the limit of {limit:,} bytes.")
+    if not stream.eof or digest.hexdigest() != snapshot.key:
+        raise GpqError(f"The stored data {snapshot.key[:12]} is damaged.")

@@ -11,8 +11,7 @@ from pydantic import TypeAdapter
 
 from gpq.engine._errors import GpqError, InputError
 from gpq.service._keys import Name
-from gpq.service._packing import check_packed
-from gpq.service._records import Json, Result, Snapshot, StoredRun
+from gpq.service._records import Json, Result, Snapshot, StoredRun, check_packed
 from gpq.service.grid._plan import MAX_RUNS
 from gpq.service.models._model import ReadableModel, StoredModel
 from gpq.service.models._reading import Outputs, model_of, on_front

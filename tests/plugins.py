@@ -77,10 +77,10 @@ def write_toys(folder, version="1.0"):
 
 def forget_plugins():
     """As if this process had just started."""
-    from gpq.service.runs import _installed, _outside
+    from gpq.service.runs import _outside
 
     importlib.invalidate_caches()
-    _installed._entry_points.cache_clear()
+    _outside._entry_points.cache_clear()
     _outside.outside_algorithm.cache_clear()
 
 

@@ -17,9 +17,9 @@ from gpq.service.radiotherapy._matching import build_pairs, read_distances, read
 from gpq.service.runs._table import algorithm_of
 from gpq.service.study._columns import Profile
 from gpq.service.study._dataset import Column, Dataset, Pairing
-from gpq.service.study._external import joined, read_external
 from gpq.service.study._groups import read_groups, read_subgroups
 from gpq.service.study._leaks import lone_predictor_notes
+from gpq.service.study._new_rows import joined, read_external
 from gpq.service.study._schema import Schema
 from gpq.service.study._study import Study, as_in_training, decide, purpose_of
 from gpq.service.study._subjects import identifies

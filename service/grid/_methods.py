@@ -16,7 +16,6 @@ from gpq.service._text import listing, unknown
 from gpq.service.grid._specification import Grid, MethodEntry
 from gpq.service.outcomes._table import OUTCOMES
 from gpq.service.runs._algorithm import Algorithm
-from gpq.service.runs._installed import installed_names
 from gpq.service.runs._knowledge import (
     COLUMN_PARAMETERS,
     KNOWLEDGE,
@@ -25,6 +24,7 @@ from gpq.service.runs._knowledge import (
     check_names,
     encoded_knowledge,
 )
+from gpq.service.runs._outside import installed_names
 from gpq.service.runs._table import ALGORITHMS, algorithms_named
 from gpq.service.study._dataset import Dataset
 from gpq.service.study._encoding import Encoding

@@ -21,8 +21,7 @@ from gpq.service.splits._schemes import SPLITS
 from gpq.service.splits._split import SplitDesign
 from gpq.service.study._schema import ROLES, Schema
 from gpq.service.tables._names import shown_labels
-from gpq.service.tables._parsing import Purpose
-from gpq.service.tables._reader import read_table
+from gpq.service.tables._reader import Purpose, read_table
 
 LAST_COLUMN = "\0"  # stands for `target = -1`; no column can have this name
 _MAX_GRID_BYTES = 10_000_000

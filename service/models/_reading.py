@@ -9,8 +9,7 @@ import numpy as np
 from gpq.engine._errors import InputError
 from gpq.engine.expression._formula import Formula
 from gpq.engine.sparse._pattern_model import PatternModel
-from gpq.service._packing import pack, unpack
-from gpq.service._records import Json, Result, Snapshot, StoredRun
+from gpq.service._records import Json, Result, Snapshot, StoredRun, pack, unpack
 from gpq.service.models._model import (
     KINDS,
     MODEL_FORMAT,

@@ -1,16 +1,22 @@
-"""What must hold of a planning case, whatever its format, and how the store keeps it."""
+"""A planning case: reading and checking its file, and its snapshot.
 
+The file is a .npz with SciPy's sparse matrix and a few more arrays, or matRad's workspace with
+`dij`, `cst`, and the angles in `stf` or `pln`.
+"""
+
+import math
+import zipfile
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import io, sparse
 
 from gpq.engine._errors import InputError
 from gpq.engine.radiotherapy._case import Case, Goal
-from gpq.service._packing import pack, unpack
-from gpq.service._records import Snapshot
+from gpq.service._records import Snapshot, pack, unpack
 from gpq.service._text import listing, unknown
 
 MAX_BYTES = 2_000_000_000  # of a .mat file, or of the arrays that are read from a .npz
@@ -171,3 +177,252 @@ def from_snapshot(snapshot: Snapshot) -> Case:
         gantry=gantry,
         couch=couch,
     )
+
+
+_REQUIRED = ("structure_names", "row_structure", "col_beam", "gantry_deg")
+_OPTIONAL = ("row_volume_cc", "couch_deg")
+_MATRIX = ("format", "shape", "data", "indices", "indptr", "row", "col", "coords", "offsets")
+
+
+def read_npz(path: Path) -> tuple[Case, list[str]]:
+    arrays = _read_arrays(path)
+    matrix = checked_matrix(sparse.load_npz(path))
+    n_voxels, n_beamlets = matrix.shape
+
+    names = _names(arrays["structure_names"])
+    labels = numbers(arrays["row_structure"], "row_structure", n_voxels, "row of the matrix")
+    labels = positions(labels, "row_structure", -1, len(names) - 1)
+    volumes = arrays.get("row_volume_cc", np.ones(n_voxels))
+    volumes = numbers(volumes, "row_volume_cc", n_voxels, "row of the matrix")
+    refuse(volumes <= 0, volumes, "row_volume_cc", "above 0")
+
+    gantry = numbers(arrays["gantry_deg"], "gantry_deg")
+    couch = arrays.get("couch_deg", np.zeros(len(gantry)))
+    beams = numbers(arrays["col_beam"], "col_beam", n_beamlets, "column of the matrix")
+    case = Case(
+        matrix=matrix,
+        structures={name: np.flatnonzero(labels == label) for label, name in enumerate(names)},
+        volumes=volumes,
+        beams=positions(beams, "col_beam", 0, len(gantry) - 1),
+        gantry=gantry,
+        couch=numbers(couch, "couch_deg", len(gantry), "entry of `gantry_deg`"),
+    )
+    return case, []
+
+
+def _read_arrays(path: Path) -> dict[str, np.ndarray]:
+    with zipfile.ZipFile(path) as archive:
+        sizes = {item.filename.removesuffix(".npy"): item.file_size for item in archive.infolist()}
+    if missing := [name for name in (*_MATRIX[:3], *_REQUIRED) if name not in sizes]:
+        raise InputError(
+            f"it lacks the arrays {listing(missing)}. A case has those that "
+            f"scipy.sparse.save_npz writes, and {listing(_REQUIRED)}."
+        )
+    size = sum(sizes.get(name, 0) for name in (*_MATRIX, *_REQUIRED, *_OPTIONAL))
+    check_count(size, MAX_BYTES, "bytes of arrays")
+    arrays = {}
+    with np.load(path, allow_pickle=False) as content:
+        for name in sizes.keys() & {*_REQUIRED, *_OPTIONAL}:
+            try:
+                arrays[name] = content[name]
+            except ValueError as error:
+                raise InputError(
+                    f"`{name}` is damaged or holds Python objects, which gpq never unpickles. "
+                    "Save it as an array of numbers, or with dtype=str."
+                ) from error
+    return arrays
+
+
+def _names(array: np.ndarray) -> list[str]:
+    if array.dtype.kind not in "US" or array.ndim != 1:
+        raise InputError("`structure_names` must be a list of text. Save it with dtype=str.")
+    names = (np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array).tolist()
+    check_names(names)
+    return names
+
+
+_SAVE = "In MATLAB: save('case.mat', 'dij', 'cst', 'stf', '-v7')"
+_NAME, _VOXELS = 1, 3  # columns of cst
+_HDF5_VERSION = 2
+
+
+class _VoxelGrid(NamedTuple):
+    """Voxel centres in mm, in the order of MATLAB's dimensions. y runs fastest."""
+
+    y: np.ndarray
+    x: np.ndarray
+    z: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self))
+
+
+def read_matrad(path: Path) -> tuple[Case, list[str]]:
+    check_count(path.stat().st_size, MAX_BYTES, "bytes")
+    with path.open("rb") as file:
+        if io.matlab.matfile_version(file)[0] == _HDF5_VERSION:
+            raise InputError(f"it is in MATLAB's format 7.3, which gpq does not read. {_SAVE}")
+        content = io.loadmat(file, variable_names=["dij", "cst", "stf", "pln"])
+
+    notes = []
+    scenarios = _find(content, "dij.physicalDose")
+    if not sparse.issparse(matrix := _first(scenarios)):
+        raise InputError("`dij.physicalDose` must hold a sparse matrix. Calculate the dose first.")
+    if scenarios is not matrix and scenarios.size > 1:
+        notes.append("only the first scenario of `dij.physicalDose`, the nominal one, is used.")
+    matrix = checked_matrix(matrix)
+    n_voxels, n_beamlets = matrix.shape
+
+    gantry, couch = _angles(content)
+    beams = numbers(_find(content, "dij.beamNum"), "dij.beamNum", n_beamlets, "beamlet")
+    structures = _structures(content, n_voxels, notes)
+    case = Case(
+        matrix=matrix,
+        structures=structures,
+        # A dose grid is regular, and only fractions of a structure's volume matter.
+        volumes=np.broadcast_to(1.0, n_voxels),
+        beams=positions(beams, "dij.beamNum", 1, len(gantry)) - 1,
+        gantry=gantry,
+        couch=couch,
+    )
+    return case, notes
+
+
+def _structures(content: Any, n_voxels: int, notes: list[str]) -> dict[str, np.ndarray]:
+    cst = _find(content, "cst")
+    if cst.dtype != object or cst.ndim != 2 or cst.shape[1] <= _VOXELS:
+        raise InputError("`cst` must be a cell array with names in column 2 and voxels in 4.")
+    names = ["".join(map(str, np.ravel(name))) for name in cst[:, _NAME]]
+    check_names(names)
+    grids = _grids(content, n_voxels)
+    if grids:
+        notes.append("its structures are moved from the CT grid to the dose grid.")
+    structures = {}
+    for name, cell in zip(names, cst[:, _VOXELS], strict=True):
+        place = f"cst, voxels of {name!r}"
+        last = math.prod(grids[0].shape) if grids else n_voxels
+        voxels = np.unique(positions(numbers(_first(cell), place), place, 1, last) - 1)
+        structures[name] = _resample(voxels, *grids) if grids else voxels
+    if names and np.bincount(np.concatenate(list(structures.values())), minlength=1).max() > 1:
+        notes.append("its structures overlap. Each is used whole, without matRad's priorities.")
+    return structures
+
+
+def _grids(content: Any, n_voxels: int) -> tuple[_VoxelGrid, _VoxelGrid] | None:
+    """The CT's grid, on which `cst` counts, and the matrix's, if they differ."""
+    if not (_has(content, "dij.ctGrid") or _has(content, "dij.doseGrid")):
+        return None
+    ct, dose = _grid(content, "dij.ctGrid"), _grid(content, "dij.doseGrid")
+    if math.prod(dose.shape) != n_voxels:
+        raise InputError(
+            f"`dij.doseGrid` has {math.prod(dose.shape):,} voxels, but the matrix has "
+            f"{n_voxels:,} rows. Calculate the dose again."
+        )
+    return None if all(map(np.array_equal, ct, dose)) else (ct, dose)
+
+
+def _grid(content: Any, name: str) -> _VoxelGrid:
+    axes = []
+    for place in (f"{name}.{axis}" for axis in _VoxelGrid._fields):
+        centres = numbers(_find(content, place), place)
+        refuse(np.diff(centres, prepend=-np.inf) <= 0, centres, place, "above the one before")
+        axes.append(centres)
+    check_count(math.prod(map(len, axes)), MAX_VOXELS, f"voxels in `{name}`")
+    return _VoxelGrid(*axes)
+
+
+def _resample(voxels: np.ndarray, ct: _VoxelGrid, dose: _VoxelGrid) -> np.ndarray:
+    """The dose voxels whose centres lie in these CT voxels."""
+    mask = np.zeros(math.prod(ct.shape), bool)
+    mask[voxels] = True
+    # The margin stands for all that lies outside the CT.
+    cube = np.pad(mask.reshape(ct.shape, order="F"), 1)
+    nearest = [
+        np.searchsorted(_edges(centres), other, "right")
+        for centres, other in zip(ct, dose, strict=True)
+    ]
+    return np.flatnonzero(cube[np.ix_(*nearest)].ravel(order="F"))
+
+
+def _edges(centres: np.ndarray) -> np.ndarray:
+    if len(centres) == 1:
+        return np.array([-np.inf, np.inf])
+    middles = (centres[1:] + centres[:-1]) / 2
+    return np.r_[2 * centres[0] - middles[0], middles, 2 * centres[-1] - middles[-1]]
+
+
+def _angles(content: Any) -> tuple[np.ndarray, np.ndarray]:
+    if "stf" in content:
+        names = ["stf.gantryAngle", "stf.couchAngle"]
+        values = [
+            [_find(beam, name[4:], name).item() for beam in _beams(content)] for name in names
+        ]
+    elif "pln" in content:
+        names = ["pln.propStf.gantryAngles", "pln.propStf.couchAngles"]
+        values = [_find(content, name) for name in names]
+    else:
+        raise InputError(f"it has neither `stf` nor `pln`, so no beam angles. {_SAVE}")
+    gantry = numbers(values[0], names[0])
+    return gantry, numbers(values[1], names[1], len(gantry), "beam")
+
+
+def _beams(content: Any) -> np.ndarray:
+    """`stf` as one struct for each beam."""
+    return content["stf"].reshape(-1, 1)
+
+
+def _find(content: Any, path: str, label: str | None = None) -> Any:
+    """A variable, or a field of nested structs."""
+    for name in path.split("."):
+        if isinstance(content, dict) and name in content:
+            content = content[name]
+        elif (
+            isinstance(content, np.ndarray) and content.size and name in (content.dtype.names or ())
+        ):
+            content = content[name].flat[0]
+        else:
+            raise InputError(f"it has no `{label or path}`. {_SAVE}")
+    return content
+
+
+def _has(content: Any, path: str) -> bool:
+    try:
+        _find(content, path)
+    except InputError:
+        return False
+    return True
+
+
+def _first(cell: Any) -> Any:
+    """matRad keeps one value for each scenario in a cell array."""
+    if isinstance(cell, np.ndarray) and cell.dtype == object:
+        return cell.flat[0] if cell.size else np.empty(0)
+    return cell
+
+
+_READERS = {".npz": read_npz, ".mat": read_matrad}
+
+
+def read_case(path: Path) -> tuple[Case, list[str]]:
+    """The case, with the file's rows and columns, and what the user should know of it."""
+    suffix = path.suffix.lower()
+    if suffix not in _READERS:
+        raise InputError(f"{path}: a case is a .npz file or matRad's .mat file.")
+    try:
+        case, notes = _READERS[suffix](path)
+        check_count(len(case.gantry), MAX_BEAMS, "beams")
+        n_voxels = sum(map(len, case.structures.values()))
+        check_count(n_voxels, MAX_STRUCTURE_VOXELS, "voxels in its structures")
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    # On a damaged file, NumPy's and SciPy's readers raise errors of almost any type.
+    except Exception as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+        raise InputError(
+            f"{path} is not a readable {suffix} case: {error!s:.200}. Export it again."
+        ) from error
+    if empty := [name for name, rows in case.structures.items() if not len(rows)]:
+        notes.append(f"empty structures are left out: {listing(empty)}.")
+    return case, [f"{path}: {note}" for note in notes]

@@ -19,8 +19,7 @@ from gpq.engine._errors import GpqError, InputError
 from gpq.engine.radiotherapy._distances import check_scan
 from gpq.engine.radiotherapy._volume import Volume, simple_itk
 from gpq.service._records import Snapshot
-from gpq.service.radiotherapy._contours import read_structure
-from gpq.service.radiotherapy._dicom import check_size, read_header, read_series
+from gpq.service.radiotherapy._dicom import check_size, read_header, read_series, read_structure
 
 _FORMATS = ("NiftiImageIO", "NrrdImageIO", "MetaImageIO")
 _DAMAGED = "it is damaged or cut short. Copy or export it again"

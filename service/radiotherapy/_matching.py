@@ -15,8 +15,7 @@ from gpq.service.study._dataset import SIDES, Column, Dataset, Pairing
 from gpq.service.study._schema import Schema, TargetRules, check_table, checked, read_features
 from gpq.service.tables._cells import read_numbers
 from gpq.service.tables._files import check_shape
-from gpq.service.tables._parsing import Purpose
-from gpq.service.tables._reader import Reading, read_table
+from gpq.service.tables._reader import Purpose, Reading, read_table
 
 if TYPE_CHECKING:
     from gpq.service.runs._problem import Predictor, Problem

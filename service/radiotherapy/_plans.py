@@ -14,8 +14,7 @@ from gpq.engine.radiotherapy._case import Case, Goal, dose_at_volume
 from gpq.service._keys import Keys, Name
 from gpq.service._records import Facts, Json, PlannedRun, Result, RunSpec, Snapshot
 from gpq.service._text import unknown
-from gpq.service.radiotherapy._case import check_goals, to_snapshot
-from gpq.service.radiotherapy._case_files import read_case
+from gpq.service.radiotherapy._case import check_goals, read_case, to_snapshot
 from gpq.service.runs._table import algorithm_of
 
 if TYPE_CHECKING:

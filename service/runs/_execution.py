@@ -29,7 +29,7 @@ from gpq.service._process import describe_exit
 from gpq.service._records import Inputs, Result, RunSpec, Snapshot
 from gpq.service.runs._algorithm import Algorithm
 from gpq.service.runs._compiling import built_in_algorithms, load_kernels
-from gpq.service.runs._installed import installed_packages
+from gpq.service.runs._outside import installed_packages
 from gpq.service.runs._table import ALGORITHMS, algorithm_of
 from gpq.service.store._software import revision_text, this_release
 

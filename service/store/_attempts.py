@@ -16,9 +16,9 @@ import sqlalchemy as sa
 from gpq.service._records import Json, Result, RunSpec, flattened
 from gpq.service._text import printable_lines
 from gpq.service.store._database import NOW
+from gpq.service.store._schema import experiments, outputs, places, results, runs
 from gpq.service.store._software import Software, fits_worker, worker_values
 from gpq.service.store._store import SPEC_FIELDS, Store, in_experiment, is_claimable, spec_of
-from gpq.service.store._tables import experiments, outputs, places, results, runs
 
 LEASE_SECONDS = 30.0
 MAX_LOSSES = 3

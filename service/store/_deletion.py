@@ -8,9 +8,7 @@ import sqlalchemy as sa
 
 from gpq.service.store._attempts import current_attempts
 from gpq.service.store._database import DatabaseError, among, insert_rows
-from gpq.service.store._store import Store
-from gpq.service.store._submissions import cancel_unwanted, short_key, versions_of
-from gpq.service.store._tables import (
+from gpq.service.store._schema import (
     EXPERIMENT_PARTS,
     deleted_runs,
     experiments,
@@ -22,6 +20,8 @@ from gpq.service.store._tables import (
     snapshot_chunks,
     snapshots,
 )
+from gpq.service.store._store import Store
+from gpq.service.store._submissions import cancel_unwanted, short_key, versions_of
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,8 +8,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from gpq.service.store._database import among
+from gpq.service.store._schema import places, runs
 from gpq.service.store._store import Store, experiment_id, in_experiment
-from gpq.service.store._tables import places, runs
 
 
 def _counts() -> sa.CompoundSelect[*tuple[Any, ...]]:

@@ -1,10 +1,186 @@
-"""Creating, checking and upgrading a database's schema."""
+"""The tables, and creating, checking and upgrading them.
+
+A change of the tables needs a migration, and `REVISION` set to it.
+"""
 
 import sqlalchemy as sa
 
 from gpq.engine._errors import InputError
 from gpq.service.store._database import Database, DatabaseError, SchemaError
-from gpq.service.store._tables import REVISION, metadata, schema_version
+
+REVISION = "0004"
+
+metadata = sa.MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_name)s",
+    }
+)
+
+schema_version = sa.Table(  # as Alembic makes it
+    "gpq_version",
+    metadata,
+    sa.Column("version_num", sa.String(32), nullable=False),
+    sa.PrimaryKeyConstraint("version_num", name="gpq_version_pkc"),
+)
+
+# Times are seconds since 1970 on the database's clock, as SQLite has no time zones.
+# JSON is not JSONB, which would reorder keys and retype numbers.
+
+experiments = sa.Table(
+    "experiments",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("name", sa.Text, nullable=False, unique=True),
+    sa.Column("grid", sa.Text, nullable=False),
+    sa.Column("submitted_at", sa.Double, nullable=False),
+)
+IS_VERSION = experiments.c.id < 0  # an earlier version of an experiment; see `_submissions`
+
+snapshots = sa.Table(
+    "snapshots",
+    metadata,
+    sa.Column("key", sa.Text, primary_key=True),
+    sa.Column("payload", sa.LargeBinary, nullable=False),
+)
+
+# What follows the first chunk of a large snapshot. `start` counts the bytes before the chunk.
+snapshot_chunks = sa.Table(
+    "snapshot_chunks",
+    metadata,
+    sa.Column("snapshot", sa.ForeignKey("snapshots.key"), primary_key=True),
+    sa.Column("start", sa.BigInteger, primary_key=True),
+    sa.Column("payload", sa.LargeBinary, nullable=False),
+)
+
+_LEASED = sa.column("lease_expires_at").is_not(None)
+runs = sa.Table(
+    "runs",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("key", sa.Text, nullable=False, unique=True),
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("attempts", sa.Integer, nullable=False),
+    sa.Column("losses", sa.Integer, nullable=False),  # attempts whose worker died
+    sa.Column("token", sa.Text),  # of the current attempt; set only while running
+    sa.Column("lease_expires_at", sa.Double),  # set only while running
+    sa.Column("worker", sa.Text),
+    sa.Column("submitted_at", sa.Double, nullable=False),
+    sa.Column("started_at", sa.Double),
+    sa.Column("finished_at", sa.Double),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("algorithm", sa.Text, nullable=False),
+    sa.Column("revision", sa.Integer, nullable=False),
+    sa.Column("params", sa.JSON, nullable=False),
+    sa.Column("snapshot", sa.ForeignKey("snapshots.key"), nullable=False),
+    sa.Column("split", sa.JSON(none_as_null=True)),
+    sa.Column("seed", sa.BigInteger, nullable=False),
+    sa.Column("after", sa.Text),  # the key of the run that has to end first
+    sa.Column("error", sa.Text),
+    sa.Column("seconds", sa.Double),
+    sa.Column("size", sa.Integer),
+    sa.Column("metrics", sa.JSON(none_as_null=True)),
+    sa.Column("formula", sa.Text),
+    sa.Column("package", sa.Text),  # from `params`, so that workers can pass over what they lack
+    sa.Column("release", sa.Text),  # the gpq that queued it last, which its worker must have
+    sa.Index(
+        "ix_runs_lease_expires_at",
+        "lease_expires_at",
+        postgresql_where=_LEASED,
+        sqlite_where=_LEASED,
+    ),
+)
+
+# The ids that were in use. Only the same run, known by the start of its key, may get one back.
+deleted_runs = sa.Table(
+    "deleted_runs",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("key", sa.Text, nullable=False),
+)
+
+# The bulky part of a result, apart, so that counting and listing runs never reads it.
+results = sa.Table(
+    "results",
+    metadata,
+    sa.Column("run_id", sa.ForeignKey("runs.id"), primary_key=True, autoincrement=False),
+    sa.Column("model", sa.JSON, nullable=False),
+    sa.Column("front", sa.JSON, nullable=False),
+    sa.Column("trace", sa.JSON, nullable=False),
+    sa.Column("versions", sa.JSON, nullable=False),
+    sa.Column("checksum", sa.Text),  # of the model, the front and the run's formula
+)
+
+
+# Packed predictions. A run whose formula gives them at once has no row.
+outputs = sa.Table(
+    "outputs",
+    metadata,
+    sa.Column("run_id", sa.ForeignKey("runs.id"), primary_key=True, autoincrement=False),
+    sa.Column("payload", sa.LargeBinary, nullable=False),
+)
+
+# Where a run stands in an experiment's grid. The pending places are that experiment's queue.
+# A pending place's run is queued or running, and a place has seconds exactly if its run is done,
+# so most places can be counted without reading their runs.
+places = sa.Table(
+    "places",
+    metadata,
+    sa.Column("experiment_id", sa.ForeignKey("experiments.id"), primary_key=True),
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("run_id", sa.ForeignKey("runs.id"), nullable=False, index=True),
+    sa.Column("dataset", sa.Text, nullable=False),
+    sa.Column("method", sa.Text, nullable=False),
+    sa.Column("repeat", sa.Integer, nullable=False),
+    sa.Column("iteration", sa.Integer),
+    sa.Column("pending", sa.Boolean, nullable=False),  # the experiment is waiting for this run
+    sa.Column("seconds", sa.Double),
+    sa.Index("ix_places_queue", "experiment_id", "pending", "position"),
+)
+
+sources = sa.Table(
+    "sources",
+    metadata,
+    sa.Column("experiment_id", sa.ForeignKey("experiments.id"), primary_key=True),
+    sa.Column("dataset", sa.Text, primary_key=True),
+    sa.Column("source", sa.JSON, nullable=False),
+)
+
+# The files that an experiment was read from, which no output may replace. Exports leave them out.
+files = sa.Table(
+    "files",
+    metadata,
+    sa.Column(
+        "experiment_id", sa.ForeignKey("experiments.id", ondelete="CASCADE"), primary_key=True
+    ),
+    sa.Column("path", sa.Text, primary_key=True),  # as a URI, which can spell any file's name
+    sa.Column("checksum", sa.Text, nullable=False),
+)
+
+# The grids whose method an experiment fits on all rows. By name, as a grid need not be stored.
+final_fits = sa.Table(
+    "final_fits",
+    metadata,
+    sa.Column(
+        "experiment_id", sa.ForeignKey("experiments.id", ondelete="CASCADE"), primary_key=True
+    ),
+    sa.Column("grid_name", sa.Text, primary_key=True),
+)
+
+# An earlier version gets a copy of these, and they are deleted with their experiment.
+EXPERIMENT_PARTS = places, sources, files, final_fits
+
+# The fleet's processes, busy or idle. A row lapses unless its `gpq worker` renews it.
+workers = sa.Table(
+    "workers",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("expires_at", sa.Double, nullable=False),
+    sa.Column("packages", sa.JSON),  # what it has installed; see `_software`
+)
+
 
 _READ_REVISION = f"SELECT version_num FROM {schema_version.name}"
 

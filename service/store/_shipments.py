@@ -11,11 +11,17 @@ from gpq.engine._errors import InputError
 from gpq.service._records import Snapshot, Source, StoredRun, unflattened
 from gpq.service.store._attempts import model_checksum, record_result, result_summary
 from gpq.service.store._database import NOW, among, insert_rows
-from gpq.service.store._snapshots import read_snapshot, record_snapshot
+from gpq.service.store._schema import IS_VERSION, deleted_runs, experiments, places, results, runs
 from gpq.service.store._sources import record_sources, sources_of
-from gpq.service.store._store import SPEC_FIELDS, Place, Store, places_of
+from gpq.service.store._store import (
+    SPEC_FIELDS,
+    Place,
+    Store,
+    places_of,
+    read_snapshot,
+    record_snapshot,
+)
 from gpq.service.store._submissions import PLACE_COLUMNS, known_runs, last_run_id, short_key
-from gpq.service.store._tables import IS_VERSION, deleted_runs, experiments, places, results, runs
 
 _LARGEST_KEPT_ID = 2**30  # which leaves a database as many for itself
 

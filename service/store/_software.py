@@ -13,8 +13,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from gpq.service.store._database import NOW
+from gpq.service.store._schema import places, runs, workers
 from gpq.service.store._store import Store, in_experiment
-from gpq.service.store._tables import places, runs, workers
 
 Software = Collection[str]
 

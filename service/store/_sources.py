@@ -12,16 +12,16 @@ import sqlalchemy as sa
 
 from gpq.service._records import Snapshot, Source
 from gpq.service.store._database import among
-from gpq.service.store._schema import stored_revision
-from gpq.service.store._store import Store, experiment_id
-from gpq.service.store._tables import (
+from gpq.service.store._schema import (
     IS_VERSION,
     experiments,
     files,
     places,
     snapshots,
     sources,
+    stored_revision,
 )
+from gpq.service.store._store import Store, experiment_id
 
 
 def record_sources(

@@ -18,11 +18,7 @@ from gpq.service._process import seldom_collecting
 from gpq.service._records import Json, Plan, RunSpec
 from gpq.service.store import _schema
 from gpq.service.store._database import NOW, among, insert_rows
-from gpq.service.store._snapshots import record_snapshot
-from gpq.service.store._software import this_release
-from gpq.service.store._sources import checksums_of, record_files, record_sources
-from gpq.service.store._store import Store, in_experiment, places_of
-from gpq.service.store._tables import (
+from gpq.service.store._schema import (
     EXPERIMENT_PARTS,
     IS_VERSION,
     deleted_runs,
@@ -31,6 +27,9 @@ from gpq.service.store._tables import (
     places,
     runs,
 )
+from gpq.service.store._software import this_release
+from gpq.service.store._sources import checksums_of, record_files, record_sources
+from gpq.service.store._store import Store, in_experiment, places_of, record_snapshot
 
 _WORTH_ANALYSING = 500  # places
 _UNFINISHED = runs.c.status.in_(["queued", "running"])

@@ -6,8 +6,7 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from gpq.service._packing import pack, unpack
-from gpq.service._records import Snapshot
+from gpq.service._records import Snapshot, pack, unpack
 
 # The order of an "ordinal" column's levels is alphabetical; that of a "scale" is the user's.
 Kind = Literal["number", "one_hot", "ordinal", "scale"]

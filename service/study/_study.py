@@ -34,7 +34,7 @@ from gpq.service.study._subjects import identifies, subject_column
 from gpq.service.study._tasks import Decision, frequency_decision, task_decisions
 from gpq.service.study._units import unit_in_name
 from gpq.service.tables._names import find_columns, loose, tidy
-from gpq.service.tables._parsing import Purpose
+from gpq.service.tables._reader import Purpose
 
 S = TypeVar("S", bound=Schema)
 

@@ -1,21 +1,273 @@
 """The one reader of users' tables, for every command."""
 
 import csv
+import io
 import re
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from gpq.engine._errors import InputError
-from gpq.service._keys import Reading as Reading
+from gpq.service._keys import Reading
 from gpq.service._text import listing, rows
-from gpq.service.tables._cells import holds_numbers
-from gpq.service.tables._files import read_parquet, read_text
-from gpq.service.tables._layout import WHITESPACE, without_comments
-from gpq.service.tables._names import Units, distinct
-from gpq.service.tables._parsing import SETTLE, Purpose, parse
+from gpq.service.tables._cells import MISSING, has_lost_digits, holds_numbers
+from gpq.service.tables._decimals import DecimalEvidence, Spelling, with_points
+from gpq.service.tables._files import check_shape, read_parquet, read_text
+from gpq.service.tables._layout import (
+    WHITESPACE,
+    Row,
+    are_units,
+    find_header,
+    first_rows,
+    without_comments,
+)
+from gpq.service.tables._names import Units, bare_unit, distinct, spelt_otherwise
 from gpq.service.tables._workbooks import WORKBOOKS, read_workbook
+
+
+@dataclass(frozen=True, kw_only=True)
+class Purpose:
+    """What a table is read for."""
+
+    # From all names, the columns whose numbers are used. Only they decide the decimal mark.
+    used: Callable[[Sequence[str]], Sequence[str]] = list
+    # From a column's name and its first cells, whether it stays text, so that 038 is not 38.
+    keeps_spelling: Callable[[str, Sequence[str]], bool] = lambda _name, _cells: False
+    target: str | None = None  # a workbook's sheet of data has this column
+    trained: Spelling = field(default_factory=Spelling)  # that of a model's training file
+
+
+SETTLE = "If it was misread, set `separator` or `header`."
+
+
+class _Top(NamedTuple):
+    """What the first rows tell."""
+
+    header: Row | None
+    units: Row | None
+    titles: list[int]
+    body: list[Row]  # a sample of the data
+    first_row: int  # of the data
+    start: int  # of the data, in the text
+    width: int
+
+
+def parse(
+    text: str,
+    separator: str,
+    reading: Reading,
+    verbatim: Sequence[str],
+    purpose: Purpose,
+    where: str,
+) -> pd.DataFrame:
+    top = _find_top(text, separator, reading.header, where)
+    check_shape(where, 0, top.width)
+    notes: list[str] = []
+    names = distinct(top.header.cells if top.header else _numbered(top.width), notes)
+    as_text = [j for j, name in enumerate(names) if name.lower() in verbatim]
+    wanted = set(purpose.used(names))
+    used = [j for j, name in enumerate(names) if name in wanted and j not in as_text]
+    labels = [
+        j
+        for j, name in enumerate(names)
+        if purpose.keeps_spelling(name, [row.cells[j] for row in top.body if j < len(row.cells)])
+    ]
+    read = partial(_read_cells, text, separator, top, reading.na_values)
+
+    first = reading.decimal or ("," if "," in _sampled(top.body, used).certain else ".")
+    table = read(decimal=first, dtype=dict.fromkeys(as_text + labels, str))
+    spelling = Spelling(first, is_given=True)
+    if not reading.decimal:
+        evidence = _evidence(table, top.body, used, separator, read)
+        spelling = evidence.spelling(first, separator, purpose.trained, where)
+        if (spelling.decimal or first) != first:
+            table = read(decimal=spelling.decimal, dtype=dict.fromkeys(as_text + labels, str))
+        if spelling.is_given and evidence.doubtful and not evidence.certain:
+            notes.append(f"took {spelling.decimal!r} for the decimal mark, as in training")
+    if long := [j for j in table if has_lost_digits(table[j])]:
+        for j, cells in read(usecols=long, dtype=str).items():
+            if cells.dropna().str.fullmatch(r"\s*\d+\s*").all():
+                table[j] = cells
+
+    table = table.dropna(how="all")
+    table = table[~_is_blank(table)]
+    _check_widths(table, len(names), separator, where)
+    names += [""] * (top.width - len(names))
+    for j in [j for j in table if not holds_numbers(table[j])]:
+        if '"' in text and top.width > 1:
+            _check_quotes(table[j], separator, top.width, where)
+        if j not in as_text:
+            # An unused column may be spelt in any way.
+            is_strict = names[j] in wanted and not spelling.is_given
+            place = f"{where}: column {names[j]!r}" if is_strict else None
+            table[j] = with_points(table[j], spelling, place)
+    kept = [j for j in table if (top.header and names[j]) or table[j].notna().any()]
+    table = table[kept].set_axis([names[j] for j in kept], axis="columns")
+
+    if reading.header is None and top.titles:
+        notes.append(f"took {rows(top.titles)} for a title; `header` gives the row of column names")
+    if reading.header is None and not top.header and kept:
+        notes.append(
+            f"found no header, so the columns are x1 to x{kept[-1] + 1}; `header` gives its row"
+        )
+    read_as = [f"header in row {top.header.number}" if top.header else "no header"]
+    read_as += [f"units in row {top.units.number}"] if top.units else []
+    read_as += ["decimal commas"] * (spelling.decimal == ",")
+    units = zip(names, map(bare_unit, top.units.cells if top.units else ()), strict=False)
+    table.attrs = {
+        "first_row": top.first_row,
+        "read_as": read_as,
+        "notes": notes,
+        "spelling": spelling,
+        "headers": spelt_otherwise(top.header.cells if top.header else ()),
+        "units": Units((name, unit) for name, unit in units if name and unit),
+    }
+    return table
+
+
+def _numbered(width: int) -> list[str]:
+    return [f"x{j + 1}" for j in range(width)]
+
+
+def _find_top(text: str, separator: str, header_row: int | None, where: str) -> _Top:
+    sample = first_rows(text, separator, header_row or 0)
+    if not sample:
+        raise InputError(f"{where} is empty.")
+    if header_row is None:
+        header, top = find_header(sample, where)
+    elif header_row == 0:
+        header, top = None, sample[0]
+    elif header := next((row for row in sample if row.number == header_row), None):
+        top = header
+    else:
+        raise InputError(f"{where}: `header` is {header_row}, but that row is empty.")
+    body = [row for row in sample if row.number >= top.number + bool(header)]
+    units = body.pop(0) if header and body and are_units(body[0].cells, body[1:]) else None
+    if units and separator == WHITESPACE and len(units.cells) != len(top.cells):
+        raise InputError(
+            f"{where}: row {units.number} has units, but not one for each column. "
+            "Write - for a column that has none."
+        )
+    last = units or header
+    first_row, start = (last.number + 1, last.stop) if last else (top.number, top.start)
+    titles = [row.number for row in sample if row.number < top.number]
+    width = max(len(row.cells) for row in [top, *body])
+    return _Top(header, units, titles, body, first_row, start, width)
+
+
+def _read_cells(
+    text: str, separator: str, top: _Top, na_values: Sequence[str] | None, **options: Any
+) -> pd.DataFrame:
+    with warnings.catch_warnings():
+        # pandas only warns when it cuts off rows that are longer than the header.
+        warnings.simplefilter("error", pd.errors.ParserWarning)
+        table = pd.read_csv(
+            # The empty lines keep the line numbers in pandas' messages right.
+            io.BytesIO(("\n" * (top.first_row - 1) + text[top.start :]).encode(errors="replace")),
+            sep=r"\s+" if separator == WHITESPACE else separator,
+            skiprows=top.first_row - 1,
+            names=range(top.width),
+            index_col=False,
+            skip_blank_lines=False,
+            skipinitialspace=separator != "\t",
+            keep_default_na=False,
+            na_values=MISSING if na_values is None else ["", *na_values],
+            low_memory=False,
+            **options,
+        )
+    table.index += top.first_row
+    return table
+
+
+def _sampled(body: Sequence[Row], columns: Sequence[int]) -> DecimalEvidence:
+    evidence = DecimalEvidence()
+    for j in columns:
+        cells = ((row.number, row.cells[j]) for row in body if j < len(row.cells))
+        evidence.add(cell for cell in cells if cell[1] not in MISSING)
+    return evidence
+
+
+def _evidence(
+    table: pd.DataFrame,
+    body: Sequence[Row],
+    used: Sequence[int],
+    separator: str,
+    read: Callable[..., pd.DataFrame],
+) -> DecimalEvidence:
+    """From every row of the used columns."""
+    floats = [j for j in used if table[j].dtype.kind == "f"]
+    texts = [table[j] for j in used if not holds_numbers(table[j])]
+    # Columns that were read as numbers have one mark throughout, so one sure cell speaks for all.
+    evidence = _sampled(body, floats)
+    if not evidence.certain:
+        evidence, unsure = DecimalEvidence(), floats
+    else:  # Among semicolons, each column has to settle its points itself
+        unsure = [j for j in floats if separator == ";" and not _sampled(body, [j]).certain]
+        evidence.among_whole = None
+    if unsure:
+        texts += [cells for _, cells in read(usecols=unsure, dtype=str).items()]
+    for cells in texts:
+        if cells.astype(str).str.contains(r"[.,]\d").any():
+            evidence.add(cells.dropna().drop_duplicates().items())
+    return evidence
+
+
+def _is_blank(table: pd.DataFrame) -> pd.Series:
+    """The rows that hold nothing but white space."""
+    is_blank = pd.Series(True, table.index)
+    for j in sorted(table, key=lambda j: not holds_numbers(table[j])):
+        cells = table.loc[is_blank, j].dropna()
+        is_blank[
+            cells.index
+            if holds_numbers(cells)
+            else cells.index[cells.astype(str).str.strip() != ""]
+        ] = False
+        if not is_blank.any():
+            break
+    return is_blank
+
+
+def _check_widths(table: pd.DataFrame, n_names: int, separator: str, where: str) -> None:
+    """A row of another length may have its cells under the wrong names."""
+    if (longer := table.iloc[:, n_names:].notna().any(axis=1)).any():
+        raise InputError(
+            f"{where}: {rows(table.index[longer][:1])} has more cells than the header. Name every "
+            f"column. {SETTLE}"
+        )
+    if separator == WHITESPACE and (shorter := table.iloc[:, n_names - 1].isna()).any():
+        raise InputError(
+            f"{where}: the last cell is missing in {rows(table.index[shorter])}. With spaces "
+            "between cells, that could be a gap in any column. Save the table as CSV."
+        )
+
+
+def _check_quotes(cells: pd.Series, separator: str, width: int, where: str) -> None:
+    """A quote that opens a cell by accident takes in the rows up to the next one."""
+    after = width - 1 - int(str(cells.name))  # the columns that follow this one
+    for cell in map(str, cells.dropna().unique()):
+        if "\n" in cell and separator != WHITESPACE and _holds_rows(cell, separator, after, width):
+            raise InputError(
+                f"{where}: a cell in {rows(cells.index[cells == cell][:1])} opens with a quote and "
+                "runs on over other rows. Remove that quote, or the cell's line breaks."
+            )
+
+
+def _holds_rows(cell: str, separator: str, after: int, width: int) -> bool:
+    """Whether the cell has the rest of its row, any whole rows, and the start of another."""
+    first, *others = cell.split("\n")
+    counts = [line.count(separator) for line in others if line.strip() and line[0] != "#"]
+    return (
+        bool(counts)
+        and first.count(separator) >= after
+        and all(count >= width - 1 for count in counts[:-1])
+        and after + sum(counts) >= width - 1
+    )
+
 
 _SEPARATOR_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", WHITESPACE: "spaces"}
 _NA = re.compile(r"\bNA\b")

@@ -17,8 +17,7 @@ from gpq.service.store._database import DatabaseError, OutageError, SchemaError
 from gpq.service.store._software import Software, register
 from gpq.service.store._store import Store
 from gpq.service.workers._broker import Broker, BrokerError, BrokerLoginError
-from gpq.service.workers._liveness import recover_runs
-from gpq.service.workers._loop import GRACE_SECONDS, Execute, work
+from gpq.service.workers._loop import GRACE_SECONDS, Execute, recover_runs, work
 from gpq.service.workers._pool import Pool
 
 _ROUND_SECONDS = 0.5

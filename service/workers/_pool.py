@@ -1,4 +1,4 @@
-"""The child processes that compute, telling live workers from dead ones, and local mode."""
+"""The child processes that compute, what becomes of their runs when they end, and local mode."""
 
 import os
 import signal
@@ -23,8 +23,14 @@ from gpq.service.store._database import OutageError
 from gpq.service.store._progress import Progress, progress
 from gpq.service.store._software import Software, describe_unmet, needs_of, unmet
 from gpq.service.store._store import Store
-from gpq.service.workers._liveness import recover_runs, worker_name
-from gpq.service.workers._loop import GRACE_SECONDS, Execute, patiently, work
+from gpq.service.workers._loop import (
+    GRACE_SECONDS,
+    Execute,
+    patiently,
+    recover_runs,
+    work,
+    worker_name,
+)
 
 _PARENT_POLL_SECONDS = 0.2
 

@@ -14,7 +14,7 @@ from gpq.service.store import _schema
 from gpq.service.store._attempts import current_attempts
 from gpq.service.store._progress import progress
 from gpq.service.store._store import Store
-from gpq.service.workers._liveness import fleet_workers
+from gpq.service.workers._loop import fleet_workers
 
 LEASE = 4
 LR = 'algorithm = "lr"'

@@ -8,8 +8,8 @@ from servers import wait_until
 
 from gpq.service.store._attempts import current_attempts
 from gpq.service.store._progress import progress
-from gpq.service.store._tables import REVISION
-from gpq.service.workers._liveness import fleet_workers
+from gpq.service.store._schema import REVISION
+from gpq.service.workers._loop import fleet_workers
 
 SHORT = 'algorithm = "gp-gomea"\nmax_seconds = 0.3'
 ENDLESS_IN_C = 'algorithm = "svm"\nC = 1e15\nepsilon = 0\ngamma = 0.001'

@@ -23,7 +23,7 @@ from gpq.service.store._progress import progress
 from gpq.service.store._store import Store
 from gpq.service.store._submissions import record_plan
 from gpq.service.workers._broker import QUEUE
-from gpq.service.workers._liveness import fleet_workers
+from gpq.service.workers._loop import fleet_workers
 
 
 @pytest.fixture(scope="module")

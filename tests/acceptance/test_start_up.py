@@ -74,7 +74,8 @@ def test_searches_compile_side_by_side_and_say_so_once(tmp_path):
     script = """
 from numba.core import event
 from gpq.service.runs._execution import prepare
-import gpq.engine.radiotherapy._planner, gpq.engine.sparse._pattern_search, gpq.service.runs._fitting
+import gpq.engine.radiotherapy._planner, gpq.engine.sparse._pattern_search
+import gpq.service.runs._fitting
 
 for _ in range(2):
     if not os.fork():

@@ -8,7 +8,7 @@ from gpq.engine._errors import GpqError
 from gpq.engine.radiotherapy._case import Case, Goal, dose_at_volume, equivalent_uniform_dose
 from gpq.engine.radiotherapy._objective import EUDObjective
 from gpq.engine.radiotherapy._planner import BeamPath, EUDPlanner, minimise
-from gpq.service.radiotherapy._case_files import read_case
+from gpq.service.radiotherapy._case import read_case
 
 TARGET = [Goal("target", "min", -10, 50, 10), Goal("target", "max", 10, 53, 10)]
 GOALS = [*TARGET, Goal("organ", "max", 4, 15, 3), Goal("body", "max", 2, 30, 2)]

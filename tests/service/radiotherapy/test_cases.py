@@ -5,8 +5,7 @@ from scipy import io, sparse
 from gpq.engine import GpqError, InputError
 from gpq.service._records import Snapshot
 from gpq.service.grid._plan import plan_grid
-from gpq.service.radiotherapy._case import from_snapshot, to_snapshot
-from gpq.service.radiotherapy._case_files import read_case
+from gpq.service.radiotherapy._case import from_snapshot, read_case, to_snapshot
 
 DOSE = np.array([[1.0, 0.5, 0], [0, 1, 0.25], [0.125, 0, 0], [0, 0, 0]])
 GRID = """[[cases]]

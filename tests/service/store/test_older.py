@@ -18,10 +18,10 @@ from plans import SNAPSHOT, plan_of
 from gpq.engine import Formula
 from gpq.service import load_model, load_runs
 from gpq.service._records import Snapshot
-from gpq.service.store import _schema, _snapshots
+from gpq.service.store import _schema, _store
+from gpq.service.store._schema import metadata, snapshot_chunks, snapshots
 from gpq.service.store._store import Store
 from gpq.service.store._submissions import record_plan
-from gpq.service.store._tables import metadata, snapshot_chunks, snapshots
 
 RELEASE = Path(__file__).parents[2] / "fixtures" / "release_1.sql"
 
@@ -46,7 +46,7 @@ def lengths(store):
 
 @pytest.mark.parametrize(("size", "expected"), [(100, [56, 100, 100]), (128, [128, 128])])
 def test_a_snapshot_is_stored_in_chunks_once(store, monkeypatch, size, expected):
-    monkeypatch.setattr(_snapshots, "CHUNK_BYTES", size)
+    monkeypatch.setattr(_store, "CHUNK_BYTES", size)
     record_plan(store, plan_of("a", [1]))
     record_plan(store, replace(plan_of("a", [1]), name="b"))
     assert lengths(store) == expected
@@ -54,7 +54,7 @@ def test_a_snapshot_is_stored_in_chunks_once(store, monkeypatch, size, expected)
 
 
 def test_the_upgrade_splits_a_large_snapshot(store):
-    size = _snapshots.CHUNK_BYTES
+    size = _store.CHUNK_BYTES
     large = Snapshot(key="large", payload=np.random.default_rng(0).bytes(size + 1000))
     create_first_schema(store, large)
     assert _schema.upgrade(store.database) == "0001"
@@ -125,7 +125,7 @@ def test_a_released_database_upgrades_whole_on_postgresql(command, postgres, rel
     with closing(sqlite3.connect("gpq.db")) as database, Store(url) as store:
         database.executescript(RELEASE.with_stem(release).read_text("utf-8"))
         with store.database.transaction("exclusive") as connection:
-            migrate(connection, database.execute(f"SELECT * FROM gpq_version").fetchone()[0])
+            migrate(connection, database.execute("SELECT * FROM gpq_version").fetchone()[0])
             present = set(sa.inspect(connection).get_table_names()) - {"gpq_version"}
             for table in (table for table in metadata.sorted_tables if table.name in present):
                 cursor = database.execute(f"SELECT * FROM {table.name}")

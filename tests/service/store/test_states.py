@@ -12,7 +12,7 @@ from gpq.engine._errors import InputError
 from gpq.service.store import _attempts
 from gpq.service.store._progress import failures, progress, seconds_of_work_left
 from gpq.service.store._submissions import cancel, record_plan, retry
-from gpq.service.workers._liveness import live_workers, recover_runs
+from gpq.service.workers._loop import live_workers, recover_runs
 
 WORKER = "elsewhere:1"
 

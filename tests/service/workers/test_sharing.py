@@ -8,8 +8,7 @@ from gpq.service.store import _attempts, _software
 from gpq.service.store._database import SchemaError
 from gpq.service.store._submissions import record_plan
 from gpq.service.workers import _loop
-from gpq.service.workers._liveness import fleet_workers, recover_runs, worker_name
-from gpq.service.workers._loop import work
+from gpq.service.workers._loop import fleet_workers, recover_runs, work, worker_name
 
 
 def test_waiting_experiments_count_their_runs_under_way(store):
