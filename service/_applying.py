@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from gpq.service._keys import Reading
 from gpq.service._records import Source, StoredRun
 from gpq.service.models._reading import required_model, with_size
 from gpq.service.radiotherapy._matching import read_patients
@@ -28,7 +29,7 @@ from gpq.service.study._units import check_row_of_units
 from gpq.service.tables._cells import as_number
 from gpq.service.tables._decimals import Spelling
 from gpq.service.tables._names import columns_meant, find_columns, loose
-from gpq.service.tables._reader import Purpose, Reading, read_table
+from gpq.service.tables._reader import Purpose, read_table
 
 Rows = Sequence[Sequence[object]]  # the header comes first
 _Note = Callable[[str], None]

@@ -10,6 +10,7 @@ import pandas as pd
 from pydantic import Field
 
 from gpq.engine._errors import InputError
+from gpq.service._keys import Reading
 from gpq.service._text import listing, rows, unknown
 from gpq.service.study._dataset import Column, Dataset
 from gpq.service.study._groups import read_groups
@@ -28,7 +29,6 @@ from gpq.service.tables._cells import (
 )
 from gpq.service.tables._files import check_shape
 from gpq.service.tables._names import find_columns
-from gpq.service.tables._reader import Reading
 from gpq.service.tables._summaries import check_no_summary
 
 Label = str | int | float | bool
