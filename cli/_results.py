@@ -21,8 +21,6 @@ from gpq.service.reports._document import (
     TESTS,
     counted,
 )
-from gpq.service.reports._run import run_with_terms
-from gpq.service.reports.formats._rendering import render_run
 
 _FORMATS_BY_SUFFIX = {
     ".md": "markdown",
@@ -198,15 +196,17 @@ def show(
             from gpq.service.exports._formats import export_text, export_workbook
 
             used = run_as_used(store, _as_id(run), size)
-            is_workbook = (format, suffix) == ("excel", ".xlsx")
-            write_result(
-                export_workbook(used) if is_workbook else export_text(used, format) + "\n", output
-            )
+            if (format, suffix) == ("excel", ".xlsx"):
+                write_result(export_workbook(used), output)
+            else:
+                write_result(export_text(used, format) + "\n", output)
         else:
+            from gpq.service.reports._run import run_with_terms
+            from gpq.service.reports.formats._rendering import render_run
+
             stored, terms = run_with_terms(store, _as_id(run), size)
-            write_result(
-                render_run(stored, terms, format, full=full or bool(output)) + "\n", output
-            )
+            text = render_run(stored, terms, format, full=full or bool(output))
+            write_result(text + "\n", output)
 
 
 @click.command()

@@ -66,6 +66,13 @@ def _rough_figures(request, monkeypatch):
 
 
 @pytest.fixture
+def one_method_drawn(monkeypatch):
+    """A report draws the predictions of its best method and its best formula, and not of four."""
+    monkeypatch.setattr("gpq.service.reports._analysis._MOST_EXAMINED", 1)
+    monkeypatch.setattr("gpq.service.reports._figures._MOST_SCATTERS", 1)
+
+
+@pytest.fixture
 def fine_figures():
     """Asks for figures as users get them."""
 

@@ -70,7 +70,7 @@ def in_a_spreadsheet(cases, folder):
         (path := folder / f"{at}.xlsx").write_bytes(case.workbook())
         book, typed = openpyxl.load_workbook(path), case.typed.rename(columns=tidy)
         for top, first in list(book["Model"].iter_cols(max_row=2)):
-            formula = first.value
+            formula = None if top.value in typed else Translator(first.value, first.coordinate)
             for row in range(len(case.cells)):
                 cell = first.offset(row)
                 if top.value in typed:
@@ -78,9 +78,7 @@ def in_a_spreadsheet(cases, folder):
                     cell.value = None if pd.isna(value) else value
                     cell.data_type = "s" if isinstance(value, str) else cell.data_type
                 else:
-                    cell.value = Translator(formula, first.coordinate).translate_formula(
-                        cell.coordinate
-                    )
+                    cell.value = formula.translate_formula(row_delta=row)
         book.save(path)
     recalculate([f"{at}.xlsx" for at in range(len(cases))], folder)
     return [_read(folder / "out" / f"{at}.csv") for at in range(len(cases))]
@@ -101,14 +99,14 @@ _FILL_IN = """rows => rows.map(row => {
     if (field.tagName === "INPUT") field.value = cell;
     else {
       const options = [...field.options];
-      const chosen = options.find(own => own.textContent === (cell || "(missing)"));
+      const chosen = options.find(node => node.textContent === (cell || "(missing)"));
       if (!chosen) return null;
       chosen.selected = true;
     }
     field.dispatchEvent(new Event("input", { bubbles: true }));
   }
   const outputs = [...document.querySelectorAll("output")];
-  return Object.fromEntries(outputs.map(own => [own.name, own.dataset.value]));
+  return Object.fromEntries(outputs.map(node => [node.name, node.dataset.value]));
 })"""
 
 

@@ -11,14 +11,17 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 def scores_by_dataset(command, example):
     grid = re.sub(r"repeats = \d+", "repeats = 2", (EXAMPLES / example).read_text())
+    grid = grid.replace("n_estimators = 100", "n_estimators = 20")
     forest = r'(algorithm = "rf".*\n)(?!n_estimators)'
-    Path("grid.toml").write_text(re.sub(forest, r"\1n_estimators = 50\n", grid))
-    command("submit grid.toml")
+    Path("grid.toml").write_text(re.sub(forest, r"\1n_estimators = 20\n", grid))
+    command("submit grid.toml --workers 1")
     return [
         {method["name"]: method["test"]["mean"] for method in dataset["methods"]}
         for dataset in json.loads(command("report --format json").stdout)["datasets"]
@@ -37,7 +40,7 @@ def test_every_classifier_learns(command):
 def test_the_demos_tables_are_its_scripts_and_the_formula_wins(command):
     (folder := Path("simulated")).mkdir()
     runpy.run_path(EXAMPLES / folder / "make_tables.py")["make_tables"](folder)
-    for name in "complications.csv", "clearance.csv":
+    for name in (file.name for file in (EXAMPLES / folder).glob("*.csv")):
         assert (folder / name).read_text() == (EXAMPLES / folder / name).read_text()
     for scores in scores_by_dataset(command, "quickstart.toml"):
         formula, plain, forest = scores.values()
@@ -62,3 +65,28 @@ def test_the_papers_grid_fits_its_data(command, shared_data):
         shutil.copy(shared_data / "regression" / name, ".")
     # Seven direct methods and three chains of ten, on 30 splits of two tables.
     assert "2220 runs" in command("submit paper.toml --dry-run").stdout
+
+
+def test_the_tutorials_commands_lead_to_a_calculator(command, few_resamples, one_method_drawn):
+    """With less work for each method than the grid that `init` writes."""
+    page = (EXAMPLES.parent / "docs" / "tutorial.md").read_text()
+    Path("examples").symlink_to(EXAMPLES)
+    printed, run = {}, ""
+    for line in "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).splitlines():
+        printed[line] = command(line.removeprefix("gpq ").replace("RUN", run)).stdout
+        if line.startswith("gpq init"):
+            grid = Path("grid.toml").read_text()
+            grid = re.sub(r"# max_evaluations = \S+", "max_evaluations = 20_000", grid)
+            grid = grid.replace("n_estimators = 100", "n_estimators = 3")
+            grid = grid.replace("repeats = 2", "repeats = 1").replace("folds = 5", "folds = 2")
+            Path("grid.toml").write_text(grid.replace("relaxed =", "n_terms = 2\nrelaxed ="))
+        elif line.startswith("gpq fit"):
+            assert line in grid and re.search(r"AUC +0\.[78]\d+ \[", printed[line])
+            run = re.match(r"Run (\d+)", printed[line])[1]
+    for line in "gpq submit grid.toml", "gpq fit grid.toml --method Formula":
+        assert len(printed[line].splitlines()) <= 42
+    assert "odds ratio" in printed["gpq show RUN --full"]
+    assert Path("predictions.csv").read_text().startswith("patient_id,prediction,probability\nP1,")
+    assert '"name": "age"' in Path("calculator.html").read_text()
+    with pytest.warns(UserWarning, match="positive"):
+        exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})

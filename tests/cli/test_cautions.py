@@ -2,6 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 GRID = """repeats = 2
 [[datasets]]
@@ -22,6 +23,7 @@ def test_a_search_without_evaluations_says_so(command):
     assert "Warning: the search ended before it evaluated any formula" in said
 
 
+@pytest.mark.slow
 def test_a_constant_is_flagged_only_where_a_line_does_better(command, monkeypatch):
     from gpq.engine.symbolic._regressor import SymbolicRegressor
 
@@ -40,6 +42,7 @@ def test_a_constant_is_flagged_only_where_a_line_does_better(command, monkeypatc
         assert ("symbolic (2), the search returned a constant" in said) == is_flagged
 
 
+@pytest.mark.slow
 def test_a_shrunk_model_says_so_until_it_is_relaxed(command):
     x, noise = np.random.default_rng(0).normal(size=(2, 60))
     pd.DataFrame({"x": x, "y": x + noise}).to_csv("t.csv", index=False)

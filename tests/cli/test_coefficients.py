@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from grids import write_grid
 from servers import find_binary
 
 LOGISTIC = "--target yes --task classification --algorithm logistic"
@@ -37,7 +38,7 @@ def table(command):
 
 
 def fit(command, flags):
-    text = command(f"fit t.csv --predictors a --predictors kind {flags}").stdout
+    text = command(f"fit t.csv --predictors a --predictors kind --full {flags}").stdout
     shown = json.loads(command(f"show {text.split()[1][:-1]} --format json").stdout)
     return pd.DataFrame(shown["terms"]), " ".join(text.split())
 
@@ -50,6 +51,7 @@ def agree(terms, reference, scale=1.0):
     return terms[["low", "high"]].to_numpy()
 
 
+@pytest.mark.slow
 def test_least_squares_makes_the_first_category_the_reference(command, table):
     terms, text = fit(command, "--target y --algorithm lr")
     reference = smf.ols("y ~ kind + a", table).fit()
@@ -61,6 +63,7 @@ def test_least_squares_makes_the_first_category_the_reference(command, table):
     agree(terms, robust, np.sqrt(300 / 299))
 
 
+@pytest.mark.slow
 def test_logistic_with_weights_and_groups(command, table):
     def glm(**keys):
         return smf.glm("yes ~ kind + a", table, family=sm.families.Binomial(), **keys)
@@ -87,6 +90,7 @@ def test_overdispersed_counts_get_robust_errors(command, table):
     assert f"vary {reference.pearson_chi2 / reference.df_resid:.3g} times as much" in text
 
 
+@pytest.mark.slow
 def test_many_classes(command, table):
     flags = "--target three --task classification --algorithm logistic"
     model = smf.mnlogit("three ~ a + kind", table)
@@ -101,6 +105,7 @@ def test_many_classes(command, table):
         )
 
 
+@pytest.mark.slow
 def test_cox_is_rs_with_ties_weights_and_groups(command, table):
     script = """library(survival); t <- read.csv("t.csv"); f <- Surv(time, dead) ~ a + kind
     fits <- list(coxph(f, t), coxph(f, t, weights = copies, robust = TRUE),
@@ -124,18 +129,23 @@ def test_cox_is_rs_with_ties_weights_and_groups(command, table):
             assert float(shown) == pytest.approx(float(log_hazard), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_few_heavy_rows_are_little_evidence(command):
     rng, misses = np.random.default_rng(1), []
-    for run in range(1, 11):
+    weights = np.where(np.arange(300) < 15, 100, 1)
+    for run in range(10):
         noise = pd.DataFrame(rng.normal(size=(300, 4))).add_prefix("x")
-        weights = np.where(np.arange(300) < 15, 100, 1)
-        noise.assign(y=rng.integers(0, 2, 300), w=weights).to_csv("t.csv", index=False)
-        command("fit t.csv --target y --weights w --algorithm logistic")
+        noise.assign(y=rng.integers(0, 2, 300), w=weights).to_csv(f"t{run}.csv", index=False)
+    dataset = 'path = "t?.csv"\ntarget = "y"\nweights = "w"'
+    grid = write_grid(dataset, 'algorithm = "logistic"', "repeats = 1\ntest_fraction = 0.02")
+    command(f"submit {grid} --workers 1")
+    for run in range(1, 11):
         terms = json.loads(command(f"show {run} --format json").stdout)["terms"]
         misses += [term["low"] * term["high"] > 0 for term in terms]
     assert np.mean(misses) <= 0.1
 
 
+@pytest.mark.slow
 def test_shrunk_coefficients_are_not_passed_off_as_estimates(command, table):
     flags = "--target yes --algorithm logistic-l1 --set n_terms=2"
     terms, text = fit(command, flags)

@@ -9,6 +9,8 @@ from click.testing import CliRunner
 from gpq.cli._main import main
 from gpq.service import load_model, load_runs, submit
 
+pytestmark = pytest.mark.slow
+
 GRID = """repeats = 3
 [[datasets]]
 name = "a $b$ <c>"
@@ -32,7 +34,7 @@ def chain(tmp_path):
     def submitted(n_features, db="chain"):
         url = f"sqlite:///{tmp_path / db}.db"
         (tmp_path / "g.toml").write_text(GRID.format(n_features))
-        submit(tmp_path / "g.toml", db=url, workers=2)
+        submit(tmp_path / "g.toml", db=url, workers=1)
         return url, load_runs(db=url).query("method == 'elr'"), table
 
     return submitted
@@ -61,6 +63,9 @@ def test_the_report_tables_the_last_iteration_and_draws_all(chain, tmp_path):
     assert elr["median_run"]["formula"] == runs[runs.repeat == repeat].formula.iloc[0]
     plain = load_runs(db=url).query("method == 'lr'").test_r2
     assert elr["by_features"][0]["test"] == pytest.approx(plain.tolist())
-    assert "First feature of the median run" in CliRunner().invoke(main, arguments).stdout
+    assert (
+        "First feature of the median run"
+        in CliRunner().invoke(main, [*arguments[:3], "--full"]).stdout
+    )
     [figure] = (tmp_path / "out").glob("*features.svg")
     assert "constructed features" in figure.read_text()

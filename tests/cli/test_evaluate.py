@@ -35,6 +35,7 @@ def tables(command):
     return pair
 
 
+@pytest.mark.slow
 def test_cox_from_rotterdam_on_gbsg_gives_lifelines_scores(command, shared_data):
     paths = [shared_data / "cohorts" / f"{name}.csv" for name in ("rotterdam", "gbsg")]
     keys = "--target time --task survival --event event --horizon 1826 --drop chemo"
@@ -53,6 +54,7 @@ def test_cox_from_rotterdam_on_gbsg_gives_lifelines_scores(command, shared_data)
     assert slope["low"] < refit.confidence_intervals_.iloc[0, 0] + 0.05 < slope["value"]
 
 
+@pytest.mark.slow
 def test_two_classes_keep_the_positive_class_and_the_weights(command, tables):
     old, new = tables
     keys = "--target two --task classification --positive a --weights w --algorithm logistic"
@@ -66,7 +68,7 @@ def test_two_classes_keep_the_positive_class_and_the_weights(command, tables):
     assert found["brier"]["constant"] == pytest.approx(
         np.average((truth - share) ** 2, weights=new.w)
     )
-    assert all(own["low"] < own["value"] < own["high"] for own in found.values())
+    assert all(score["low"] < score["value"] < score["high"] for score in found.values())
 
     new.replace({"two": {"a": "z"}}).to_csv("new.csv", index=False)
     assert "has 'z', but in training it had" in command("evaluate 1 new.csv", code=2).stderr
@@ -74,6 +76,7 @@ def test_two_classes_keep_the_positive_class_and_the_weights(command, tables):
     assert "lacks the target column 'two'" in command("evaluate 1 new.csv", code=2).stderr
 
 
+@pytest.mark.slow
 def test_counts_and_a_cohort_that_lacks_a_class(command, tables):
     _, new = tables
     command("fit t.csv --predictors x --target n --task count --exposure years --algorithm poisson")

@@ -1,7 +1,6 @@
 """From a grid to the model that is published."""
 
 import json
-import re
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,6 @@ import pytest
 
 pytestmark = pytest.mark.usefixtures("few_resamples")
 
-ROOT = Path(__file__).parents[2]
 GRID = """name = "study"
 seed = 3
 {top}
@@ -47,6 +45,7 @@ def final(command, arguments="g.toml --method Few"):
     return json.loads(command(f"show {text.split()[1][:-1]} --format json").stdout), text
 
 
+@pytest.mark.slow
 def test_the_validated_method_is_fitted_on_all_rows(command, table):
     write_grid()
     run, text = final(command)
@@ -56,10 +55,12 @@ def test_the_validated_method_is_fitted_on_all_rows(command, table):
 
     command("submit g.toml --workers 1")
     estimates = json.loads(command("report study --format json").stdout)["estimates"]
-    (r2,) = (own for own in estimates if (own["method"], own["metric"]) == ("Few", "r2"))
+    (r2,) = (e for e in estimates if (e["method"], e["metric"]) == ("Few", "r2"))
     assert "R² {value:.3f} [{low:.3f}, {high:.3f}]".format(**r2) in final(command)[1]
+    assert "Terms" in final(command, "g.toml --method Few --full")[1] and "Terms" not in text
 
-    assert final(command, f"t.csv {FLAGS}")[0]["id"] == run["id"]
+    again, text = final(command, f"t.csv {FLAGS}")
+    assert again["id"] == run["id"] and "The training scores flatter" in text
 
     table.drop(columns="code")[1:].to_csv("t.csv", index=False)
     assert "has changed since the grid was run" in final(command)[1]
@@ -68,6 +69,7 @@ def test_the_validated_method_is_fitted_on_all_rows(command, table):
 @pytest.mark.parametrize(
     ("top", "dataset"), [('validation = "bootstrap"\nrepeats = 3', ""), ("", 'test = "new.csv"')]
 )
+@pytest.mark.slow
 def test_a_validation_that_fitted_all_rows_gives_the_final_model(command, table, top, dataset):
     table.assign(y=-table.y)[:20].to_csv("new.csv", index=False)
     write_grid(top, dataset)
@@ -95,20 +97,3 @@ def test_a_validation_that_fitted_all_rows_gives_the_final_model(command, table,
 def test_mistakes(command, table, arguments, message):
     write_grid()
     assert message in command(f"fit {arguments}", code=2).stderr
-
-
-def test_the_manuals_four_commands_lead_to_a_calculator(command):
-    page = (ROOT / "docs" / "final-model.md").read_text()
-    init, submit, fit, show = re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1].splitlines()
-    Path("examples").symlink_to(ROOT / "examples")
-    command(init.removeprefix("gpq "))
-    grid = Path("grid.toml").read_text()
-    assert fit in grid
-    grid = re.sub(r"(?m)^max_seconds = \d+", "max_evaluations = 20000", grid)
-    grid = re.sub(r"(?m)^n_estimators = \d+", "n_estimators = 10", grid)
-    Path("grid.toml").write_text(re.sub(r"(?m)^(repeats|folds) = \d+", r"\1 = 2", grid))
-    command(submit.removeprefix("gpq "))
-    text = command(fit.removeprefix("gpq ")).stdout
-    assert "odds ratio" in text and re.search(r"AUC +0\.[78]\d+ \[", text)
-    command(show.removeprefix("gpq ").replace("RUN", text.split()[1][:-1]))
-    assert '"name": "age"' in Path("calculator.html").read_text()

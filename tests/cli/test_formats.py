@@ -16,18 +16,20 @@ from servers import find_binary
 from gpq.cli._main import main
 from gpq.service import load_model, load_runs, submit
 
+pytestmark = pytest.mark.slow
+
 NAMES = ["=1+1", "[a]_b & <i>c</i> 5% $x$ \\input", "µ-Дом"]
 COLUMN = "<script>alert(1)</script> é"
 AMOUNT = 'path = "t.csv"\ntarget = "y"\ndrop = ["ill"]\nmissing = "impute"'
 GRID = f"""
 name = "(trial) #1"
-repeats = 6
+repeats = 3
 methods = [
   {{ name = "{NAMES[0]}", algorithm = "symbolic", max_evaluations = 30_000 }},
   {{ name = '{NAMES[1]}', algorithm = "lr" }},
   {{ name = "{NAMES[2]}", algorithm = "formula", formula = "np/2e-7", rescale = true }},
   {{ algorithm = "pattern-search" }},
-  {{ algorithm = "logistic-l1" }},
+  {{ algorithm = "logistic-l1", n_terms = 3 }},
   {{ algorithm = "svm" }},
 ]
 [[datasets]]
@@ -66,7 +68,7 @@ def db(table, tmp_path_factory):
     table.to_csv(folder / "t.csv", index=False)
     (folder / "g.toml").write_text(GRID, "utf-8")
     with pytest.warns(UserWarning):
-        submit(folder / "g.toml", db=f"sqlite:///{folder}/gpq.db")
+        submit(folder / "g.toml", db=f"sqlite:///{folder}/gpq.db", workers=1)
     return f"sqlite:///{folder}/gpq.db"
 
 
@@ -82,7 +84,7 @@ def gpq(db):
     return run
 
 
-def test_the_page_works_offline_wide_and_narrow(gpq, tmp_path):
+def test_the_page_works_offline_wide_and_narrow(gpq, tmp_path, one_method_drawn):
     chromium = find_binary("chromium")
     from playwright.sync_api import sync_playwright
 
@@ -163,10 +165,10 @@ def test_patterns_are_counted_over_splits(gpq):
         gpq("report", "--format", "json", "--dataset", "ill", "--method", "pattern-search")
     )
     ((method,),) = (dataset["methods"] for dataset in report["datasets"])
-    assert 0 < method["patterns"][0]["runs"] <= 6
-    assert f"{method['patterns'][0]['runs']}/6" in gpq("report", "--dataset", "ill")
+    assert 0 < method["patterns"][0]["runs"] <= 3
+    assert f"{method['patterns'][0]['runs']}/3" in gpq("report", "--dataset", "ill", "--full")
     assert "Did you mean 'again'" in gpq("report", "--dataset", "agian", code=2)
 
 
 def test_list_shows_the_experiment(gpq):
-    assert re.search(r"\(trial\) #1 +[\d: -]+ 72 +72 +0", gpq("list"))
+    assert re.search(r"\(trial\) #1 +[\d: -]+ 36 +36 +0", gpq("list"))

@@ -44,10 +44,11 @@ def shown(command, run=1, flags=""):
 
 
 @pytest.mark.parametrize("scale", [2, 0.5])
+@pytest.mark.slow
 def test_a_form_has_the_errors_and_the_chi2_of_curve_fit(command, rates, scale):
     rates.assign(dk=rates.dk * scale).to_csv("t.csv", index=False)
     flags = "--sigma dk --units T=K --units k=1/s --form A*exp(-E/T)"
-    text = command(f"fit t.csv --target k {flags} {QUICK}").stdout
+    text = command(f"fit t.csv --target k {flags} {QUICK} --full").stdout
 
     def law(T, A, E):
         return A * np.exp(-E / T)
@@ -87,33 +88,36 @@ def test_the_automatic_loss_is_shown_and_does_not_change_the_comparison(command)
         'repeats = 2\nmethods = [{ algorithm = "symbolic", max_evaluations = 20_000 }]\n'
         '[[datasets]]\npath = "t.csv"\ntarget = "y"\ntask = "regression"'
     )
-    text = " ".join(command("submit g.toml --workers 1").output.split())
+    text = " ".join(command("submit g.toml --workers 1 --full").output.split())
     assert "The mean test R² of symbolic" in text and "kept the relative loss, in 2 of 2" in text
     assert "Loss: relative" in command("show 1").stdout
 
 
+@pytest.mark.slow
 def test_each_size_keeps_its_own_constants_and_loss(command, rates):
-    text = command(f"fit t.csv --target k --predictors T --loss relative {QUICK}").stdout
+    text = command(f"fit t.csv --target k --predictors T --loss relative {QUICK} --full").stdout
     assert "train loss" in text
     for entry in shown(command)["front"]:
         run = shown(command, flags=f"--size {entry['size']}")
-        assert all(own["value"] in entry["expression"]["nodes"] for own in run["constants"])
+        assert all(c["value"] in entry["expression"]["nodes"] for c in run["constants"])
         values = eval(entry["formula"], {**FUNCTIONS, "T": rates["T"]})
         if np.all(values > 0):
             assert entry["train_loss"] == pytest.approx(np.mean(np.log(values / rates.k) ** 2))
 
 
+@pytest.mark.slow
 def test_a_category_that_a_fold_lacks_is_no_constant(command, rates):
     form = 'loss = "relative"\nform = "A*exp(-E/T)*(1 + c*kind_rare)"\n'
     grid('drop = ["dk"]', FORM + form)
     command("submit g.toml --workers 1")
     for run in 1, 2, 3:
-        assert [own["name"] for own in shown(command, run)["constants"]] == ["A", "E", "c"]
+        assert [c["name"] for c in shown(command, run)["constants"]] == ["A", "E", "c"]
 
 
 @pytest.mark.parametrize(
     "task", ["", "--task classification", "--task count", "--task survival --event dead"]
 )
+@pytest.mark.slow
 def test_directions_and_required_columns_reach_every_task(command, task):
     rng = np.random.default_rng(1)
     dose, y = rng.uniform(0, 1, 80), rng.integers(0, 2, 80)
@@ -187,6 +191,7 @@ def test_a_row_of_units_reaches_only_the_search(command, rates):
     assert "no units are used" in notes
 
 
+@pytest.mark.slow
 def test_from_init_to_a_law_in_textbook_form(command):
     rng = np.random.default_rng(2)
     length, g = 10 ** rng.uniform(-5, 4, 60), rng.uniform(1, 25, 60)

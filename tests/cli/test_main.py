@@ -119,7 +119,8 @@ def test_a_file_that_is_no_database_is_unharmed(tmp_path):
     assert "not a database" in result.stderr
 
 
-def test_status_imports_no_science_and_survives_a_closed_pipe(tmp_path):
+@pytest.mark.parametrize("argument", ["status", "list", "--help"])
+def test_light_commands_import_no_science_and_survive_a_closed_pipe(tmp_path, argument):
     script = """
 import atexit, sys
 from gpq.cli._main import main
@@ -129,7 +130,7 @@ main()
 """
     reader, writer = os.pipe()
     os.close(reader)
-    command = [sys.executable, "-c", script, "status", "--db", database_with(tmp_path, "a")]
+    command = [sys.executable, "-c", script, "--db", database_with(tmp_path, "a"), argument]
     done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True)
     os.close(writer)
     assert done.stderr == "set()\n"

@@ -13,18 +13,16 @@ from click.testing import CliRunner
 from gpq.cli._main import main
 
 
-def test_fit_then_predict(tmp_path):
-    def gpq(*arguments):
-        command = [Path(sys.executable).with_name("gpq"), *arguments, "--db", "sqlite:///t.db"]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-
-    (tmp_path / "old.csv").write_text("id,x,g,y\n7,1,A,3\n1,2,B,15\n4,3,A,7\n2,4,B,19\n")
-    (tmp_path / "new.csv").write_text("g,x\nB,10\n\nA,0\nZ,0\n")
-    fitted = gpq("fit", "old.csv", "--target", "y", "--algorithm", "lr", "--drop", "id")
-    assert fitted.returncode == 0, fitted.stderr
+@pytest.mark.slow
+def test_fit_then_predict(command):
+    Path("old.csv").write_text("id,x,g,y\n7,1,A,3\n1,2,B,15\n4,3,A,7\n2,4,B,19\n")
+    Path("new.csv").write_text("g,x\nB,10\n\nA,0\nZ,0\n")
+    fitted = command("fit old.csv --target y --algorithm lr --drop id")
     assert "g_B" in fitted.stdout
 
-    predicted = gpq("predict", "1", "new.csv")
+    installed = Path(sys.executable).with_name("gpq")
+    assert b"1 done" in subprocess.check_output([installed, "status"])
+    predicted = command("predict 1 new.csv")
     header, *values = (line.split(",")[0] for line in predicted.stdout.splitlines())
     assert header == "prediction"
     assert list(map(float, values)) == pytest.approx(

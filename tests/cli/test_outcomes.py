@@ -42,7 +42,8 @@ def predicted(command, arguments="1 t.csv"):
 
 
 @pytest.mark.parametrize("task", COLUMNS)
-def test_from_init_to_every_export(command, task):
+@pytest.mark.slow
+def test_from_init_to_every_export(command, task, one_method_drawn):
     table = write(task)
     command(f"init t.csv --target {next(iter(COLUMNS[task]))}")
     grid = Path("grid.toml").read_text()
@@ -54,6 +55,7 @@ def test_from_init_to_every_export(command, task):
         ("n_estimators = 100", "n_estimators = 5"),
         ('algorithm = "boosting"', 'algorithm = "boosting"\nn_estimators = 5'),
         ("# horizon", "horizon"),
+        ("relaxed =", "n_terms = 2\nrelaxed ="),
     ]:
         grid = grid.replace(old, new)
     Path("grid.toml").write_text(grid)

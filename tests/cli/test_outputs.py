@@ -39,6 +39,7 @@ def contents():
     return {file: file.read_bytes() for file in Path().rglob("*") if file.is_file()}
 
 
+@pytest.mark.slow
 def test_no_output_replaces_what_gpq_reads(gpq, monkeypatch):
     Path("soft").symlink_to("work/dose.txt")
     Path("hard").hardlink_to("work/cohort.txt")
@@ -64,6 +65,7 @@ def test_no_output_replaces_what_gpq_reads(gpq, monkeypatch):
     assert "'study' was read from" in gpq("report -o cohort.txt --db ../gpq.db", code=2).stderr
 
 
+@pytest.mark.slow
 def test_earlier_outputs_are_replaced(gpq):
     commands = ["report -o r.csv", "report -o r.md", "report --format text -o text.csv"]
     commands += ["predict 1 new.txt -o p.csv", "predictions 1 -o p.csv", "show 1 -o m.xlsx"]
@@ -73,6 +75,7 @@ def test_earlier_outputs_are_replaced(gpq):
         gpq(command)
 
 
+@pytest.mark.slow
 def test_figures_replace_only_figures(gpq):
     gpq("report --figures out")
     gpq("report --figures out")

@@ -62,6 +62,7 @@ def test_the_kind_of_space_makes_no_category(command):
     assert load_model(1).predict(new) == exported(command)(new) == pytest.approx([1])
 
 
+@pytest.mark.slow
 def test_a_sum_of_thousands_of_columns_is_exported(command):
     table = pd.DataFrame(RNG.normal(size=(4, 3500))).add_prefix("c").assign(y=[1, 2, 4, 3])
     table.to_csv("t.csv", index=False)
@@ -77,6 +78,7 @@ def test_an_unused_column_does_not_set_the_decimal_mark(command):
     assert predicted(command, "new.csv --decimal .").prediction[0] == pytest.approx(3000)
 
 
+@pytest.mark.slow
 def test_predict_starts_from_the_training_files_decimal_mark(command):
     pd.DataFrame({"b": B, "y": 2 * B}).to_csv("t.csv", index=False, sep=";", decimal=",")
     command(FIT)
@@ -86,6 +88,7 @@ def test_predict_starts_from_the_training_files_decimal_mark(command):
 
 
 @pytest.mark.parametrize("labels", [("+ve", "-ve"), ("TRUE", "FALSE"), ("01", "02")])
+@pytest.mark.slow
 def test_labels_are_spelt_as_in_the_input(command, labels):
     table = pd.DataFrame({"a": A, "y": np.where(A > 3, *labels)})
     table.to_csv("t.csv", index=False)
@@ -100,11 +103,11 @@ def test_formulas_stay_defused():
         assert csv_text(text) == f"'{text}"
 
 
-@pytest.mark.parametrize("is_first_release", [False, True])
-def test_unusual_rows_are_counted_and_marked(command, is_first_release):
+@pytest.mark.parametrize("lacks_ranges", [False, True])
+def test_unusual_rows_are_counted_and_marked(command, lacks_ranges):
     pd.DataFrame({"a": A, "g": ["p", "q"] * 20, "y": A + [0, 1] * 20}).to_csv("t.csv", index=False)
     command(FIT)
-    if is_first_release:
+    if lacks_ranges:
         with closing(sqlite3.connect("gpq.db")) as database, database:
             model = json.loads(database.execute("SELECT model FROM results").fetchone()[0])
             for feature in model["encoding"]["features"]:
@@ -122,6 +125,7 @@ def test_unusual_rows_are_counted_and_marked(command, is_first_release):
     assert "no prediction for row 5" in told
 
 
+@pytest.mark.slow
 def test_rows_that_training_says_nothing_about_get_no_number(command):
     sex, level = np.array(["Male", "Female"] * 20), 10 ** (2 * B - 6)
     table = pd.DataFrame({"a": A, "sex": sex, "smoker": B > 3, "level": level})

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 def run(arguments, folder):
     script = f'"$0" -c "from gpq.cli._main import main; main()" {arguments}'

@@ -36,7 +36,7 @@ def submit(command):
         table.to_csv("t.csv", index=False)
         grid = f'{top}\nmethods = [{methods}]\n[[datasets]]\npath = "t.csv"\n{keys}'
         Path("g.toml").write_text(grid)
-        return " ".join(command("submit g.toml --workers 1", code=code).output.split())
+        return " ".join(command("submit g.toml --workers 1 --full", code=code).output.split())
 
     return submit
 
@@ -56,7 +56,7 @@ def predicted(command, run):
 
 def reported(command):
     report = json.loads(command("report --format json").stdout, parse_constant=pytest.fail)
-    estimates = {(own["method"], own["metric"]): own for own in report["estimates"]}
+    estimates = {(found["method"], found["metric"]): found for found in report["estimates"]}
     return estimates, report["datasets"][0]["comparisons"]
 
 
@@ -69,13 +69,14 @@ def corrected_interval(scores, overlap):
     return stats.t.interval(0.95, len(scores) - 1, np.mean(scores), error)
 
 
+@pytest.mark.slow
 def test_folds_are_stratified_and_pair_sets_of_predictors(command, submit):
     methods = (
         '{ algorithm = "logistic" }, { name = "x", algorithm = "logistic", predictors = ["x"] }'
     )
     text = submit('validation = "k-fold"\nfolds = 4\nrepeats = 2', CLASS, methods)
     runs = listed(command)
-    full, alone = (own for _, own in runs.groupby("method"))
+    full, alone = (part for _, part in runs.groupby("method"))
     assert [*zip(full.repeat, full.fold, strict=True)] == [divmod(i, 4) for i in range(8)]
     assert not alone.formula.str.contains("marker").any()
     parts = [predicted(command, run).query("part == 'test'") for run in full.id]
@@ -95,6 +96,7 @@ def test_folds_are_stratified_and_pair_sets_of_predictors(command, submit):
     assert "4-fold cross-validation of the rows, repeated 2 times" in text
 
 
+@pytest.mark.slow
 def test_the_bootstrap_is_harrells_and_distrusts_a_forest(command, submit):
     text = submit(
         'validation = "bootstrap"\nrepeats = 12', CLASS, f'{{ algorithm = "logistic" }}, {FOREST}'
@@ -105,11 +107,11 @@ def test_the_bootstrap_is_harrells_and_distrusts_a_forest(command, submit):
         sample = TABLE.iloc[parts["train"].row - 1]
         assert len(sample) == 120 and {*parts["test"].row - 1} == {*TABLE.index} - {*sample.index}
         model = smf.logit("ill ~ x + marker", sample).fit(disp=0)
-        own, whole, rest = (
+        on_sample, whole, rest = (
             roc_auc_score(rows.ill, model.predict(rows))
             for rows in (sample, TABLE, TABLE.drop(sample.index))
         )
-        optimism.append(own - whole)
+        optimism.append(on_sample - whole)
         left_out.append(rest)
     apparent = roc_auc_score(TABLE.ill, smf.logit("ill ~ x + marker", TABLE).fit(disp=0).predict())
     estimates = reported(command)[0]
@@ -128,23 +130,24 @@ def test_a_group_is_never_on_both_sides(command, submit, scheme):
         found = predicted(command, run)
         by_site = found.groupby(TABLE.site[found.row - 1].to_numpy())
         assert by_site.part.nunique().max() == 1
-        assert all(own.row.value_counts().nunique() == 1 for _, own in by_site)
+        assert all(part.row.value_counts().nunique() == 1 for _, part in by_site)
 
 
 @pytest.mark.usefixtures("all_resamples")
+@pytest.mark.slow
 def test_groups_are_pooled_by_random_effects(command, submit):
     text = submit(
         'validation = "leave-group-out"', NUMBER + 'group = "site"', '{ algorithm = "lr" }'
     )
     runs, found = listed(command), reported(command)[0]["lr", "mae"]
-    for site, own in found["groups"].items():
+    for site, score in found["groups"].items():
         model, rows = (
             smf.ols("y ~ x + marker", TABLE[TABLE.site != site]).fit(),
             TABLE[TABLE.site == site],
         )
         errors = (rows.y - model.predict(rows)).abs()
-        assert own["value"] == pytest.approx(errors.mean())
-        assert own["high"] - own["low"] == pytest.approx(2 * 2.09 * errors.sem(), rel=0.2)
+        assert score["value"] == pytest.approx(errors.mean())
+        assert score["high"] - score["low"] == pytest.approx(2 * 2.09 * errors.sem(), rel=0.2)
     variances = np.full(6, np.mean(runs.test_mae_se**2))
     expected = combine_effects(runs.test_mae.to_numpy(), variances, "dl", use_t=True)
     assert ends(found) == pytest.approx(expected.conf_int()[3])
@@ -153,6 +156,7 @@ def test_groups_are_pooled_by_random_effects(command, submit):
     assert list(Path("out").glob("*groups.svg"))
 
 
+@pytest.mark.slow
 def test_a_group_of_one_class_has_no_score_rather_than_the_worst(command, submit):
     table = TABLE.assign(
         ill=TABLE.ill * (TABLE.site != "a"), site=TABLE.site.replace([*"def"], "c")
@@ -169,6 +173,7 @@ def test_a_group_of_one_class_has_no_score_rather_than_the_worst(command, submit
 
 
 @pytest.mark.parametrize("scheme", ['"k-fold"\nfolds = 3', '"bootstrap"\nrepeats = 1', "external"])
+@pytest.mark.slow
 def test_nothing_of_the_test_rows_reaches_the_model(command, submit, scheme):
     """Imputation, coding, tuning and the search give the same model whatever the test rows hold."""
     table = TABLE.assign(x=TABLE.x.mask(TABLE.index % 9 == 0))
@@ -193,6 +198,7 @@ def test_nothing_of_the_test_rows_reaches_the_model(command, submit, scheme):
     assert after == before and again.min() > ids.max()
 
 
+@pytest.mark.slow
 def test_stored_predictions_are_the_models_and_need_no_refit(command, submit, monkeypatch):
     table = TABLE.assign(x=TABLE.x.mask(TABLE.index == 3), ill=np.digitize(TABLE.y, [-1, 1]))
     submit("repeats = 1", CLASS + 'missing = "drop"', FOREST, table)
@@ -209,7 +215,7 @@ def test_a_large_table_stores_its_test_rows_and_a_panel(command, submit, monkeyp
     from gpq.service.runs._restoring import PredictionReader
     from gpq.service.store._store import Store
 
-    monkeypatch.setattr("gpq.service.models._outputs._PANEL_ROWS", 10)
+    monkeypatch.setattr("gpq.service.models._reading._PANEL_ROWS", 10)
     submit('validation = "k-fold"\nfolds = 3', NUMBER, FOREST)
     whole = predicted(command, 2).prediction.to_numpy()
     monkeypatch.setattr(ForestRegressor, "fit", lambda *_: pytest.fail("fitted again"))
@@ -219,13 +225,14 @@ def test_a_large_table_stores_its_test_rows_and_a_panel(command, submit, monkeyp
             read([1, 2, 3])
             for read in (PredictionReader(store).tested, PredictionReader(store).on_panel)
         )
-    assert all(own.numbers.tolist() == [*range(1, 121, 12)] for own in panel)
-    for own in tested[1], panel[1]:
-        assert own.forecast.output == pytest.approx(whole[own.rows])
-        assert own.observed.values == pytest.approx(TABLE.y[own.rows])
+    assert all(part.numbers.tolist() == [*range(1, 121, 12)] for part in panel)
+    for part in tested[1], panel[1]:
+        assert part.forecast.output == pytest.approx(whole[part.rows])
+        assert part.observed.values == pytest.approx(TABLE.y[part.rows])
 
 
 @pytest.mark.usefixtures("all_resamples")
+@pytest.mark.slow
 def test_a_cohort_is_read_with_the_training_files_coding(command, submit):
     cohort = TABLE[70:].assign(extra=1, site=TABLE.site.replace("d", "B")).iloc[:, ::-1]
     cohort.assign(x=cohort.x.mask(cohort.index == 71)).rename(columns={"x": "X"}).to_csv(
@@ -248,7 +255,7 @@ def test_a_cohort_is_read_with_the_training_files_coding(command, submit):
     def lead(y, a, b, axis):
         return ((y - b) ** 2 - (y - a) ** 2).mean(axis) / y.var(axis)
 
-    columns = [own.to_numpy() for own in (full.observed, full.prediction, alone.prediction)]
+    columns = [part.to_numpy() for part in (full.observed, full.prediction, alone.prediction)]
     error = stats.bootstrap(columns, lead, paired=True, rng=0).standard_error
     (pair,) = reported(command)[1]
     assert pair["mean_difference"] == pytest.approx(lead(*columns, 0))
@@ -263,11 +270,12 @@ def test_a_cohort_that_shares_rows_with_training_is_called_out(submit):
     assert "10 of its 20 rows are also in the training file" in text
 
 
+@pytest.mark.slow
 def test_cox_from_rotterdam_to_gbsg_gives_lifelines_c_and_slope(command, submit, shared_data):
     train, test = (pd.read_csv(shared_data / f"cohorts/{n}.csv") for n in ("rotterdam", "gbsg"))
     keys = 'task = "survival"\ntarget = "time"\nevent = "event"\ndrop = ["chemo"]\n'
     submit("", keys + f"test = '{shared_data}/cohorts/gbsg.csv'", '{ algorithm = "cox" }', train)
-    train, test = (pd.get_dummies(own[test.columns], drop_first=True) for own in (train, test))
+    train, test = (pd.get_dummies(part[test.columns], drop_first=True) for part in (train, test))
     risk = CoxPHFitter().fit(train, "time", "event").predict_log_partial_hazard(test)
     slope = CoxPHFitter().fit(test[["time", "event"]].assign(risk=risk), "time", "event")
     found = reported(command)[0]
@@ -302,6 +310,7 @@ def test_what_cannot_be_validated_is_refused(submit, top, keys, method, expected
 
 
 @pytest.mark.parametrize("algorithm", ["logistic-l1", "pattern-search"])
+@pytest.mark.slow
 def test_copies_in_a_sample_are_no_more_evidence(command, submit, monkeypatch, algorithm):
     noise = pd.DataFrame(np.random.default_rng(1).integers(2, size=(150, 7)), columns=[*"abcdefy"])
     method = f'{{ algorithm = "{algorithm}" }}'
@@ -313,7 +322,7 @@ def test_copies_in_a_sample_are_no_more_evidence(command, submit, monkeypatch, a
 
     aware = mean_size()
     monkeypatch.setenv("GPQ_DATABASE_URL", "sqlite:///unaware.db")
-    monkeypatch.setattr("gpq.service.jobs._problem.Problem.copies", None)
+    monkeypatch.setattr("gpq.service.runs._problem.Problem.copies", None)
     assert aware < 0.7 * mean_size()
 
 
@@ -324,6 +333,7 @@ def test_copies_in_a_sample_are_no_more_evidence(command, submit, monkeypatch, a
         ('validation = "leave-group-out"', 'group = "site"', 1),
     ],
 )
+@pytest.mark.slow
 def test_r2_and_slope_are_of_pooled_predictions(command, submit, top, keys, n_repeats):
     table = TABLE.assign(w=1 + np.arange(120) % 4 * ("weights" in keys))[7:]
     text = submit(top, f'{NUMBER}task = "regression"\n{keys}', '{ algorithm = "lr" }', table)
@@ -356,6 +366,7 @@ def test_r2_and_slope_are_of_pooled_predictions(command, submit, top, keys, n_re
     assert shared["estimates"][0]["value"] == pytest.approx(r2)
 
 
+@pytest.mark.slow
 def test_the_slopes_of_classes_and_survival_pool_the_folds(command, submit):
     def pooled(keys, algorithm, table):
         submit('validation = "k-fold"\nfolds = 5', keys, f'{{ algorithm = "{algorithm}" }}', table)
@@ -376,6 +387,7 @@ def test_the_slopes_of_classes_and_survival_pool_the_folds(command, submit):
     assert found["value"] == pytest.approx(cox.params_["eta"], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_rileys_sample_size_counts_groups_and_effective_rows(command, submit):
     table = TABLE.assign(patient=[f"p{row // 3}" for row in range(120)], w=[100, 300] * 60)
     keys, method = f'{NUMBER}task = "regression"\n', '{ algorithm = "lr" }'

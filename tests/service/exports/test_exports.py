@@ -22,6 +22,8 @@ from gpq.service.runs._restoring import restore_model
 from gpq.service.store._store import Store
 from gpq.service.tables._names import tidy
 
+pytestmark = pytest.mark.slow
+
 AGE, KIND = 'age\n"in years"; -- 100% \\', "=kind's </script><i>é"
 KINDS = ['O\'Neil "x"', "=1+1", "<img src=x>\\", "größer  2", "A", "a", "${0}", "a\nb", "été"]
 CLASSES = np.array(["it's <b>no", 'ça "va" \\', "z %s"])
@@ -105,7 +107,9 @@ def case_of(run, cells, typed=None):
     if model._has_probabilities:
         chances = pd.DataFrame(model.probability(typed))
         names = (
-            [f"probability_{own}" for own in chances] if chances.shape[1] > 1 else ["probability"]
+            [f"probability_{label}" for label in chances]
+            if chances.shape[1] > 1
+            else ["probability"]
         )
         expected[names] = chances.to_numpy()
     return Case(run, cells, typed, expected)
@@ -155,7 +159,7 @@ def cases(tmp_path_factory):
             )
 
         patch.setitem(OPERATORS, "cosh", NEWCOMER)
-        alone = [(own.name, *(A, B)[: own.arity]) for own in in_formulas()]
+        alone = [(op.name, *(A, B)[: op.arity]) for op in in_formulas()]
         found += [with_formula(program, whole) for program in FORMULAS]
         found += [
             with_formula(program, pd.concat([whole, whole / 4], ignore_index=True))
@@ -177,7 +181,9 @@ def check(cases, results):
                 assert found.tolist() == expected.fillna("").tolist(), at
                 continue
             found = pd.to_numeric(result[name], errors="coerce").to_numpy(float)
-            found, expected = (np.where(np.isfinite(own), own, np.nan) for own in (found, expected))
+            found, expected = (
+                np.where(np.isfinite(part), part, np.nan) for part in (found, expected)
+            )
             atol = 1e-13 if name == "prediction" else 1e-19  # Calc writes 20 decimals
             np.testing.assert_allclose(found, expected, 1e-9, atol, err_msg=f"case {at}")
 
@@ -244,7 +250,7 @@ def test_a_number_cannot_choose_between_codes_that_differ_by_spelling(command, t
     command("fit t.csv --target y --predictors icd --algorithm lr")
     with Store(None) as store:
         run = run_as_used(store, 1, None)
-    numbers, texts = (pd.DataFrame({"icd": own}) for own in ([38, 410], ["038", "38", "V1"]))
+    numbers, texts = (pd.DataFrame({"icd": part}) for part in ([38, 410], ["038", "38", "V1"]))
     cases = [
         Case(run, rows.astype(str), rows, pd.DataFrame({"prediction": expected}))
         for rows, expected in [(numbers, [np.nan, 3]), (texts, [1, 2, np.nan])]

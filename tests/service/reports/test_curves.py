@@ -9,17 +9,17 @@ from sklearn.metrics import roc_auc_score
 
 from gpq.service.outcomes._classification import CLASSIFICATION
 from gpq.service.outcomes._outcome import Forecast
+from gpq.service.reports import _curves as curves
+from gpq.service.reports import _sample_size as riley
+from gpq.service.reports._analysis import PooledPredictions
 from gpq.service.reports._groups import subgroup_scores
-from gpq.service.reports.statistics import _curves as curves
-from gpq.service.reports.statistics import _sample_size as riley
-from gpq.service.reports.statistics import _tested
 from gpq.service.study._dataset import Observed
 
 
 def together(seen, said, repeats=1):
     n = len(seen.values)
     rows, shares = np.tile(np.arange(n), repeats), np.full(n * repeats, 1 / repeats)
-    return _tested.Tested(
+    return PooledPredictions(
         rows=rows,
         runs=np.arange(repeats).repeat(n),
         units=rows,
@@ -75,7 +75,7 @@ def test_repeats_of_a_row_are_no_more_evidence():
     once, often = classes(200), classes(200, repeats=5)
     bands = [curves.calibration_curve(curves.paired("classification", t), t) for t in (once, often)]
     assert bands[1].high == pytest.approx(bands[0].high)
-    (a,), (b,) = (subgroup_scores(CLASSIFICATION, own, {}) for own in (once, often))
+    (a,), (b,) = (subgroup_scores(CLASSIFICATION, t, {}) for t in (once, often))
     assert (b.rows, b.events) == (200, once.observed.values.sum())
     assert vars(b.score) == pytest.approx(vars(a.score))
 

@@ -10,6 +10,8 @@ from gpq.engine.expression._parsing import parse
 from gpq.service.reports._document import Equation, Note, Section
 from gpq.service.reports.formats._latex import equation, in_ascii, to_latex
 
+pytestmark = pytest.mark.slow
+
 
 def compiled_log(text, folder):
     (folder / "r.tex").write_text(text, "ascii")

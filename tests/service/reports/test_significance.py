@@ -56,6 +56,7 @@ def test_holm_steps_down_and_skips_untested_pairs():
     np.testing.assert_allclose(adjusted, [0.12, np.nan, 0.05, 0.05, 1, 1])
 
 
+@pytest.mark.slow
 def test_equally_good_learners_are_seldom_told_apart():
     """Two regressions, each on one of two equally informative columns, on 400 tables."""
     rng = np.random.default_rng(0)
