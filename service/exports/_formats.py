@@ -8,10 +8,10 @@ from string import Template
 from gpq.service._records import StoredRun
 from gpq.service.exports._calculation import Calculation, Input, calculation_of
 from gpq.service.exports._expressions import Writer
+from gpq.service.exports._python import to_python
 from gpq.service.exports._r import to_r
 from gpq.service.exports._spreadsheet import to_cells, to_workbook
 from gpq.service.exports._sql import to_sql
-from gpq.service.models._python import to_python
 from gpq.service.models._terms import valid_values
 
 

@@ -33,7 +33,7 @@ from gpq.service.grid._specification import (
 from gpq.service.outcomes._table import OUTCOMES
 from gpq.service.radiotherapy._plans import count_variants, plan_case
 from gpq.service.splits._schemes import SPLITS, External
-from gpq.service.splits._split import Split, derive_seed
+from gpq.service.splits._split import AllRows, Split, derive_seed
 from gpq.service.study._dataset import Dataset
 
 MAX_RUNS = 1_000_000
@@ -198,19 +198,16 @@ def plan_fit(dataset_keys: Json, method_keys: Json, *, seed: int, name: str | No
     if others:
         raise InputError("gpq fit takes one table. For a pattern of files, write a grid.")
     loaded = load_dataset(entry, Path(), asked_for(grid.methods))
-    task, split = loaded.dataset.task, None
+    task = loaded.dataset.task
     _check_inferred_task(grid.methods, entry, loaded)
-    method, *swept = methods_by_kind(grid.methods, [task], "gpq fit")[0][task]
-    if swept:
+    methods = methods_by_kind(grid.methods, [task], "gpq fit")[0][task]
+    if methods[1:]:
         raise InputError("gpq fit makes one run. For a sweep, write a grid.")
     with explained(loaded.decisions):
-        (method,), notes = _suited([method], loaded)
-        if entry.test:
-            split = External(n_train=len(loaded.dataset)).to_json()
-            loaded = with_cohort(loaded, Path(entry.test))
-    snapshot = method.narrowed(loaded.dataset).to_snapshot()
-    fit_seed = derive_seed("fit", seed, 0)
-    runs = list(method.runs(entry.label, 0, snapshot=snapshot.key, split=split, seed=fit_seed))
+        methods, notes = _suited(methods, loaded)
+        splits = _splits(loaded, grid) if entry.test else [AllRows()]
+        loaded = with_cohort(loaded, Path(entry.test)) if entry.test else loaded
+    snapshots, runs = _plan_dataset(entry.label, loaded.dataset, splits, methods, seed)
     lines = ["# One run on all rows, by `gpq fit`.", f"seed = {seed}"]
     for table, keys in [("datasets", dataset_keys), ("methods", method_keys)]:
         lines.append(f"[[{table}]]")
@@ -219,7 +216,7 @@ def plan_fit(dataset_keys: Json, method_keys: Json, *, seed: int, name: str | No
         # Each fit gets another name, so that a second one does not displace the first.
         name=name or f"fit-{entry.label}-{runs[-1].spec.key[:8]}",
         grid="\n".join(lines) + "\n",
-        snapshots=[snapshot],
+        snapshots=snapshots,
         runs=runs,
         notes=[*loaded.source.notes, *notes],
         sources={entry.label: loaded.source},

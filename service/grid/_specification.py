@@ -12,38 +12,23 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from pydantic_core import ErrorDetails
 
 from gpq.engine._errors import InputError
-from gpq.service._keys import Keys, Name
+from gpq.service._keys import Keys, Name, Reading
 from gpq.service._records import Json
 from gpq.service._text import listing, unknown
 from gpq.service.outcomes._table import OUTCOMES
 from gpq.service.radiotherapy._plans import CaseEntry
 from gpq.service.splits._schemes import SPLITS
 from gpq.service.splits._split import SplitDesign
-from gpq.service.study._schema import ROLES, Schema
+from gpq.service.study._schema import Role, Schema
 from gpq.service.tables._names import shown_labels
 from gpq.service.tables._reader import Purpose, read_table
 
 LAST_COLUMN = "\0"  # stands for `target = -1`; no column can have this name
 _MAX_GRID_BYTES = 10_000_000
 _PAIR_KEYS = {"distances", "split", "symmetric"}
-_TABLE_KEYS = {
-    "test",
-    "target",
-    "task",
-    "positive",
-    "group",
-    "id",
-    "keep",
-    "censored",
-    "other_time",
-    "predictors",
-    "reference",
-    "horizon",
-    "subgroups",
-    "units",
-    *ROLES,
-}
-_ROLE_KEYS = {"group", "id", "other_time", "exposure", "frequency", "sigma"}
+_SHARED_KEYS = {*Reading.model_fields, "one_hot", "ordinal", "drop", "missing"}
+_TABLE_KEYS = {"test", "subgroups", *Schema.model_fields} - _SHARED_KEYS
+_ROLE_KEYS = {key for key, field in Schema.model_fields.items() if field.annotation == Role}
 _SHOWN_PROBLEMS = 10
 
 
