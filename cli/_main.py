@@ -45,7 +45,7 @@ _MODULES = {
 
 class _Commands(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
-        atexit.register(gc.freeze)  # or Python takes every module apart before it exits
+        atexit.register(gc.freeze)  # spares Python collecting every module as it exits
         for name in "stdout", "stderr":
             if getattr(sys, name) is None:  # the caller has closed it
                 setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115

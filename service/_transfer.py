@@ -78,7 +78,8 @@ def _inspected(source: Store, file: Path) -> Shipment:
     try:
         shipment = shipment_of(source, name := only_experiment(source))
         inspect_shipment(shipment)
-        render(load_report(source, name), "text")
+        report = load_report(source, name)
+        render(report, "text", full=not report.has_many_datasets)
     except Exception as error:  # a stranger's file can be wrong in any way
         cause = str(error) if isinstance(error, GpqError) else "It is damaged, or was edited."
         raise InputError(f"{file} was not imported. {cause}") from error

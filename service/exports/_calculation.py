@@ -77,7 +77,7 @@ def _accent_forms(text: str) -> list[str]:
     return list(dict.fromkeys([text, unicodedata.normalize("NFD", text)]))
 
 
-class SumOfTerms(NamedTuple):
+class ExportedFormula(NamedTuple):
     """One of the model's formulas."""
 
     meaning: str
@@ -91,7 +91,7 @@ class Calculation:
     title: str
     inputs: Sequence[Input]
     steps: Mapping[str, Expression]  # each uses only inputs and earlier steps
-    sums: Sequence[SumOfTerms]
+    sums: Sequence[ExportedFormula]
     outputs: Sequence[ExportedColumn]
     described_inputs: Sequence[tuple[str, str, str]]
 
@@ -143,7 +143,7 @@ class _Builder:
         }
         self._columns = {position: self._column(position) for position in model.variables}
 
-    def sums(self) -> list[SumOfTerms]:
+    def sums(self) -> list[ExportedFormula]:
         sums = []
         for (meaning, _), (intercept, terms) in zip(
             self._model.frame.link.outputs, self._terms(), strict=True
@@ -154,7 +154,7 @@ class _Builder:
                 if count % _TERMS_IN_A_STEP == 0:
                     total = self.step("subtotal", total)
             meaning = meaning.removeprefix(", ") or self._model.frame.target
-            sums.append(SumOfTerms(meaning, self.step("formula", total), intercept, terms))
+            sums.append(ExportedFormula(meaning, self.step("formula", total), intercept, terms))
         return sums
 
     def step(self, stem: str, value: object) -> str:

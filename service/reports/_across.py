@@ -18,7 +18,6 @@ from gpq.service.outcomes._outcome import Metric
 from gpq.service.reports._document import (
     Answer,
     Block,
-    Caution,
     Figure,
     Note,
     Section,
@@ -59,7 +58,7 @@ class RankedPair:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ranking:
+class MethodRanking:
     score: str
     datasets: Sequence[str]
     mean_ranks: Mapping[str, float]  # 1 is the best, and comes first
@@ -71,7 +70,7 @@ class Ranking:
         return [pair.b for pair in self.pairs if pair.a == name and pair.differ]
 
 
-def rankings(report: Report) -> list[Ranking]:
+def rankings(report: Report) -> list[MethodRanking]:
     """One for each score by which several datasets compare their methods."""
     typical: dict[Metric, dict[str, dict[str, float]]] = defaultdict(dict)
     for dataset in (dataset for dataset in report.datasets if dataset.comparison):
@@ -82,7 +81,7 @@ def rankings(report: Report) -> list[Ranking]:
 
 def rank_methods(
     metric: Metric, medians: Mapping[str, Mapping[str, float]], correction: str
-) -> Ranking | None:
+) -> MethodRanking | None:
     """From each dataset's median test score by method. Methods that lack one are left out."""
     first = next(iter(medians.values()), {})
     methods = [name for name in first if all(name in row for row in medians.values())]
@@ -104,7 +103,7 @@ def rank_methods(
         friedman_p = 1.0 if all_tied else float(stats.friedmanchisquare(*scores).pvalue)
     family = len(pairs) if correction == "holm" else 1
     is_overall = friedman_p is None or friedman_p < ALPHA
-    return Ranking(
+    return MethodRanking(
         score=metric.label,
         datasets=list(medians),
         mean_ranks={methods[i]: float(ranks[i]) for i in order},
@@ -118,7 +117,7 @@ def rank_methods(
     )
 
 
-def cliques(ranking: Ranking) -> Iterator[tuple[str, str]]:
+def cliques(ranking: MethodRanking) -> Iterator[tuple[str, str]]:
     """The ends of each longest stretch of methods, by rank, of which no two differ."""
     names, reached = list(ranking.mean_ranks), 0
     for start in range(len(names)):
@@ -267,7 +266,7 @@ def _place(block: Block) -> int:
     return {Answer: 0, Figure: 2, Section: 3}.get(type(block), 1)
 
 
-def _ranking_blocks(ranking: Ranking, is_pooled: bool) -> Iterator[Block]:
+def _ranking_blocks(ranking: MethodRanking, is_pooled: bool) -> Iterator[Block]:
     names, n_datasets = list(ranking.mean_ranks), len(ranking.datasets)
     text = f"{names[0]} has the best mean rank over {counted(n_datasets, 'dataset')}."
     if ranking.mean_ranks[names[0]] == ranking.mean_ranks[names[1]]:
@@ -329,7 +328,7 @@ def _tables(datasets: Sequence[DatasetReport], report: Report) -> Iterator[Block
             else:
                 further.append(table)
     if any(dataset.split.combining == "optimism" for dataset in datasets):
-        yield Caution("The bootstrap's test scores are those of the out-of-bag rows.")
+        yield Note("The bootstrap's test scores are those of the out-of-bag rows.", on_screen=True)
     for summary in shown:
         if summary.measure in COSTS and len(summary.mean_ranks.keys() & leading.mean_ranks) > 1:
             caption = f"Mean rank by test {score.label} against {_COSTS[summary.measure]}"
@@ -372,7 +371,7 @@ def _caption(found: MeasureTable) -> str:
     return f"{what}. * marks {best}{ties}."
 
 
-def _draw_critical_difference(ranking: Ranking, axes: "Axes") -> None:
+def _draw_critical_difference(ranking: MethodRanking, axes: "Axes") -> None:
     keep_as_vectors(axes)
     ranks, bars = ranking.mean_ranks, list(cliques(ranking))
     count, top = len(ranks), 1 + 0.4 * len(bars)

@@ -79,7 +79,7 @@ def _facts(analysis: DatasetAnalysis) -> Iterator[tuple[str, str]]:
     for name, text in list(_settings(analysis).items())[:_MOST_METHODS]:
         yield f"method {name}", text
     if (more := len(analysis.runs) - _MOST_METHODS) > 0:
-        yield "other methods", f"{more:,}; `gpq show RUN` gives a run's settings"
+        yield "other methods", f"{more:,}; `gpq show RUN --full` gives a run's settings"
     seconds = sum(row.seconds or 0 for m in analysis.dataset.methods for row in m.iterations)
     grid = _grid(analysis)
     facts = [f"seed {grid.get('seed', 0)}" * bool(grid), _software(analysis)]
@@ -276,8 +276,9 @@ def _paragraph(analysis: DatasetAnalysis) -> Iterator[Block]:
     items += ["23 (performance)"] * any(method.estimate for method in analysis.dataset.methods)
     rest = (
         f"This report gives material for the TRIPOD+AI items {some(items, ' and', 10)}. "
-        "For item 22, the full model, run `gpq fit GRID`. The rest is yours to write, such as the "
-        "source of the data, who was eligible, and any analyses that you tried before this one."
+        "For item 22, the full model, run `gpq fit GRID --full`. The rest is yours to write, such "
+        "as the source of the data, who was eligible, and any analyses that you tried before this "
+        "one."
     )
     yield Section("Methods, for a paper", [Note(" ".join(sentences)), Note(rest)], folded=True)
 

@@ -26,7 +26,7 @@ _CAUTIONS = {
     "constant": (
         "the search returned a constant, although a linear model predicts left-out rows better. "
         "There may be too few rows or too little time for a formula: see the larger formulas in "
-        "`gpq show RUN`, or use the plain model"
+        "`gpq show RUN --full`, or use the plain model"
     ),
     "unreadable formula": (
         "the estimator's `formula_` is not one that gpq can read, so the model is scored by its "

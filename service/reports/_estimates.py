@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from gpq.service._records import RunRow
+from gpq.service._records import Result, RunRow
 from gpq.service.outcomes._intervals import Interval
 from gpq.service.outcomes._outcome import Metric, Outcome
 from gpq.service.reports._document import number
@@ -118,7 +118,7 @@ def estimate_scores(
     estimates = {}
     for metric in (metric for metric in outcome.metrics if metric.name in summaries):
         if split.combining == "fixed":
-            interval = _stored_interval(metric, tested[0])
+            interval = stored_interval(metric, tested[0])
             found = ScoreEstimate(metric=metric, basis="external", **vars(interval), n=1)
         elif split.combining == "pooled":
             found = _pooled(metric, tested, metric == outcome.headline)
@@ -201,7 +201,7 @@ def _pooled(metric: Metric, runs: Sequence[RunRow], is_headline: bool) -> ScoreE
     runs = [_within_group(run) for run in runs]
     scores = _scores(metric, runs, "test", is_headline)
     groups = {
-        str(run.facts.group): replace(_stored_interval(metric, run), value=score)
+        str(run.facts.group): replace(stored_interval(metric, run), value=score)
         for run, score in zip(runs, scores.tolist(), strict=True)
     }
     errors = np.array([run.scores.get(f"test_{metric.name}_se") for run in runs], dtype=float)
@@ -229,7 +229,8 @@ def _within_group(run: RunRow) -> RunRow:
     return replace(run, scores={**run.scores, "test_r2": math.nan if is_untestable else within})
 
 
-def _stored_interval(metric: Metric, run: RunRow) -> Interval:
+def stored_interval(metric: Metric, run: RunRow | Result) -> Interval:
+    """The test score of a fixed model, with the interval from resampling its test rows."""
     ends = np.array(
         [run.scores.get(f"test_{metric.name}_{end}") for end in ("low", "high")], dtype=float
     )

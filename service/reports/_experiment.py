@@ -224,8 +224,8 @@ def _dataset_report(
     methods = [method_report([*runs], scoring) for _, runs in groupby(rows, attrgetter("method"))]
     test = test if allows_rank_sum(split) else "paired"
     on = partial(compare_methods, methods, score, scoring.overlap, correction, test)
-    # The paper marks the best training score too. The corrected t-test is about unseen rows,
-    # so where it decides, no training score is marked.
+    # The paper marks the best training score too. The corrected t-test is about unseen rows.
+    # Where it decides, no training score is marked.
     on_train = on("train") if test == "rank-sum" else None
     is_fixed = split.combining == "fixed"
     return DatasetReport(

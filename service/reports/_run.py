@@ -43,7 +43,7 @@ from gpq.service.reports._document import (
     section,
     significant,
 )
-from gpq.service.reports._estimates import score_text
+from gpq.service.reports._estimates import range_text, score_text, stored_interval
 from gpq.service.reports._formulas import pattern_blocks, reading_notes
 from gpq.service.reports._parts import UNSCORED_PARTS
 from gpq.service.runs._coefficients import Coefficients, coefficients_of
@@ -99,6 +99,8 @@ def _no_model(run: StoredRun) -> Iterator[Block]:
 def _model(run: StoredRun, result: Result, exact: bool) -> Iterator[Block]:
     yield from run_cautions(result.facts)
     yield from _loss_note(result.facts)
+    if result.facts.tuned:
+        yield Note(f"Tuning chose {settings_text(result.facts.tuned)}.", on_screen=True)
     yield from (replace(block, on_screen=True) for block in _equations(run, exact))
 
 
@@ -151,6 +153,8 @@ def _scores(result: Result, outcome: Outcome) -> Iterator[Block]:
         return "-" if is_lacking else score_text(metric, metric.of(result, part))
 
     rows = [[part, *(cell(metric, part) for metric in metrics)] for part in parts]
+    if f"test_{outcome.headline.name}_low" in result.scores:
+        rows.append(["95%", *(range_text(m, stored_interval(m, result)) for m in metrics)])
     yield Table(
         ["rows", *(m.label for m in metrics)], rows, "<" + ">" * len(metrics), on_screen=True
     )

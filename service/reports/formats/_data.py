@@ -7,6 +7,8 @@ from dataclasses import fields
 from datetime import datetime
 from typing import Any
 
+import numpy as np
+
 from gpq.service._records import Json
 from gpq.service.outcomes._outcome import Metric
 from gpq.service.reports._across import rankings
@@ -33,6 +35,8 @@ def dumped(record: Any) -> Any:
             return {key: dumped(value) for key, value in record.items()}
         case list() | tuple():
             return list(map(dumped, record))
+        case np.ndarray() | np.generic():
+            return dumped(record.tolist())
         case Metric():
             return record.name
         case datetime():

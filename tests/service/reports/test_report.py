@@ -1,10 +1,16 @@
 import json
+import math
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import stats
+
+from gpq.service.reports._analysis import Part
+from gpq.service.reports._document import Caution, Note, section
+from gpq.service.reports._parts import PARTS
 
 
 def noisy(mean, sd=0.01, n=12, seed=0):
@@ -168,3 +174,28 @@ def test_wide_letters_keep_a_table_aligned(command, plant):
     plant({"table": {"日本語": [0.5], "abcdef": [0.5]}})
     wide, narrow = command("runs").stdout.splitlines()[2:]
     assert wide[2:].replace("日本語", "abcdef") == narrow[2:]
+
+
+def test_a_new_part_is_one_entry_in_the_list(command, monkeypatch):
+    @dataclass(frozen=True)
+    class Spread:
+        ends: np.ndarray
+        ratio: float = math.inf
+
+    def spread(analysis):
+        return Spread(np.quantile(analysis.table.target.values, [0, 1]))
+
+    def blocks(analysis):
+        return section("Spread", [Note("in full"), Caution(f"up to {spread(analysis).ends[1]}")])
+
+    part = Part(blocks, needs_rows=True, records=lambda analysis: {"spread": spread(analysis)})
+    for module in "_parts", "formats._data":
+        monkeypatch.setattr(f"gpq.service.reports.{module}.PARTS", [*PARTS, part])
+    Path("t.csv").write_text("x,y\n1,0.5\n2,1.7\n4,2.5\n7,3.25\n")
+    command("fit t.csv --target y --algorithm lr")
+    screen, markdown = (command(f"report {flags}").stdout for flags in ("", "--format markdown"))
+    assert (
+        "up to 3.25" in screen and "in full" not in screen and "### Spread\n\nin full" in markdown
+    )
+    (study,) = json.loads(command("report --format json").stdout)["studies"]
+    assert study["spread"] == {"ends": [0.5, 3.25], "ratio": None}
