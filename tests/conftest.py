@@ -5,10 +5,9 @@ from unittest import mock
 
 import pytest
 from click.testing import CliRunner
+from commands import main
 from grids import write_grid
 from hypothesis import settings
-
-from gpq.cli._main import main
 
 pytest_plugins = ["servers", "plugins"]
 

@@ -156,3 +156,8 @@ def store(database_url):
 
     with Store(database_url) as opened:
         yield opened
+
+
+def without_workers():
+    """The flag by which `gpq submit` only queues its runs: nothing listens at this broker."""
+    return f"--broker=redis://127.0.0.1:{free_port()}"

@@ -10,8 +10,7 @@ def shared_fleet(tmp_path_factory, postgres, redis_server):
     from acceptance.fleets import Fleet
 
     fleet = Fleet(tmp_path_factory.mktemp("fleet"), postgres, redis_server)
-    with fleet.store:
-        yield fleet
+    yield fleet
     for process in fleet.logs:
         process.end()
 

@@ -1,42 +1,42 @@
 """Real `gpq worker` processes on PostgreSQL and Redis, and the means to watch and disturb them."""
 
 import time
-from dataclasses import replace
+from contextlib import suppress
 
 import psutil
-import psycopg
 from acceptance.processes import START_SECONDS, Gpq
-from click.testing import CliRunner
+from commands import column, invoke, shown, sql
 from servers import wait_until
-
-from gpq.cli._main import main
-from gpq.service.store import _schema
-from gpq.service.store._attempts import current_attempts
-from gpq.service.store._progress import progress
-from gpq.service.store._store import Store
-from gpq.service.workers._loop import fleet_workers
 
 LEASE = 4
 LR = 'algorithm = "lr"'
 COUNTED = 'algorithm = "gp-gomea"\nmax_evaluations = 500_000'
 ENDLESS = 'algorithm = "gp-gomea"\nmax_seconds = 600'
+_LOCK = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'gpq')})"  # that `submit` takes
+
+
+def _is_alive(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def pid_of(worker):
     return int(worker.rpartition(":")[2])
 
 
-def results_of(store):
-    stored = [store.run(row.id).result for row in store.runs("study")]
-    return [replace(result, seconds=0, trace=len(result.trace)) for result in stored]
+def results_of(url):
+    """All of each run that does not depend on where or when it was computed."""
+    keys = "metrics", "size", "formula", "model", "front", "versions"
+    runs = [shown(url, run) for run in column(url, "study", "id")]
+    return [{"trace": len(run["trace"]), **{key: run[key] for key in keys}} for run in runs]
 
 
 class Fleet:
     def __init__(self, folder, postgres, redis):
         self.folder, self.postgres, self.redis = folder, postgres, redis
         self.url = postgres.new_database()
-        self.store = Store(self.url)
-        _schema.upgrade(self.store.database)
+        invoke(["db", "upgrade", "--db", self.url])
         self.env = {"GPQ_DATABASE_URL": self.url, "GPQ_BROKER_URL": redis.url}
         self.env["GPQ_LEASE_SECONDS"] = str(LEASE)
         self.logs = {}
@@ -53,7 +53,7 @@ class Fleet:
     def gpq(self, *arguments, code=0):
         """A command in this process, which spares its imports."""
         arguments = map(str, arguments)
-        result = CliRunner().invoke(main, list(arguments), env=self.env, catch_exceptions=False)
+        result = invoke(list(arguments), env=self.env)
         self.check_clean(result.output)
         assert result.exit_code == code, result.output
         return result
@@ -82,26 +82,38 @@ class Fleet:
         def all_registered():
             for worker in self.workers:
                 assert worker.poll() is None, self.log(worker)
-            return len(fleet_workers(self.store)) == concurrency * len(self.workers)
+            return len(self.processes()) == concurrency * len(self.workers)
 
         wait_until(all_registered, START_SECONDS)
 
     def sql(self, statement):
-        with psycopg.connect(self.url) as connection:
-            cursor = connection.execute(statement)
-            return cursor.fetchall() if cursor.description else None
+        return sql(self.url, statement)
+
+    def pending(self):
+        return self.sql("SELECT count(*) FROM places WHERE pending")[0][0]
+
+    def attempts(self):
+        return self.sql("SELECT id, worker, algorithm, token FROM runs WHERE status = 'running'")
+
+    def processes(self):
+        """The names of those that are listed and alive."""
+        listed = [name for (name,) in self.sql("SELECT name FROM workers")]
+        return [name for name in listed if _is_alive(pid_of(name))]
+
+    def await_writers(self):
+        """Returns once no transaction that changes runs is open."""
+        self.sql(_LOCK)
 
     def clear(self):
-        with self.store.transaction("exclusive") as connection:
-            for table in ("places", "sources", "results", "outputs", "runs", "experiments"):
-                connection.exec_driver_sql(f"DELETE FROM {table}")
+        tables = "places", "sources", "results", "outputs", "runs", "experiments"
+        self.sql(f"{_LOCK}; " + "; ".join(f"DELETE FROM {table}" for table in tables))
 
     def computing(self, count=1):
         """Wait until so many runs are under way, and return their processes."""
 
         def find():
-            attempts = current_attempts(self.store)
-            return len(attempts) == count and [psutil.Process(pid_of(a.worker)) for a in attempts]
+            attempts = self.attempts()
+            return len(attempts) == count and [psutil.Process(pid_of(a[1])) for a in attempts]
 
         return wait_until(find)
 
@@ -110,17 +122,18 @@ class Fleet:
         self.gpq("submit", self.study)
 
         def freeze():
-            if not progress(self.store, "study").pending:  # they ended before one was caught
+            if not self.pending():  # they ended before one was caught
                 self.clear()
                 self.gpq("submit", self.study)
-            for attempt in current_attempts(self.store):
-                if attempt.spec.algorithm == "gp-gomea":
-                    child = psutil.Process(pid_of(attempt.worker))
+            for attempt in self.attempts():
+                run, name, algorithm, _ = attempt
+                if algorithm == "gp-gomea":
+                    child = psutil.Process(pid_of(name))
                     child.suspend()
                     time.sleep(0.2)  # for a write that it had already sent
-                    if attempt in current_attempts(self.store):
+                    if attempt in self.attempts():
                         [worker] = [w for w in self.workers if w.pid == child.ppid()]
-                        return attempt.run_id, child, worker
+                        return run, child, worker
                     child.resume()
             return None
 
@@ -128,10 +141,9 @@ class Fleet:
 
     def check_study(self, undisturbed, lost=None):
         """Each run has the local result, once, and only a `lost` one took a second attempt."""
-        wait_until(lambda: not progress(self.store, "study").pending)
-        rows = self.store.runs("study")
-        expected = [("done", 2 if row.id == lost else 1) for row in rows]
-        assert [(row.status, row.attempts) for row in rows] == expected
-        assert results_of(self.store) == undisturbed
+        wait_until(lambda: not self.pending())
+        runs = self.sql("SELECT id, status, attempts FROM runs")
+        assert runs == [(id, "done", 2 if id == lost else 1) for id, *_ in runs]
+        assert results_of(self.url) == undisturbed
         counts = "SELECT (SELECT count(*) FROM runs), (SELECT count(*) FROM results)"
         assert self.sql(counts) == [(4, 4)]

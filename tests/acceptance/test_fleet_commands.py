@@ -3,13 +3,8 @@
 import time
 
 from acceptance.fleets import ENDLESS, LR, pid_of
-from plans import statuses
+from commands import column
 from servers import wait_until
-
-from gpq.service.store._attempts import current_attempts
-from gpq.service.store._progress import progress
-from gpq.service.store._schema import REVISION
-from gpq.service.workers._loop import fleet_workers
 
 SHORT = 'algorithm = "gp-gomea"\nmax_seconds = 0.3'
 ENDLESS_IN_C = 'algorithm = "svm"\nC = 1e15\nepsilon = 0\ngamma = 0.001'
@@ -23,9 +18,7 @@ def test_fit_and_wait_use_the_fleet(fleet):
     assert (
         "3 runs, all done" in fleet.gpq("submit", fleet.grid("few", LR, repeats=3), "--wait").stdout
     )
-    assert {name for (name,) in fleet.sql("SELECT worker FROM runs")} <= {
-        *fleet_workers(fleet.store)
-    }
+    assert {name for (name,) in fleet.sql("SELECT worker FROM runs")} <= {*fleet.processes()}
 
 
 def test_cancel_stops_a_search_and_a_long_call_into_c(fleet):
@@ -34,7 +27,7 @@ def test_cancel_stops_a_search_and_a_long_call_into_c(fleet):
     children = fleet.computing(2)
     time.sleep(1)  # to be well inside libsvm
     assert "cancelled 2 runs" in fleet.gpq("cancel", "long").stdout
-    assert statuses(fleet.store, "long") == ["cancelled"] * 2
+    assert column(fleet.url, "long") == ["cancelled"] * 2
     wait_until(lambda: not all(child.is_running() for child in children), 30)
 
     fleet.gpq("retry", "long")
@@ -47,7 +40,7 @@ def test_a_small_experiment_does_not_wait_for_a_large_one(fleet):
     fleet.gpq("submit", fleet.grid("large", SHORT, repeats=500))
     fleet.computing(2)
     fleet.gpq("submit", fleet.grid("small", LR, repeats=10), "--wait")
-    assert progress(fleet.store, "large").counts["queued"] > 250
+    assert column(fleet.url, "large").count("queued") > 250
 
 
 def test_a_run_that_kills_its_workers_fails_with_that_cause(fleet):
@@ -58,7 +51,7 @@ def test_a_run_that_kills_its_workers_fails_with_that_cause(fleet):
         child.kill()
         wait_until(lambda c=child: not c.is_running())
         wait_until(
-            lambda c=child: c.pid not in [pid_of(a.worker) for a in current_attempts(fleet.store)]
+            lambda c=child: c.pid not in [pid_of(attempt[1]) for attempt in fleet.attempts()]
         )
     assert waiting.wait(120) == 1
     assert "lost its worker 3 times. The last one was ended by signal 9" in fleet.log(waiting)
@@ -75,6 +68,7 @@ def test_a_wrong_password_stops_a_worker_and_is_not_shown(fleet):
 
 def test_a_worker_refuses_another_schema_whether_running_or_new(fleet):
     fleet.need_workers(1, concurrency=2)
+    [(revision,)] = fleet.sql("SELECT * FROM gpq_version")
     try:
         fleet.sql("UPDATE gpq_version SET version_num = '9999'")
         for worker in fleet.workers:
@@ -85,4 +79,4 @@ def test_a_worker_refuses_another_schema_whether_running_or_new(fleet):
         assert new.wait(120) == 1
         assert "gpq db upgrade" in fleet.log(new)
     finally:
-        fleet.sql(f"UPDATE gpq_version SET version_num = '{REVISION}'")
+        fleet.sql(f"UPDATE gpq_version SET version_num = '{revision}'")

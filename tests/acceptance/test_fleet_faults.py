@@ -14,24 +14,17 @@ import psutil
 import psycopg
 import pytest
 from acceptance.fleets import ENDLESS, LEASE, pid_of, results_of
-from plans import statuses
-from servers import wait_until
+from commands import column, shown
+from servers import wait_until, without_workers
 
 from gpq.service import submit
-from gpq.service.grid._plan import plan_grid
-from gpq.service.store._progress import progress
-from gpq.service.store._store import Store
-from gpq.service.store._submissions import record_plan
-from gpq.service.workers._broker import QUEUE
-from gpq.service.workers._loop import fleet_workers
 
 
 @pytest.fixture(scope="module")
 def undisturbed(shared_fleet):
     url = f"sqlite:///{shared_fleet.folder / 'local.db'}"
     submit(shared_fleet.study, db=url, broker="", workers=2)
-    with Store(url) as store:
-        return results_of(store)
+    return results_of(url)
 
 
 @contextmanager
@@ -59,7 +52,7 @@ def test_runs_wait_for_the_first_worker(fleet, undisturbed):
     fleet.gpq("worker", "--check", code=1)
     assert "No worker" in fleet.gpq("submit", fleet.study).stderr
     assert "Start `gpq worker`" in fleet.gpq("status").stdout
-    assert statuses(fleet.store, "study") == ["queued"] * 4
+    assert column(fleet.url, "study") == ["queued"] * 4
 
     fleet.need_workers(2)
     fleet.check_study(undisturbed)
@@ -78,9 +71,9 @@ def test_duplicate_and_foreign_messages(fleet, undisturbed):
         assert content["content-type"] == "application/json"
         assert json.loads(base64.b64decode(content["body"]))[:2] == [[], {}]
         pickled = json.dumps(content | {"content-type": "application/x-python-serialize"})
-        client.lpush(QUEUE, message, pickled, message, message)
+        client.lpush("gpq", message, pickled, message, message)
         fleet.check_study(undisturbed)
-        wait_until(lambda: not client.llen(QUEUE))
+        wait_until(lambda: not client.llen("gpq"))
     fleet.check_study(undisturbed)
 
 
@@ -98,17 +91,17 @@ def test_a_worker_paused_past_its_lease(fleet, undisturbed):
     os.killpg(worker.pid, signal.SIGSTOP)
     try:
         fleet.check_study(undisturbed, lost=run)
-        recorded = fleet.store.run(run)
+        recorded = shown(fleet.url, run)
     finally:
         os.killpg(worker.pid, signal.SIGCONT)
     fleet.gpq("submit", fleet.grid("later", ENDLESS, repeats=2))
     assert child in fleet.computing(2)  # so it is done with the stale run
-    assert fleet.store.run(run) == recorded
+    assert shown(fleet.url, run) == recorded
 
 
 def test_redis_restarted_empty(fleet, undisturbed):
     fleet.need_workers(2)
-    children = [psutil.Process(pid_of(name)) for name in fleet_workers(fleet.store)]
+    children = [psutil.Process(pid_of(name)) for name in fleet.processes()]
     with stopped(fleet.redis):
         pass
     for child in children:
@@ -138,7 +131,7 @@ def test_submit_while_redis_is_down(fleet, undisturbed):
     fleet.need_workers(2)
     with stopped(fleet.redis):
         assert "The runs are recorded" in fleet.gpq("submit", fleet.study).stderr
-        assert progress(fleet.store, "study").total == 4
+        assert len(column(fleet.url, "study")) == 4
         wait_until(lambda: any("Cannot use the broker" in fleet.log(w) for w in fleet.workers))
     fleet.check_study(undisturbed)
 
@@ -161,8 +154,8 @@ def test_a_submit_killed_halfway_then_two_at_once(fleet, undisturbed):
         wait_until(waiting)
         killed.kill()
         killed.wait()
-    with fleet.store.transaction("exclusive"):
-        assert fleet.sql("SELECT count(*) FROM runs") == [(0,)]
+    fleet.await_writers()
+    assert fleet.sql("SELECT count(*) FROM runs") == [(0,)]
 
     with locked(fleet, "experiments") as waiting:
         both = [fleet.start("submit", fleet.study, "--wait") for _ in range(2)]
@@ -173,7 +166,7 @@ def test_a_submit_killed_halfway_then_two_at_once(fleet, undisturbed):
 
 def test_a_submit_that_ends_before_it_publishes(fleet, undisturbed):
     fleet.need_workers(2)
-    record_plan(fleet.store, plan_grid(fleet.study))
+    fleet.gpq("submit", fleet.study, without_workers())
     fleet.check_study(undisturbed)
 
 

@@ -10,9 +10,6 @@ import tomli_w
 from acceptance.fleets import ENDLESS, results_of
 from servers import wait_until
 
-from gpq.service.store._progress import progress
-from gpq.service.store._store import Store
-
 ACCURACY = Path(__file__).parents[2] / "benchmarks" / "accuracy.toml"
 COUNTED = {
     "symbolic": {"max_evaluations": 2000},
@@ -47,7 +44,7 @@ def test_the_accuracy_grid_gives_the_local_results(fleet, example_plugin, use_pl
     command(f"submit {grid} --workers 1")
 
     assert "which no worker has" in fleet.gpq("submit", grid).stderr
-    wait_until(lambda: progress(fleet.store, "study").pending == 8)
+    wait_until(lambda: fleet.pending() == 8)
     status = fleet.gpq("status").stdout
     assert "8 done, 0 running, 8 queued, 0 failed" in status
     assert "4 runs of operon cannot start without gpq-peers 0.1.0, lightgbm" in status
@@ -55,10 +52,9 @@ def test_the_accuracy_grid_gives_the_local_results(fleet, example_plugin, use_pl
     paths = [str(example_plugin), *filter(None, [os.environ.get("PYTHONPATH")])]
     fleet.env["PYTHONPATH"] = os.pathsep.join(paths)
     fleet.need_workers(2)
-    wait_until(lambda: not progress(fleet.store, "study").pending)
-    assert {(row.status, row.attempts) for row in fleet.store.runs("study")} == {("done", 1)}
-    with Store(None) as local:
-        assert results_of(fleet.store) == results_of(local)
+    wait_until(lambda: not fleet.pending())
+    assert set(fleet.sql("SELECT status, attempts FROM runs")) == {("done", 1)}
+    assert results_of(fleet.url) == results_of("gpq.db")
 
 
 def test_deleting_frees_a_worker_for_the_next_experiment(fleet):

@@ -5,22 +5,20 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from operator import itemgetter
 
 import psutil
 import pytest
+import sqlalchemy as sa
 from acceptance.processes import Gpq
-from plans import statuses
-from servers import wait_until
+from commands import column, shown, sql
+from servers import wait_until, without_workers
 
-from gpq.engine._errors import InputError
 from gpq.service import load_runs, submit
-from gpq.service.store._attempts import current_attempts
-from gpq.service.store._store import Store
-from gpq.service.store._submissions import record_plan
 
 LR = 'algorithm = "lr"'
 GP = 'algorithm = "gp-gomea"\npopulation_size = 100\nmax_generations = 3'
-BRIEF = 'algorithm = "gp-gomea"\nmax_seconds = 1'
+SHORT = 'algorithm = "gp-gomea"\nmax_seconds = 1'
 ENDLESS = 'algorithm = "gp-gomea"\nmax_seconds = 600'
 
 
@@ -30,7 +28,6 @@ class Study:
     def __init__(self, folder):
         self.folder = folder
         self.url = f"sqlite:///{folder / 'gpq.db'}"
-        self.store = Store(self.url)
         self.processes = []
 
     def grid(self, *methods, name="study", repeats=1):
@@ -53,10 +50,10 @@ class Study:
         """Wait until a process computes the run, and return its id."""
 
         def find():
-            with suppress(InputError):  # nothing is stored yet
-                for attempt in current_attempts(self.store):
-                    pid = int(attempt.worker.rpartition(":")[2])
-                    if attempt.run_id == run_id and pid != other_than:
+            with suppress(sa.exc.DBAPIError):  # nothing is stored yet
+                held = f"SELECT worker FROM runs WHERE id = {run_id} AND status = 'running'"
+                for (worker,) in sql(self.url, held):
+                    if (pid := int(worker.rpartition(":")[2])) != other_than:
                         return pid
             assert self.processes[-1].poll() is None, self.processes[-1].messages.read_text()
             return None
@@ -74,14 +71,13 @@ def ended(process):
 @pytest.fixture
 def study(tmp_path):
     study = Study(tmp_path)
-    with study.store:
-        yield study
+    yield study
     for process in study.processes:
         process.end()
 
 
 def test_an_interrupted_or_killed_submit_resumes(study):
-    command = "submit", study.grid(LR, BRIEF), "--workers", "1"
+    command = "submit", study.grid(LR, SHORT), "--workers", "1"
 
     process = study.start(*command)
     study.worker_on(2)
@@ -89,33 +85,33 @@ def test_an_interrupted_or_killed_submit_resumes(study):
     code, _, messages = ended(process)
     assert code == 130
     assert "resume" in messages
-    assert statuses(study.store, "study") == ["done", "queued"]
-    finished = study.store.run(1)
+    assert column(study.url, "study") == ["done", "queued"]
+    finished = shown(study.url, 1)
 
     process = study.start(*command)
     study.worker_on(2)
     process.kill()  # the worker outlives it, and must notice
     ended(process)
-    assert (study.store.run(2).status, study.store.run(2).attempts) == ("queued", 0)
+    assert itemgetter("status", "attempts")(shown(study.url, 2)) == ("queued", 0)
 
     process = study.start(*command)
     study.worker_on(2)
     os.killpg(process.pid, signal.SIGKILL)  # nobody is left to hand the run back
     ended(process)
-    assert statuses(study.store, "study") == ["done", "running"]
-    with study.store.transaction("write") as connection:  # resuming must not need it to expire
-        connection.exec_driver_sql("UPDATE runs SET lease_expires_at = 1e12 WHERE id = 2")
+    assert column(study.url, "study") == ["done", "running"]
+    # Resuming must not need the lease to expire.
+    sql(study.url, "UPDATE runs SET lease_expires_at = 1e12 WHERE id = 2")
     assert "No worker" in study.run("status")[1]
 
     code, report, _ = study.run(*command)
     assert code == 0
     assert "gp-gomea" in report
-    assert study.store.run(1) == finished
-    assert (study.store.run(2).status, study.store.run(2).attempts) == ("done", 2)
+    assert shown(study.url, 1) == finished
+    assert itemgetter("status", "attempts")(shown(study.url, 2)) == ("done", 2)
 
 
 def test_a_run_that_keeps_losing_its_process_fails_alone_and_can_be_retried(study):
-    process = study.start("submit", study.grid(BRIEF, LR), "--workers", "1")
+    process = study.start("submit", study.grid(SHORT, LR), "--workers", "1")
     pid = None
     for _ in range(3):
         pid = study.worker_on(1, other_than=pid)
@@ -124,15 +120,14 @@ def test_a_run_that_keeps_losing_its_process_fails_alone_and_can_be_retried(stud
     code, _, messages = ended(process)
     assert code == 1
     assert "lost its worker 3 times" in messages
-    assert statuses(study.store, "study") == ["failed", "done"]
+    assert column(study.url, "study") == ["failed", "done"]
     assert study.run("retry", "study")[0] == 0
-    assert [row.attempts for row in study.store.runs("study")] == [4, 1]
+    assert column(study.url, "study", "attempts") == [4, 1]
 
 
 def test_cancel_stops_a_search_and_spares_what_another_experiment_wants(study):
-    from gpq.service.grid._plan import plan_grid
 
-    record_plan(study.store, plan_grid(study.grid(LR, name="other")))
+    study.run("submit", study.grid(LR, name="other"), without_workers())
     process = study.start("submit", study.grid(ENDLESS, LR), "--workers", "1")
     pid = study.worker_on(2)
     assert f":{pid})" in study.run("status")[1]
@@ -141,17 +136,16 @@ def test_cancel_stops_a_search_and_spares_what_another_experiment_wants(study):
     assert "cancelled 1 run" in output
     assert "Spared 1 run" in output
     assert ended(process)[0] == 1
-    assert statuses(study.store, "study") == ["cancelled", "queued"]
+    assert column(study.url, "study") == ["cancelled", "queued"]
 
 
 def test_results_do_not_depend_on_workers_database_or_order(study, postgres):
     submit(study.grid(GP, repeats=2), db=study.url, workers=1)
-    before = [study.store.run(row.id) for row in study.store.runs("study")]
+    before = [shown(study.url, run) for run in column(study.url, "study", "id")]
     grid = study.grid(LR, GP, repeats=3)
     submit(grid, db=study.url, workers=1)
     for old in before:
-        kept = study.store.run(old.id)
-        assert (kept.result, kept.finished_at, kept.attempts) == (old.result, old.finished_at, 1)
+        assert shown(study.url, old["id"]) | {"places": None} == old | {"places": None}
 
     url = postgres.new_database()
     submit(grid, db=url, workers=2)
@@ -194,15 +188,14 @@ def test_a_submit_whose_grid_is_replaced_says_so(study):
 
 
 def test_a_submit_waits_out_an_outage_of_postgresql(study, postgres):
-    url = postgres.new_database()
-    with Store(url) as study.store:
-        process = study.start("submit", study.grid(BRIEF, LR), "--workers", "1", "--db", url)
-        study.worker_on(1)
-        postgres.stop()
-        try:
-            wait_until(lambda: "Waiting until it is back" in process.messages.read_text())
-        finally:
-            postgres.start()
-        code, report, _ = ended(process)
-        assert code == 0 and "all done" in report
-        assert [row.attempts for row in study.store.runs("study")] == [1, 1]
+    study.url = url = postgres.new_database()
+    process = study.start("submit", study.grid(SHORT, LR), "--workers", "1", "--db", url)
+    study.worker_on(1)
+    postgres.stop()
+    try:
+        wait_until(lambda: "Waiting until it is back" in process.messages.read_text())
+    finally:
+        postgres.start()
+    code, report, _ = ended(process)
+    assert code == 0 and "all done" in report
+    assert column(study.url, "study", "attempts") == [1, 1]

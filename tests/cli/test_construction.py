@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from commands import main
 
-from gpq.cli._main import main
 from gpq.service import load_model, load_runs, submit
 
 pytestmark = pytest.mark.slow

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from commands import main
 
-from gpq.cli._main import main
 from gpq.service.radiotherapy._distances import plan_pairs
 from gpq.service.store._store import Store
 from gpq.service.store._submissions import record_plan

@@ -11,12 +11,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from commands import main
+from servers import without_workers
 
-from gpq.cli._main import main
 from gpq.service import submit
-from gpq.service.grid._plan import plan_grid
-from gpq.service.store._store import Store
-from gpq.service.store._submissions import record_plan
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(RNG.uniform(1, 9, (81, 3)).round(7), columns=["a", "b", "time"])
@@ -179,8 +177,7 @@ def test_import_merges_with_what_is_there(gpq, database_url, tmp_path):
     Path("gpq.db").unlink()
     db = f"--db {database_url}"
     Path("g.toml").write_text(GRID.replace("repeats = 2", "repeats = 1"), "utf-8")
-    with Store(database_url) as store:
-        record_plan(store, plan_grid(Path("g.toml")))
+    gpq(f"submit g.toml {db} {without_workers()}")
     assert "--name" in gpq(f"import a.db {db}", code=2).stderr
     assert "0 done" in gpq(f"status study {db}").stdout
 
@@ -194,8 +191,7 @@ def test_import_merges_with_what_is_there(gpq, database_url, tmp_path):
 
 
 def test_an_import_starts_no_run(gpq):
-    with Store("sqlite:///queued.db") as store:
-        record_plan(store, plan_grid(Path("g.toml")))
+    gpq(f"submit g.toml --db queued.db {without_workers()}")
     gpq("import queued.db --db sqlite:///new.db")
     assert "8 cancelled" in gpq("status --db sqlite:///new.db").stdout
     gpq("retry --workers 1 --db sqlite:///new.db")

@@ -5,9 +5,9 @@ import sys
 import click
 import pytest
 from click.testing import CliRunner
+from commands import main
 from plans import claim, plan_of
 
-from gpq.cli._main import main
 from gpq.service import load_runs
 from gpq.service.store import _attempts
 from gpq.service.store._store import Store
@@ -123,7 +123,7 @@ def test_a_file_that_is_no_database_is_unharmed(tmp_path):
 def test_light_commands_import_no_science_and_survive_a_closed_pipe(tmp_path, argument):
     script = """
 import atexit, sys
-from gpq.cli._main import main
+from commands import main
 heavy = {"alembic", "celery", "numba", "numpy", "pandas", "scipy", "sklearn"}
 atexit.register(lambda: print(heavy & set(sys.modules), file=sys.stderr))
 main()

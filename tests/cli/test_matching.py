@@ -8,11 +8,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from commands import invoke
 
 from gpq.service import load_model, load_runs
-from gpq.service.splits._schemes import read_split
-from gpq.service.store._store import Store
-from gpq.service.study._dataset import Dataset
 
 RNG = np.random.default_rng(0)
 PATIENTS = pd.DataFrame(
@@ -46,11 +44,8 @@ def submit(command):
 
 
 def held_out():
-    with Store("sqlite:///gpq.db") as store:
-        spec = store.run(1).spec
-        train, test = read_split(spec.split).rows(
-            Dataset.from_snapshot(store.snapshot(spec.snapshot))
-        )
+    predicted = pd.read_csv(io.StringIO(invoke("predictions 1").stdout))
+    train, test = (np.flatnonzero(predicted.part == part) for part in ("train", "test"))
     return sorted(set(range(20)) - {*A[train], *B[train]}), test
 
 

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-
-from gpq.cli._main import main
+from commands import main
 
 
 @pytest.mark.slow

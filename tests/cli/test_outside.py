@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from plugins import forget_plugins, write_toys
+from servers import without_workers
 from sklearn import metrics
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingRegressor
 from sklearn.svm import LinearSVC
@@ -17,10 +18,7 @@ from sklearn.utils import all_estimators
 from threadpoolctl import threadpool_limits
 
 from gpq.engine import InputError
-from gpq.service.grid._plan import plan_grid
 from gpq.service.runs._table import algorithms_named
-from gpq.service.store._store import Store
-from gpq.service.store._submissions import record_plan
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(RNG.normal(size=(120, 3)).round(3), columns=["a", "b [mg]", "x0"])
@@ -137,8 +135,7 @@ def test_a_grid_names_nothing_else(command, toys, algorithm, setting, message):
 def test_the_database_names_nothing_else(command, toys):
     (toys / "bait.py").write_text("open('touched', 'w')")
     write_grid('algorithm = "line"', repeats=5)
-    with Store(None) as store:
-        record_plan(store, plan_grid(Path("g.toml")))
+    command(f"submit g.toml {without_workers()}")
     edits = [
         "algorithm = 'bait:Model'",
         "algorithm = 'sklearn:bait.Model'",
@@ -211,8 +208,7 @@ def test_another_version_is_another_run(command, toys, database_url, monkeypatch
 def test_a_missing_package_leaves_its_runs_queued(command, toys, database_url, monkeypatch):
     monkeypatch.setenv("GPQ_DATABASE_URL", database_url)
     write_grid('algorithm = "line"', 'algorithm = "lr"')
-    with Store(None) as store:
-        record_plan(store, plan_grid(Path("g.toml")))
+    command(f"submit g.toml {without_workers()}")
     sys.path.remove(str(toys))
     forget_plugins()
     lack = "1 run of line cannot start without toys 1.0"

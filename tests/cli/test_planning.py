@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from commands import main
 from scipy import sparse
-from servers import free_port
-
-from gpq.cli._main import main
+from servers import without_workers
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "planning"
 
@@ -69,7 +68,6 @@ def test_the_report_compares_only_like_goals_and_draws(gpq, folder, fine_figures
 
 
 def test_a_case_without_a_finished_plan_is_reported(command, folder):
-    nobody = "--broker redis://127.0.0.1:" + str(free_port())  # the runs then stay queued
-    command(f"submit {folder}/plans.toml {nobody}")
+    command(f"submit {folder}/plans.toml {without_workers()}")
     assert "No plan for phantom has finished." in command("report").stdout
     assert json.loads(command("report --format json").stdout)["cases"][0]["plans"] == []

@@ -9,9 +9,9 @@ import pandas as pd
 import programs
 import pytest
 from click.testing import CliRunner
+from commands import main
 from servers import find_binary
 
-from gpq.cli._main import main
 from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._operators import OPERATORS, Call, Operator, in_formulas
 from gpq.engine.expression._program import Column, weighted_sum
