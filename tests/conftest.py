@@ -3,11 +3,13 @@ import os
 from pathlib import Path
 from unittest import mock
 
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 from commands import main
 from grids import write_grid
 from hypothesis import settings
+from sklearn.linear_model import LinearRegression
 
 pytest_plugins = ["servers", "plugins"]
 
@@ -32,6 +34,12 @@ def pytest_collection_modifyitems(items):
         if needs_server or "postgresql" in item.name or "acceptance/" in item.nodeid:
             item.add_marker(pytest.mark.slow)
     gc.freeze()  # or each full collection walks all the libraries that the tests have imported
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _imported_before_forking():
+    """scikit-learn imports its DataFrame support at the first fit, so in every new worker."""
+    LinearRegression().fit(pd.DataFrame({"x": [0, 1]}), [0, 1])
 
 
 @pytest.fixture(scope="session")

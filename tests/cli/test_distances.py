@@ -15,6 +15,8 @@ from gpq.service.radiotherapy._distances import plan_pairs
 from gpq.service.store._store import Store
 from gpq.service.store._submissions import record_plan
 
+pytestmark = pytest.mark.slow
+
 sitk = pytest.importorskip("SimpleITK")
 
 gpq = partial(CliRunner().invoke, main, catch_exceptions=False)

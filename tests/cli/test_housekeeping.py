@@ -16,6 +16,8 @@ from servers import without_workers
 
 from gpq.service import submit
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(RNG.uniform(1, 9, (81, 3)).round(7), columns=["a", "b", "time"])
 TABLE = TABLE.assign(y=(TABLE.a + RNG.normal(size=81)).round(7), event=RNG.integers(0, 2, 81))
@@ -72,7 +74,7 @@ def sql(statement, file="gpq.db"):
 def views(gpq, db=""):
     commands = ["report study", "report study --format json", "runs study --format csv"]
     commands += ["show study --format grid", "show 2 --format json", "predictions 2"]
-    return [gpq(f"{own} {db}").stdout for own in commands]
+    return [gpq(f"{line} {db}").stdout for line in commands]
 
 
 def test_export_delete_and_import_give_the_same_report(gpq, postgres):
@@ -244,7 +246,7 @@ def test_other_files_are_refused(gpq):
     assert "--format grid" in gpq("show study", code=2).stderr
 
 
-def test_the_first_releases_experiments_move_whole(command):
+def test_experiments_of_schema_0001_move_whole(command):
     with closing(sqlite3.connect("old.db")) as connection:
         connection.executescript(RELEASED.read_text("utf-8"))
     assert "Take one out" in command("import old.db", code=2).stderr

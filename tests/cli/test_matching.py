@@ -12,6 +12,8 @@ from commands import invoke
 
 from gpq.service import load_model, load_runs
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 PATIENTS = pd.DataFrame(
     {

@@ -199,6 +199,7 @@ def test_the_positive_class(command, labels):
     assert meaning(command, {"y": where(*labels)})["y"].endswith(repr(labels[0]))
 
 
+@pytest.mark.slow
 def test_survivors_take_their_time_from_another_column(command):
     status = where("Dead", "Alive")
     write(vital_status=status, days_to_death=TIME)
@@ -276,6 +277,7 @@ def test_a_table_of_counts_is_split_as_individuals(command):
     assert "`frequency`" in command("fit t.csv --target y --weights n", code=2).stderr
 
 
+@pytest.mark.slow
 def test_benchmark_tables_are_taken_as_they_are(tmp_path, shared_data):
     """The same runs as when the grid overrules every decision."""
     for name in "boston.csv", "servo.csv":

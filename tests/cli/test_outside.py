@@ -20,6 +20,8 @@ from threadpoolctl import threadpool_limits
 from gpq.engine import InputError
 from gpq.service.runs._table import algorithms_named
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(RNG.normal(size=(120, 3)).round(3), columns=["a", "b [mg]", "x0"])
 TABLE["y"] = (3 * TABLE.a + TABLE.x0**2 + RNG.normal(size=120)).round(3)
@@ -29,7 +31,7 @@ CLASSES = 'task = "classification"'
 
 def write_grid(*methods, y=TABLE.y, keys="", repeats=1):
     TABLE.assign(y=y).to_csv("t.csv", index=False)
-    tables = "".join(f"[[methods]]\nname = 'm{i}'\n{own}\n" for i, own in enumerate(methods))
+    tables = "".join(f"[[methods]]\nname = 'm{i}'\n{method}\n" for i, method in enumerate(methods))
     head = f'repeats = {repeats}\n[[datasets]]\npath = "t.csv"\ntarget = "y"\n{keys}\n'
     Path("g.toml").write_text(head + tables)
 
@@ -154,13 +156,13 @@ def test_a_formula_is_read_checked_and_never_run(command, toys):
     acts = (f'algorithm = "line"\nact = "{act}"' for act in ("fit", "lie", "code"))
     write_grid(*acts, 'algorithm = "lr"')
     report = " ".join(command("submit g.toml --workers 1").stdout.split())
-    honest, lying, code, own = (shown(command, run) for run in range(1, 5))
-    assert "package" not in own["params"] and honest["versions"]["toys"] == "1.0"
-    assert honest["size"] == own["size"] == 13 and "b_mg" in honest["formula"]
+    honest, lying, code, built_in = (shown(command, run) for run in range(1, 5))
+    assert "package" not in built_in["params"] and honest["versions"]["toys"] == "1.0"
+    assert honest["size"] == built_in["size"] == 13 and "b_mg" in honest["formula"]
     assert [entry["size"] for entry in honest["front"]] == [1, 13]
     assert "b [mg]" in command("show 1 --format python").stdout
     for run in honest, lying, code:
-        assert run["metrics"]["test_r2"] == pytest.approx(own["metrics"]["test_r2"])
+        assert run["metrics"]["test_r2"] == pytest.approx(built_in["metrics"]["test_r2"])
     assert lying["formula"] is code["formula"] is None and not Path("touched").exists()
     assert "does not give its predictions" in report and "not one that gpq can read" in report
 

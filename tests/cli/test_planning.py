@@ -12,6 +12,8 @@ from commands import main
 from scipy import sparse
 from servers import without_workers
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "planning"
 
 
@@ -49,10 +51,10 @@ def test_exported_weights_give_the_reported_doses(gpq, folder):
     with np.load(folder / "phantom.npz") as case:
         labels = case["row_structure"]
     for label, structure in enumerate(plan["structures"]):
-        own = dose[labels == label]
-        d95, d10 = -np.quantile(-own, [0.95, 0.1], method="inverted_cdf")
+        doses = dose[labels == label]
+        d95, d10 = -np.quantile(-doses, [0.95, 0.1], method="inverted_cdf")
         found = [structure[key] for key in ("d95", "d10", "mean", "max")]
-        assert found == pytest.approx([d95, d10, own.mean(), own.max()])
+        assert found == pytest.approx([d95, d10, doses.mean(), doses.max()])
     organ_eud = np.mean(dose[labels == 1] ** 8) ** (1 / 8)
     assert plan["goals"][2]["achieved_eud"] == pytest.approx(organ_eud)
     assert f"{organ_eud:.2f} (a=8)" in gpq("show", plan["run"])

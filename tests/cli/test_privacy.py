@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+pytestmark = pytest.mark.slow
+
 NAMES = ["Ada Quill", "Bo Zweig", "Cy Xavier", "Di Yorke"]
 GRID = """name = "study"
 {top}

@@ -15,6 +15,8 @@ from gpq.service.store import _software
 from gpq.service.store._submissions import record_plan, retry
 from gpq.service.workers._loop import work
 
+pytestmark = pytest.mark.slow
+
 GRID = """repeats = 1
 [[datasets]]
 path = "t.csv"

@@ -12,7 +12,7 @@ import pytest
 from servers import find_binary
 from sklearn.metrics import roc_auc_score
 
-pytestmark = pytest.mark.usefixtures("few_resamples")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("few_resamples")]
 
 GRID = """name = "study"
 seed = 7

@@ -14,6 +14,8 @@ from gpq.service.grid._plan import plan_grid
 from gpq.service.runs._problem import Problem, _inner_problems
 from gpq.service.study._dataset import Dataset
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(1)
 TABLE = pd.DataFrame(RNG.normal(size=(80, 12)).round(3)).add_prefix("c")
 TABLE["y"] = (TABLE.c0 + TABLE.c1 + 1.5 * RNG.normal(size=80)).round(3)
@@ -41,10 +43,10 @@ def test_the_choice_and_score_are_those_of_a_grid_search(command):
     for run, problem in zip(runs, problems(), strict=True):
         train, test = problem.train.rows, problem.test.rows
         folds = [
-            (np.searchsorted(train, own.train.rows), np.searchsorted(train, own.test.rows))
-            for own in _inner_problems(problem)
+            (np.searchsorted(train, fold.train.rows), np.searchsorted(train, fold.test.rows))
+            for fold in _inner_problems(problem)
         ]
-        assert sorted(np.concatenate([own for _, own in folds])) == list(range(len(train)))
+        assert sorted(np.concatenate([tested for _, tested in folds])) == list(range(len(train)))
         search = GridSearchCV(Ridge(), {"alpha": ALPHAS}, cv=folds).fit(X[train], y[train])
         assert run["tuned_alpha"] == search.best_params_["alpha"]
         assert run["test_r2"] == pytest.approx(search.score(X[test], y[test]))
@@ -90,21 +92,23 @@ def test_groups_and_copies_stay_together(command, top, keys):
     for problem in problems():
         inner = list(_inner_problems(problem))
         assert len(inner) == 5
-        for own in inner:
-            assert not {*own.train.rows // unit} & {*own.test.rows // unit}
-            assert sorted([*own.train.rows, *own.test.rows]) == list(problem.train.rows)
+        for fold in inner:
+            assert not {*fold.train.rows // unit} & {*fold.test.rows // unit}
+            assert sorted([*fold.train.rows, *fold.test.rows]) == list(problem.train.rows)
 
 
 def test_folds_are_stratified(command):
     method = 'algorithm = "rf"\ntune = { max_depth = [1, 2] }'
     write_grid(method, TABLE.assign(y=np.arange(80) % 5 == 0), keys='task = "classification"')
     for problem in problems():
-        assert np.ptp([own.test.y.sum() for own in _inner_problems(problem)]) <= 1
+        assert np.ptp([fold.test.y.sum() for fold in _inner_problems(problem)]) <= 1
 
 
 def test_one_of_gpqs_own_and_a_failing_candidate(command):
-    own = 'algorithm = "formula"\nrescale = true\ntune = { formula = ["c5", "c0+c1", "log(c0)"] }'
-    write_grid(own, top="repeats = 1")
+    method = (
+        'algorithm = "formula"\nrescale = true\ntune = { formula = ["c5", "c0+c1", "log(c0)"] }'
+    )
+    write_grid(method, top="repeats = 1")
     assert "5 fits failed" in command("submit g.toml --workers 1").stdout
     assert json.loads(command("runs --format json").stdout)[0]["tuned_formula"] == "c0+c1"
 

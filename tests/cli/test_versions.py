@@ -8,6 +8,8 @@ import pytest
 from gpq.service import load_runs, submit
 from gpq.service.runs._table import ALGORITHMS
 
+pytestmark = pytest.mark.slow
+
 GRID = """
 name = "study"
 repeats = 2

@@ -11,6 +11,8 @@ import pandas as pd
 import pytest
 from grids import write_grid
 
+pytestmark = pytest.mark.slow
+
 PINS = Path(__file__).parents[1] / "fixtures" / "pins.json"
 TABLE = 'path = "t.csv"\nmissing = "impute"\n'
 CLASSES = f'{TABLE}task = "classification"\ntarget = "ill"\n'

@@ -57,6 +57,7 @@ def without_pooled_scores(released):
     return {key: without_pooled_scores(v) for key, v in released.items() if key != "test_slope"}
 
 
+@pytest.mark.slow
 def test_runs_are_listed_and_shown(command, expected):
     for name, runs in expected["runs"].items():
         listed = json.loads(command(f"runs {name} --format json").stdout)
@@ -69,6 +70,7 @@ def test_runs_are_listed_and_shown(command, expected):
             assert all(part in shown for part in parts)
 
 
+@pytest.mark.slow
 def test_reports_give_the_numbers_that_they_gave(command, expected):
     for name, released in json.loads(Path("reports.json").read_text("utf-8")).items():
         report = json.loads(
@@ -89,6 +91,7 @@ def test_reports_give_the_numbers_that_they_gave(command, expected):
                 assert repr(mean) in texts["csv"]
 
 
+@pytest.mark.slow
 def test_a_released_grid_finds_its_runs_unless_their_algorithm_has_changed(command, expected):
     state = "SELECT id, key, status, attempts FROM runs ORDER BY id"
     before, grids = query(state), dict(query("SELECT name, grid FROM experiments"))

@@ -5,6 +5,8 @@ from scipy.spatial.transform import Rotation
 from gpq.engine._errors import InputError
 from gpq.service.radiotherapy._images import checksum, read_image, read_mask
 
+pytestmark = pytest.mark.slow
+
 sitk = pytest.importorskip("SimpleITK")
 pydicom = pytest.importorskip("pydicom")
 

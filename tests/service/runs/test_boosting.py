@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+pytestmark = pytest.mark.slow
+
 GRID = """repeats = 1
 [[datasets]]
 path = "t.csv"

@@ -9,7 +9,7 @@ from sklearn.metrics import r2_score
 from gpq.engine import Formula, InputError
 from gpq.service import load_model
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*t.csv", "ignore:.*is kept as")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*t.csv", "ignore:.*is kept as")]
 
 LR, SVM = 'algorithm = "lr"', 'algorithm = "svm"'
 RF = 'algorithm = "rf"\nn_estimators = 5'

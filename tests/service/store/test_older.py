@@ -23,6 +23,8 @@ from gpq.service.store._schema import metadata, snapshot_chunks, snapshots
 from gpq.service.store._store import Store
 from gpq.service.store._submissions import record_plan
 
+pytestmark = pytest.mark.slow
+
 RELEASE = Path(__file__).parents[2] / "fixtures" / "release_1.sql"
 
 

@@ -34,7 +34,7 @@ def test_a_run_comes_back_as_it_went_in(store):
     run, spec = store.run(row.id), plan.runs[0].spec
     assert (run.spec, run.spec.key, list(run.spec.params)) == (spec, spec.key, ["z", "a", "m"])
     assert run.result == result_of(spec)
-    assert (row.metrics, row.formula, row.attempts) == (run.result.metrics, "x", 1)
+    assert (row.scores, row.formula, row.attempts) == (run.result.scores, "x", 1)
     assert run.places == [(name, "d", "m", 0)]
     assert run.submitted_at <= run.started_at <= run.finished_at
     assert abs(run.finished_at - datetime.now(UTC)) < timedelta(minutes=10)
@@ -137,6 +137,7 @@ def test_work_left_is_projected_from_finished_runs(store):
     assert seconds_of_work_left(store, "a") == 3 * 2.0
 
 
+@pytest.mark.slow
 def test_counts_agree_with_the_runs_after_any_changes(store):
     choose = random.Random(0)
     for name in "ab":

@@ -54,12 +54,12 @@ def test_a_bad_option_is_refused_before_connecting(option):
 
 
 def test_another_projects_celery_variables_are_ignored_and_kept(redis_server, monkeypatch):
-    own, other = (redis_server.url.removesuffix("0") + number for number in "23")
+    first, other = (redis_server.url.removesuffix("0") + number for number in "23")
     for name in "BROKER_URL", "BROKER_READ_URL", "BROKER_WRITE_URL", "RESULT_BACKEND":
         monkeypatch.setenv(f"CELERY_{name}", other)
     for name in "CONFIG_MODULE", "LOADER":
         monkeypatch.setenv(f"CELERY_{name}", "no_such_module")
-    Broker(own).wake(2)
+    Broker(first).wake(2)
     assert os.environ["CELERY_BROKER_WRITE_URL"] == other
     with redis_server.client() as client:
         client.select(2)

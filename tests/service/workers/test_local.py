@@ -11,6 +11,8 @@ from gpq.service.store._submissions import cancel, record_plan
 from gpq.service.workers import _loop
 from gpq.service.workers._pool import run_locally
 
+pytestmark = pytest.mark.slow
+
 
 def ignore(_state):
     pass
