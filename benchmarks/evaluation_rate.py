@@ -1,4 +1,4 @@
-"""Evaluations per CPU-second of GP-GOMEA, beside the first release, pyoperon and gplearn.
+"""Evaluations per CPU-second of GP-GOMEA, beside the baseline, pyoperon and gplearn.
 
 An evaluation is a candidate whose output is computed on data, to the end or until it has
 provably lost. Steps that change nothing active, and candidates that intervals reject, are not

@@ -54,8 +54,8 @@ def main() -> None:
     medians = {}
     for name, predict in VARIANTS.items():
         scores = [
-            [harness.r2(data.y_test, predict(data, seed)) for seed, data in enumerate(own)]
-            for own in splits
+            [harness.r2(data.y_test, predict(data, seed)) for seed, data in enumerate(of_table)]
+            for of_table in splits
         ]
         medians[name] = np.median(scores, axis=1)
         cells = *medians[name], np.mean(medians["forest"] - medians[name])

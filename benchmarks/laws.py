@@ -54,7 +54,7 @@ def feynman(folder: Path, rng: np.random.Generator) -> Iterator[Law]:
     for law in json.loads((folder / "feynman.json").read_text()):
         variables = law["variables"]
         truth = expression(law["formula"], [variable["name"] for variable in variables])
-        X = np.column_stack([rng.uniform(own["low"], own["high"], 1500) for own in variables])
+        X = np.column_stack([rng.uniform(v["low"], v["high"], 1500) for v in variables])
         y = sympy.lambdify(sympy.symbols(f"x:{len(variables)}"), truth)(*X.T)
         units = {
             "units": [unit_text(variable["units"]) for variable in variables],
@@ -95,9 +95,9 @@ def has_right_form(formula: Formula, law: Law) -> bool:
 
 
 def reduces(found: sympy.Expr, law: Law, up_to_a_factor: bool) -> bool:
-    def rounded(own: sympy.Expr) -> sympy.Expr:
-        own = own.xreplace({sympy.pi: sympy.pi.evalf()})
-        return own.xreplace({n: sympy.Rational(f"{n:.5g}") for n in own.atoms(sympy.Float)})
+    def rounded(formula: sympy.Expr) -> sympy.Expr:
+        formula = formula.xreplace({sympy.pi: sympy.pi.evalf()})
+        return formula.xreplace({n: sympy.Rational(f"{n:.5g}") for n in formula.atoms(sympy.Float)})
 
     signs = {
         sympy.Symbol(f"x{j}"): sympy.Symbol(f"x{j}", real=True, positive=column.min() > 0 or None)

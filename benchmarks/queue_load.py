@@ -58,7 +58,7 @@ def reading(fleet: Fleet) -> tuple[float, int, float, int]:
         others = "SELECT count(*) - 1 FROM pg_stat_activity WHERE backend_type = 'client backend'"
         connections = connection.scalar(sa.text(others))
         server = psutil.Process(connection.scalar(sa.text("SELECT pg_backend_pid()"))).parent()
-        seconds = sum(sum(own.cpu_times()[:4]) for own in [server, *server.children()])
+        seconds = sum(sum(process.cpu_times()[:4]) for process in [server, *server.children()])
     return now, done, seconds, connections
 
 

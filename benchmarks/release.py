@@ -1,10 +1,11 @@
-"""The first release, beside the checkout, as the baseline for speed.
+"""A baseline commit, beside the checkout, as the baseline for speed.
 
 Each side runs in a process of its own, so a script that uses this imports gpq only in its jobs.
 """
 
 import io
 import multiprocessing
+import os
 import subprocess
 import sys
 import tarfile
@@ -18,7 +19,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-COMMIT = "10fa741"
+COMMIT = os.environ.get("GPQ_BASELINE", "10fa741")
 CHECKOUT = Path(__file__).resolve().parents[1]
 
 Side = Callable[..., Any]  # calls a function with arguments, in that side's process

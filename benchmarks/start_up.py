@@ -1,4 +1,4 @@
-"""The first `gpq fit` on an empty cache of kernels, and the next, beside the first release's."""
+"""The first `gpq fit` on an empty cache of kernels, and the next, beside the baseline's."""
 
 import os
 import subprocess
@@ -18,10 +18,10 @@ SEARCH = "--target", "y", "--set", "max_evaluations=1000"
 def seconds(sources: Path, folder: str, seed: int) -> float:
     table = np.random.default_rng(seed).uniform(1, 2, (200, 4))
     np.savetxt(Path(folder, f"{seed}.csv"), table, delimiter=",", header="a,b,c,y", comments="")
-    own = {"PYTHONPATH": release.import_path(sources), "GPQ_CACHE_DIR": folder}
+    variables = {"PYTHONPATH": release.import_path(sources), "GPQ_CACHE_DIR": folder}
     began = time.perf_counter()
     arguments = [*COMMAND, "fit", f"{seed}.csv", *SEARCH]
-    subprocess.run(arguments, cwd=folder, env=os.environ | own, check=True, capture_output=True)
+    subprocess.run(arguments, cwd=folder, env=os.environ | variables, check=True, capture_output=True)
     return time.perf_counter() - began
 
 
@@ -35,7 +35,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=1)
     count = parser.parse_args().rounds
     with release.unpacked() as first:
-        rounds = [[cold_and_warm(own) for own in (first, release.CHECKOUT)] for _ in range(count)]
+        rounds = [[cold_and_warm(side) for side in (first, release.CHECKOUT)] for _ in range(count)]
     print("| cache | release, s | now, s | ratio |")
     for name, (before, now) in zip(("empty", "warm"), np.median(rounds, axis=0).T, strict=True):
         print(f"| {name} | {before:.1f} | {now:.1f} | {now / before:.2f} |")

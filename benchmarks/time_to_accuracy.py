@@ -1,4 +1,4 @@
-"""How long `symbolic` takes to reach the median test R² that the first release has after 3 s."""
+"""How long `symbolic` takes to reach the median test R² that the baseline has after 3 s."""
 
 import math
 import time

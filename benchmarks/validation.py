@@ -87,7 +87,7 @@ def validate(grid: str, folder: Path) -> tuple[DatasetReport, dict]:
     """The report, and the first method's model of all training rows."""
     (folder / "grid.toml").write_text(grid)
     plan = plan_grid(folder / "grid.toml")
-    inputs = Inputs(snapshot={own.key: own for own in plan.snapshots}.__getitem__)
+    inputs = Inputs(snapshot={stored.key: stored for stored in plan.snapshots}.__getitem__)
     runs, rows = [], []
     for id, planned in enumerate(plan.runs):
         result = execute(planned.spec, inputs)
@@ -129,7 +129,7 @@ def simulate(task: str, scheme: str, n_tables: int, folder: Path) -> None:
         for name, found in report.methods[0].estimates.items():
             covered[name].append(found.low <= truth[name] <= found.high)
         different.append(report.comparison.best is not None)
-    coverage = ", ".join(f"{name} {np.mean(own):.1%}" for name, own in covered.items())
+    coverage = ", ".join(f"{name} {np.mean(hits):.1%}" for name, hits in covered.items())
     print(f"{task}, {scheme}: false differences {np.mean(different):.1%}; {coverage}", flush=True)
 
 
@@ -141,9 +141,9 @@ def noise(name: str, n_tables: int, folder: Path) -> None:
         table.assign(y=rng.integers(2, size=100)).to_csv(folder / "table.csv", index=False)
         keys = 'path = "table.csv"\ntarget = "y"\ntask = "classification"'
         grid = f"{SCHEMES['bootstrap'][0]}\nmethods = [{{ {method} }}]\n[[datasets]]\n{keys}"
-        own = validate(grid, folder)[0].methods[0].estimate
-        is_covered = own.low <= 0.5 <= own.high
-        found.append([own.apparent, own.corrected, own.value, own.basis != "corrected", is_covered])
+        estimate = validate(grid, folder)[0].methods[0].estimate
+        is_covered = estimate.low <= 0.5 <= estimate.high
+        found.append([estimate.apparent, estimate.corrected, estimate.value, estimate.basis != "corrected", is_covered])
     apparent, corrected, given, distrusted, coverage = np.mean(found, axis=0)
     print(
         f"noise, {name}: apparent {apparent:.3f}, corrected {corrected:.3f}, estimate {given:.3f}; "

@@ -21,8 +21,8 @@ TIMES, EVENTS = RNG.exponential(np.exp(-Z)), RNG.random(300) < 0.7
 def assert_agrees(estimate, weights, errors):
     assert estimate.converged
     np.testing.assert_allclose(estimate.weights, weights, atol=1e-4)  # where the peers stop
-    own = np.sqrt(np.linalg.inv(estimate.information).diagonal())
-    np.testing.assert_allclose(own, np.ravel(errors), rtol=1e-4)
+    found = np.sqrt(np.linalg.inv(estimate.information).diagonal())
+    np.testing.assert_allclose(found, np.ravel(errors), rtol=1e-4)
 
 
 def test_logistic():
@@ -57,9 +57,9 @@ def test_cox_with_ties_and_weights(decimals, weights):
     assert_agrees(estimate, peer.params_, peer.standard_errors_)
     assert estimate.nats == pytest.approx(-peer.log_likelihood_)
     if decimals == 9:  # lifelines' baseline takes no heed of ties
-        own = loss.baseline(estimate.z + 900).survival(estimate.z + 900, np.sort(table.time)[::50])
+        found = loss.baseline(estimate.z + 900).survival(estimate.z + 900, np.sort(table.time)[::50])
         expected = peer.predict_survival_function(table, np.sort(table.time)[::50])
-        np.testing.assert_allclose(own, expected.T, atol=0.01)
+        np.testing.assert_allclose(found, expected.T, atol=0.01)
 
 
 def test_the_baseline_gives_the_share_that_survives_a_heavy_tie():

@@ -39,7 +39,7 @@ def test_coefficients_equal_statsmodels(weights):
 def test_more_classes_equal_statsmodels():
     y = np.digitize(ETA + np.random.default_rng(2).logistic(size=200), [-1, 1])
     model = LogisticModel().fit(X, y)
-    found = np.column_stack([coefficients(own) for own in model.expression_])
+    found = np.column_stack([coefficients(formula) for formula in model.expression_])
     assert found == pytest.approx(sm.MNLogit(y, DESIGN).fit(disp=0).params, rel=1e-5)
     assert not model.separated_
 

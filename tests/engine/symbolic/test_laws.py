@@ -198,6 +198,6 @@ def test_a_constant_with_a_unit_is_not_rounded():
     X = table(80, s=(0.1, 10))
     y = values("1.004*s/(3.01 + s)", X) * np.random.default_rng(0).normal(1, 0.02, len(X))
     model = make(max_evaluations=200_000, loss="relative", units=["mM"], target_units="mM/s")
-    found = {own.unit: own for own in model.fit(X, y).constants_}
+    found = {constant.unit: constant for constant in model.fit(X, y).constants_}
     assert found.keys() == {"mM", "mM/s"}
     assert abs(found["mM"].value - 3.01) < 3 * found["mM"].standard_error

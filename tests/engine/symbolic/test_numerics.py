@@ -165,7 +165,7 @@ def test_a_trial_is_compared_with_the_term_that_it_would_replace(term):
     *others, old, new = (
         run(parse(text, COLUMNS), trial.sample.X) for text in ("a*b", "log(c)", "sin(2*a)", term)
     )
-    left = [residuals(others, own, trial.sample.weights) for own in (old, new)]
+    left = [residuals(others, column, trial.sample.weights) for column in (old, new)]
     assert likeness == pytest.approx(abs(np.corrcoef(left)[0, 1]), rel=1e-9)
     assert known == (term == "sin(2*a)", True)
 

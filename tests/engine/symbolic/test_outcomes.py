@@ -71,8 +71,8 @@ def test_many_weak_columns_predict_as_well_as_in_the_plain_model():
         X, new = rng.normal(size=(250, 10)), rng.normal(size=(5000, 10))
         y, new_y = (outcome("classes", 0.3 * rows.sum(axis=1), rng) for rows in (X, new))
         models = fitted("classes", X, y), LogisticRegression(C=np.inf).fit(X, y)
-        own, plain = (roc_auc_score(new_y, model.decision_function(new)) for model in models)
-        gains.append(own - plain)
+        symbolic, plain = (roc_auc_score(new_y, model.decision_function(new)) for model in models)
+        gains.append(symbolic - plain)
     assert np.mean(gains) > -0.005
 
 
@@ -176,8 +176,8 @@ def test_survival_agrees_with_kaplan_and_meier():
     y = outcome("survival", X[:, 0] - 2000.5, rng)
     model, times = fitted("survival", X, y, 3000), [0.2, 0.5, 1]
     for value in 2000, 2001:
-        own = y[X[:, 0] == value]
-        expected = KaplanMeierFitter().fit(own.f1, own.f0).predict(times)
+        arm = y[X[:, 0] == value]
+        expected = KaplanMeierFitter().fit(arm.f1, arm.f0).predict(times)
         assert model.predict_survival([[value]], times)[0] == pytest.approx(expected, abs=0.02)
     assert model.score(X, y) == pytest.approx(concordance_index(y.f1, -model.predict(X), y.f0))
 
