@@ -1,81 +1,88 @@
-"""What each part of `SymbolicRegressor` is worth: mean test R² and recoveries without it.
+"""What each mechanism of the symbolic search earns: the scores of `suites.py` without it.
 
-Budgets are counted, so the figures do not depend on the machine's load. The splits are not those
-of the accuracy benchmark.
+Budgets are counted, so the figures do not depend on the machine's load. The row "another seed" has
+the same data and every mechanism, and shows the noise that a mechanism has to exceed. To measure
+another commit, put its `.typing` folder on PYTHONPATH and give `--without nothing`.
 """
 
-import time
 import warnings
+from contextlib import ExitStack
+from typing import Any
+from unittest import mock
 
 import harness
 import numpy as np
-import physics
-from sklearn.metrics import r2_score
+from suites import SUITES
 
-from gpq.engine import SymbolicRegressor
-from gpq.engine.symbolic._settings import Settings
-
-TABLES = ["airfoil", "boston", "concrete", "dow_chemical", "servo", "wine_red", "yacht"]
-SEEDS = range(100, 104)
-EVALUATIONS = 800_000
-ODD_UNITS = np.random.default_rng(0).uniform(0.3, 3, 10)
-VARIANTS = {
+_SYMBOLIC = "gpq.engine.symbolic"
+_SCORED = ("tables", "extrapolation", "cohorts")  # the other suites count laws
+# Each change is a field of `Settings`, or else "module.name" in the symbolic package.
+MECHANISMS: dict[str, dict[str, Any]] = {
     "nothing": {},
+    "another seed": {},
+    "transforms": {"_scheduler._MOST_FOR_LAWS": 0.0},
+    "ranking of transforms": {"_transforms._RANK_OFFSET": 1e9},
+    "squares of the target": {"_transforms.POWERS": (1, 0, -1)},
+    "search of the logarithm": {"_scheduler._LOGARITHM_SHARE": {}},
+    "one curved direction": {"_ansatz.LogPlane._one_group": lambda *_: ()},
+    "robust regression in logarithms": {"_ansatz._ROBUST_ROUNDS": 0},
+    "automatic loss": {"_regressor.decades_of": lambda _: 0.0},
+    "rounding": {"_selection.roundings": lambda *_: ()},
+    "weak columns": {"_sum_search.SumSearch._with_weak_columns": lambda s, model: s._terms(model)},
     "tuning of constants": {"tuning_steps": 0},
+    "tuning before the race": {"tuning": 0.0},
     "donors": {"mixing": 0.0},
     "dropping a term": {"shake": 0.0},
     "stopping on a sample": {"patience": 1e6},
-    "cost of description": {"strict": 0.0, "lenient": 0.0, "freedom_cost": 0.0},
-    "cost of reach and concentration": {"reach_cost": 0.0, "concentration_cost": 0.0},
     "models of few terms": {"few_terms": 0.0},
     "renewal": {"renewal": 0.0},
+    "cost of complexity": {"strict": 0.0, "lenient": 0.0, "freedom_cost": 0.0},
+    "costs of straying": {"reach_cost": 0.0, "concentration_cost": 0.0, "safe_margin": 0.0},
+    "costs of waves": {"wave_cost": 0.0, "unshown_wave_cost": 0.0},
 }
 
 
-def fitted(settings: Settings, X: np.ndarray, y: np.ndarray, seed: int) -> SymbolicRegressor:
-    model = SymbolicRegressor(max_evaluations=EVALUATIONS, target_error=0, random_state=seed)
-    model._settings = settings
-    return model.fit(X, y)
+def switched_off(changes: dict[str, Any]) -> ExitStack:
+    from gpq.engine.symbolic._settings import Settings
+
+    patches = {name: value for name, value in changes.items() if "." in name}
+    fields = {name: value for name, value in changes.items() if name not in patches}
+    patches["_estimator.SymbolicEstimator._settings"] = Settings(**fields)
+    stack = ExitStack()
+    for name, value in patches.items():
+        stack.enter_context(mock.patch(f"{_SYMBOLIC}.{name}", value))
+    return stack
 
 
-def exact_fits(settings: Settings, units: np.ndarray) -> int:
-    """Odd units for the columns put constants inside the formulas."""
-    count = 0
-    for law in physics.LAWS:
-        (X, y), (new_X, new_y) = law.rows(seed=1), law.rows(seed=2)
-        own = units[: X.shape[1]]
-        count += fitted(settings, X * own, y, seed=1).score(new_X * own, new_y) > 1 - 1e-10
-    return count
-
-
-def on_noise(settings: Settings) -> float:
-    """The median test R² where there is nothing to find."""
-    scores = []
-    for seed in range(5):
-        table = np.random.default_rng(seed).normal(size=(1200, 6))
-        X, y = table[:, 1:], table[:, 0]
-        scores.append(fitted(settings, X[:200], y[:200], seed).score(X[200:], y[200:]))
-    return float(np.median(scores))
+def summary(suite: str, scores: np.ndarray) -> str:
+    """A mean counts a negative R² as 0, or one split would decide it. The worst shows it."""
+    if suite in _SCORED:
+        return f"{scores.clip(0).mean():.3f} (worst {scores.min():.2g})"
+    return f"{int(scores.sum())} of {len(scores)}"
 
 
 def main() -> None:
-    data = harness.parser(__doc__).parse_args().data
+    parser = harness.parser(__doc__)
+    parser.add_argument("--without", choices=MECHANISMS, action="append", help="all by default")
+    parser.add_argument("--suite", choices=SUITES, action="append", help="all by default")
+    parser.add_argument("--evaluations", type=int, default=400_000)
+    parser.add_argument("--seed", type=int, default=1, help="of the data and the search")
+    parser.add_argument("--every", type=int, default=1, help="take one problem in so many")
+    arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    tables = [harness.load_table(data, name) for name in TABLES]
-    splits = [(seed, harness.split(*table, seed)) for table in tables for seed in SEEDS]
-    print("| without | train R² | test R² | worst | on noise | exact | in odd units | seconds |")
-    for name, changes in VARIANTS.items():
-        settings, train, test, seconds = Settings(**changes), [], [], []
-        for seed, split in splits:
-            started = time.process_time()
-            model = fitted(settings, split.X, split.y, seed)
-            seconds.append(time.process_time() - started)
-            train.append(model.score(split.X, split.y))
-            test.append(r2_score(split.y_test, np.nan_to_num(model.predict(split.X_test))))
-        exact = " | ".join(str(exact_fits(settings, units)) for units in (np.ones(10), ODD_UNITS))
-        scores = np.mean(train), np.mean(np.maximum(test, -1)), min(test), on_noise(settings)
-        cells = " | ".join(f"{score:.4f}" for score in scores)
-        print(f"| {name} | {cells} | {exact} | {np.mean(seconds):.2f} |", flush=True)
+    taken = slice(arguments.seed % arguments.every, None, arguments.every)
+    suites = {
+        name: list(SUITES[name](arguments.data, np.random.default_rng(arguments.seed)))[taken]
+        for name in arguments.suite or SUITES
+    }
+    print(f"| without | {' | '.join(suites)} |")
+    for name in arguments.without or MECHANISMS:
+        seed, cells = arguments.seed + 1000 * (name == "another seed"), []
+        with switched_off(MECHANISMS[name]):
+            for suite, problems in suites.items():
+                budget = {"max_evaluations": arguments.evaluations, "random_state": seed}
+                cells.append(summary(suite, np.array([p.solve(**budget)[0] for p in problems])))
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,9 @@ def seconds(sources: Path, folder: str, seed: int) -> float:
     variables = {"PYTHONPATH": release.import_path(sources), "GPQ_CACHE_DIR": folder}
     began = time.perf_counter()
     arguments = [*COMMAND, "fit", f"{seed}.csv", *SEARCH]
-    subprocess.run(arguments, cwd=folder, env=os.environ | variables, check=True, capture_output=True)
+    subprocess.run(
+        arguments, cwd=folder, env=os.environ | variables, check=True, capture_output=True
+    )
     return time.perf_counter() - began
 
 

@@ -143,7 +143,15 @@ def noise(name: str, n_tables: int, folder: Path) -> None:
         grid = f"{SCHEMES['bootstrap'][0]}\nmethods = [{{ {method} }}]\n[[datasets]]\n{keys}"
         estimate = validate(grid, folder)[0].methods[0].estimate
         is_covered = estimate.low <= 0.5 <= estimate.high
-        found.append([estimate.apparent, estimate.corrected, estimate.value, estimate.basis != "corrected", is_covered])
+        found.append(
+            [
+                estimate.apparent,
+                estimate.corrected,
+                estimate.value,
+                estimate.basis != "corrected",
+                is_covered,
+            ]
+        )
     apparent, corrected, given, distrusted, coverage = np.mean(found, axis=0)
     print(
         f"noise, {name}: apparent {apparent:.3f}, corrected {corrected:.3f}, estimate {given:.3f}; "

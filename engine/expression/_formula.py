@@ -16,8 +16,8 @@ from gpq.engine.expression._printing import LATEX, PYTHON, mathml_terms, write
 from gpq.engine.expression._program import Column, Node, Program, fold, run, weighted_sum
 
 FEWEST_DIGITS, MOST_DIGITS = 4, 17  # the most give any double exactly
-# A rounded formula may miss by this share of the spread of its values. If all are of one sign, and
-# so may span decades, it may also miss by no more than this share of each.
+# A rounded formula may miss by this share of the spread of its values. Values of one sign may span
+# decades, so it then has to be within this share of each value too.
 _TOLERANCE = 1e-3
 _SPREAD_ROWS = 200
 

@@ -82,7 +82,7 @@ def letters(population: Trees, n_nodes: int) -> np.ndarray:
     genes = population.symbols[:, :n_nodes] + np.uint16(_CONSTANT_BINS)
     rows, nodes = np.divmod(np.flatnonzero(genes == CONSTANT + _CONSTANT_BINS), n_nodes)
     if len(rows):
-        halves = population.constants[rows, nodes] / 2  # so that their range is finite
+        halves = population.constants[rows, nodes] / 2  # keeps their range finite
         edges = np.linspace(halves.min(), halves.max(), _CONSTANT_BINS + 1)
         genes[rows, nodes] = np.searchsorted(edges[1:-1], halves)
     return genes

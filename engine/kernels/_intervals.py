@@ -17,7 +17,7 @@ from gpq.engine.kernels._primitives import OP, arity, derivative_bounds
 Interval = tuple[float, float]
 
 _UNDEFINED = (math.nan, math.nan)
-_LARGEST = 8e307  # so that the difference of two outputs is finite too
+_LARGEST = 8e307  # keeps the difference of two outputs finite too
 _SMALLEST = 1e-307
 # Rounding is monotone for arithmetic and sqrt, but libraries differ in the other functions.
 _SLACK = 2e-15

@@ -79,12 +79,12 @@ def _firth(
             return np.inf, np.zeros(len(point))
         curvatures, axes = spectrum
         # The gradient of log det is the sum of the likelihood's third derivatives along these
-        # axes. Second differences of the slopes give that for any loss.
-        slopes, bends = loss.gradient(z), np.zeros_like(z)
+        # axes. Second differences of the gradient give that for any loss.
+        by_row, bends = loss.gradient(z), np.zeros_like(z)
         for axis in (_STEP * axes / np.sqrt(curvatures)).T:
             shift = design @ axis.reshape(start.shape)
-            bends += loss.gradient(z + shift) + loss.gradient(z - shift) - 2 * slopes
-        gradient = loss.total * design.T @ (slopes - bends / (2 * _STEP**2))
+            bends += loss.gradient(z + shift) + loss.gradient(z - shift) - 2 * by_row
+        gradient = loss.total * design.T @ (by_row - bends / (2 * _STEP**2))
         return loss.total * loss.value(z) - np.log(curvatures).sum() / 2, gradient.ravel() @ scale
 
     with np.errstate(all="ignore"):

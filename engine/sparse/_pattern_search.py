@@ -87,16 +87,16 @@ class CellLikelihood:
         for _ in range(_MAX_NEWTON_STEPS):
             z = point @ basis
             covariance = np.linalg.inv(self._information(basis, z, ridge))
-            slopes = self._n * self.loss.gradient(z)
+            by_row = self._n * self.loss.gradient(z)
             metric = covariance
             if firth:
                 # Each cell gains half an event and half a non-event for each unit of leverage.
                 weights = self._n * self.loss.curvature(z)
                 leverages = weights * ((covariance @ basis) * basis).sum(axis=0)
-                slopes += leverages * (expit(z) - 0.5)
+                by_row += leverages * (expit(z) - 0.5)
                 weights += leverages * expit(z) * expit(-z)
                 metric = np.linalg.inv((basis * weights) @ basis.T)
-            gradient = basis @ slopes + ridge * point
+            gradient = basis @ by_row + ridge * point
             step = metric @ gradient
             if gradient @ step < 1e-12:
                 return CellFit(point - step, covariance, True)

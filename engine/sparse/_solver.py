@@ -107,8 +107,8 @@ class Solver:
     def _move_to(self, z: np.ndarray) -> None:
         # The linear predictor of the current point, for all rows.
         self.z = z
-        slopes = self._loss.gradient(z)
-        self._gradient[0], self._gradient[1:] = slopes.sum(), self._design.correlate(slopes)
+        by_row = self._loss.gradient(z)
+        self._gradient[0], self._gradient[1:] = by_row.sum(), self._design.correlate(by_row)
 
     def _working_set(self, tau: float) -> np.ndarray:
         """The non-zero blocks, and at most as many again of those likeliest to join them."""

@@ -110,7 +110,7 @@ class SymbolicEstimator(BudgetedEstimator):
 
     def _search(
         self,
-        objective_for: Callable[[SearchOptions], Search[Any]],
+        search_for: Callable[[SearchOptions], Search[Any]],
         budget: Budget,
         knowledge: Knowledge,
     ) -> Self:
@@ -132,19 +132,19 @@ class SymbolicEstimator(BudgetedEstimator):
                 n_threads=n_threads,
                 knowledge=knowledge,
             )
-            objective = objective_for(options)
+            search = search_for(options)
             while not budget.is_spent():
-                explained = max(explained, objective.advance())
+                explained = max(explained, search.advance())
                 extend_trace(self.trace_, budget, explained)
-                if self._is_told_to_stop(objective) or objective.is_settled:
+                if self._is_told_to_stop(search) or search.is_settled:
                     break
                 if budget.max_seconds < math.inf:
-                    reserve = objective.seconds_to_finish()
-            self.front_, chosen = objective.finish()
+                    reserve = search.seconds_to_finish()
+            self.front_, chosen = search.finish()
         self._choose(chosen)
-        if objective.loss:
-            self.loss_ = objective.loss
-        self._domain: np.ndarray | None = objective.domain
+        if search.loss:
+            self.loss_ = search.loss
+        self._domain: np.ndarray | None = search.domain
         self.n_evaluations_ = budget.evaluations
         return self
 
@@ -165,7 +165,7 @@ class SymbolicEstimator(BudgetedEstimator):
     def _functions(self) -> Sequence[str]:
         return self.functions
 
-    def _is_told_to_stop(self, objective: Search[Any]) -> bool:
+    def _is_told_to_stop(self, search: Search[Any]) -> bool:
         return bool(self.callback and self.callback(self.trace_[-1]))
 
     def _outputs(self, X: ArrayLike, formulas: Sequence[Formula]) -> np.ndarray:

@@ -73,11 +73,11 @@ def work(
         task: Task = tasks[number]
         start_task(space, state, task, pool.models[task["parent"]])
         # Bounded, since with some sets of functions hardly any trial is valid.
-        for burst in range(task["evaluations"] + settings.spare_bursts):
+        for _ in range(task["evaluations"] + settings.spare_bursts):
             _note(state, found, number)
             if state["evaluations_left"] == 0:
                 break
-            improve_a_term(space, task, donors, burst < settings.adding_bursts)
+            improve_a_term(space, task, donors)
         task["evaluations"] -= state["evaluations_left"]
         copy_sum(pool.offspring[number], state["model"])
 
@@ -167,7 +167,6 @@ class Evolution:
         self._max_terms[narrow] = np.resize(FEW_TERMS, len(narrow))
         self._ages = np.zeros(largest, np.int64)
         self._size = min(settings.first_population, largest)
-        self._price = settings.first_price
         self._tasks_per_call, self._stalled = len(spaces), 0
         self._record = math.inf  # the least penalised loss, when it last moved
         seeds = [self._admitted(guess) for guess in guesses]
@@ -234,7 +233,6 @@ class Evolution:
         budget.generations += len(done) == len(tasks)
         settle(self._spaces[0].state, self._pool, done)
         self._merge_archives()
-        self._adjust_price()
         self._renew()
         best = self._pool.losses[: self._pool.n_sizes].min()
         self._stalled += 1
@@ -279,7 +277,8 @@ class Evolution:
         tasks["seed"] = self._rng.integers(2**63, size=len(tasks))
         tasks["max_size"], tasks["max_terms"] = self._max_size, MAX_TERMS
         population, front = tasks[:size], tasks[size:]
-        population["parent"], population["price"] = n_sizes + np.arange(size), self._price
+        population["parent"] = n_sizes + np.arange(size)
+        population["price"] = self._settings.node_price
         population["max_terms"] = self._max_terms[:size]
         losses = self._pool.losses[:n_sizes]
         for task, limit in zip(
@@ -320,14 +319,6 @@ class Evolution:
             found = self._found[winners[size]]
             pool.models[size], pool.losses[size] = found.models[size], found.losses[size]
 
-    def _adjust_price(self) -> None:
-        """Hold the models just under the size limit, where they still have room to change."""
-        sizes = self._pool.models["size"][self._pool.n_sizes :][: self._size]
-        settings = self._settings
-        n_crowded = np.count_nonzero(sizes > self._max_size - settings.least_room)
-        direction = 1 if n_crowded > settings.crowded_share * self._size else -1
-        self._price = max(self._price * settings.price_step**direction, settings.lowest_price)
-
     def _renew(self) -> None:
         """Replace the worst of the models that have had time to grow."""
         pool, size = self._pool, self._size
@@ -339,16 +330,9 @@ class Evolution:
             ranked = group[np.argsort(losses[group], kind="stable")]
             count = int(len(group) * self._settings.renewal + self._rng.random())
             for member in ranked[1:][::-1][:count]:
-                place = pool.n_sizes + member
-                if not is_narrow and self._rng.random() < self._settings.copying:
-                    n_elite = 1 + len(ranked) // self._settings.elite_one_in
-                    source = pool.n_sizes + ranked[self._rng.integers(n_elite)]
-                    pool.models[place], pool.losses[place] = pool.models[source], math.inf
-                else:
-                    is_plain = not is_narrow and self._rng.random() < self._settings.plain_start
-                    pool.models[place] = self._start if is_plain else pool.models[0]
-                    pool.losses[place] = math.inf
-                self._ages[member] = 0
+                is_plain = not is_narrow and self._rng.random() < self._settings.plain_start
+                pool.models[pool.n_sizes + member] = self._start if is_plain else pool.models[0]
+                losses[member], self._ages[member] = math.inf, 0
 
     def _count_front_tasks(self, population_size: int) -> int:
         return 1 + population_size // self._settings.models_per_front_task

@@ -113,7 +113,7 @@ def start_task(space: Workspace, state: State, task: Task, parent: SumModel) -> 
         shaken or model["size"] > task["max_size"] or model["n_terms"] > task["max_terms"]
     ):
         _remove(state, random_below(rng, model["n_terms"]))
-        shaken = one_in(rng, state["settings"].shake_again_one_in)
+        shaken = False
 
     for column in range(-1, model["n_terms"] + 1):
         k, n_instructions = max(column, 0), any_int(0)
@@ -136,13 +136,13 @@ def start_task(space: Workspace, state: State, task: Task, parent: SumModel) -> 
 
 
 @step
-def improve_a_term(space: Workspace, task: Task, donors: Records[SumModel], adding: bool) -> None:
+def improve_a_term(space: Workspace, task: Task, donors: Records[SumModel]) -> None:
     """One burst of trials on a random term, or on a new one."""
     state = space.state[0]
     model, rng, settings = state["model"], state["rng"], state["settings"]
     n_terms = model["n_terms"]
     has_room = n_terms < task["max_terms"] and model["size"] + SMALLEST_TERM <= task["max_size"]
-    focus = n_terms if has_room and adding else random_below(rng, n_terms + has_room)
+    focus = random_below(rng, n_terms + has_room)
     _focus(state, focus)
     if focus < n_terms and _is_dead(state, task):
         _remove(state, focus)

@@ -63,8 +63,8 @@ class LikelihoodRows:
         chances, surprises = np.ones(n_rows), np.ones(n_rows)
         if n_rows > size:
             constant = np.broadcast_to(loss.best_constant(), (n_rows, *loss.shape))
-            slopes = np.abs(loss.gradient(constant)).reshape(n_rows, -1)
-            surprises = (slopes / slopes.sum(axis=0).clip(np.finfo(float).tiny)).mean(axis=1)
+            gradient = np.abs(loss.gradient(constant)).reshape(n_rows, -1)
+            surprises = (gradient / gradient.sum(axis=0).clip(np.finfo(float).tiny)).mean(axis=1)
             chances = np.minimum(size * (1 / n_rows + surprises) / 2, 1)
         rows = rng.permutation(np.flatnonzero(rng.random(n_rows) < chances))
         # A drawn row stands for 1/chance rows, but the sample is less evidence than all of them.
@@ -136,7 +136,7 @@ class LikelihoodRows:
         weights = estimate.weights.copy()
         weights[loss.has_intercept :] *= max(factor, settings.least_factor)
         design = design_of(loss, columns)
-        for _ in range(_INTERCEPT_STEPS * loss.has_intercept):  # so that the mean risk stays right
+        for _ in range(_INTERCEPT_STEPS * loss.has_intercept):  # keeps the mean risk right
             z = design @ weights
             slope = np.atleast_1d(loss.gradient(z).sum(axis=0))
             weights[:1] -= solve_semidefinite(loss.information(z, design[:, :1]), slope)
@@ -179,16 +179,16 @@ def working_response(
         scores, k = loss.with_reference(z), turn % loss.y.shape[1]
         chances = loss.probabilities(z)[:, k]
         z = scores[:, k] - scores.mean(axis=1)
-        slopes, curvatures = chances - loss.y[:, k], chances * (1 - chances)
+        gradient, curvatures = chances - loss.y[:, k], chances * (1 - chances)
     else:
-        slopes, curvatures = loss.gradient(z) / loss.shares, loss.curvature(z) / loss.shares
+        gradient, curvatures = loss.gradient(z) / loss.shares, loss.curvature(z) / loss.shares
     # A row that the model is sure of would weigh nothing, and so could be changed at will.
     least = rows.settings.least_curvature * max(loss.shares @ curvatures, np.finfo(float).eps)
     curvatures = np.maximum(curvatures, least)
     weights = loss.shares * curvatures
-    pearson = loss.total * (loss.shares @ (slopes**2 / curvatures))
+    pearson = loss.total * (loss.shares @ (gradient**2 / curvatures))
     steepness = max(pearson / rows.effective_rows, rows.settings.least_steepness)
-    return z - slopes / curvatures, weights / weights.sum(), float(steepness)
+    return z - gradient / curvatures, weights / weights.sum(), float(steepness)
 
 
 class _Judged(NamedTuple):

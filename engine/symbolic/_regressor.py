@@ -1,6 +1,7 @@
 """The estimator for gpq's own symbolic regression."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self, cast
@@ -21,19 +22,139 @@ from gpq.engine._estimators import (
     with_parameters,
 )
 from gpq.engine._front import Constant, FrontPoint, TrainingSet
-from gpq.engine._scores import as_counts, decades_of, effective_rows
+from gpq.engine._scores import as_counts, decades_of, effective_rows, log_ratios, relative_floor
 from gpq.engine._units import read_unit
 from gpq.engine.expression._parsing import parse_form
+from gpq.engine.expression._program import run
 from gpq.engine.likelihoods._families import Poisson, checked_exposure
+from gpq.engine.likelihoods._residuals import ROUNDING, LossName, residuals_of
+from gpq.engine.symbolic._dimensions import TableUnits
 from gpq.engine.symbolic._estimator import RISK_FUNCTIONS, SymbolicEstimator
+from gpq.engine.symbolic._forms import FormSearch
+from gpq.engine.symbolic._measurements import ConstantFit, Measurements
+from gpq.engine.symbolic._scheduler import LAW_LIKE, SearchScheduler
 from gpq.engine.symbolic._search import Knowledge, Search, SearchOptions, read_form
-from gpq.engine.symbolic._workspace import checked_sigma, merged_copies, sampled_cells
-from gpq.engine.symbolic.laws._dimensions import TableUnits
-from gpq.engine.symbolic.laws._forms import FormSearch
-from gpq.engine.symbolic.laws._loss_choice import LossChoice
-from gpq.engine.symbolic.laws._measurements import Measurements
-from gpq.engine.symbolic.laws._misfit import Kind
-from gpq.engine.symbolic.laws._portfolio import SearchScheduler
+from gpq.engine.symbolic._workspace import (
+    MAX_SEARCH_ROWS,
+    checked_sigma,
+    merged_copies,
+    sampled_cells,
+)
+
+# A mean squared log ratio. At this much noise the median is 6% below the mean.
+_MOST_ERROR = 0.35**2
+# Shares of the budget. By the first the relative search has to be precise, by the second a law.
+_PRECISE_BY, _LAW_BY = 0.15, 0.4
+_PRECISE = 0.06**2  # with so little error, the choice of the loss hardly changes R²
+_MOST_CONSTANTS = 4  # a rougher formula with more is an approximation, however it was found
+_COMPARED_ROWS = 2048
+# Where the larger half of the rows has less than this share of the error, the relative loss heeds
+# them too little. That cost the yacht table 0.006 in R².
+_LEAST_SHARE_OF_LARGE = 0.3
+# To start a second search, or to finish one twice. A large table has no search time to spare.
+_SECONDS_TO_CHOOSE = 0.8
+
+Result = tuple[list[FrontPoint], FrontPoint]
+
+
+class LossChoice(Search[FrontPoint]):
+    """The automatic loss for a target that spans decades: relative for a law, or else squared.
+
+    The relative loss predicts the median. Under the wide noise of costs or incomes that lies well
+    below the mean, so an approximation would lose R² by it.
+    """
+
+    def __init__(
+        self,
+        search_under: Callable[[LossName], Search[FrontPoint]],
+        data: TrainingSet,
+        budget: Budget,
+    ) -> None:
+        self._search_under, self._data, self._budget = search_under, data, budget
+        self.loss: LossName = "relative"
+        self._inner = self._relative = search_under(self.loss)
+        self._law: Result | None = None
+        self._has_searched = False  # since the law was found
+        budget.charge(_SECONDS_TO_CHOOSE * (len(data.y) <= MAX_SEARCH_ROWS))
+
+    @property
+    def is_settled(self) -> bool:
+        return not self._is_on_trial and self._inner.is_settled
+
+    def advance(self) -> float:
+        self._has_searched = True
+        explained = self._inner.advance()
+        if self._is_on_trial:
+            spent = self._budget.share_spent
+            if self._inner.is_settled or spent >= _LAW_BY:
+                self._decide()
+            elif spent >= _PRECISE_BY and self._inner.error() > _MOST_ERROR:
+                self._use_squared_loss()
+        return explained
+
+    def error(self) -> float:
+        return self._inner.error()
+
+    def seconds_to_finish(self) -> float:
+        return self._inner.seconds_to_finish()
+
+    def finish(self) -> Result:
+        if self._is_on_trial:
+            self._decide()
+        if self._law and not self._has_searched:
+            return self._law
+        result = self._inner.finish()
+        if self._law and not self._is_law(result[1]):
+            return self._law
+        self.domain = self._inner.domain
+        is_missed_law = self.loss == "squared" and result[1].constants is not None
+        if is_missed_law and isinstance(self._relative, SearchScheduler):
+            self._relative.offer(result[1].expression._program)
+            if self._is_law((refitted := self._relative.finish())[1]):
+                self.loss, self.domain, result = "relative", self._relative.domain, refitted
+        return result
+
+    @property
+    def _is_on_trial(self) -> bool:
+        return self.loss == "relative" and self._law is None
+
+    def _decide(self) -> None:
+        result = self._inner.finish()
+        if self._is_law(result[1]):
+            self._law, self.domain, self._has_searched = result, self._inner.domain, False
+        else:
+            self._use_squared_loss()
+
+    def _use_squared_loss(self) -> None:
+        self.loss = "squared"
+        self._inner = self._search_under(self.loss)
+
+    def _is_law(self, point: FrontPoint) -> bool:
+        if point.constants is None or point.train_loss is None or point.train_loss > _MOST_ERROR:
+            return False
+        is_short = point.size <= LAW_LIKE and len(point.constants) <= _MOST_CONSTANTS
+        is_given = isinstance(self._relative, FormSearch)
+        is_close = point.train_loss <= _PRECISE
+        return (is_short or is_given or is_close) and self._has_relative_noise(point)
+
+    def _has_relative_noise(self, point: FrontPoint) -> bool:
+        """Whether its residuals are likelier as shares of the target than as of one size."""
+        data, program = self._data, point.expression._program
+        rows = slice(None, None, math.ceil(len(data.y) / _COMPARED_ROWS))
+        X, y = data.X[rows], data.y[rows]
+        weights = None if data.weights is None else data.weights[rows]
+        predictions, unit = run(program, X), np.abs(y).max()
+        squares = log_ratios(predictions, y, relative_floor(y)) ** 2
+        if (relative := np.average(squares, weights=weights)) < math.sqrt(ROUNDING):
+            return True
+        of_large = squares[np.abs(predictions) >= np.median(np.abs(predictions))].mean()
+        if relative > _PRECISE and of_large < _LEAST_SHARE_OF_LARGE * squares.mean():
+            return False
+        numbers = tuple((place,) for place, node in enumerate(program) if isinstance(node, float))
+        even = ConstantFit(program, numbers, X, residuals_of(y, weights, "squared")).polished()
+        squared = np.average(((even.predictions - y) / unit) ** 2, weights=weights)
+        return bool(relative * np.exp(2 * np.log(np.abs(y) / unit).mean()) < squared)
+
 
 _FUNCTIONS = (*RISK_FUNCTIONS, "sin", "cos", "pow", "abs", "tanh", "asin", "atan")
 _NOT_IN_LAWS = ("min", "max")  # by default
@@ -184,19 +305,19 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         law_functions = [name for name in self.functions if name not in left_out]
         is_open = self.loss == "auto" and sigma is None and self.target_error is None
 
-        def objective_under(options: SearchOptions, loss: Kind) -> Search[FrontPoint]:
+        def search_under(options: SearchOptions, loss: LossName) -> Search[FrontPoint]:
             measurements = Measurements(data, loss, sigma, units, options)
             if form:
                 return FormSearch(form, measurements, options)
             return SearchScheduler(measurements, options, law_functions)
 
-        def objective(options: SearchOptions) -> Search[FrontPoint]:
+        def search(options: SearchOptions) -> Search[FrontPoint]:
             if is_open and decades_of(data.y):
-                return LossChoice(partial(objective_under, options), data, budget)
-            return objective_under(options, cast(Kind, self.loss_))
+                return LossChoice(partial(search_under, options), data, budget)
+            return search_under(options, cast(LossName, self.loss_))
 
         budget.default_to(symbolic_work("squared", len(data.X), sampled_cells(data.X)))
-        return self._search(objective, budget, knowledge)
+        return self._search(search, budget, knowledge)
 
     def _units(self, columns: Sequence[str]) -> TableUnits | None:
         """A column that a dict leaves out is a pure number, and so is a target without units."""
@@ -230,10 +351,10 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
             if self.guesses:
                 raise InputError("`form` leaves nothing to search for. Remove it or `guesses`.")
 
-    def _is_told_to_stop(self, objective: Search[Any]) -> bool:
-        if super()._is_told_to_stop(objective):
+    def _is_told_to_stop(self, search: Search[Any]) -> bool:
+        if super()._is_told_to_stop(search):
             return True
-        return self.target_error is not None and objective.error() <= self.target_error
+        return self.target_error is not None and search.error() <= self.target_error
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -187,20 +187,20 @@ def wrong_way(state: State, directed: np.ndarray | None, n_columns: int) -> int:
 def _forbidden_signs(
     machine: Machine, state: State, directed: np.ndarray, term: Summand, n_instructions: int
 ) -> int:
-    slopes, values, forbidden = state["slopes"], machine.values, 0
+    derivatives, values, forbidden = state["derivatives"], machine.values, 0
     for k in range(len(directed)):
         column, direction = directed[k, 0], directed[k, 1]
         for node in range(term["length"]):
             is_directed = term["symbols"][node] == FIRST_COLUMN + column
-            slopes[node, 0] = slopes[node, 1] = direction * is_directed
+            derivatives[node, 0] = derivatives[node, 1] = direction * is_directed
         for at in range(n_instructions):
             code = machine.code[at]
             a, b, y = values[code["left"]], values[code["right"]], values[code["result"]]
-            slopes[code["result"], 0], slopes[code["result"], 1] = chain_rule(
+            derivatives[code["result"], 0], derivatives[code["result"], 1] = chain_rule(
                 any_int(code["symbol"]),
                 ((a["low"], a["high"]), (b["low"], b["high"]), (y["low"], y["high"])),
-                (slopes[code["left"], 0], slopes[code["left"], 1]),
-                (slopes[code["right"], 0], slopes[code["right"], 1]),
+                (derivatives[code["left"], 0], derivatives[code["left"], 1]),
+                (derivatives[code["right"], 0], derivatives[code["right"], 1]),
             )
-        forbidden |= _NO_POSITIVE * (slopes[0, 0] < 0) | _NO_NEGATIVE * (slopes[0, 1] > 0)
+        forbidden |= _NO_POSITIVE * (derivatives[0, 0] < 0) | _NO_NEGATIVE * (derivatives[0, 1] > 0)
     return forbidden

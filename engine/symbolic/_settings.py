@@ -17,9 +17,7 @@ class Settings(NamedTuple):
     few_terms: float = 0.25  # the share of models held to `FEW_TERMS`, as most laws are short
     renewal: float = 0.125  # the share of the population replaced in each generation
     protected_age: int = 3  # generations for a new model to grow before it can be replaced
-    copying: float = 0.5  # the chance that a replacement is a copy of a good model, and not empty
-    plain_start: float = 0.5  # the chance that one that is no copy starts from the plain model
-    elite_one_in: int = 3  # copies come from the best of so many parts of the population
+    plain_start: float = 0.5  # the chance that a replacement starts from the plain model
     models_per_front_task: int = 12  # a few more tasks improve the smaller formulas
 
     # The sample of rows doubles too. It ranks the first, rough models as well as all rows do.
@@ -27,34 +25,23 @@ class Settings(NamedTuple):
     row_growth: int = 2
     evaluations_per_row: int = 200  # by then the models have begun to fit their sample's noise
 
-    # A price on nodes holds the models just under the size limit, where they can still change.
-    first_price: float = 1e-3
-    lowest_price: float = 1e-4  # above zero, so that a factor can raise it again
-    price_step: float = 1.25  # the factor by which it moves in each generation
-    least_room: int = 2  # a model with fewer nodes to spare is crowded
-    crowded_share: float = 0.4  # the price rises when more of the models are
+    # In log error. It makes terms compete for the room under the size limit.
+    node_price: float = 1e-3
 
     # A task improves one model, in bursts of trials on one term.
     task_evaluations: int = 800
     burst: int = 32  # the other terms are factored once for all of these trials
-    adding_bursts: int = 2  # the first bursts try a new term, to refill what was dropped
     spare_bursts: int = 64  # beyond one for each evaluation; ends a task with few valid trials
     shake: float = 0.8  # the chance that a task begins by dropping a term, to leave an optimum
-    shake_again_one_in: int = 4
     # Standard errors by which a trial may trail on a sample of rows. Few, as most trials lose.
     patience: float = 0.5
 
-    # Where a trial starts. Most are one small edit of the term in focus.
-    second_edit_one_in: int = 4  # some improvements need two edits at once
-    restart_one_in: int = 16  # the term in focus is given up
-    sibling_one_in: int = 3  # a new term starts from another of the model, which is known to help
-    whole_donor_one_in: int = 2  # or else from a donor's whole term, at twice the chance `mixing`
+    # A trial is one small edit of the term in focus. A new term starts from an operand.
+    whole_donor_one_in: int = 2  # a donor gives a whole term, at twice the chance `mixing`
     most_first_edits: int = 2  # of a term that starts from an operand
     mixing: float = 0.3  # the chance that an operand comes from a donor, and is not a column
-    operand_kinds: int = (
-        10  # one kind each: a function of a column, a constant, a threshold, a pair
-    )
-
+    # One kind each has a function, a constant, a threshold or a second column. The rest are bare.
+    operand_kinds: int = 10
     # One uniform draw picks the edit: the first whose bound exceeds it and that suits the node.
     rescale_below: float = 0.4  # a constant is multiplied by a factor near 1
     least_rescaling: float = 0.5  # that factor lies between this and 1 more
@@ -65,14 +52,13 @@ class Settings(NamedTuple):
     replace_below: float = 0.4  # a subtree gives way to a new operand
     combine_below: float = 0.78  # a subtree is joined to a new operand; products are built so
     any_constant_below: float = 0.82  # a subtree is joined to a constant, by any operator
-    shift_below: float = 0.86  # or by a sum, which no weight can imitate
+    shift_below: float = 0.86  # a constant is added, which no weight can imitate
     threshold_below: float = 0.9  # a subtree is capped by min or max
-    power_below: float = 0.91  # or raised to a constant; the rest apply a function
-    root_one_in: int = 4  # a new operand joins at the root, where most factors belong
-    operand_first_one_in: int = 3  # it comes second more often, where it can divide
+    power_below: float = 0.91  # a subtree is raised to a constant; the rest apply a function
+    operand_first_one_in: int = 3  # a new operand comes second more often, where it can divide
 
     # New constants suit the range of their other operand, so that units do not matter.
-    plain_one_in: int = 4  # or they are plain numbers, as in laws
+    plain_one_in: int = 4  # a plain number is drawn instead, as in laws
     slowest_rate: float = 0.5  # factor × range: below this a function is nearly a line
     fastest_rate: float = 12.0  # about two turns of a wave
     steepest_power: float = 3.0  # of a new exponent, of either sign
@@ -93,11 +79,11 @@ class Settings(NamedTuple):
     operator_nats: float = 0.8  # to say which operator, among those that make sense there
     constant_nats: float = 0.7  # to say roughly where a threshold or an origin lies
     strict: float = 1.0  # the share of their description that the first searched terms pay
-    lenient: float = 0.3  # and that later ones pay
+    lenient: float = 0.3  # the share that later terms pay
     strict_span: float = 20.0  # in nats; about three terms
-    few_rows: float = 30.0  # so few double the cost, as one odd row can then carry a term
+    few_rows: float = 30.0  # with this many the cost doubles, as one odd row can carry a term
     wave_cost: float = 0.03  # a wave has to remove about 3% of the error
-    wave_freedom: float = 30.0  # and this over the number of rows: a frequency can fit noise
+    wave_freedom: float = 30.0  # divided by the rows, a further cost: a frequency can fit noise
     unshown_wave_cost: float = 0.5  # without a period to show, it has to remove 40% more
     least_turns: float = 2.0  # over the safe range, so about one and a half in the data
     levels_per_turn: float = 3.0  # distinct values; with two, any frequency has an alias
@@ -106,8 +92,8 @@ class Settings(NamedTuple):
     farthest_reach: float = 1e4  # in spreads; charged for a term that may be undefined there
     concentration_cost: float = 1.0  # of a term that rests on few rows
     safe_margin: float = 0.1  # a term must be defined this share of each range beyond its ends
-    far_margin: float = 0.5  # and pays for its reach this far beyond them
-    trusted_rows: int = 100  # so many count in full, even if they repeat
+    far_margin: float = 0.5  # a term pays for its reach this far beyond the ranges
+    trusted_rows: int = 100  # this many count in full, even if they repeat
     trusted_weighted_rows: int = 20  # one heavy row must not leave the others no evidence at all
 
     # Under a likelihood, the search works on a quadratic likeness of it, renewed at each review.

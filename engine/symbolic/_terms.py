@@ -31,7 +31,7 @@ from gpq.engine.kernels._primitives import (
 MAX_TERMS = 28
 LONGEST_TERM = 31
 LONGEST_OPERAND = 11
-TERM_CAPACITY = 48  # so that one edit of the longest term always fits
+TERM_CAPACITY = 48  # one edit of the longest term always fits
 SMALLEST_TERM = 4  # + weight * column
 
 

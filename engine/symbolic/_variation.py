@@ -122,11 +122,9 @@ def propose(state: State, donors: Records[SumModel]) -> bool:
     """Write a trial for the term in focus. False if it came out too long."""
     rng, trial, model = state["rng"], state["trial"], state["model"]
     settings = state["settings"]
-    n_edits = 1 + one_in(rng, settings.second_edit_one_in)
-    if state["focus"] < model["n_terms"] and not one_in(rng, settings.restart_one_in):
+    n_edits = 1
+    if state["focus"] < model["n_terms"]:
         copy_term(trial, model["terms"][state["focus"]])
-    elif model["n_terms"] and one_in(rng, settings.sibling_one_in):
-        copy_term(trial, model["terms"][random_below(rng, model["n_terms"])])
     else:
         _draw_operand(state, trial, donors, one_in(rng, settings.whole_donor_one_in))
         n_edits = random_below(rng, settings.most_first_edits + 1)
@@ -161,7 +159,6 @@ def _edit(state: State, donors: Records[SumModel]) -> None:
         copy_nodes(term, node, operand, any_int(0), operand["length"])
     elif move < settings.combine_below and state["binary"]["count"]:
         _draw_operand(state, operand, donors, any_bool(False))
-        node = 0 if one_in(rng, settings.root_one_in) else node
         operator = _pick(rng, state["binary"])
         _combine(term, node, operator, operand, one_in(rng, settings.operand_first_one_in))
     elif move < settings.shift_below and state["binary"]["count"]:

@@ -73,7 +73,7 @@ class State(TypedDict):
     operand: Summand
     backup: Summand
     stack: Annotated[np.ndarray, Array(int, TERM_CAPACITY)]
-    slopes: Annotated[np.ndarray, Array(float, (TERM_CAPACITY, 2))]
+    derivatives: Annotated[np.ndarray, Array(float, (TERM_CAPACITY, 2))]
     tuned_nodes: Annotated[np.ndarray, Array(int, TERM_CAPACITY)]
 
 
@@ -107,7 +107,7 @@ class Sample(NamedTuple):
     y: np.ndarray
     weights: np.ndarray
     safe_ranges: np.ndarray  # a term has to be defined on these
-    far_ranges: np.ndarray  # and pays for how far it strays on these
+    far_ranges: np.ndarray  # a term pays for how far it strays on these
     effective_rows: float  # how many independent rows they are worth
     n_observations: int = 0  # the rows that are no mere copies of another
 

@@ -5,11 +5,13 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from lifelines import CoxPHFitter
+from scipy.optimize import approx_fprime
 
 from gpq.engine._errors import InputError
 from gpq.engine.likelihoods._cox import Cox, survival_target
 from gpq.engine.likelihoods._families import Logistic, Multinomial, Poisson
 from gpq.engine.likelihoods._newton import maximise_likelihood
+from gpq.engine.likelihoods._residuals import residuals_of
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(300, 3))
@@ -57,7 +59,9 @@ def test_cox_with_ties_and_weights(decimals, weights):
     assert_agrees(estimate, peer.params_, peer.standard_errors_)
     assert estimate.nats == pytest.approx(-peer.log_likelihood_)
     if decimals == 9:  # lifelines' baseline takes no heed of ties
-        found = loss.baseline(estimate.z + 900).survival(estimate.z + 900, np.sort(table.time)[::50])
+        found = loss.baseline(estimate.z + 900).survival(
+            estimate.z + 900, np.sort(table.time)[::50]
+        )
         expected = peer.predict_survival_function(table, np.sort(table.time)[::50])
         np.testing.assert_allclose(found, expected.T, atol=0.01)
 
@@ -80,3 +84,10 @@ def test_the_baseline_gives_the_share_that_survives_a_heavy_tie():
 def test_a_bad_survival_target(y, message):
     with pytest.raises(InputError, match=message):
         survival_target(y)
+
+
+@pytest.mark.parametrize("name", ["squared", "relative"])
+def test_the_gradient_of_residuals_equals_finite_differences(name):
+    loss, z = residuals_of(EXPOSURE, WEIGHTS, name), EXPOSURE * np.exp(Z / 5)
+    expected = approx_fprime(z, loss.value, 1e-7)
+    np.testing.assert_allclose(loss.gradient(z), expected, atol=1e-4 * np.abs(expected).max())

@@ -12,14 +12,14 @@ from gpq.engine._front import TrainingSet
 from gpq.engine.expression._parsing import parse
 from gpq.engine.expression._program import Column, run
 from gpq.engine.kernels._primitives import CONSTANT, FIRST_COLUMN, FUNCTIONS
+from gpq.engine.likelihoods._residuals import residuals_of
 from gpq.engine.symbolic._improvement import _focus, _race, start_task, was_tried
 from gpq.engine.symbolic._least_squares import correlation_with_incumbent
+from gpq.engine.symbolic._measurements import ConstantFit
 from gpq.engine.symbolic._settings import Settings
 from gpq.engine.symbolic._terms import MAX_TERMS, constant_sums
 from gpq.engine.symbolic._variation import plan, tune
 from gpq.engine.symbolic._workspace import TASK, build_workspaces, draw_sample
-from gpq.engine.symbolic.laws._constants import ConstantFit
-from gpq.engine.symbolic.laws._misfit import Residuals
 
 COLUMNS = ("a", "b", "c")
 RNG = np.random.default_rng(0)
@@ -216,9 +216,9 @@ def test_redundant_constants_are_fitted_with_zeros_after_their_slopes(monkeypatc
         given.append(Dfun(start))
         return leastsq(misses, start, Dfun=Dfun, **options)
 
-    monkeypatch.setattr("gpq.engine.symbolic.laws._constants.leastsq", watched)
+    monkeypatch.setattr("gpq.engine.symbolic._measurements.leastsq", watched)
     program = parse("1.1*a + 2.1 + 3.1*(0.4*a)", COLUMNS)
     free = tuple((place,) for place, node in enumerate(program) if isinstance(node, float))
-    fit = ConstantFit(program, free, X, Residuals.of(Y, None, "squared")).polished()
+    fit = ConstantFit(program, free, X, residuals_of(Y, None, "squared")).polished()
     assert fit.predictions == pytest.approx(np.polyval(np.polyfit(A, Y, 1), A), rel=1e-4)
     assert given and not any(slopes[-1].any() for slopes in given)

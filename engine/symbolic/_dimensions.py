@@ -8,10 +8,9 @@ import numpy as np
 
 from gpq.engine._units import Powers, Unit, written
 from gpq.engine.expression._program import Column, Node, Program, fold
-from gpq.engine.symbolic.laws._groups import power_matrix
 
 _ZERO = 1e-8
-_CLASH = 3  # in breaches: the constant's own, and the nats that its value would take
+_CLASH = 3  # in breaches: the constant's subtree, and the nats that its value would take
 _KEEP_UNITS = {"add", "sub", "min", "max", "neg", "abs"}
 
 
@@ -33,7 +32,7 @@ class TableUnits:
     target: Unit
 
     def as_written(self, program: Program, free: Sequence[Sequence[int]]) -> UnitAnalysis:
-        """In the user's own units, so that a constant which turns km into m has m/km."""
+        """In the user's subtree units, so that a constant which turns km into m has m/km."""
         return _analysed(program, free, [unit.symbols for unit in [*self.columns, self.target]])
 
     def by_dimension(self, program: Program, free: Sequence[Sequence[int]]) -> UnitAnalysis:
@@ -55,26 +54,26 @@ def _analysed(
     def visit(node: Node, *operands: tuple[Any, Program]) -> tuple[Any, Program]:
         nonlocal position
         position -= 1
-        own = (node, *(inner for _, operand in operands for inner in operand))
+        subtree = (node, *(inner for _, operand in operands for inner in operand))
         if not isinstance(node, str):
             is_column = isinstance(node, Column)
-            return known[node.position] if is_column else unknown.get(position, pure), own  # type: ignore[union-attr]
+            return known[node.position] if is_column else unknown.get(position, pure), subtree  # type: ignore[union-attr]
         (a, _), (b, last) = operands[0], operands[-1]
         if node in _KEEP_UNITS:
             # A fixed number, as in T + 273.15, takes the unit of what it is added to.
             if a is not pure and b is not pure:
-                alike.append((a - b, own))
+                alike.append((a - b, subtree))
             elif (1.0,) in (part for _, part in operands):
                 numbers.append(a + b)
-            return b if a is pure else a, own
+            return b if a is pure else a, subtree
         if node in ("mul", "div"):
-            return a + b if node == "mul" else a - b, own
+            return a + b if node == "mul" else a - b, subtree
         power = {"square": 2.0, "sqrt": 0.5, "pow": last[0]}.get(node)
         if isinstance(power, float):
             numbers.extend([b] * (node == "pow"))
-            return a * power, own
+            return a * power, subtree
         numbers.extend(unit for unit, _ in operands)
-        return 0 * pure, own
+        return 0 * pure, subtree
 
     whole = fold(program, visit)[0]
     system = _System(n_free)
@@ -83,7 +82,7 @@ def _analysed(
     for axis in axes[::-1]:  # what is still open is a pure number
         system.add(axis)
     powers = (system.reduced(axis)[n_free:] for axis in axes)
-    found = tuple(written(dict(zip(names, own.tolist(), strict=True))) for own in powers)
+    found = tuple(written(dict(zip(names, row.tolist(), strict=True))) for row in powers)
     return UnitAnalysis(found, n_bare, clashes[0] if clashes else None)
 
 
@@ -104,3 +103,10 @@ class _System:
         if len(open_ := np.flatnonzero(np.abs(rule[: self._n_unknowns]) > _ZERO)):
             self._pivots.append((int(open_[0]), rule / rule[open_[0]]))
         return bool(len(open_) or (np.abs(rule) < _ZERO).all())
+
+
+def power_matrix(powers: Sequence[Powers]) -> tuple[list[str], np.ndarray]:
+    """The names that occur, and (units, names)."""
+    names = list(dict.fromkeys(name for unit in powers for name in unit))
+    rows = [[unit.get(name, 0.0) for name in names] for unit in powers]
+    return names, np.array(rows).reshape(len(powers), len(names))

@@ -15,10 +15,9 @@ from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._parsing import Form
 from gpq.engine.expression._program import Column, Node, Program, fold, simplified
 from gpq.engine.kernels._intervals import is_defined_on
+from gpq.engine.symbolic._dimensions import TableUnits
+from gpq.engine.symbolic._measurements import ConstantFit, Measurements
 from gpq.engine.symbolic._search import Search, SearchOptions
-from gpq.engine.symbolic.laws._constants import ConstantFit
-from gpq.engine.symbolic.laws._dimensions import TableUnits
-from gpq.engine.symbolic.laws._measurements import Measurements
 
 _SCREENING_ROWS = 128
 _CELLS_PER_ROUND = 2**21  # starts × linear constants × nodes × rows, so that memory is bounded
@@ -38,15 +37,15 @@ class Starts:
     """Rounds of random starts, the best of which are polished."""
 
     def __init__(self, form: Form, measurements: Measurements, options: SearchOptions) -> None:
-        X, misfit = measurements.sample.X, measurements.sample_misfit
+        X, loss = measurements.sample.X, measurements.sample_loss
         unknowns = [Column(X.shape[1] + k) for k in range(len(form.unknowns))]
         program, free = _with_ones(form, X.shape[1])
-        self._whole, self._options = ConstantFit(program, free, X, misfit), options
+        self._whole, self._options = ConstantFit(program, free, X, loss), options
         few = np.arange(min(len(X), _SCREENING_ROWS))
-        self._few = ConstantFit(program, free, X[few], misfit.take(few))
+        self._few = ConstantFit(program, free, X[few], loss.on_rows(few))
         self._is_linear = _linear(form.program, unknowns)
         used = {n.position for n in program if isinstance(n, Column)}
-        self._magnitudes = np.column_stack([X[:, sorted(used)], misfit.y])
+        self._magnitudes = np.column_stack([X[:, sorted(used)], loss.y])
         self.best: ConstantFit | None = None
         self.quiet_rounds = 0
 
@@ -71,7 +70,7 @@ class Starts:
         budget.charge(count * (n_linear + 2) * len(few.X) * len(few.program) * _SECONDS_PER_VALUE)
         starts = self._drawn(count)
         starts[:, self._is_linear] = 0
-        roots = few.misfit.linear_roots
+        roots = few.loss.linear_roots
         with np.errstate(all="ignore"):
             rest = few.outputs(starts)
             axes = np.eye(len(few.free))[self._is_linear]
@@ -79,10 +78,10 @@ class Starts:
             design = design.reshape(n_linear, count, len(roots)).transpose(1, 2, 0)
             norms = np.abs(design).max(axis=1, initial=1e-300)
             design = np.nan_to_num(design / norms[:, None], posinf=0, neginf=0)
-            target = np.nan_to_num((few.misfit.y - rest) * roots, posinf=0, neginf=0)[:, :, None]
+            target = np.nan_to_num((few.loss.y - rest) * roots, posinf=0, neginf=0)[:, :, None]
             inverse = np.linalg.pinv(design.mT @ design, rtol=1e-13, hermitian=True)
             starts[:, self._is_linear] = (inverse @ (design.mT @ target))[:, :, 0] / norms
-            errors = (few.misfit.residuals(few.outputs(starts)) ** 2).sum(axis=1)
+            errors = (few.loss.residuals(few.outputs(starts)) ** 2).sum(axis=1)
         # The very best tend to share one optimum, so the others come from further down.
         ranks = np.unique((_POLISHED ** np.arange(_POLISHED) - 1).clip(max=count - 1))
         return (row for row in starts[np.argsort(errors)[ranks]] if np.isfinite(row).all())

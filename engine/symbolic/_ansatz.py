@@ -1,21 +1,24 @@
-"""Frames: the target as a product of powers, times a function of fewer or better inputs.
+"""An ansatz: the target as a product of powers, times a function of fewer or better inputs.
 
-They are read from a regression in logarithms, where a product of powers is a plane.
+It is read from a regression in logarithms, where a product of powers is a plane, or from units.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations_with_replacement
+from itertools import chain, combinations, combinations_with_replacement, islice
 
 import numpy as np
+
+from gpq.engine._units import Unit
+from gpq.engine.symbolic._dimensions import power_matrix
 
 Exponents = tuple[float, ...]  # of each column, in one product
 
 _MOST_CROSSED = 12  # columns; the products of more would take too many rows and too long
 _MOST_ROWS = 2000  # of a sample in random order; more would take the search's time
 _ROWS_PER_FEATURE = 3
-_CURVED = 3.0  # an F ratio; generous, as the residuals are misfit rather than noise
+_CURVED = 3.0  # an F ratio; generous, as the residuals come from the model rather than from noise
 _ROUND_WITHIN = 3.5  # standard errors
 _IDLE = 2.0  # standard errors, within which an exponent is 0
 _FLAT = 1.5  # a ratio of variances
@@ -23,31 +26,25 @@ _ALWAYS_ROUND = 0.02
 _SURE_HALF = 0.05  # a standard error under which ½ can be told from its neighbours
 _ROUGH = 0.05  # with more unexplained, a column that seems a mere factor may be more
 _STEEPEST_GROUP = 4
-_GROUP_DEGREE, _RANK_DEGREE = 7, 4
+_GROUP_DEGREE = 7
 _ROBUST_ROUNDS = 3  # a target that crosses zero has wild logarithms
-_PRECISE = 1e-9
+_LEAST_SPREAD = 1e-9
 
 
 @dataclass(frozen=True)
-class PowerBasis:
+class Ansatz:
+    """target = prefactor·f(inputs)"""
+
     prefactor: Exponents
     inputs: tuple[Exponents, ...]
-
-    def within(self, outer: "PowerBasis") -> "PowerBasis":
-        """This frame of the outer one's inputs, as a frame of the columns."""
-        basis = np.array(outer.inputs)
-        return PowerBasis(
-            exponents_of(outer.prefactor + np.array(self.prefactor) @ basis),
-            tuple(exponents_of(np.array(own) @ basis) for own in self.inputs),
-        )
 
 
 def exponents_of(vector: np.ndarray) -> Exponents:
     return tuple((np.round(vector, 9) + 0.0).tolist())
 
 
-def plain_frame(n_columns: int) -> PowerBasis:
-    return PowerBasis((0.0,) * n_columns, tuple(map(exponents_of, np.eye(n_columns))))
+def plain_ansatz(n_columns: int) -> Ansatz:
+    return Ansatz((0.0,) * n_columns, tuple(map(exponents_of, np.eye(n_columns))))
 
 
 class LogPlane:
@@ -60,7 +57,7 @@ class LogPlane:
         self._is_signed = (X < 0).any(axis=0)
         self._has_log = (X != 0).all(axis=0)
         logs = np.log(np.abs(np.where(self._has_log, X, 1.0)))
-        self._has_log &= logs.std(axis=0) > _PRECISE
+        self._has_log &= logs.std(axis=0) > _LEAST_SPREAD
         self._logs, self._target = logs - logs.mean(axis=0), np.log(np.abs(y))
         ranks = (X[:, None] > np.quantile(X, np.linspace(0, 1, 32), axis=0)).mean(axis=1)
         self._ranks, self._columns = 2 * ranks - 1, list(range(X.shape[1]))
@@ -72,9 +69,9 @@ class LogPlane:
         self.has_room = len(y) >= _ROWS_PER_FEATURE * (1 + X.shape[1] + curves.shape[1])
         self._roots = reliable
         for _ in range(_ROBUST_ROUNDS * self.has_room):
-            misses = np.abs(self._fit(self._logs, curves)[1] * reliable)
-            bound = max(3 * float(np.median(misses)), _PRECISE)
-            self._roots = reliable * np.sqrt(bound / np.maximum(misses, bound))
+            residuals = np.abs(self._fit(self._logs, curves)[1] * reliable)
+            bound = max(3 * float(np.median(residuals)), _LEAST_SPREAD)
+            self._roots = reliable * np.sqrt(bound / np.maximum(residuals, bound))
 
     def exponents(self) -> np.ndarray:
         """Of the best product of real powers. A column of both signs gets a whole one."""
@@ -93,9 +90,9 @@ class LogPlane:
         """Whether the plane leaves little for its curves to explain."""
         return self._variance(self._logs) / self._variance() < _FLAT * self.unexplained()
 
-    def frames(self) -> Iterator[PowerBasis]:
+    def ansatzes(self) -> Iterator[Ansatz]:
         """The likeliest first."""
-        columns = plain_frame(len(self._columns)).inputs
+        columns = plain_ansatz(len(self._columns)).inputs
         product = self._halves(self.exponents())
         if self.has_room:
             curved = self._curved()
@@ -107,13 +104,13 @@ class LogPlane:
             product = np.where(np.isin(self._columns, inputs), product, halves)
             yield from self._one_group(inputs)
             halves[inputs] = 0
-            yield PowerBasis(exponents_of(halves), tuple(columns[j] for j in inputs))
-            yield PowerBasis(exponents_of(product), tuple(columns[j] for j in inputs))
+            yield Ansatz(exponents_of(halves), tuple(columns[j] for j in inputs))
+            yield Ansatz(exponents_of(product), tuple(columns[j] for j in inputs))
             if len(inputs) < len(columns):
                 if self.unexplained() > _ROUGH:
-                    yield PowerBasis(exponents_of(halves), columns)
+                    yield Ansatz(exponents_of(halves), columns)
                 return
-        yield PowerBasis(exponents_of(product), columns)
+        yield Ansatz(exponents_of(product), columns)
 
     def _curved(self) -> list[int]:
         """The columns that are more than a power in front."""
@@ -128,7 +125,7 @@ class LogPlane:
                 curved.append(j)
         return curved
 
-    def _one_group(self, inputs: list[int]) -> Iterator[PowerBasis]:
+    def _one_group(self, inputs: list[int]) -> Iterator[Ansatz]:
         """If the plane curves along one direction only, that is the only input."""
         if not (2 <= len(inputs) <= _MOST_CROSSED and self._has_log[inputs].all()):
             return
@@ -150,7 +147,7 @@ class LogPlane:
                 power = slopes[pivot] / group[pivot]
                 whole = round(power) if abs(power) <= _STEEPEST_GROUP else 0
                 rest = self._halves(slopes - power * np.array(group))
-                yield PowerBasis(exponents_of(rest + whole * np.array(group)), (group,))
+                yield Ansatz(exponents_of(rest + whole * np.array(group)), (group,))
                 return
 
     def _halves(self, slopes: np.ndarray, errors: np.ndarray | float = 0.0) -> np.ndarray:
@@ -169,10 +166,6 @@ class LogPlane:
         pairs = combinations_with_replacement(self._columns, 2)
         owners = [(i, j) for i, j in pairs if is_narrow or i == j]
         features = [bases[:, i] * bases[:, j] for i, j in owners]
-        if len(bases) > 10 * _ROWS_PER_FEATURE * len(self._columns):
-            for j in self._columns:
-                features += list(np.vander(self._ranks[:, j], 1 + _RANK_DEGREE, True).T[1:])
-                owners += [(j, j)] * _RANK_DEGREE
         return np.array(features).T, np.array(owners)
 
     def _design(self, *blocks: np.ndarray) -> np.ndarray:
@@ -186,13 +179,77 @@ class LogPlane:
         return slopes[:-1], self._target - design @ slopes / self._roots
 
     def _variance(self, *blocks: np.ndarray) -> float:
-        misses = self._fit(*blocks)[1] * self._roots
-        unspent = max(len(misses) - 1 - sum(block.shape[1] for block in blocks), 1)
-        return max(float(misses @ misses) / unspent, _PRECISE**2)
+        residuals = self._fit(*blocks)[1] * self._roots
+        unspent = max(len(residuals) - 1 - sum(block.shape[1] for block in blocks), 1)
+        return max(float(residuals @ residuals) / unspent, _LEAST_SPREAD**2)
 
     def _slopes(self, curves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of the plane, beside these curves, with their standard errors."""
-        design, own = self._design(self._logs, curves), slice(len(self._columns))
-        spreads = np.linalg.pinv(design.T @ design, hermitian=True).diagonal()[own]
+        design, of_plane = self._design(self._logs, curves), slice(len(self._columns))
+        spreads = np.linalg.pinv(design.T @ design, hermitian=True).diagonal()[of_plane]
         errors = np.sqrt(np.abs(spreads) * self._variance(self._logs, curves))
-        return self._fit(self._logs, curves)[0][own] * self._has_log, errors
+        return self._fit(self._logs, curves)[0][of_plane] * self._has_log, errors
+
+
+_MOST_SUBSETS = 1500  # of columns; nine columns have fewer
+_PREFACTORS = 3
+_NULL_LENGTH = 1e-9
+
+
+def unit_ansatzes(units: Sequence[Unit], target: Unit, X: np.ndarray) -> list[Ansatz]:
+    """None if no product of the columns has the target's dimensions."""
+    matrix = power_matrix([unit.dimensions for unit in [*units, target]])[1]
+    circuits = sorted(_circuits(matrix), key=_intricacy)
+    groups = [group for c in circuits if not c[-1] and (group := _defined(_whole(c[:-1]), X))]
+    prefactors = [exponents_of(-c[:-1] / c[-1]) for c in circuits if c[-1]]
+    prefactors = [powers for powers in prefactors if _is_defined(powers, X)]
+
+    inputs: list[Exponents] = []
+    for group in groups:
+        if np.linalg.matrix_rank(np.array([*inputs, group])) > len(inputs):
+            inputs.append(group)
+    return [Ansatz(prefactor, tuple(inputs)) for prefactor in prefactors[:_PREFACTORS]]
+
+
+def _circuits(matrix: np.ndarray) -> Iterator[np.ndarray]:
+    """The dimensionless products from which no factor can be left out."""
+    places = range(len(matrix))[::-1]
+    sizes = range(1, matrix.shape[1] + 2)
+    found: list[set[int]] = []
+    subsets = chain.from_iterable(combinations(places, size) for size in sizes)
+    for subset in islice(subsets, _MOST_SUBSETS):
+        if not any(smaller.issubset(subset) for smaller in found):
+            rows = matrix[list(subset)]
+            lengths, axes = np.linalg.eigh(rows @ rows.T)
+            if lengths[0] < _NULL_LENGTH:
+                found.append(set(subset))
+                circuit = np.zeros(len(matrix))
+                circuit[list(subset)] = axes[:, 0] / np.abs(axes[:, 0]).min()
+                yield circuit
+
+
+def _whole(exponents: np.ndarray) -> np.ndarray:
+    """With the first positive, and all whole if a small multiple makes them so."""
+    exponents = exponents * np.sign(exponents[exponents != 0][0])
+    multiples = (k * exponents for k in range(1, 7))
+    return next(
+        (multiple for multiple in multiples if np.allclose(multiple, np.rint(multiple))), exponents
+    )
+
+
+def _intricacy(circuit: np.ndarray) -> tuple[float, int]:
+    return round(float(np.abs(_whole(circuit)).sum()), 6), int(np.count_nonzero(circuit))
+
+
+def _defined(group: np.ndarray, X: np.ndarray) -> Exponents | None:
+    """The group or its inverse: a column that reaches zero cannot divide."""
+    ways = exponents_of(group), exponents_of(-group)
+    return next((way for way in ways if _is_defined(way, X, may_cross=False)), None) or next(
+        (way for way in ways if _is_defined(way, X)), None
+    )
+
+
+def _is_defined(exponents: Exponents, X: np.ndarray, may_cross: bool = True) -> bool:
+    crosses = (X.min(axis=0) < 0) & (X.max(axis=0) > 0) & (np.array(exponents) < 0)
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(X**exponents).all() and (may_cross or not crosses.any()))

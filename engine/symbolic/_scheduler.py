@@ -1,0 +1,339 @@
+"""The search for a number: the plain one, and beside it the transforms that the data suggest."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from operator import itemgetter
+
+import numpy as np
+
+from gpq.engine._front import FrontPoint
+from gpq.engine.expression._program import Program, run, simplified
+from gpq.engine.likelihoods._residuals import ROUNDING
+from gpq.engine.symbolic._criterion import Candidate
+from gpq.engine.symbolic._forms import fitted_guess
+from gpq.engine.symbolic._least_squares_search import LeastSquaresSearch
+from gpq.engine.symbolic._measurements import Measurements
+from gpq.engine.symbolic._risks import EXACT
+from gpq.engine.symbolic._search import Search, SearchOptions
+from gpq.engine.symbolic._selection import ModelSelection, tidied
+from gpq.engine.symbolic._terms import terms_of_formula
+from gpq.engine.symbolic._transforms import (
+    LONGEST_LAW,
+    TransformedSearch,
+    TransformRanking,
+    next_search,
+    transformed_rows,
+)
+from gpq.engine.symbolic._workspace import spans_decades
+
+# The laws' share of the time grows from none to most as the error falls between these.
+_ROUGH, _PRECISE = 0.05, 0.005
+_MOST_FOR_LAWS, _WITH_UNITS = 0.8, 0.7
+# A narrow table may hide a law that the plain search cannot approach, such as a fast wave.
+_NARROW, _EXPLORATION = 10, 0.3
+_SKEWED = 10.0  # a target whose ninth decile is this many times its first gets a logarithm
+_LOGARITHM_SHARE = {"squared": 0.5, "relative": 0.9}  # of the time that the laws leave
+_FIRST_REVIEW, _REVIEW_GROWTH = 20_000, 1.7  # in evaluations
+_NOISE_WIDTH = 4.0  # root-mean-square errors
+_NEAR = 4.0  # times the leader's error: a product that is further off is no law
+_WORTH_NOTING = 0.1  # a fall in the log error of the searches for a law
+_MOVED = 0.1  # of the error: a change of Huber's target that is worth a new start
+
+_NEARLY_EXACT = 1e-6  # a search's own error, from which polishing may reach rounding
+_RETRY_GAIN = 0.1  # its formula is polished again when the error has fallen to this share
+_AFTER_EXACT = 60_000  # evaluations, and half as many again as it took, to find a shorter form
+
+# At the end, a few finalists are refined. That is slow, so a rough criterion picks them.
+_NATS_PER_NODE = 2.5
+_FEWEST_FINALISTS, _MOST_FINALISTS, _EVALUATIONS_FOR_EACH = 3, 16, 300_000
+_SECONDS_FOR_EACH = 0.04
+_DRAFTS_PER_FINALIST, _DRAFTS_PER_SEARCH = 2, 2
+# Refining lowers an error at most this many times; more for a law-like draft.
+_REACH, _SHORT_REACH = 1.1, 4.0
+_NEGLIGIBLE = 5e-4  # in R²
+LAW_LIKE = 32  # nodes, at most
+
+
+class SearchScheduler(Search[FrontPoint]):
+    """Shares the budget between the searches of a number, and collects what they propose.
+
+    The plain search always runs. That of the logarithm joins it for a skewed target, and those of
+    other transforms when the data look like a law. The leader is the formula whose residuals are
+    likeliest so far, which tells whether the noise is even or relative.
+    """
+
+    def __init__(
+        self, measurements: Measurements, options: SearchOptions, law_functions: Sequence[str]
+    ) -> None:
+        self._all, self._options, self._budget = measurements, options, options.budget
+        self._law_options = replace(options, functions=law_functions)
+        self._loss, self._X = measurements.sample_loss, measurements.sample.X
+        self._selection = ModelSelection(measurements, options)
+        self._ranking = TransformRanking(measurements)
+        self._candidates: list[Candidate] = []
+        self._polished: dict[LeastSquaresSearch, tuple[float, int]] = {}
+        self._law_searches: list[TransformedSearch] = []
+        self._laws_floor, self._laws_error, self._law_share = math.nan, math.inf, 0.0
+        self._plain_spent = self._law_spent = 0
+        self._spent_before = options.budget.evaluations  # under another loss
+        self._next_review, self._settled_at = 0.0, math.inf  # in evaluations
+        self._explained, self._least_expected = 0.0, math.inf
+        self._leader: Program = (float(np.median(measurements.sample.y)),)
+        self._leader_error = self._floor = math.inf
+        self._note(self._leader)
+        guesses = [fitted_guess(form, measurements, options) for form in options.knowledge.guesses]
+        self._guesses = [terms_of_formula(guess) for guess in guesses]
+        for program in guesses:
+            self.offer(program)
+        if self._ranking.is_applicable:
+            self._note(product := self._ranking.power_product())
+            if self._ranking.unexplained < _ROUGH and self._ranking.plane.is_flat:
+                self.offer(product)
+        self._start_plain()
+        self.domain = self._plain.domain
+        self._logarithm = self._logarithm_search()
+
+    @property
+    def is_settled(self) -> bool:
+        return self._budget.evaluations >= self._settled_at
+
+    def offer(self, program: Program) -> None:
+        """Refine a formula from any source, and let it compete at the finish."""
+        self._keep(self._selection.refined(program))
+
+    def advance(self) -> float:
+        before, logarithm = self._budget.evaluations, self._logarithm
+        spent = before - self._spent_before
+        if spent >= self._next_review and self._plain_spent:
+            self._next_review = max(spent * _REVIEW_GROWTH, _FIRST_REVIEW)
+            self._review()
+        share = _LOGARITHM_SHARE.get(self._all.kind, 0.0)
+        if self._law_searches and self._law_spent < self._law_share * spent:
+            self._run(next_search(self._law_searches))
+            self._law_spent += self._budget.evaluations - before
+        elif logarithm and logarithm.spent < share * (logarithm.spent + self._plain_spent):
+            self._run(logarithm)
+        else:
+            explained = self._plain.advance()
+            self._plain_spent += max(self._budget.evaluations - before, 1)
+            self._explained = max(self._explained, explained * self._all.has_plain_loss)
+            self._polish_if_nearly_exact(self._plain, None)
+        return self._explained
+
+    def error(self) -> float:
+        if self._settled_at < math.inf:
+            return 0.0
+        errors = [self._all.loss_of(candidate.fit.error) for candidate in self._candidates]
+        if self._all.has_plain_loss:
+            return min([*errors, self._plain.error() or self._all.loss_of(EXACT)])
+        return min([*errors, self._all.loss_of(max(1 - self._explained, EXACT))])
+
+    def seconds_to_finish(self) -> float:
+        of_sums = [search.seconds_to_finish() for search in self._guarded_searches()]
+        refining = self._n_finalists * _SECONDS_FOR_EACH * (self._law_likeness() > 0)
+        is_rescored = bool(refining or of_sums[1:] or not self._all.has_plain_loss)
+        refining = min(refining, self._options.settings.finishing_share * self._budget.max_seconds)
+        return refining + (1 + is_rescored) * sum(of_sums)
+
+    def finish(self) -> tuple[list[FrontPoint], FrontPoint]:
+        front, chosen = self._plain.finish()
+        selection, is_law_like = self._selection, self._law_likeness() > 0
+        has_rivals = is_law_like or self._candidates or self._guarded_searches()[1:]
+        if self._all.has_plain_loss and not has_rivals:
+            return front, chosen
+        plain = selection.as_it_is(chosen.expression._program, self._plain.evolution.chosen_risk())
+        contenders = [plain, *self._candidates]
+        others = [selection.as_it_is(point.expression._program) for point in front]
+        if self._logarithm and self._logarithm.has_started:
+            of_front, of_chosen = self._logarithm_candidates(self._logarithm)
+            others, contenders = others + of_front, contenders + of_chosen
+        if self._settled_at == math.inf:
+            if not self._all.has_plain_loss:
+                contenders += filter(None, [selection.polished(plain)])
+            if is_law_like:
+                drafts = self._finalists(min(contender.fit.error for contender in contenders))
+                contenders += filter(None, map(selection.refined, drafts))
+        front, chosen, winner = selection.finish(contenders, others)
+        if not winner.is_proven:
+            self.domain = self._all.data_ranges
+        return front, chosen
+
+    def _note(self, program: Program) -> None:
+        fit, n_rows = self._selection.as_it_is(program).fit, self._all.independent_rows
+        # Akaike's final prediction error, where two operators count as one constant.
+        spent = len(fit.free) + sum(isinstance(node, str) for node in program) / 2
+        expected = fit.error * (n_rows + spent) / max(n_rows - spent, 0.5)
+        self._least_expected = min(self._least_expected, expected)
+        self._explained = max(self._explained, 1 - fit.error)
+        floor, error = self._ranking.likeliest_floor(fit.predictions)
+        if error < self._leader_error:
+            self._leader, self._floor, self._leader_error = program, floor, error
+
+    def _keep(self, candidate: Candidate | None) -> None:
+        if candidate:
+            self._candidates.append(candidate)
+            self._note(candidate.program)
+            if candidate.is_exact:
+                spent = self._budget.evaluations
+                self._settled_at = min(self._settled_at, spent and 1.5 * spent + _AFTER_EXACT)
+
+    def _run(self, search: TransformedSearch) -> None:
+        search.advance()
+        size = int((errors := search.log_errors()).argmin())
+        if errors[size] < self._laws_error - _WORTH_NOTING and search.seeks_law:
+            self._laws_error = errors[size]
+            self._note(search.formula(size))
+        self._polish_if_nearly_exact(search.inner, search)
+
+    def _polish_if_nearly_exact(
+        self, inner: LeastSquaresSearch, outer: TransformedSearch | None
+    ) -> None:
+        errors = inner.evolution.archive["error"]
+        if errors.min() > _NEARLY_EXACT:
+            return
+        size = int(np.maximum(errors, max(errors.min(), EXACT) / _RETRY_GAIN).argmin())
+        error = max(errors[size], EXACT)
+        last_error, last_size = self._polished.get(inner, (math.inf, 0))
+        if error < _RETRY_GAIN * last_error or (error <= last_error and size < last_size):
+            self._polished[inner] = error, size
+            exact = self._selection.exact(outer.formula(size) if outer else inner.draft(size))
+            self._keep(exact)
+            if outer:
+                outer.is_stuck = error <= EXACT and not exact
+
+    def _review(self) -> None:
+        """Set the laws' share of the time, and restart them if the noise looks different."""
+        if self._all.kind == "huber":
+            self._renew_outliers()
+        if self._all.kind == "relative" and self._logarithm and self._logarithm.has_started:
+            best = self._logarithm.formula(self._logarithm.inner.evolution.chosen_size())
+            self._explained = max(self._explained, 1 - self._loss.error(run(best, self._X)))
+        is_narrow = self._X.shape[1] <= _NARROW and self._ranking.is_applicable
+        self._law_share = _MOST_FOR_LAWS * max(self._law_likeness(), _EXPLORATION * is_narrow)
+        if self._law_share or not self._all.has_plain_loss:
+            self._note(self._plain.draft(self._plain.evolution.chosen_size()))
+        if self._law_share and self._floor != self._laws_floor:
+            self._start_law_searches()
+
+    def _law_likeness(self) -> float:
+        """From 0 to 1: how much the data look like a law."""
+        if not self._ranking.is_applicable:
+            return 0.0
+        errors = [search.evolution.expected_error() for search in self._guarded_searches()]
+        if self._X.shape[1] <= _NARROW or self._ranking.plane.is_flat:
+            errors.append(self._ranking.unexplained)  # among many columns, curves fit anything
+        error = max(min(self._least_expected, *errors), EXACT)
+        ramp = math.log(_ROUGH / error) / math.log(_ROUGH / _PRECISE)
+        return min(max(ramp, _WITH_UNITS * bool(self._all.units), 0.0), 1.0)
+
+    def _start_plain(self) -> None:
+        data, options = self._all.for_least_squares(self._leader), self._options
+        if data.weights is not None and spans_decades(data.weights):
+            # Beside the heavy rows' spread, every term would seem to stray.
+            options = replace(options, settings=options.settings._replace(reach_cost=0.0))
+        self._plain = LeastSquaresSearch(data, options, self._guesses)
+        self._winsorised = self._loss.winsorised(run(self._leader, self._X))
+
+    def _renew_outliers(self) -> None:
+        draft = self._selection.as_it_is(self._plain.draft(self._plain.evolution.chosen_size()))
+        self._note(draft.fit.polished().program)
+        predictions, roots = run(self._leader, self._X), self._loss.roots
+        y = self._loss.winsorised(predictions)
+        moved, left = (((roots * (y - z)) ** 2).sum() for z in (self._winsorised, predictions))
+        if moved > _MOVED * left:
+            self._guesses.insert(0, terms_of_formula(self._leader))
+            self._start_plain()
+            self._laws_floor = math.nan
+
+    def _start_law_searches(self) -> None:
+        """Afresh, since the rows' weights have changed."""
+        self._laws_floor, self._laws_error = self._floor, math.inf
+        predictions = run(self._leader, self._X)
+        y, roots = self._loss.winsorised(predictions), self._ranking.roots(self._floor)
+        residuals = (y - predictions) * (roots / roots.max())
+        noise = _NOISE_WIDTH * math.hypot(*residuals) / math.sqrt(len(y))
+        to_beat = min(_ROUGH, _NEAR * self._loss.error(predictions))
+        transforms, products = self._ranking.proposals(y, self._floor)
+        for product in products:
+            if self._loss.error(run(product, self._X)) < to_beat:
+                self.offer(product)
+        self._law_searches = [
+            TransformedSearch(rows, self._law_options, seeks_law=True)
+            for transform in transforms
+            if self._selection.allows(transform.operators)
+            and (rows := transformed_rows(transform, self._X, y, roots, noise))
+        ]
+
+    def _logarithm_search(self) -> TransformedSearch | None:
+        """A search of log(target) with the guards of the plain one, for a noisy table."""
+        data, transform, kind = self._all.data, self._ranking.logarithm(), self._all.kind
+        low, high = np.quantile(np.abs(self._loss.y), [0.1, 0.9])
+        is_due = kind == "relative" or (kind == "squared" and high > _SKEWED * low)
+        if not (is_due and self._selection.allows(transform.operators)):
+            return None
+        roots = self._all.loss.linear_roots
+        if not (rows := transformed_rows(transform, data.X, data.y, roots, 0.0, data.groups)):
+            return None
+        rows.data.evenness = data.evenness
+        return TransformedSearch(rows, self._options, seeks_law=False)
+
+    def _guarded_searches(self) -> list[LeastSquaresSearch]:
+        """Those that guard against noise and straying, and may thus give an approximation."""
+        search = self._logarithm
+        return [self._plain, search.inner] if search and search.has_started else [self._plain]
+
+    def _logarithm_candidates(
+        self, search: TransformedSearch
+    ) -> tuple[list[Candidate], list[Candidate]]:
+        """Those for the front, and those that may be chosen."""
+        front, chosen = search.inner.finish()
+
+        def vetted(point: FrontPoint, risk: float = 0.0) -> Candidate | None:
+            program = search.transformed.formula(point.expression._program)
+            return self._selection.vetted(simplified(program, may_square=False), risk)
+
+        risk = search.inner.evolution.chosen_risk()
+        contenders = [best := vetted(chosen, risk)]
+        if best and len(best.program) <= LAW_LIKE:
+            contenders.append(self._selection.refined(best.program, risk))
+        elif best:  # at least its factor and the intercept in its exponent merge
+            tidy = self._selection.vetted(tidied(best.program, self._X, is_hasty=True), risk)
+            contenders = [tidy if tidy and tidy.is_proven else best]
+        return list(filter(None, map(vetted, front))), list(filter(None, contenders))
+
+    @property
+    def _n_finalists(self) -> int:
+        earned = self._budget.evaluations // _EVALUATIONS_FOR_EACH
+        return min(_FEWEST_FINALISTS + earned, _MOST_FINALISTS)
+
+    def _finalists(self, to_beat: float) -> Iterator[Program]:
+        """The most promising drafts first, each shape once, while there is time."""
+        n_rows, budget, count = self._all.independent_rows, self._budget, self._n_finalists
+
+        def promising(log_errors: np.ndarray) -> list[tuple[float, int]]:
+            nats = n_rows / 2 * log_errors + _NATS_PER_NODE * np.arange(len(log_errors))
+            sizes = np.argsort(nats[:LONGEST_LAW], kind="stable")[:_DRAFTS_PER_SEARCH]
+            return [(float(nats[size]), int(size)) for size in sizes]
+
+        of_plain = np.log(self._plain.evolution.archive["error"].clip(ROUNDING))
+        drafts = [self._plain.draft(size) for _, size in promising(of_plain)]
+        started = (search for search in self._law_searches if search.has_started)
+        offers = [(*best, search) for search in started for best in promising(search.log_errors())]
+        offers.sort(key=itemgetter(0))
+        drafts += [s.formula(size) for _, size, s in offers[: _DRAFTS_PER_FINALIST * count]]
+        shapes: dict[Program, tuple[float, Program]] = {}
+        for draft in drafts:
+            if shapes and budget.seconds > budget.max_seconds:
+                break
+            is_short = len(draft) <= LAW_LIKE
+            reach = _SHORT_REACH * to_beat + _NEGLIGIBLE if is_short else _REACH * to_beat
+            if self._loss.error(run(draft, self._X)) <= reach:
+                tidy = tidied(draft, self._X)
+                nats = n_rows * self._loss.value(run(tidy, self._X)) + _NATS_PER_NODE * len(tidy)
+                shape = tuple(0.0 if isinstance(node, float) else node for node in tidy)
+                shapes.setdefault(shape, (nats, tidy))
+        for number, (_, tidy) in enumerate(sorted(shapes.values(), key=itemgetter(0))[:count]):
+            if number and budget.seconds > budget.max_seconds:
+                return
+            yield tidy

@@ -1,0 +1,306 @@
+"""Transforms of the target and inputs under which a law may be simple, and the search of each."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpq.engine._front import TrainingSet
+from gpq.engine.expression._program import Column, Program, run
+from gpq.engine.symbolic._ansatz import (
+    Ansatz,
+    Exponents,
+    LogPlane,
+    exponents_of,
+    plain_ansatz,
+    unit_ansatzes,
+)
+from gpq.engine.symbolic._least_squares_search import LeastSquaresSearch
+from gpq.engine.symbolic._measurements import Measurements
+from gpq.engine.symbolic._risks import EXACT
+from gpq.engine.symbolic._search import Knowledge, SearchOptions
+from gpq.engine.symbolic._terms import MAX_TERMS, SMALLEST_TERM
+
+LOG = 0  # as the power of a transform
+POWERS = (1, LOG, -1, 2, -2)
+_UNDOING: dict[int, Program] = {
+    1: (),
+    LOG: ("exp",),
+    -1: ("div", 1.0),
+    2: ("sqrt",),
+    -2: ("div", 1.0, "sqrt"),
+}
+_MOST_LEFT_OUT = 0.25  # of the rows
+_FEWEST_ROWS = 8
+
+
+@dataclass(frozen=True)
+class Transform:
+    """(target/prefactor)**power, or its logarithm, as a function of the inputs."""
+
+    prefactor: Program
+    inputs: tuple[Program, ...]
+    power: int
+
+    @classmethod
+    def of(cls, ansatz: Ansatz, bases: Sequence[Program], power: int) -> Self:
+        inputs = tuple(product_of(powers, bases) for powers in ansatz.inputs)
+        return cls(product_of(ansatz.prefactor, bases), inputs, power)
+
+    @property
+    def operators(self) -> set[str]:
+        """Those that it adds to a formula."""
+        parts = self.prefactor, _UNDOING[self.power], *self.inputs
+        return {node for part in parts for node in part if isinstance(node, str)}
+
+
+@dataclass(frozen=True)
+class TransformedRows:
+    """Transformed rows. A row's weight makes its small errors those of the target itself."""
+
+    transform: Transform
+    data: TrainingSet
+    unit: float  # the target over the prefactor was divided by this, which has its sign
+    log_scale: float  # the log of the error on the target, where the transform's is 1
+
+    def formula(self, program: Program) -> Program:
+        """The formula for the target, from one for the transform."""
+        inputs = self.transform.inputs
+        inner = (
+            n for o in program for n in (inputs[o.position] if isinstance(o, Column) else (o,))
+        )
+        return (
+            "mul",
+            "mul",
+            self.unit,
+            *self.transform.prefactor,
+            *_UNDOING[self.transform.power],
+            *inner,
+        )
+
+
+def transformed_rows(
+    transform: Transform,
+    X: np.ndarray,
+    y: np.ndarray,
+    roots: np.ndarray,
+    noise: float,
+    groups: ArrayLike | None = None,
+) -> TransformedRows | None:
+    """None if the transform is undefined. Rows within `noise` of zero say little about a power."""
+    with np.errstate(all="ignore"):
+        inputs = np.column_stack([run(program, X) for program in transform.inputs])
+        prefactor = run(transform.prefactor, X)
+        ratios, sizes = y / prefactor, np.abs(y)
+        kept = np.isfinite(ratios)
+        if transform.power != 1:
+            kept &= sizes > min(noise, np.quantile(sizes, _MOST_LEFT_OUT / 2))
+        if not (ratios[kept].any() and np.isfinite(inputs).all()):
+            return None
+        unit = float(np.median(np.abs(ratios[kept & (ratios != 0)])))
+        unit = math.copysign(unit, np.median(ratios[kept]))
+        ratios = ratios / unit
+        if transform.power not in (1, -1):
+            if (kept & (ratios < 0) & (sizes > noise)).any():
+                return None
+            kept &= ratios > 0
+        target = ratios**transform.power if transform.power else np.log(ratios)
+        derivatives = (
+            np.abs(prefactor * unit * ratios ** (1 - transform.power) / (transform.power or 1))
+            * roots
+        )
+        derivatives, target = derivatives[kept], target[kept]
+        is_enough = kept.sum() >= max((1 - _MOST_LEFT_OUT) * len(kept), _FEWEST_ROWS)
+        if not (is_enough and np.isfinite(target).all() and 0 < derivatives.max() < math.inf):
+            return None
+    weights = ((derivatives / derivatives.max()) ** 2).clip(1e-200)
+    names = [f"x{j}" for j in range(len(transform.inputs))]
+    groups = None if groups is None else np.asarray(groups)[kept]
+    data = TrainingSet(inputs[kept], target, names, weights, groups, are_precisions=True)
+    if not data.z.spread > 0:
+        return None
+    scale = 2 * (math.log(data.z.spread) + math.log(derivatives.max())) + math.log(weights.mean())
+    return TransformedRows(transform, data, unit, scale)
+
+
+def transforms_of(ansatzes: Iterable[Ansatz], bases: Sequence[Program]) -> Iterator[Transform]:
+    for ansatz in ansatzes:
+        yield from (Transform.of(ansatz, bases, power) for power in POWERS if ansatz.inputs)
+
+
+def product_of(exponents: Exponents, bases: Sequence[Program]) -> Program:
+    program: Program = ()
+    for base, exponent in sorted(zip(bases, exponents, strict=True), key=lambda pair: pair[1] < 0):
+        if size := abs(exponent):
+            named = {0.5: ("sqrt", *base), 1: base, 2: ("square", *base)}
+            factor = named.get(size, ("pow", *base, float(size)))
+            if exponent < 0:
+                program = ("div", *(program or (1.0,)), *factor)
+            else:
+                program = ("mul", *program, *factor) if program else factor
+    return program or (1.0,)
+
+
+_MOST_COLUMNS = 30  # no law has more, and the plane's cost grows with their cube
+_FEWEST_NONZERO = 4
+
+
+class TransformRanking:
+    """Says which transforms are worth a search, and how the noise grows.
+
+    Noise is proportional to the target above a floor, which is either next to 0 or infinite.
+    """
+
+    def __init__(self, measurements: Measurements) -> None:
+        self._units, self._loss = measurements.units, measurements.sample_loss
+        self._X, y = measurements.sample.X, measurements.sample.y
+        self._bases = [self._base(j) for j in range(self._X.shape[1])]
+        self._inputs = np.column_stack([run(base, self._X) for base in self._bases])
+        sizes = np.abs(y[y != 0])
+        self.is_applicable = len(sizes) >= _FEWEST_NONZERO and self._X.shape[1] <= _MOST_COLUMNS
+        self._typical = float(np.median(sizes)) if len(sizes) else 1.0
+        self.floors = [min(self._loss.floor, sizes.min(initial=1e300)), math.inf]
+        self._roots = np.array([self.roots(floor) for floor in self.floors])
+
+    def roots(self, floor: float) -> np.ndarray:
+        """Of the rows' weights, with a geometric mean of 1, so that errors can be compared."""
+        y, given = self._loss.y, self._loss.roots.clip(1e-300)
+        roots = np.log(given) - (np.log(np.hypot(y, floor)) if floor < math.inf else 0.0)
+        return np.exp(roots - roots.mean())
+
+    def likeliest_floor(self, predictions: np.ndarray) -> tuple[float, float]:
+        """The floor under which these residuals are likeliest, and their size under it."""
+        with np.errstate(all="ignore"):
+            residuals = (self._loss.winsorised(predictions) - predictions) / self._typical
+            errors = np.nan_to_num(((self._roots * residuals) ** 2).mean(axis=1), nan=math.inf)
+        return self.floors[errors.argmin()], float(errors.min())
+
+    @cached_property
+    def plane(self) -> LogPlane:
+        return LogPlane(self._inputs, self._loss.y, self.floors[0])
+
+    @cached_property
+    def unexplained(self) -> float:
+        return self.plane.unexplained()
+
+    def power_product(self) -> Program:
+        return self.scaled(product_of(exponents_of(self.plane.exponents()), self._bases))
+
+    def scaled(self, product: Program) -> Program:
+        with np.errstate(all="ignore"):
+            ratios = self._loss.y / run(product, self._X)
+        finite = ratios[np.isfinite(ratios)]
+        return ("mul", float(np.median(finite)) * (1 + 1e-9) if len(finite) else 1.0, *product)
+
+    def logarithm(self) -> Transform:
+        return Transform((1.0,), tuple((Column(j),) for j in range(len(self._bases))), LOG)
+
+    def proposals(self, y: np.ndarray, floor: float) -> tuple[list[Transform], list[Program]]:
+        """The transforms, the likeliest first; and formulas that need no search."""
+        ansatzes = list(dict.fromkeys(self._ansatzes(y, min(floor, self._typical))))
+        products = [self.scaled(product_of(ansatz.prefactor, self._bases)) for ansatz in ansatzes]
+        transforms: dict[object, Transform] = {}
+        for transform in transforms_of(ansatzes, self._bases):
+            # In logarithms a prefactor is a sum of terms, which the search starts from.
+            transforms.setdefault(
+                transform.inputs if transform.power == LOG else transform, transform
+            )
+        return list(transforms.values()), products
+
+    def _ansatzes(self, y: np.ndarray, floor: float) -> Iterator[Ansatz]:
+        if self._units and not self._units.target.offset:
+            yield from unit_ansatzes(self._units.columns, self._units.target, self._inputs)
+        yield from LogPlane(self._inputs, y, floor).ansatzes()
+        yield plain_ansatz(len(self._bases))
+
+    def _base(self, j: int) -> Program:
+        """The column as laws take it: positive, from absolute zero, and in radians."""
+        unit = self._units.columns[j] if self._units else None
+        if unit and unit.offset:
+            return ("add", Column(j), unit.offset)
+        if unit and unit.factor != 1:
+            return ("mul", unit.factor, Column(j))
+        return ("neg", Column(j)) if self._X[:, j].max() < 0 else (Column(j),)
+
+
+LONGEST_LAW = 45  # nodes; a transform that needs more does not suit the law
+_SCORE_PER_NODE = 0.15  # in log error: a short fit is a better sign than a close one
+_RANK_OFFSET = 3.0  # shares fall slowly with rank, as a good rank_score may be a mere approximation
+_FOLDED_NODES = 2  # the transform's own constants merge with the formula's
+# Laws are short and precise, so nodes are dear, and the guards against noisy tables are off.
+_FOR_LAWS: dict[str, Any] = {
+    "largest_population": 48,
+    "few_terms": 0.5,
+    "node_price": 0.02,
+    "safe_margin": 0.0,
+    "reach_cost": 0.0,
+    "concentration_cost": 0.0,
+    "wave_cost": 0.0,
+    "wave_freedom": 4.0,
+    "unshown_wave_cost": 0.0,
+}
+
+
+class TransformedSearch:
+    """The search of one transform of the target."""
+
+    def __init__(
+        self, transformed: TransformedRows, options: SearchOptions, *, seeks_law: bool
+    ) -> None:
+        self.transformed, self.seeks_law = transformed, seeks_law
+        self.spent = 0
+        self.is_stuck = False  # it fits exactly by its own measure, but not on the target itself
+        self.rank_score = math.inf  # the lower, the better
+        # A transform of the plain columns keeps their directions, or turns all of them round.
+        sign, known = 1 if transformed.unit > 0 else -1, options.knowledge
+        known = replace(known, directions=tuple((j, sign * d) for j, d in known.directions))
+        self._options = replace(options, knowledge=Knowledge() if seeks_law else known)
+        self._room = options.max_size - len(transformed.formula((0.0,))) + _FOLDED_NODES
+
+    @cached_property
+    def inner(self) -> LeastSquaresSearch:
+        """Made at the first turn, which many never get."""
+        options, data = self._options, self.transformed.data
+        if not self.seeks_law:
+            room = max(self._room, 1 + SMALLEST_TERM)
+            return LeastSquaresSearch(data, replace(options, max_size=room))
+        settings, guesses = options.settings._replace(**_FOR_LAWS), []
+        options = replace(options, max_size=min(options.max_size, LONGEST_LAW), settings=settings)
+        if self.transformed.transform.power == LOG:
+            positive = np.flatnonzero(data.X.min(axis=0) > 0)[:MAX_TERMS].tolist()
+            guesses = [[("log", Column(j)) for j in positive]]
+        return LeastSquaresSearch(data, options, guesses, starts_plain=False)
+
+    @property
+    def has_started(self) -> bool:
+        return self.rank_score < math.inf
+
+    def advance(self) -> None:
+        budget = self._options.budget
+        before = budget.evaluations
+        self.inner.advance()
+        self.spent += max(budget.evaluations - before, 1)
+        errors = self.log_errors()
+        self.rank_score = float((errors + _SCORE_PER_NODE * np.arange(len(errors))).min())
+        self.rank_score += _SCORE_PER_NODE * len(self.transformed.transform.prefactor)
+
+    def log_errors(self) -> np.ndarray:
+        """On the target, for each size."""
+        errors = np.maximum(self.inner.evolution.archive["error"], EXACT)
+        return np.log(errors) + self.transformed.log_scale
+
+    def formula(self, size: int) -> Program:
+        return self.transformed.formula(self.inner.draft(size))
+
+
+def next_search(searches: Sequence[TransformedSearch]) -> TransformedSearch:
+    """Each has one turn, in order. After that their shares fall with their rank, as ⅓, ¼, ⅕…"""
+    for search in searches:
+        if not search.has_started:
+            return search
+    ranked = sorted(searches, key=lambda search: (search.is_stuck, search.rank_score))
+    return min(enumerate(ranked), key=lambda pair: pair[1].spent * (pair[0] + _RANK_OFFSET))[1]

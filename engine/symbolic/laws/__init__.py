@@ -1,1 +1,0 @@
-"""Laws: views of a numeric target, units, exact constants, and the choice among formulas."""
