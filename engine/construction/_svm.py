@@ -57,7 +57,7 @@ class SMOState(NamedTuple):
     next_slot: np.ndarray  # one number
 
 
-def build_solver(
+def _build_solver(
     n_rows: int, n_bytes: int, *, C: float, epsilon: float, gamma: float, tolerance: float
 ) -> SMOState:
     width = padded_length(n_rows)
@@ -80,7 +80,7 @@ def build_solver(
 
 
 @kernel
-def solve(
+def _solve(
     solver: SMOState, sample: SVMSplit, column: np.ndarray, resume: bool, steps: int
 ) -> float:
     """The mean squared validation error, or NaN if it takes more `steps`: then resume."""
@@ -232,7 +232,7 @@ class SVMFitness(Fitness):
         super().__init__(problem)
         n_rows, n_columns = problem.X.shape
         svr = SVMRegressor()._learner(n_columns + 1)
-        self._solver = build_solver(
+        self._solver = _build_solver(
             n_rows,
             cache_bytes // 2,
             C=svr.C,
@@ -267,7 +267,7 @@ class SVMFitness(Fitness):
             train, validation = self.problem.splits[split]
             return float(np.mean((self._z[validation] - self._z[train[0]]) ** 2))
         resume = False
-        while math.isnan(error := solve(self._solver, sample, seen, resume, self._steps_per_call)):
+        while math.isnan(error := _solve(self._solver, sample, seen, resume, self._steps_per_call)):
             self.problem.check_time()
             resume = True
         return error * spread**2

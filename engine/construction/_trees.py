@@ -16,15 +16,15 @@ from gpq.engine.kernels._compilation import kernel, step
 from gpq.engine.kernels._primitives import random_below, random_word
 from gpq.engine.kernels._simd import splat
 
-THRESHOLDS = 16
+_THRESHOLDS = 16
 _WORD = ir.IntType(64)
-_RANKS = ir.VectorType(ir.IntType(32), THRESHOLDS)
-_WORDS = ir.VectorType(_WORD, THRESHOLDS)
-_FLOATS = ir.VectorType(ir.DoubleType(), THRESHOLDS)
+_RANKS = ir.VectorType(ir.IntType(32), _THRESHOLDS)
+_WORDS = ir.VectorType(_WORD, _THRESHOLDS)
+_FLOATS = ir.VectorType(ir.DoubleType(), _THRESHOLDS)
 
 
 @intrinsic
-def best_threshold(
+def _best_threshold(
     _: Any, ranks: Any, loads: Any, count: Any, first: Any, node_load: Any, shift: Any
 ) -> Any:
     """The best split of `count` rows just below one of ranks[first : first + THRESHOLDS], or −1.
@@ -41,7 +41,7 @@ def best_threshold(
         count, first, node_load, shift = arguments[2:]
 
         def spread(value: Any) -> Any:
-            return splat(builder, value, THRESHOLDS)
+            return splat(builder, value, _THRESHOLDS)
 
         def element(array: Any, index: Any) -> Any:
             return spread(builder.load(builder.gep(array, [index])))
@@ -67,13 +67,13 @@ def best_threshold(
         splits = builder.and_(gains, builder.not_(mask))
         splits = builder.or_(splits, builder.zext(thresholds, _WORDS))
 
-        lanes = _WORDS(list(range(THRESHOLDS)))
+        lanes = _WORDS(list(range(_THRESHOLDS)))
         is_row = builder.icmp_signed("<", lanes, spread(builder.sub(count, first)))
         is_split = builder.and_(is_row, builder.icmp_signed("!=", weight, _WORDS(None)))
         largest = cgutils.get_or_insert_function(
             builder.module,
             ir.FunctionType(_WORD, [_WORDS]),
-            f"llvm.vector.reduce.smax.v{THRESHOLDS}i64",
+            f"llvm.vector.reduce.smax.v{_THRESHOLDS}i64",
         )
         return builder.call(largest, [builder.select(is_split, splits, spread(_WORD(-1)))])
 
@@ -88,7 +88,7 @@ NODE = np.dtype(
     align=True,
 )
 NO_SPLIT = -1
-SMALL_NODE = 3 * THRESHOLDS
+SMALL_NODE = 3 * _THRESHOLDS
 _NOT_DRAWN = 2**63 - 1
 
 
@@ -141,7 +141,7 @@ def grow(table: RankedData, tree: Tree, first_split: Any, has_candidate: Any) ->
                 tree.openings[np.uint64(n_openings)] = node
                 n_openings += 1
         if split == NO_SPLIT:
-            mean = np.int64((node["load"] >> table.shift) / (node["load"] & low_bits(table)))
+            mean = np.int64((node["load"] >> table.shift) / (node["load"] & _low_bits(table)))
             for k in range(node["first"], node["last"]):
                 tree.predictions[tree.rows[k]] = mean
         else:
@@ -152,7 +152,7 @@ def grow(table: RankedData, tree: Tree, first_split: Any, has_candidate: Any) ->
 
 
 @step
-def low_bits(table: RankedData) -> int:
+def _low_bits(table: RankedData) -> int:
     return (1 << table.shift) - 1
 
 
@@ -176,8 +176,8 @@ def best_split(table: RankedData, tree: Tree, node: Any, column: Any) -> int:
         k += np.uint64(1)
     best, first = NO_SPLIT, 0
     while first < count:
-        best = max(best, best_threshold(ranks, loads, count, first, node["load"], table.shift))
-        first += THRESHOLDS
+        best = max(best, _best_threshold(ranks, loads, count, first, node["load"], table.shift))
+        first += _THRESHOLDS
     return best
 
 
@@ -188,7 +188,7 @@ def _best_split_by_bins(table: RankedData, tree: Tree, node: Any, column: Any) -
         row = tree.rows[k]
         bins[ranks[row]] += tree.loads[row]
         occupied[ranks[row]] = 1
-    mask = low_bits(table)
+    mask = _low_bits(table)
     node_sum, node_weight = node["load"] >> table.shift, node["load"] & mask
     best: Any = 0
     left = n_values = 0
@@ -246,7 +246,7 @@ def _choose_split(table: RankedData, tree: Tree, node: Any, has_candidate: bool)
 def _divide(table: RankedData, tree: Tree, node: Any, left: Any, column: Any, split: int) -> None:
     """Partition the node's rows. It becomes its right child."""
     rows, ranks, levels = tree.rows, table.ranks[column], table.levels[column]
-    above = split & low_bits(table)
+    above = split & _low_bits(table)
     middle, below, load = np.uint64(node["start"]), 0, 0
     for k in range(node["start"], node["stop"]):
         row = rows[k]

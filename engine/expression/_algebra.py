@@ -63,7 +63,7 @@ Base = Column | Applied | Polynomial
 Product = tuple[tuple[Base, float], ...]  # each with its exponent
 
 
-def constant(value: float) -> Polynomial:
+def _constant(value: float) -> Polynomial:
     return collected([((), value)])
 
 
@@ -148,10 +148,10 @@ class Algebra:
 
     def _visit(self, node: Node, *operands: Polynomial) -> Polynomial:
         if not isinstance(node, str):
-            return _alone(node) if isinstance(node, Column) else constant(node)
+            return _alone(node) if isinstance(node, Column) else _constant(node)
         values = [operand.value for operand in operands]
         if None not in values:
-            return constant(float(OPERATORS[node].numpy(*map(np.float64, values))))
+            return _constant(float(OPERATORS[node].numpy(*map(np.float64, values))))
         a, b = operands[0], operands[-1]
         match node:
             case "add" | "sub":
@@ -190,7 +190,7 @@ class Algebra:
 
     def _power(self, total: Polynomial, power: float) -> Polynomial:
         if power in (0, 1):
-            return total if power else constant(1.0)
+            return total if power else _constant(1.0)
         if self._expands and power == 2:
             return self._times(total, total)
         product, coefficient = self.factored(total)
@@ -208,7 +208,7 @@ class Algebra:
         return collected([(multiplied(tuple(factors)), float(np.abs(coefficient) ** power))])
 
     def _exp(self, rate: Polynomial) -> Polynomial:
-        result, rest = constant(1.0), []
+        result, rest = _constant(1.0), []
         for product, coefficient in rate.terms:
             if logarithm := _only_call(product, "log"):
                 result = self._times(result, self._power(logarithm, coefficient))

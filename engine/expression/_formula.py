@@ -15,7 +15,7 @@ from gpq.engine.expression._operators import OPERATORS, called, in_formulas
 from gpq.engine.expression._printing import LATEX, PYTHON, mathml_terms, write
 from gpq.engine.expression._program import Column, Node, Program, fold, run, weighted_sum
 
-FEWEST_DIGITS, MOST_DIGITS = 4, 17  # the most give any double exactly
+_FEWEST_DIGITS, _MOST_DIGITS = 4, 17  # the most give any double exactly
 # A rounded formula may miss by this share of the spread of its values. Values of one sign may span
 # decades, so it then has to be within this share of each value too.
 _TOLERANCE = 1e-3
@@ -31,20 +31,20 @@ def telling_rows(X: np.ndarray) -> np.ndarray:
     return X[np.union1d(spread, ends)]
 
 
-def digits_needed(program: Program, rows: np.ndarray) -> int:
+def _digits_needed(program: Program, rows: np.ndarray) -> int:
     exact = run(program, rows)
     rows, exact = rows[np.isfinite(exact)], exact[np.isfinite(exact)]
     if not len(rows):
-        return FEWEST_DIGITS
+        return _FEWEST_DIGITS
     with np.errstate(all="ignore"):
         scale = np.full(len(exact), exact.std() if np.ptp(exact) else np.inf)
         if (exact > 0).all() or (exact < 0).all():
             scale = np.fmin(scale, np.abs(exact))
-        for digits in range(FEWEST_DIGITS, MOST_DIGITS):
+        for digits in range(_FEWEST_DIGITS, _MOST_DIGITS):
             rounded = [float(f"{n:.{digits}g}") if isinstance(n, float) else n for n in program]
             if (np.abs(run(rounded, rows) - exact) <= _TOLERANCE * scale).all():
                 return digits
-    return MOST_DIGITS
+    return _MOST_DIGITS
 
 
 if TYPE_CHECKING:
@@ -137,7 +137,7 @@ class Formula:
             known = {operator.name for operator in in_formulas()}
             program = tuple(_read_node(node, known, len(columns)) for node in data["nodes"])
             fold(program, lambda *_: None)
-            digits = min(max(int(data["digits"]), 1), MOST_DIGITS) if "digits" in data else None
+            digits = min(max(int(data["digits"]), 1), _MOST_DIGITS) if "digits" in data else None
         except (KeyError, IndexError, TypeError, ValueError, OverflowError) as error:
             raise InputError(f"This is not a formula that gpq exported: {error}") from error
         return cls(program, columns, digits)
@@ -152,8 +152,8 @@ class Formula:
     @cached_property
     def _digits(self) -> int:
         if isinstance(self._precision, np.ndarray):
-            return digits_needed(self._program, self._precision)
-        return self._precision or FEWEST_DIGITS
+            return _digits_needed(self._program, self._precision)
+        return self._precision or _FEWEST_DIGITS
 
     def _over(self, parts: Sequence["Formula"]) -> "Formula":
         """This formula with its last columns replaced by `parts`, formulas of the other ones."""

@@ -39,7 +39,7 @@ class LinkageLearner:
 
     def learn(self, population: Trees, out_of_time: Callable[[], bool]) -> np.ndarray:
         """Masks of all clusters but the one of all positions, which would only copy a donor."""
-        return pack(linkage_tree(self._similarity(population, out_of_time), self._rng))
+        return pack(_linkage_tree(self._similarity(population, out_of_time), self._rng))
 
     def _similarity(self, population: Trees, out_of_time: Callable[[], bool]) -> np.ndarray:
         n_nodes = count_nodes(self._height)
@@ -57,7 +57,7 @@ class LinkageLearner:
         return single[:, None] + single[None, :] - entropies
 
 
-def linkage_tree(similarity: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _linkage_tree(similarity: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """(2n − 2, n) booleans: the single positions, and then each merger except the last."""
     n = len(similarity)
     order = rng.permutation(n)  # breaks ties at random

@@ -89,7 +89,7 @@ def build_tree_cache(
 
 
 @step
-def clear(cache: TreeCache) -> None:
+def _clear(cache: TreeCache) -> None:
     """Forget the cached tree, so that the next trial computes its tree whole."""
     for word in range(len(cache.active)):
         cache.active[word] = cache.changed[word] = NONE
@@ -112,7 +112,7 @@ def propose(cache: TreeCache, tree: Trees, donor: Trees, subset: np.ndarray) -> 
 
 
 @step
-def take_genes(cache: TreeCache, tree: Trees, donor: Trees) -> None:
+def _take_genes(cache: TreeCache, tree: Trees, donor: Trees) -> None:
     """Copy the marked genes from the donor."""
     for word in range(len(cache.changed)):
         constants = cache.changed[word] & holding(word, donor.symbols, CONSTANT)
@@ -185,9 +185,9 @@ def n_instructions(cache: TreeCache) -> int:
 
 
 @step
-def accept(cache: TreeCache, tree: Trees, donor: Trees) -> None:
+def _accept(cache: TreeCache, tree: Trees, donor: Trees) -> None:
     """Make the trial, which must have run on all rows, the cached tree."""
-    take_genes(cache, tree, donor)
+    _take_genes(cache, tree, donor)
     machine = cache.machine
     at = n_instructions(cache)
     for k in range(cache.trial[0]["n_visits"]):
@@ -279,7 +279,7 @@ def next_trial(mixer: Mixer) -> bool:
             cursor["individual"], cursor["step"] = cursor["individual"] + 1, _UNLOADED
             continue
         if cursor["step"] == _UNLOADED:
-            clear(cache)
+            _clear(cache)
             if cursor["drawing"]:
                 draws += 1
                 _draw(mixer, tree, draws > _MAX_DRAWS)
@@ -289,7 +289,7 @@ def next_trial(mixer: Mixer) -> bool:
             subset, cursor["donor"] = mixer.subsets[scheduled["subset"]], scheduled["donor"]
             cursor["step"] += 1
             if not propose(cache, tree, _donor(mixer), subset):
-                take_genes(cache, tree, _donor(mixer))
+                _take_genes(cache, tree, _donor(mixer))
                 continue
         if plan(cache, tree, _donor(mixer)):
             return True
@@ -305,7 +305,7 @@ def is_parent(mixer: Mixer) -> bool:
 @step
 def begin_parent(mixer: Mixer, fitness: float) -> None:
     mixer.fitness[mixer.cursor[0]["individual"]] = fitness
-    accept(mixer.cache, _current(mixer), _current(mixer))
+    _accept(mixer.cache, _current(mixer), _current(mixer))
     _schedule_steps(mixer)
 
 
@@ -327,7 +327,7 @@ def settle(mixer: Mixer, fitness: float) -> None:
     cursor = mixer.cursor[0]
     if fitness <= incumbent(mixer):
         mixer.fitness[cursor["individual"]] = fitness
-        accept(mixer.cache, _current(mixer), _donor(mixer))
+        _accept(mixer.cache, _current(mixer), _donor(mixer))
     if cursor["drawing"]:
         cursor["step"] = len(mixer.subsets)
 
@@ -335,7 +335,7 @@ def settle(mixer: Mixer, fitness: float) -> None:
 @step
 def copy_trial(mixer: Mixer, into: Trees) -> None:
     copy_tree(into, _current(mixer))
-    take_genes(mixer.cache, into, _donor(mixer))
+    _take_genes(mixer.cache, into, _donor(mixer))
 
 
 @step

@@ -83,13 +83,13 @@ class Scorer(NamedTuple):
     is_screening: np.ndarray  # one flag, for the individual in hand
 
 
-def suits_singles(X: np.ndarray) -> bool:
+def _suits_singles(X: np.ndarray) -> bool:
     sizes, spreads = np.abs(X).max(axis=0), np.ptp(X, axis=0)
     is_held = (sizes < _RANGE) & (sizes > 1 / _RANGE) & (spreads > _LEAST_SPREAD * sizes)
     return bool((is_held | ((spreads == 0) & (sizes < _RANGE))).all())
 
 
-def build_scorer(cache: TreeCache, target: Target) -> Scorer:
+def _build_scorer(cache: TreeCache, target: Target) -> Scorer:
     """The second cache borrows the memory in float64, which screening leaves unused."""
     machine = cache.machine
     doubles = machine._replace(
@@ -105,7 +105,7 @@ def build_scorer(cache: TreeCache, target: Target) -> Scorer:
 
 
 @step
-def parent_error(cache: TreeCache, scorer: Scorer, known: float) -> float:
+def _parent_error(cache: TreeCache, scorer: Scorer, known: float) -> float:
     """Compute the individual's outputs, in float32 if they agree with float64 on its first rows."""
     machine, size, output = cache.machine, n_instructions(cache), trial_output(cache)
     scorer.is_screening[0] = False
@@ -123,7 +123,7 @@ def parent_error(cache: TreeCache, scorer: Scorer, known: float) -> float:
 
 
 @step
-def trial_error(mixer: Mixer, scorer: Scorer, to_beat: float, record: float) -> float:
+def _trial_error(mixer: Mixer, scorer: Scorer, to_beat: float, record: float) -> float:
     """Infinite if it loses to both. An error under the `record` of its size is in float64."""
     cache, limit = mixer.cache, max(to_beat, record)
     is_drawn = mixer.cursor[0]["drawing"] != 0
@@ -195,7 +195,7 @@ class TreeArchive(NamedTuple):
     trees: Trees
 
 
-def build_archive(height: int) -> TreeArchive:
+def _build_archive(height: int) -> TreeArchive:
     inner = count_nodes(height) // 2
     n_sizes = inner * LARGEST_PRINTED_SIZE + (inner + 1) + 1
     return TreeArchive(np.ones(n_sizes), blank_trees(n_sizes, height))
@@ -212,11 +212,11 @@ def advance(mixer: Mixer, scorer: Scorer, archive: TreeArchive, quota: int) -> i
     evaluations = 0
     while evaluations < quota and next_trial(mixer):
         if is_parent(mixer):
-            begin_parent(mixer, parent_error(mixer.cache, scorer, incumbent(mixer)))
+            begin_parent(mixer, _parent_error(mixer.cache, scorer, incumbent(mixer)))
             continue
         size = np.uint64(trial_output(mixer.cache)["size"])
         # A trial that loses to its parent may still be the best of its size.
-        error = trial_error(mixer, scorer, incumbent(mixer), archive.errors[size])
+        error = _trial_error(mixer, scorer, incumbent(mixer), archive.errors[size])
         if error < archive.errors[size]:
             copy_trial(mixer, tree_at(archive.trees, size))
             note_record(archive.errors, size, error)
@@ -225,7 +225,7 @@ def advance(mixer: Mixer, scorer: Scorer, archive: TreeArchive, quota: int) -> i
     return evaluations
 
 
-def rows_most_missed(mixer: Mixer, data: TrainingSet) -> np.ndarray:
+def _rows_most_missed(mixer: Mixer, data: TrainingSet) -> np.ndarray:
     """An order of rows in which a trial that is like the population loses soon."""
     ranked = np.argsort(mixer.fitness, kind="stable")
     z, misses = data.z.values, np.zeros(len(data.y))
@@ -300,15 +300,15 @@ class GPGOMEARegressor(EvolvedRegressor):
         height = int(self.max_height)
         order = telling_rows_first(data.X, data.z.values)
         mixer = build_mixer(
-            build_tree_cache(data.X, order, height, has_singles=suits_singles(data.X)),
+            build_tree_cache(data.X, order, height, has_singles=_suits_singles(data.X)),
             height,
             primitives_for(data.X, self.functions),
             self.population_size,
             seeded_state(self.random_state),
         )
-        archive = build_archive(height)
+        archive = _build_archive(height)
         budget.reserve = lambda: data.seconds_to_score(archived_sizes(archive.errors))
-        scorer = build_scorer(mixer.cache, build_target(data.z.values[order], _FIRST_BLOCK))
+        scorer = _build_scorer(mixer.cache, build_target(data.z.values[order], _FIRST_BLOCK))
         sorted_at = 0
 
         def score(quota: int) -> int:
@@ -318,7 +318,7 @@ class GPGOMEARegressor(EvolvedRegressor):
             extend_trace(self.trace_, budget, float(1 - archive.errors[-1]))
             is_due = budget.evaluations > sorted_at + _SORTING_EVALUATIONS * (10 + data.X.shape[1])
             if is_due and not budget.is_spent():
-                order, sorted_at = rows_most_missed(mixer, data), budget.evaluations
+                order, sorted_at = _rows_most_missed(mixer, data), budget.evaluations
                 lay_out(mixer.cache.machine, data.X, order)
                 scorer = scorer._replace(target=build_target(data.z.values[order], _FIRST_BLOCK))
         self.front_ = data.front(map(data.scaled, archived_programs(archive)))

@@ -31,7 +31,7 @@ EXP_UNDERFLOW = -708.0  # below this, exp gives 0
 LARGEST_ANGLE = 1e12
 
 
-def economised(series: Sequence[float], low: float, high: float, terms: int) -> tuple[float, ...]:
+def _economised(series: Sequence[float], low: float, high: float, terms: int) -> tuple[float, ...]:
     """A Taylor series cut to fewer terms with its error spread over [low, high]; highest first."""
     shortened = Polynomial(series).convert(kind=Chebyshev, domain=[low, high]).truncate(terms)
     return tuple(map(float, shortened.convert(kind=Polynomial).coef[::-1]))
@@ -42,11 +42,11 @@ def _with_bits(word: int) -> float:
 
 
 # (exp(r) − 1 − r)/r² in r; (2·atanh(s) − 2s)/s³ in s²; (sin(r) − r)/r³ in r².
-_EXP = economised([1 / math.factorial(k + 2) for k in range(16)], -0.347, 0.347, 10)
-_LOG = economised([2 / (2 * k + 3) for k in range(14)], 0, 0.0295, 7)
-_SIN = economised([-((-1) ** k) / math.factorial(2 * k + 3) for k in range(14)], 0, 2.47, 8)
+_EXP = _economised([1 / math.factorial(k + 2) for k in range(16)], -0.347, 0.347, 10)
+_LOG = _economised([2 / (2 * k + 3) for k in range(14)], 0, 0.0295, 7)
+_SIN = _economised([-((-1) ** k) / math.factorial(2 * k + 3) for k in range(14)], 0, 2.47, 8)
 # (atan(r) − r)/r³ in r², for |r| ≤ tan(π/8).
-_ATAN = economised([-((-1) ** k) / (2 * k + 3) for k in range(24)], 0, 0.1716, 11)
+_ATAN = _economised([-((-1) ** k) / (2 * k + 3) for k in range(24)], 0, 0.1716, 11)
 _TAN_EIGHTH = math.sqrt(2) - 1
 _TANH_IS_ONE = 20.0
 
@@ -63,7 +63,7 @@ _EXPONENT_BIAS = _with_bits(1023 << 52)
 
 
 @step
-def polynomial(x: Vector, coefficients: tuple[float, ...]) -> Vector:
+def _polynomial(x: Vector, coefficients: tuple[float, ...]) -> Vector:
     value = multiply_add(x, coefficients[0], coefficients[1])
     for coefficient in coefficients[2:]:
         value = multiply_add(value, x, coefficient)
@@ -83,7 +83,7 @@ def _reduced_exp(x: Vector) -> tuple[Vector, Vector, Vector]:
     rounded = multiply_add(x, 1 / _LN2, _ROUNDER)
     k = rounded - _ROUNDER
     r = multiply_add(k, -_LN2_LOW, multiply_add(k, -_LN2_HIGH, x))
-    return bits_shift_left(rounded, _MANTISSA_BITS), r, multiply_add(polynomial(r, _EXP), r, 1.0)
+    return bits_shift_left(rounded, _MANTISSA_BITS), r, multiply_add(_polynomial(r, _EXP), r, 1.0)
 
 
 @step
@@ -103,7 +103,7 @@ def angle(rise: Vector, run: Vector) -> Vector:
     edge = _TAN_EIGHTH * long
     r = if_less(short, edge, short, short - long) / if_less(short, edge, long, short + long)
     r2 = r * r
-    acute = multiply_add(polynomial(r2, _ATAN) * r2, r, r) + if_less(short, edge, 0.0, math.pi / 4)
+    acute = multiply_add(_polynomial(r2, _ATAN) * r2, r, r) + if_less(short, edge, 0.0, math.pi / 4)
     return with_sign_of(if_less(run, height, math.pi / 2 - acute, acute), rise)
 
 
@@ -116,7 +116,7 @@ def log(x: Vector) -> Vector:
     k = bits_add(biased_k, _ROUNDER) - (_ROUNDER + 1023)
     s = (m - 1.0) / (m + 1.0)
     s2 = s * s
-    return multiply_add(k, _LN2, s * multiply_add(polynomial(s2, _LOG), s2, 2.0))
+    return multiply_add(k, _LN2, s * multiply_add(_polynomial(s2, _LOG), s2, 2.0))
 
 
 @step
@@ -126,7 +126,7 @@ def sine(x: Vector, half_turns: float) -> Vector:
     k = (rounded - _ROUNDER) - half_turns
     r = multiply_add(k, -_PI_LOW, fused_multiply_add(k, -math.pi, x))
     r2 = r * r
-    sin_r = multiply_add(polynomial(r2, _SIN) * r2, r, r)
+    sin_r = multiply_add(_polynomial(r2, _SIN) * r2, r, r)
     return bits_xor(sin_r, bits_shift_left(rounded, _SIGN_BIT))
 
 
@@ -135,8 +135,8 @@ def _single_with_bits(word: int) -> np.float32:
 
 
 # For float32, which needs no division: (exp(r) − 1)/r and log(1 + r)/r, in r.
-_SINGLE_EXP = economised([1 / math.factorial(k + 1) for k in range(16)], -0.347, 0.347, 6)
-_SINGLE_LOG = economised([(-1) ** k / (k + 1) for k in range(28)], -0.293, 0.415, 9)
+_SINGLE_EXP = _economised([1 / math.factorial(k + 1) for k in range(16)], -0.347, 0.347, 6)
+_SINGLE_LOG = _economised([(-1) ** k / (k + 1) for k in range(28)], -0.293, 0.415, 9)
 _SINGLE_EXP_RANGE = -87.0, 88.0
 _SINGLE_ROUNDER = 1.5 * 2.0**23
 _SINGLE_MANTISSA, _SINGLE_BIAS = _single_with_bits(23), _single_with_bits(127 << 23)
@@ -150,7 +150,8 @@ def single_exp(x: Vector) -> Vector:
     k = rounded - _SINGLE_ROUNDER
     r = multiply_add(k, _SINGLE_LN2_HIGH - _LN2, multiply_add(k, -_SINGLE_LN2_HIGH, x))
     y = bits_add(
-        multiply_add(polynomial(r, _SINGLE_EXP), r, 1.0), bits_shift_left(rounded, _SINGLE_MANTISSA)
+        multiply_add(_polynomial(r, _SINGLE_EXP), r, 1.0),
+        bits_shift_left(rounded, _SINGLE_MANTISSA),
     )
     return if_less(x, _SINGLE_EXP_RANGE[1], where_at_least(x, _SINGLE_EXP_RANGE[0], y), math.inf)
 
@@ -162,4 +163,4 @@ def single_log(x: Vector) -> Vector:
     r = bits_add(bits_subtract(x, bits_shift_left(biased_k, _SINGLE_MANTISSA)), _SINGLE_BIAS) - 1.0
     k = bits_add(biased_k, _SINGLE_ROUNDER) - (_SINGLE_ROUNDER + 127)
     # The last term is 0, but carries an infinite x on as NaN.
-    return multiply_add(k, _LN2, multiply_add(polynomial(r, _SINGLE_LOG), r, x - x))
+    return multiply_add(k, _LN2, multiply_add(_polynomial(r, _SINGLE_LOG), r, x - x))

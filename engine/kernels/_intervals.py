@@ -29,7 +29,7 @@ def is_defined(interval: Interval) -> bool:
 
 
 @kernel
-def image_of(symbol: int, a: Interval, b: Interval) -> Interval:
+def _image_of(symbol: int, a: Interval, b: Interval) -> Interval:
     """`image`, for Python."""
     return image(symbol, a, b)
 
@@ -42,7 +42,7 @@ def image(symbol: int, a: Interval, b: Interval) -> Interval:
     if symbol == OP.sub:
         return a[0] - b[1], a[1] - b[0]
     if symbol == OP.mul:
-        return product(a, b)
+        return _product(a, b)
     if symbol == OP.div:
         return _quotient(a, b) if (b[0] > 0) | (b[1] < 0) else _UNDEFINED
     if symbol == OP.square:
@@ -63,7 +63,7 @@ def image(symbol: int, a: Interval, b: Interval) -> Interval:
         divisor = math.sqrt(1 + squared[0]), math.sqrt(1 + squared[1])
         return _quotient(a, divisor) if is_defined(squared) else _UNDEFINED
     if symbol == OP.sin or symbol == OP.cos:
-        return wave_bounds(a, 0.25 if symbol == OP.sin else 0.0)
+        return _wave_bounds(a, 0.25 if symbol == OP.sin else 0.0)
     if symbol == OP.pow:
         return _power(a, b) if a[0] >= _SMALLEST else _UNDEFINED
     if symbol == OP.neg:
@@ -80,7 +80,7 @@ def image(symbol: int, a: Interval, b: Interval) -> Interval:
 
 
 @step
-def product(a: Interval, b: Interval) -> Interval:
+def _product(a: Interval, b: Interval) -> Interval:
     return _hull(a[0] * b[0], a[0] * b[1], a[1] * b[0], a[1] * b[1])
 
 
@@ -130,7 +130,7 @@ def _loosened(low: float, high: float) -> Interval:
 
 
 @step
-def wave_bounds(a: Interval, peak: float) -> Interval:
+def _wave_bounds(a: Interval, peak: float) -> Interval:
     """Of the sinusoid that peaks at 0, ¼ or ¾ of a turn: cos, sin or −sin."""
     if max(-a[0], a[1]) > LARGEST_ANGLE:
         return _UNDEFINED
@@ -150,7 +150,7 @@ _ANY = (-1e300, 1e300)  # finite, so that a slope of 0 times it is 0
 
 
 @kernel
-def derivative_of(
+def _derivative_of(
     symbol: int, values: tuple[Interval, Interval, Interval], da: Interval, db: Interval
 ) -> Interval:
     """`chain_rule`, for Python."""
@@ -163,7 +163,7 @@ def chain_rule(
 ) -> Interval:
     """`values` bound the operands and the result. A unary operator's `db` is ignored."""
     by_a, by_b = _partials(symbol, *values)
-    first, second = product(_finite(by_a), da), product(_finite(by_b), db)
+    first, second = _product(_finite(by_a), da), _product(_finite(by_b), db)
     return _finite((first[0] + second[0], first[1] + second[1]))
 
 
@@ -176,7 +176,7 @@ def _partials(symbol: int, a: Interval, b: Interval, y: Interval) -> tuple[Inter
     if symbol == OP.mul:
         return b, a
     if symbol == OP.div:
-        return _inverse(b), product(_inverse(b), (-y[1], -y[0]))
+        return _inverse(b), _product(_inverse(b), (-y[1], -y[0]))
     if symbol == OP.min or symbol == OP.max:
         return (0.0, 1.0), (0.0, 1.0)
     if symbol == OP.square:
@@ -188,9 +188,9 @@ def _partials(symbol: int, a: Interval, b: Interval, y: Interval) -> tuple[Inter
     if symbol == OP.sqrt:
         return _inverse((2 * y[0], 2 * y[1])), none
     if symbol == OP.pow:
-        return product(product(b, y), _inverse(a)), product(y, (math.log(a[0]), math.log(a[1])))
+        return _product(_product(b, y), _inverse(a)), _product(y, (math.log(a[0]), math.log(a[1])))
     if symbol == OP.sin or symbol == OP.cos:
-        return wave_bounds(a, 0.0 if symbol == OP.sin else 0.75), none
+        return _wave_bounds(a, 0.0 if symbol == OP.sin else 0.75), none
     if symbol == OP.abs:
         return (1.0 if a[0] >= 0 else -1.0, -1.0 if a[1] <= 0 else 1.0), none
     return (derivative_bounds(symbol), none) if arity(symbol) == 1 else (_ANY, _ANY)
@@ -271,9 +271,9 @@ def _bounds(program: Program, box: np.ndarray, column: int) -> _Bounds:
 
 def _applied(name: str, a: _Bounds, b: _Bounds) -> _Bounds:
     symbol, slope = getattr(OP, name), _FLAT
-    values = image_of(symbol, a.values, b.values)
+    values = _image_of(symbol, a.values, b.values)
     if not a.slope == b.slope == _FLAT:
-        slope = derivative_of(symbol, (a.values, b.values, values), a.slope, b.slope)
+        slope = _derivative_of(symbol, (a.values, b.values, values), a.slope, b.slope)
     is_defined = values[0] >= -_LARGEST and values[1] <= _LARGEST
     if is_defined and not math.isnan(a.values[0] + b.values[0]):
         return _Bounds(values, slope)

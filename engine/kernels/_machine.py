@@ -41,9 +41,9 @@ class Value(TypedDict):
     high: float
 
 
-VALUE = dtype_of(Value)
+_VALUE = dtype_of(Value)
 # `left`, `right` and `result` index the values.
-INSTRUCTION = np.dtype([("symbol", "u4"), ("left", "u4"), ("right", "u4"), ("result", "u4")])
+_INSTRUCTION = np.dtype([("symbol", "u4"), ("left", "u4"), ("right", "u4"), ("result", "u4")])
 _EVERY_ROW = -1
 _CACHE_LINE = 64  # bytes
 
@@ -75,8 +75,8 @@ def build_machine(
         memory=memory,
         singles=aligned_zeros(len(memory) * has_singles, np.float32),
         ranges=np.column_stack([X.min(axis=0), X.max(axis=0)]),
-        values=np.zeros(n_values, VALUE),
-        code=np.zeros(n_values, INSTRUCTION),
+        values=np.zeros(n_values, _VALUE),
+        code=np.zeros(n_values, _INSTRUCTION),
         n_rows=n_rows,
         stride=stride,
         first_constant=first_constant,

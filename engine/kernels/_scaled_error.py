@@ -18,7 +18,7 @@ from gpq.engine.kernels._simd import LANES, filled_like, load, multiply_add, tot
 
 # The rows up to `stop`: one over their number, and the target's mean and squared deviation.
 _BLOCK = np.dtype([("stop", "i8"), ("per_row", "f8"), ("mean", "f8"), ("deviation", "f8")])
-SMALLEST_BLOCK = 64
+_SMALLEST_BLOCK = 64
 LARGEST_BLOCK = 512  # a candidate's columns then stay in the first-level cache
 _MAX_PLANE_CELLS, _MAX_PLANE_COLUMNS = 2_000_000, 100
 _UNDERFLOW = 1e-280
@@ -47,11 +47,11 @@ def telling_rows_first(X: np.ndarray, z: np.ndarray) -> np.ndarray:
     return np.argsort(-(missed**2 + 0.1 * z**2).astype(np.float32), kind="stable")
 
 
-def build_target(z: np.ndarray, first_block: int = SMALLEST_BLOCK) -> Target:
+def build_target(z: np.ndarray, first_block: int = _SMALLEST_BLOCK) -> Target:
     """From a standardised target, in the machine's order of rows."""
     padded = aligned_zeros(padded_length(len(z)))
     padded[: len(z)] = z / math.sqrt(len(z))
-    stops = block_stops(len(padded), first_block)
+    stops = _block_stops(len(padded), first_block)
     counts = np.minimum(stops, len(z))
     sums, squares = np.cumsum(padded)[counts - 1], np.cumsum(padded**2)[counts - 1]
     blocks = np.zeros(len(stops), _BLOCK)
@@ -62,7 +62,7 @@ def build_target(z: np.ndarray, first_block: int = SMALLEST_BLOCK) -> Target:
     return Target(padded, singles, blocks)
 
 
-def block_stops(n_rows: int, first_block: int = SMALLEST_BLOCK) -> np.ndarray:
+def _block_stops(n_rows: int, first_block: int = _SMALLEST_BLOCK) -> np.ndarray:
     """Where blocks end. They start small, since most candidates lose early."""
     stops = [0]
     while stops[-1] < n_rows:

@@ -137,7 +137,7 @@ class Quadratic(NamedTuple):
         )
 
     def with_prior(self, precision: float) -> Self:
-        ridge = precision * prior_shape(self.n_columns, self.width)
+        ridge = precision * _prior_shape(self.n_columns, self.width)
         return self._replace(information=self.information + ridge)
 
     def blocks(self) -> np.ndarray:
@@ -158,7 +158,7 @@ class Quadratic(NamedTuple):
     def best_prior(self) -> "Prior":
         if not (len(self.pull) and self.information.trace() > 0):
             return Prior(1.0, 0.0)
-        root = np.linalg.inv(np.linalg.cholesky(prior_shape(self.n_columns, self.width)))
+        root = np.linalg.inv(np.linalg.cholesky(_prior_shape(self.n_columns, self.width)))
         curvatures, directions = np.linalg.eigh(root @ self.information @ root.T)
         curvatures, pulls = curvatures.clip(0), directions.T @ root @ self.pull
         precisions = curvatures.mean() * _RELATIVE_PRECISIONS[:, None]
@@ -184,7 +184,7 @@ class Prior(NamedTuple):
     evidence: float  # in nats, for the columns against a constant
 
 
-def prior_shape(n_columns: int, width: int) -> np.ndarray:
+def _prior_shape(n_columns: int, width: int) -> np.ndarray:
     """For classes it holds a column's weights near their mean, so no class is special."""
     return np.kron(np.eye(n_columns), np.eye(width) - (width > 1) / (width + 1))
 
@@ -197,7 +197,7 @@ def fitted(
     loss: Likelihood, columns: np.ndarray, precision: float, start: np.ndarray | None
 ) -> WeightEstimate:
     width, free = math.prod(loss.shape), int(loss.has_intercept)
-    penalty = np.pad(precision * prior_shape(columns.shape[1], width), (free * width, 0))
+    penalty = np.pad(precision * _prior_shape(columns.shape[1], width), (free * width, 0))
     if start is None:
         start = np.zeros((free + columns.shape[1], *loss.shape))
         start[:free] = loss.best_constant()

@@ -166,7 +166,7 @@ def _search(
     return None
 
 
-PENALTIES = {"l2": SumOfL2, "linf": SumOfLinf}
+_PENALTIES = {"l2": SumOfL2, "linf": SumOfLinf}
 
 # In units of the τ at which the penalty pulls the dose down as hard as the "min" goals can hold it.
 _PATH = 2.0 ** np.arange(1, -7, -1)
@@ -194,7 +194,7 @@ class BeamPath:
         self._beams, sizes = np.unique(case.beams, return_counts=True)
         order = case.beamlets_of(self._beams)
         self._objective: EUDObjective = unpenalised.objective.on(order)
-        self._penalty: Penalty = PENALTIES[penalty](np.r_[0, sizes.cumsum()])
+        self._penalty: Penalty = _PENALTIES[penalty](np.r_[0, sizes.cumsum()])
         pull = sum(goal.n for goal in self._objective.goals if goal.bound == "min")
         self._taus = _PATH * pull / self._penalty.value(unpenalised.weights[order])
         self.point = self._objective.uniform()
@@ -272,7 +272,7 @@ class EUDPlanner(Estimator):
     _constraints: ClassVar[dict[str, list[Any]]] = {
         "max_beams": [Interval(Integral, 1, None, closed="left"), None],
         "tau": [Interval(Real, 0, 1e30, closed="both")],
-        "penalty": [StrOptions(set(PENALTIES))],
+        "penalty": [StrOptions(set(_PENALTIES))],
         "tol": [Interval(Real, 0, None, closed="neither")],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
     }

@@ -80,7 +80,7 @@ class Evaluator(NamedTuple):
     plan: np.ndarray  # one record
 
 
-def build_evaluator(X: np.ndarray, height: int, population_size: int) -> Evaluator:
+def _build_evaluator(X: np.ndarray, height: int, population_size: int) -> Evaluator:
     longest = longest_tree(height)
     room = min(_CACHE_BYTES // (8 * padded_length(len(X))), _MAX_SLOTS, height * population_size)
     n_slots = 1 << max(room.bit_length() - 1, 0)
@@ -129,7 +129,7 @@ def plan(evaluator: Evaluator, forest: Forest, root: Index, first_new: float) ->
             n_instructions += 1
         stack[np.uint64(top)] = value
         top += 1
-    if planned_output(evaluator)["size"] > MAX_SIZE:
+    if _planned_output(evaluator)["size"] > MAX_SIZE:
         return False
     for k in range(n_instructions):
         if machine.code[k]["result"] < n_slots:
@@ -140,7 +140,7 @@ def plan(evaluator: Evaluator, forest: Forest, root: Index, first_new: float) ->
 
 
 @step
-def planned_output(evaluator: Evaluator) -> Any:
+def _planned_output(evaluator: Evaluator) -> Any:
     """The machine's value for the root."""
     return evaluator.machine.values[evaluator.stack[0]]
 
@@ -181,7 +181,7 @@ def _claim_slot(evaluator: Evaluator, node: Any) -> bool:
     return True
 
 
-def offspring_and_elite(errors: np.ndarray, n_parents: int) -> np.ndarray:
+def _offspring_and_elite(errors: np.ndarray, n_parents: int) -> np.ndarray:
     """The offspring replace all parents but the best, which is member 0."""
     kept = np.arange(n_parents, len(errors))
     if n_parents:
@@ -274,7 +274,7 @@ def build_search(
     sizes = np.arange(min(LARGEST_PRINTED_SIZE * longest_tree(height), MAX_SIZE) + 1)
     return SGPState(
         population=build_population(size, height),
-        evaluator=build_evaluator(X, height, size),
+        evaluator=_build_evaluator(X, height, size),
         target=_in_long_blocks(build_target(z)),
         archive=ProgramArchive(
             np.ones(len(sizes)), sizes.cumsum() - sizes, np.zeros(sizes.sum(), NODE)
@@ -304,7 +304,7 @@ def generations(search: SGPState, budget: Budget, *, multi_objective: bool) -> I
             begin_generation(population, least_dominated(errors, sizes, size), size)
         else:
             n_parents = population.census[0]["n_parents"]
-            begin_generation(population, offspring_and_elite(errors, n_parents), size - 1)
+            begin_generation(population, _offspring_and_elite(errors, n_parents), size - 1)
         budget.spend(breed)
         if len(living(population)) == population.census[0]["goal"]:
             budget.generations += 1
@@ -327,7 +327,7 @@ def _advance(search: SGPState, quota: int) -> int:
     while evaluations < quota and census["n_members"] < census["goal"]:
         if not _next_offspring(search):
             continue
-        root, output, code = census["free"], planned_output(evaluator), evaluator.plan[0]
+        root, output, code = census["free"], _planned_output(evaluator), evaluator.plan[0]
         size, length = np.int64(output["size"]), length_of(forest, root)
         error = scaled_error(
             evaluator.machine, code["n_instructions"], output, search.target, _NO_LIMIT

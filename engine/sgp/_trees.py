@@ -44,7 +44,7 @@ class Forest(NamedTuple):
     serial: np.ndarray  # one number: the next to give out
 
 
-def blank_forest(n_nodes: int) -> Forest:
+def _blank_forest(n_nodes: int) -> Forest:
     return Forest(np.zeros(n_nodes, NODE), np.zeros(n_nodes, np.uint8), np.zeros(1))
 
 
@@ -76,20 +76,20 @@ def length_of(forest: Forest, root: Index) -> Any:
 
 
 @step
-def depth_of(forest: Forest, position: Index) -> Any:
+def _depth_of(forest: Forest, position: Index) -> Any:
     return np.int64(forest.depths[np.uint64(position)])
 
 
 @step
-def height_of(forest: Forest, root: Index) -> Any:
+def _height_of(forest: Forest, root: Index) -> Any:
     deepest = np.uint8(0)
     for i in range(length_of(forest, root)):
         deepest = max(deepest, forest.depths[np.uint64(root + i)])
-    return np.int64(deepest) - depth_of(forest, root)
+    return np.int64(deepest) - _depth_of(forest, root)
 
 
 @step
-def are_copies(forest: Forest, first: Index, second: Index) -> bool:
+def _are_copies(forest: Forest, first: Index, second: Index) -> bool:
     a, b = node_at(forest, first), node_at(forest, second)
     return (a["symbol"] == b["symbol"]) & (a["tag"] == b["tag"])
 
@@ -106,7 +106,7 @@ def copy_nodes(forest: Forest, to: Index, source: Index, count: int, deeper: int
 @step
 def uniform_depth_node(forest: Forest, root: Index, rng: np.ndarray) -> Any:
     """A node of a whole tree: each depth is equally likely, and then each node at that depth."""
-    depth = np.uint8(random_below(rng, height_of(forest, root) + 1))
+    depth = np.uint8(random_below(rng, _height_of(forest, root) + 1))
     count = 0
     for i in range(length_of(forest, root)):
         count += forest.depths[np.uint64(root + i)] == depth
@@ -118,12 +118,12 @@ def uniform_depth_node(forest: Forest, root: Index, rng: np.ndarray) -> Any:
 
 
 @step
-def splice(forest: Forest, to: Index, root: Index, cut: Index, graft: Index) -> None:
+def _splice(forest: Forest, to: Index, root: Index, cut: Index, graft: Index) -> None:
     """Write at `to` the tree `root`, with the subtree `graft` in place of its subtree `cut`."""
     before, removed, added = cut - root, length_of(forest, cut), length_of(forest, graft)
     after = length_of(forest, root) - before - removed
     copy_nodes(forest, to, root, before, 0)
-    copy_nodes(forest, to + before, graft, added, depth_of(forest, cut) - depth_of(forest, graft))
+    copy_nodes(forest, to + before, graft, added, _depth_of(forest, cut) - _depth_of(forest, graft))
     copy_nodes(forest, to + before + added, cut + removed, after, 0)
     ancestor = root
     while ancestor != cut:
@@ -179,7 +179,7 @@ def _next_serial(forest: Forest) -> float:
     return forest.serial[0] - 1
 
 
-TOURNAMENT_SIZE = 7
+_TOURNAMENT_SIZE = 7
 _MAX_NODES = 40_000_000  # 1.4 GB with the offspring, if every tree is as long as it can be
 _MAX_MEMBERS = 500_000
 # Members that are copies of each other share a root.
@@ -210,7 +210,7 @@ def build_population(size: int, height: int) -> Population:
     census = np.zeros(1, _CENSUS)
     census["goal"] = size
     # Variation drafts in the room of two more trees. Unused pages take no memory.
-    forest = blank_forest((2 * size + 2) * longest)
+    forest = _blank_forest((2 * size + 2) * longest)
     return Population(forest, np.zeros(2 * size, _MEMBER), census, height, longest)
 
 
@@ -246,7 +246,7 @@ def _close_gaps(population: Population, by_position: np.ndarray) -> int:
 def tournament(population: Population, rng: np.ndarray) -> Any:
     """The best of some parents drawn with replacement."""
     winner = n_parents = population.census[0]["n_parents"]
-    for _ in range(TOURNAMENT_SIZE):
+    for _ in range(_TOURNAMENT_SIZE):
         winner = min(winner, random_below(rng, n_parents))
     return population.members[np.uint64(winner)]
 
@@ -261,7 +261,7 @@ def add_member(population: Population, root: int, size: Index, error: float) -> 
         census["free"] += length_of(population.forest, root)
 
 
-CROSSOVER_RATE, MUTATION_RATE, REPRODUCTION_RATE = 0.9, 0.1, 0.1
+_CROSSOVER_RATE, _MUTATION_RATE, _REPRODUCTION_RATE = 0.9, 0.1, 0.1
 _LOWEST_NEW_TREE, _HIGHEST_NEW_TREE = 2, 5
 # Some functions are defined nowhere on the data; a lone terminal always is.
 _DRAWS_BEFORE_TERMINAL = 100
@@ -271,9 +271,9 @@ _DRAWS_BEFORE_TERMINAL = 100
 def draw_operators(rng: np.ndarray) -> tuple[bool, bool, bool]:
     """Whether crossover, mutation and reproduction fire, each by its own chance."""
     return (
-        random_fraction(rng) < CROSSOVER_RATE,
-        random_fraction(rng) < MUTATION_RATE,
-        random_fraction(rng) < REPRODUCTION_RATE,
+        random_fraction(rng) < _CROSSOVER_RATE,
+        random_fraction(rng) < _MUTATION_RATE,
+        random_fraction(rng) < _REPRODUCTION_RATE,
     )
 
 
@@ -304,14 +304,14 @@ def vary(
     if crosses:
         cut = uniform_depth_node(forest, root, rng)
         graft = uniform_depth_node(forest, tournament(population, rng)["root"], rng)
-        if not are_copies(forest, cut, graft):
+        if not _are_copies(forest, cut, graft):
             to = crossed if mutates else offspring
             if not _graft(population, to, root, cut, graft):
                 return False
             root = to
     if mutates:
         cut = uniform_depth_node(forest, root, rng)
-        highest = min(_HIGHEST_NEW_TREE, population.max_height - depth_of(forest, cut))
+        highest = min(_HIGHEST_NEW_TREE, population.max_height - _depth_of(forest, cut))
         draw_half_and_half(forest, mutant, (0, highest), primitives, rng)
         return _graft(population, offspring, root, cut, mutant)
     return root == offspring
@@ -322,8 +322,8 @@ def _graft(population: Population, to: Index, root: Index, cut: Index, graft: In
     """Splice, unless the tree would be too high or too long."""
     forest = population.forest
     length = length_of(forest, root) - length_of(forest, cut) + length_of(forest, graft)
-    height = depth_of(forest, cut) + height_of(forest, graft)
+    height = _depth_of(forest, cut) + _height_of(forest, graft)
     if height > population.max_height or length > population.max_length:
         return False
-    splice(forest, to, root, cut, graft)
+    _splice(forest, to, root, cut, graft)
     return True

@@ -45,7 +45,7 @@ from gpq.engine.sparse._solver import (
 _SAME = 1e-10
 
 
-def column_blocks(
+def _column_blocks(
     groups: Sequence[Any] | None, names: Sequence[str], columns: np.ndarray
 ) -> list[tuple[int, ...]]:
     """The distinct groups, then each other column alone. `columns` has one in each row.
@@ -101,7 +101,7 @@ class BlockDesign:
     ) -> None:
         self.scaling = Scaling(rows)
         columns = self.scaling.apply(rows).T
-        blocks = column_blocks(groups, names, columns)
+        blocks = _column_blocks(groups, names, columns)
         self.columns = columns
         self._sources = np.array([j for block in blocks for j in block], dtype=np.intp)
         self.design = DenseDesign(columns[self._sources])

@@ -143,7 +143,7 @@ def prune(likelihood: CellLikelihood, basis: np.ndarray, charges: np.ndarray) ->
     return Pruned(kept, final.coefficients, separated, final.converged)
 
 
-def independent_rows(basis: np.ndarray) -> np.ndarray:
+def _independent_rows(basis: np.ndarray) -> np.ndarray:
     """The rows that are no linear combination of earlier ones."""
     rest, kept = basis @ basis.T, []
     floors = 1e-9 * rest.diagonal()
@@ -171,7 +171,7 @@ _VALIDATED_TAUS_PER_DECADE = 15
 _VALIDATION_PATIENCE = 5  # values of τ past the best so far
 
 
-def validated_solution(
+def _validated_solution(
     design: PatternDesign, cells: Cells, events: np.ndarray, groups: ArrayLike | None, most: int
 ) -> Solution:
     """It has no more than `most` patterns."""
@@ -306,7 +306,7 @@ class PatternSearchClassifier(LogOddsClassifier):
             evidence = cells._replace(n_rows=worth * cells.n_rows, n_events=worth * cells.n_events)
             positions, coefficients, separated = self._pruned(design, evidence)
         else:
-            solution = validated_solution(design, cells, events, groups, _MOST_SELECTED)
+            solution = _validated_solution(design, cells, events, groups, _MOST_SELECTED)
             self.converged_ &= solution.converged
             positions, separated = solution.positions, False
             coefficients = np.r_[solution.intercept, solution.values]
@@ -347,7 +347,7 @@ class PatternSearchClassifier(LogOddsClassifier):
             solution = solver.solve(tau)
             self.converged_ &= solution.converged
             basis = _basis(design, solution.positions)
-            independent = independent_rows(basis)
+            independent = _independent_rows(basis)
             selected = solution.positions[independent[1:] - 1]
             if len(selected) > _MOST_SELECTED:
                 break

@@ -121,9 +121,9 @@ def _shortest_between(low: float, high: float) -> float:
     return low
 
 
-MAX_PATTERNS = 5_000_000
+_MAX_PATTERNS = 5_000_000
 # Patterns times distinct rows, which bounds the time of one gradient.
-MAX_WORK = 20_000_000_000
+_MAX_WORK = 20_000_000_000
 
 
 class Cells(NamedTuple):
@@ -198,7 +198,7 @@ class PatternDesign:
 
 def _pattern_counts(n_cells: int, n_factors: int, order: int) -> list[int]:
     """The number of patterns of each order from 1, or a refusal."""
-    most, counts = min(MAX_PATTERNS, MAX_WORK // n_cells), list[int]()
+    most, counts = min(_MAX_PATTERNS, _MAX_WORK // n_cells), list[int]()
     for size in range(1, min(order, n_factors) + 1):
         counts.append(math.comb(n_factors, size))
         if sum(counts) > most:

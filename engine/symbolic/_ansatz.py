@@ -10,8 +10,7 @@ from itertools import chain, combinations, combinations_with_replacement, islice
 
 import numpy as np
 
-from gpq.engine._units import Unit
-from gpq.engine.symbolic._dimensions import power_matrix
+from gpq.engine._units import Unit, power_matrix
 
 Exponents = tuple[float, ...]  # of each column, in one product
 

@@ -12,8 +12,8 @@ from fractions import Fraction
 
 import numpy as np
 
+from gpq.engine._units import TableUnits
 from gpq.engine.expression._program import Column, Program, fold
-from gpq.engine.symbolic._dimensions import TableUnits
 from gpq.engine.symbolic._measurements import ConstantFit
 
 # The prior on structure: the nats that name a node. They also have to exceed what a search can gain
@@ -22,9 +22,9 @@ _ARITHMETIC_NATS, _FUNCTION_NATS, _CONSTANT_NATS, _COLUMN_NATS = 1.5, 3.0, 1.0, 
 _ARITHMETIC = {"add", "sub", "mul", "div", "square", "pow", "neg"}
 _TERM_NATS = 3 * _ARITHMETIC_NATS  # the least that a constant of 0 takes with it
 # A formula that is far longer than a law is an approximation, whose further terms are no surprise.
-# Nats beyond about the first number count by the second. Recovery and accuracy were level for 60 to
-# 150 nats and shares from 0.15 to 0.5. With 20 nats, laws from few noisy rows were lost.
-_LAW_NATS, _SHARE_BEYOND = 60.0, 0.5
+# Nats beyond about the first number count by the second. Recovery was level from 40 to 150 nats and
+# for any share. With 20 nats laws from few rows were lost, and with a share of 0.5 accuracy was.
+_LAW_NATS, _SHARE_BEYOND = 60.0, 0.15
 _POLE_PENALTY_NATS = 8.0  # added when interval arithmetic cannot rule out a pole: a few nodes
 _POLE_RISK = math.log(4)  # an approximation that may have a pole also has to quarter the error
 _UNIT_PENALTY_NATS = 5.0  # added for each constant that needs a unit: about two nodes
@@ -54,7 +54,7 @@ class Candidate:
         return self.fit.program
 
 
-def description_length(data_nats: float, formula_nats: float) -> float:
+def _description_length(data_nats: float, formula_nats: float) -> float:
     """The nats of a message that gives a formula, and then the target with its help."""
     within_a_law = _LAW_NATS * -math.expm1(-formula_nats / _LAW_NATS)
     return data_nats + _SHARE_BEYOND * formula_nats + (1 - _SHARE_BEYOND) * within_a_law
@@ -88,12 +88,12 @@ def ranked(
     def rank(candidate: Candidate) -> tuple[float, ...]:
         if candidate.is_exact:
             return 0, len(candidate.program), len(candidate.fit.free)
-        return 1, candidate_nats(candidate, n_rows, units)
+        return 1, _candidate_nats(candidate, n_rows, units)
 
     return sorted(candidates, key=rank)
 
 
-def candidate_nats(candidate: Candidate, n_rows: float, units: TableUnits | None) -> float:
+def _candidate_nats(candidate: Candidate, n_rows: float, units: TableUnits | None) -> float:
     """Its description length, for so many independent rows."""
     fit, n_free = candidate.fit, len(candidate.fit.free)
     if fit.error == math.inf or not np.isfinite(fit.information).all():
@@ -106,7 +106,7 @@ def candidate_nats(candidate: Candidate, n_rows: float, units: TableUnits | None
     if units:
         nats += _UNIT_PENALTY_NATS * units.by_dimension(fit.program, fit.free).n_breaches
     optimism = math.log(n_rows / max(n_rows - n_free, 1))  # of an error on the fitted rows
-    return description_length(
+    return _description_length(
         n_rows * (fit.loss.value(fit.predictions) + (optimism + risk) / 2), nats
     )
 

@@ -203,7 +203,7 @@ class SymbolicEstimator(BudgetedEstimator):
         is_defined_on(guesses[0][0], np.ones((2, 2)))
 
 
-MAX_CLASSES = 30  # the work grows with their square, and nobody reads more formulas
+_MAX_CLASSES = 30  # the work grows with their square, and nobody reads more formulas
 
 
 class SymbolicClassifier(ProbabilityClassifier, SymbolicEstimator):
@@ -238,9 +238,9 @@ class SymbolicClassifier(ProbabilityClassifier, SymbolicEstimator):
         check_classification_targets(labels)
         kept, weights, groups = weighted_rows(rows, sample_weight, groups)
         classes, codes = class_codes(labels[kept])
-        if len(classes) > MAX_CLASSES:
+        if len(classes) > _MAX_CLASSES:
             raise InputError(
-                f"The target has {len(classes):,} classes, over the limit of {MAX_CLASSES}. "
+                f"The target has {len(classes):,} classes, over the limit of {_MAX_CLASSES}. "
                 "Merge some, or use regression."
             )
         self.classes_, rows = classes, rows[kept]

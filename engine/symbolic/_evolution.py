@@ -96,7 +96,7 @@ def settle(states: Records[State], pool: ModelPool, tasks: np.ndarray) -> None:
 
 
 @kernel
-def admit(space: Workspace, terms: Records[Summand]) -> None:
+def _admit(space: Workspace, terms: Records[Summand]) -> None:
     """Appraise terms that no search has made. One that may be undefined gets a length of 0."""
     for j in range(len(terms)):
         appraise(space.state[0], terms[j])
@@ -267,7 +267,7 @@ class Evolution:
     def _admitted(self, guess: Sequence[Program]) -> np.ndarray:
         """Without the terms that the search could not have made itself."""
         terms = unappraised_terms(guess)[:MAX_TERMS]
-        admit(self._spaces[0], terms)
+        _admit(self._spaces[0], terms)
         return sum_of(terms[terms["length"] > 0])
 
     def _draw_tasks(self, evaluations_left: float) -> np.ndarray:

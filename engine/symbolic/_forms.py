@@ -11,11 +11,11 @@ import numpy as np
 
 from gpq.engine._errors import InputError
 from gpq.engine._front import FrontPoint
+from gpq.engine._units import TableUnits
 from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._parsing import Form
 from gpq.engine.expression._program import Column, Node, Program, fold, simplified
 from gpq.engine.kernels._intervals import is_defined_on
-from gpq.engine.symbolic._dimensions import TableUnits
 from gpq.engine.symbolic._measurements import ConstantFit, Measurements
 from gpq.engine.symbolic._search import Search, SearchOptions
 

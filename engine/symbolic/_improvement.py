@@ -48,14 +48,14 @@ _HALF, _SHIFT = np.uint64(32), np.uint64(64 - MEMORY_BITS)
 
 
 @step
-def forget(state: State) -> None:
+def _forget(state: State) -> None:
     """Each task starts afresh, so that its result does not depend on its thread."""
     for place in range(2**MEMORY_BITS):
         state["tried"][place] = _UNKNOWN
 
 
 @step
-def hash_other_terms(state: State) -> None:
+def _hash_other_terms(state: State) -> None:
     """Once the focus has moved. The term in focus has itself been tried beside the others."""
     model, others_hash = state["model"], _UNKNOWN
     for j in range(model["n_terms"]):
@@ -104,7 +104,7 @@ def start_task(space: Workspace, state: State, task: Task, parent: SumModel) -> 
     rng[0], state["evaluations_left"] = task["seed"], task["evaluations"]
     fit["rotation"] = LANES * random_below(rng, machine.n_rows // LANES)
     fit["incumbent"] = TARGET
-    forget(state)
+    _forget(state)
     copy_sum(model, parent)
     for j in range(SLOTS - FIRST_TERM):
         state["slots"][j] = FIRST_TERM + j
@@ -248,7 +248,7 @@ def _focus(state: State, focus: int) -> None:
     fit["incumbent"] = TARGET
     if focus < n_terms:
         hold_incumbent(fit, k)
-    hash_other_terms(state)
+    _hash_other_terms(state)
     _line_up_spares(state)
 
 

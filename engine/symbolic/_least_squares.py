@@ -20,7 +20,7 @@ TARGET, INTERCEPT, FIRST_TERM = range(3)
 SLOTS = FIRST_TERM + MAX_TERMS + 1 + TUNED_AT_ONCE
 LEVELS = 7
 _FIRST_LEVEL = 3 * LANES
-UNDERFLOW = 1e-280
+_UNDERFLOW = 1e-280
 
 
 class GramFactor(TypedDict):
@@ -70,7 +70,7 @@ def add_rows(machine: Machine, fit: GramFactor, n_instructions: int, k: int, lev
             execute(machine, n_instructions, start, stop)
             if done == 0:  # a shift spares far-offset outputs from cancellation
                 fit["origins"][slot] = memory[output["address"] + start] * fit["shifts"]
-                fit["scales"][slot] = 1 / max(-output["low"], output["high"], UNDERFLOW)
+                fit["scales"][slot] = 1 / max(-output["low"], output["high"], _UNDERFLOW)
             origin, scale, address = fit["origins"][slot], fit["scales"][slot], output["address"]
             for row in range(start, stop, LANES):
                 shifted = (load(memory, address + row) - origin) * scale
@@ -126,7 +126,7 @@ def extend(fit: GramFactor, k: int, level: int, collinear: float) -> float:
         unexplained -= entry * entry
         covariance -= entry * projections[i]
     factor[k, k] = (
-        1 / math.sqrt(unexplained) if unexplained > collinear * square + UNDERFLOW else 0.0
+        1 / math.sqrt(unexplained) if unexplained > collinear * square + _UNDERFLOW else 0.0
     )
     projections[k] = covariance * factor[k, k]
     error = max(fit["errors"][level, k] - projections[k] ** 2, 0.0)

@@ -167,7 +167,7 @@ class LikelihoodRows:
         return max(float(seen / (loss.total * loss.curvature(estimate.z).sum() * unspent)), 1.0)
 
 
-def working_response(
+def _working_response(
     rows: LikelihoodRows, z: np.ndarray, turn: int
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """The target and weights whose squared error is the likelihood near z, and its steepness.
@@ -225,7 +225,7 @@ class LikelihoodSearch(SumSearch[LikelihoodPoint]):
         self._adopt(self._best)
         self._seconds_per_fit = (options.budget.clock() - began) / 2 * len(X) / len(self._seen.X)
         self._turn, self._next_review, self._tried = 0, 0.0, set[tuple[Program, ...]]()
-        target, weights, steepness = working_response(self._seen, self._best.estimate.z, 0)
+        target, weights, steepness = _working_response(self._seen, self._best.estimate.z, 0)
         sample = Sample(self._seen.X, target, weights, self.domain, far, self._seen.effective_rows)
         guesses = [guessed_terms(form, X.shape[1]) for form in options.knowledge.guesses]
         self.evolution = Evolution(sample, options, self._best.model, steepness, guesses)
@@ -237,7 +237,7 @@ class LikelihoodSearch(SumSearch[LikelihoodPoint]):
             has_improved = self._review()
             if has_improved or self._seen.loss.shape:  # classes take turns
                 self._turn += 1
-                working = working_response(self._seen, self._best.estimate.z, self._turn)
+                working = _working_response(self._seen, self._best.estimate.z, self._turn)
                 self.evolution.retarget(
                     WorkingTarget(*working, self._seen.effective_rows), self._best.model
                 )

@@ -11,6 +11,7 @@ from scipy.optimize import leastsq
 
 from gpq.engine._front import Constant, FrontPoint, TrainingSet
 from gpq.engine._splits import count_groups
+from gpq.engine._units import TableUnits
 from gpq.engine.expression._operators import OPERATORS
 from gpq.engine.expression._program import Column, Node, Program, fold, run
 from gpq.engine.likelihoods._residuals import (
@@ -20,7 +21,6 @@ from gpq.engine.likelihoods._residuals import (
     Residuals,
     residuals_of,
 )
-from gpq.engine.symbolic._dimensions import TableUnits
 from gpq.engine.symbolic._search import SearchOptions
 from gpq.engine.symbolic._workspace import MAX_SEARCH_ROWS, draw_sample
 
@@ -174,7 +174,7 @@ class ConstantFit:
         return fit if np.isfinite(fit.values).all() and fit.error < math.inf else self
 
 
-LAW_ROWS = (
+_LAW_ROWS = (
     2048  # a precise law shows on few rows, and the transforms then search many times as fast
 )
 _MOST_FITTED = 4 * MAX_SEARCH_ROWS  # a law's few constants gain nothing from more
@@ -204,7 +204,7 @@ class Measurements:
         self.loss = residuals_of(data.y, weights, kind)
         self.has_plain_loss = kind == "squared" and sigma is None
         self._weighted = data if sigma is None else self._reweighted(data.y, weights)
-        self.sample = sample = draw_sample(self._weighted, options.settings, options.rng, LAW_ROWS)
+        self.sample = sample = draw_sample(self._weighted, options.settings, options.rng, _LAW_ROWS)
         self.sample_loss = residuals_of(sample.y, sample.weights, kind)
         n_rows, self._design_effect = sample.n_observations, 1.0
         if data.groups is not None:

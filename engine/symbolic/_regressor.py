@@ -23,12 +23,11 @@ from gpq.engine._estimators import (
 )
 from gpq.engine._front import Constant, FrontPoint, TrainingSet
 from gpq.engine._scores import as_counts, decades_of, effective_rows, log_ratios, relative_floor
-from gpq.engine._units import read_unit
+from gpq.engine._units import TableUnits, read_unit
 from gpq.engine.expression._parsing import parse_form
 from gpq.engine.expression._program import run
 from gpq.engine.likelihoods._families import Poisson, checked_exposure
 from gpq.engine.likelihoods._residuals import ROUNDING, LossName, residuals_of
-from gpq.engine.symbolic._dimensions import TableUnits
 from gpq.engine.symbolic._estimator import RISK_FUNCTIONS, SymbolicEstimator
 from gpq.engine.symbolic._forms import FormSearch
 from gpq.engine.symbolic._measurements import ConstantFit, Measurements

@@ -47,13 +47,13 @@ def complexity_cost(settings: Settings, n_rows: float, description: float, freed
 
 
 @routine
-def penalty(state: State, description: float, freedom: int, risk: float) -> float:
+def _penalty(state: State, description: float, freedom: int, risk: float) -> float:
     return risk + complexity_cost(state["settings"], state["n_rows"], description, freedom)
 
 
 @step
 def penalised_loss(state: State, model: SumModel) -> float:
-    extra = penalty(state, model["description"], model["freedom"], model["risk"])
+    extra = _penalty(state, model["description"], model["freedom"], model["risk"])
     return state["steepness"] * math.log(max(model["error"], EXACT)) + extra
 
 
@@ -62,7 +62,7 @@ def error_to_match(
     state: State, model: SumModel, without: Summand, joining: Summand, price: float
 ) -> float:
     """The error at which the model would keep its penalised loss if one term replaced another."""
-    extra = penalty(
+    extra = _penalty(
         state,
         model["description"] - without["description"] + joining["description"],
         model["freedom"] - without["freedom"] + joining["freedom"],

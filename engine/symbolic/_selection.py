@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpq.engine._front import FrontPoint, front_through
+from gpq.engine._units import TableUnits
 from gpq.engine.expression._arranging import arranged
 from gpq.engine.expression._operators import OPERATORS
 from gpq.engine.expression._program import Node, Program, fold, run, subtree
@@ -21,7 +22,6 @@ from gpq.engine.symbolic._criterion import (
     round_nats,
     roundings,
 )
-from gpq.engine.symbolic._dimensions import TableUnits
 from gpq.engine.symbolic._measurements import ConstantFit, Measurements, Scored
 from gpq.engine.symbolic._search import SearchOptions
 
@@ -31,7 +31,7 @@ _PASSES = 3  # a constant that is rounded may let terms merge, which brings new 
 _REFITTING_STEPS = 8  # from close by
 
 
-def with_free_constants(program: Program, X: np.ndarray, loss: Residuals) -> ConstantFit:
+def _with_free_constants(program: Program, X: np.ndarray, loss: Residuals) -> ConstantFit:
     """All are free but the round ones."""
     exponents = exponent_places(program)
     free = tuple(
@@ -50,14 +50,14 @@ def refined(
     units: TableUnits | None = None,
 ) -> ConstantFit:
     """Rearranged, fitted, and with constants rounded wherever that shortens its description."""
-    fit = with_free_constants(tidied(_uncapped(program, X), X), X, loss).polished()
+    fit = _with_free_constants(tidied(_uncapped(program, X), X), X, loss).polished()
     for _ in range(_PASSES if fit.error < math.inf else 0):
         unrounded = fit
         while rounder := _with_one_rounded(fit, n_rows, units):
             fit = rounder
         if fit is unrounded or (tidy := tidied(fit.program, X)) == fit.program:
             break
-        fit = with_free_constants(tidy, X, loss)
+        fit = _with_free_constants(tidy, X, loss)
     return fit
 
 
@@ -121,11 +121,11 @@ class ModelSelection:
         return all(node in self._allowed for node in operators if isinstance(node, str))
 
     def as_it_is(self, program: Program, risk: float = 0.0) -> Candidate:
-        return Candidate(fit=with_free_constants(program, self._X, self._loss), risk=risk)
+        return Candidate(fit=_with_free_constants(program, self._X, self._loss), risk=risk)
 
     def vetted(self, program: Program, risk: float = 0.0) -> Candidate | None:
         """The candidate if it meets the size, operator and monotonicity limits, or else None."""
-        options, fit = self._options, with_free_constants(program, self._X, self._loss)
+        options, fit = self._options, _with_free_constants(program, self._X, self._loss)
         is_fit = len(program) <= options.max_size and self.allows(program) and fit.error < math.inf
         if not (is_fit and options.knowledge.is_honoured(program)):
             return None
@@ -147,7 +147,7 @@ class ModelSelection:
     def exact(self, program: Program) -> Candidate | None:
         """Refined, if a little polishing makes it fit every row."""
         few = np.arange(min(len(self._X), _POLISHING_ROWS))
-        fit = with_free_constants(program, self._X[few], self._relative.on_rows(few))
+        fit = _with_free_constants(program, self._X[few], self._relative.on_rows(few))
         if fit.error > _NEARLY_EXACT or not self._is_exact(fit := fit.polished(_POLISHING_STEPS)):
             return None
         fit = refined(fit.program, self._X, self._relative, len(self._X))
@@ -183,7 +183,7 @@ class ModelSelection:
         return self._all.scored(fit.program, self._all.constants(fit))
 
     def _refine(self, program: Program, risk: float) -> Candidate | None:
-        first = with_free_constants(program, self._X, self._loss)
+        first = _with_free_constants(program, self._X, self._loss)
         if first.error == math.inf or len(first.free) > _MOST_REFINED:
             return None
         if exact := self.exact(program):

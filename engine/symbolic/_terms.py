@@ -55,11 +55,11 @@ class SumModel(TypedDict):
     terms: Annotated[Records[Summand], Array(Summand, MAX_TERMS)]
 
 
-SUM = dtype_of(SumModel)
+_SUM = dtype_of(SumModel)
 
 
 def constant_sums(count: int) -> np.ndarray:
-    sums = np.zeros(count, SUM)
+    sums = np.zeros(count, _SUM)
     sums["size"] = sums["error"] = 1
     return sums
 

@@ -25,11 +25,11 @@ from gpq.engine.symbolic._risks import EXACT
 from gpq.engine.symbolic._search import Knowledge, SearchOptions
 from gpq.engine.symbolic._terms import MAX_TERMS, SMALLEST_TERM
 
-LOG = 0  # as the power of a transform
-POWERS = (1, LOG, -1, 2, -2)
+_LOG = 0  # as the power of a transform
+POWERS = (1, _LOG, -1, 2, -2)
 _UNDOING: dict[int, Program] = {
     1: (),
-    LOG: ("exp",),
+    _LOG: ("exp",),
     -1: ("div", 1.0),
     2: ("sqrt",),
     -2: ("div", 1.0, "sqrt"),
@@ -48,8 +48,8 @@ class Transform:
 
     @classmethod
     def of(cls, ansatz: Ansatz, bases: Sequence[Program], power: int) -> Self:
-        inputs = tuple(product_of(powers, bases) for powers in ansatz.inputs)
-        return cls(product_of(ansatz.prefactor, bases), inputs, power)
+        inputs = tuple(_product_of(powers, bases) for powers in ansatz.inputs)
+        return cls(_product_of(ansatz.prefactor, bases), inputs, power)
 
     @property
     def operators(self) -> set[str]:
@@ -127,12 +127,12 @@ def transformed_rows(
     return TransformedRows(transform, data, unit, scale)
 
 
-def transforms_of(ansatzes: Iterable[Ansatz], bases: Sequence[Program]) -> Iterator[Transform]:
+def _transforms_of(ansatzes: Iterable[Ansatz], bases: Sequence[Program]) -> Iterator[Transform]:
     for ansatz in ansatzes:
         yield from (Transform.of(ansatz, bases, power) for power in POWERS if ansatz.inputs)
 
 
-def product_of(exponents: Exponents, bases: Sequence[Program]) -> Program:
+def _product_of(exponents: Exponents, bases: Sequence[Program]) -> Program:
     program: Program = ()
     for base, exponent in sorted(zip(bases, exponents, strict=True), key=lambda pair: pair[1] < 0):
         if size := abs(exponent):
@@ -188,7 +188,7 @@ class TransformRanking:
         return self.plane.unexplained()
 
     def power_product(self) -> Program:
-        return self.scaled(product_of(exponents_of(self.plane.exponents()), self._bases))
+        return self.scaled(_product_of(exponents_of(self.plane.exponents()), self._bases))
 
     def scaled(self, product: Program) -> Program:
         with np.errstate(all="ignore"):
@@ -197,17 +197,17 @@ class TransformRanking:
         return ("mul", float(np.median(finite)) * (1 + 1e-9) if len(finite) else 1.0, *product)
 
     def logarithm(self) -> Transform:
-        return Transform((1.0,), tuple((Column(j),) for j in range(len(self._bases))), LOG)
+        return Transform((1.0,), tuple((Column(j),) for j in range(len(self._bases))), _LOG)
 
     def proposals(self, y: np.ndarray, floor: float) -> tuple[list[Transform], list[Program]]:
         """The transforms, the likeliest first; and formulas that need no search."""
         ansatzes = list(dict.fromkeys(self._ansatzes(y, min(floor, self._typical))))
-        products = [self.scaled(product_of(ansatz.prefactor, self._bases)) for ansatz in ansatzes]
+        products = [self.scaled(_product_of(ansatz.prefactor, self._bases)) for ansatz in ansatzes]
         transforms: dict[object, Transform] = {}
-        for transform in transforms_of(ansatzes, self._bases):
+        for transform in _transforms_of(ansatzes, self._bases):
             # In logarithms a prefactor is a sum of terms, which the search starts from.
             transforms.setdefault(
-                transform.inputs if transform.power == LOG else transform, transform
+                transform.inputs if transform.power == _LOG else transform, transform
             )
         return list(transforms.values()), products
 
@@ -270,7 +270,7 @@ class TransformedSearch:
             return LeastSquaresSearch(data, replace(options, max_size=room))
         settings, guesses = options.settings._replace(**_FOR_LAWS), []
         options = replace(options, max_size=min(options.max_size, LONGEST_LAW), settings=settings)
-        if self.transformed.transform.power == LOG:
+        if self.transformed.transform.power == _LOG:
             positive = np.flatnonzero(data.X.min(axis=0) > 0)[:MAX_TERMS].tolist()
             guesses = [[("log", Column(j)) for j in positive]]
         return LeastSquaresSearch(data, options, guesses, starts_plain=False)

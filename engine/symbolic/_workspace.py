@@ -28,7 +28,7 @@ from gpq.engine.symbolic._least_squares import (
 from gpq.engine.symbolic._settings import Settings, frequency
 from gpq.engine.symbolic._terms import LONGEST_TERM, TERM_CAPACITY, Summand, SumModel
 
-STACK_DEPTH = LONGEST_TERM // 2 + 1
+_STACK_DEPTH = LONGEST_TERM // 2 + 1
 MEMORY_BITS = 11  # room for the hashes of a task's trials, with few collisions
 
 
@@ -51,7 +51,7 @@ class State(TypedDict):
     allowed: Annotated[np.ndarray, Array(np.uint8, N_OPERATORS)]  # numba nests no booleans
     binary: Urn
     unary: Urn
-    scratch: Annotated[np.ndarray, Array(int, STACK_DEPTH)]  # addresses of intermediate outputs
+    scratch: Annotated[np.ndarray, Array(int, _STACK_DEPTH)]  # addresses of intermediate outputs
 
     # The task in hand.
     rng: Annotated[np.ndarray, Array(np.uint64, 1)]
@@ -88,7 +88,7 @@ class Task(TypedDict):
     price: float  # of a node: makes terms compete for the room under `max_size`
 
 
-STATE, TASK = dtype_of(State), dtype_of(Task)
+_STATE, TASK = dtype_of(State), dtype_of(Task)
 
 
 # A formula of this size is settled long before so many rows; its weights are fitted on all.
@@ -209,7 +209,7 @@ def build_workspaces(
     n_threads: int = 1,
 ) -> list[Workspace]:
     """They share the rows and the target. Each has its own outputs."""
-    n_private = SLOTS - FIRST_TERM + STACK_DEPTH
+    n_private = SLOTS - FIRST_TERM + _STACK_DEPTH
     machine, addresses = build_machine(
         sample.X,
         np.arange(len(sample.y)),
@@ -221,8 +221,8 @@ def build_workspaces(
     spaces = []
     for thread, private in enumerate(np.split(addresses[FIRST_TERM:], n_threads)):
         records = _new_state(sample.X.shape[1], functions, settings)
-        records["fit"]["addresses"] = np.r_[addresses[:FIRST_TERM], private[STACK_DEPTH:]]
-        records["scratch"] = private[:STACK_DEPTH]
+        records["fit"]["addresses"] = np.r_[addresses[:FIRST_TERM], private[_STACK_DEPTH:]]
+        records["scratch"] = private[:_STACK_DEPTH]
         view = machine._replace(
             ranges=sample.safe_ranges,
             values=machine.values.copy(),
@@ -251,7 +251,7 @@ def retargeted(spaces: Sequence[Workspace], working: WorkingTarget) -> list[Work
 
 
 def _new_state(n_columns: int, functions: Sequence[str], settings: Settings) -> np.ndarray:
-    records = np.zeros(1, STATE)
+    records = np.zeros(1, _STATE)
     state: State = records[0]
     state["settings"], state["n_columns"] = settings, n_columns
     state["column_nats"] = math.log(max(n_columns, 2))

@@ -87,8 +87,7 @@ def check_knowledge(params: Json, encoding: Encoding, others: Collection[str]) -
 
 def check_form_fits(params: Json, encoding: Encoding) -> None:
     """That the `form` agrees with `require` and the units. The parameters are encoded."""
-    from gpq.engine._units import read_unit
-    from gpq.engine.symbolic._dimensions import TableUnits
+    from gpq.engine._units import TableUnits, read_unit
     from gpq.engine.symbolic._forms import check_form
 
     names, given, units = encoding.names, params.get("units") or {}, None
