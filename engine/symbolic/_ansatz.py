@@ -25,7 +25,7 @@ _ALWAYS_ROUND = 0.02
 _SURE_HALF = 0.05  # a standard error under which ½ can be told from its neighbours
 _ROUGH = 0.05  # with more unexplained, a column that seems a mere factor may be more
 _STEEPEST_GROUP = 4
-_GROUP_DEGREE = 7
+_GROUP_DEGREE, _RANK_DEGREE = 7, 4
 _ROBUST_ROUNDS = 3  # a target that crosses zero has wild logarithms
 _LEAST_SPREAD = 1e-9
 
@@ -165,6 +165,11 @@ class LogPlane:
         pairs = combinations_with_replacement(self._columns, 2)
         owners = [(i, j) for i, j in pairs if is_narrow or i == j]
         features = [bases[:, i] * bases[:, j] for i, j in owners]
+        # A polynomial in the ranks shows a fast wave, which takes three times as long without it.
+        if len(bases) > 10 * _ROWS_PER_FEATURE * len(self._columns):
+            for j in self._columns:
+                features += list(np.vander(self._ranks[:, j], 1 + _RANK_DEGREE, True).T[1:])
+                owners += [(j, j)] * _RANK_DEGREE
         return np.array(features).T, np.array(owners)
 
     def _design(self, *blocks: np.ndarray) -> np.ndarray:

@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
+from estimators import ForestRegressor, LinearRegressor, SVMRegressor
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LinearRegression
 from sklearn.preprocessing import scale
 from sklearn.svm import SVR
 from sklearn.utils.estimator_checks import check_estimator
-
-from gpq.engine.baselines._learners import ForestRegressor, LinearRegressor, SVMRegressor
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(80, 6))
@@ -53,6 +52,7 @@ def test_a_constant_target_is_predicted(model):
 
 
 @pytest.mark.parametrize("model", BASELINES, ids=repr)
+@pytest.mark.slow
 def test_scikit_learn_checks(model):
     # As for scikit-learn's own forests: a tree's sample draws a row once, whatever its weight.
     bagged = {"check_sample_weight_equivalence_on_dense_data": "bagging"}

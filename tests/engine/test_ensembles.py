@@ -1,17 +1,18 @@
 import numpy as np
 import pytest
+from estimators import (
+    BoostingClassifier,
+    BoostingPoisson,
+    BoostingRegressor,
+    BoostingSurvival,
+    ForestClassifier,
+    ForestRegressor,
+)
 from scipy.special import expit, logit, softmax
 from sklearn.base import clone
 from sklearn.utils.estimator_checks import check_estimator
 
 from gpq.engine import InputError
-from gpq.engine.baselines._boosting import (
-    BoostingClassifier,
-    BoostingPoisson,
-    BoostingRegressor,
-    BoostingSurvival,
-)
-from gpq.engine.baselines._learners import ForestClassifier, ForestRegressor
 
 X = np.random.default_rng(0).normal(size=(1500, 2))
 HIGH = X[:, 0] > 0
@@ -31,6 +32,7 @@ def step(outputs):
     ],
     ids=repr,
 )
+@pytest.mark.slow
 def test_scikit_learn_checks(model):
     relative = {"check_sample_weight_equivalence_on_dense_data": "weights are relative"}
     check_estimator(model, on_skip=None, expected_failed_checks=relative)
@@ -48,6 +50,7 @@ def test_log_odds_of_two_classes_and_chances_of_three():
     assert softmax(model.decision_function(X), axis=1) == pytest.approx(model.predict_proba(X))
 
 
+@pytest.mark.slow
 def test_rates_are_for_one_unit_of_exposure():
     rng = np.random.default_rng(2)
     exposure, rates = rng.uniform(100, 1000, 1500) * (1 + 3 * HIGH), 0.004 / (1 + HIGH)
@@ -55,6 +58,7 @@ def test_rates_are_for_one_unit_of_exposure():
     assert np.abs(model.predict(X) / rates - 1).mean() < 0.06
 
 
+@pytest.mark.slow
 def test_log_hazards_and_survival_under_censoring():
     rng = np.random.default_rng(3)
     times, ends = rng.exponential(np.exp(-1.0 * HIGH)), rng.exponential(1.5, 1500)
@@ -66,6 +70,7 @@ def test_log_hazards_and_survival_under_censoring():
     assert (clone(model).fit(X, y).predict(X) == model.predict(X)).all()
 
 
+@pytest.mark.slow
 def test_copies_of_a_row_in_one_group_do_not_prolong_the_fit():
     rows, noise = X[:60].repeat(5, axis=0), np.random.default_rng(4).normal(size=60).repeat(5)
     model = BoostingRegressor(max_depth=3, learning_rate=0.5, random_state=0)

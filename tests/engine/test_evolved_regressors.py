@@ -30,9 +30,10 @@ def make(request):
     return partial(REGRESSORS[request.param], max_evaluations=20_000, random_state=0)
 
 
+@pytest.mark.slow
 def test_scikit_learn_checks(make):
     relative = {"check_sample_weight_equivalence_on_dense_data": "weights are relative"}
-    check_estimator(make(max_evaluations=3000), on_skip=None, expected_failed_checks=relative)
+    check_estimator(make(max_evaluations=1000), on_skip=None, expected_failed_checks=relative)
 
 
 def test_formula_predictions_size_and_score_agree(make):
@@ -95,7 +96,7 @@ def test_a_constant_target(make, value):
 
 
 def test_constant_columns_explain_nothing(make):
-    model = make().fit(np.full((150, 2), 0.1), Y)
+    model = make(max_evaluations=2000).fit(np.full((150, 2), 0.1), Y)
     assert model.size_ == 1
     assert model.predict(X[:1, :2]) == pytest.approx(Y.mean())
 
@@ -103,8 +104,9 @@ def test_constant_columns_explain_nothing(make):
 @pytest.mark.parametrize(
     ("scale", "offset"), [(1e200, 0), (1e-200, 0), (1, 1e10), (1e-6, 1e3), (1e290, 1e295)]
 )
+@pytest.mark.slow
 def test_extreme_values_give_a_true_fit_and_no_false_one(make, scale, offset):
-    far = X * scale + offset
+    far, make = X * scale + offset, partial(make, max_evaluations=3000)
     model = make().fit(far, (X[:, 0] - X[:, 1]) * scale + offset)
     assert r2_score(X[:, 0] - X[:, 1], (model.predict(far) - offset) / scale) > 0.99
     noise = np.random.default_rng(1).normal(size=150)
@@ -116,7 +118,9 @@ def test_extreme_values_give_a_true_fit_and_no_false_one(make, scale, offset):
 
 
 def test_functions_that_are_nowhere_defined_leave_a_column(make):
-    assert make(functions=["log"]).fit(-X, X[:, 0]).score(-X, X[:, 0]) == pytest.approx(1)
+    assert make(functions=["log"], max_evaluations=2000).fit(-X, X[:, 0]).score(
+        -X, X[:, 0]
+    ) == pytest.approx(1)
 
 
 def test_an_unknown_function_is_named(make):

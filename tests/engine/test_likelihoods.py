@@ -7,7 +7,7 @@ import statsmodels.api as sm
 from lifelines import CoxPHFitter
 from scipy.optimize import approx_fprime
 
-from gpq.engine._errors import InputError
+from gpq.engine import InputError
 from gpq.engine.likelihoods._cox import Cox, survival_target
 from gpq.engine.likelihoods._families import Logistic, Multinomial, Poisson
 from gpq.engine.likelihoods._newton import maximise_likelihood

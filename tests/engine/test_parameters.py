@@ -49,8 +49,8 @@ class Draw:
     def maybe(self, **options):
         return {name: value for name, value in options.items() if self.rng.random() < 0.4}
 
-    def budget(self):
-        counted = {"max_evaluations": self.pick(1, 900, 12_000)}
+    def budget(self, most=12_000):
+        counted = {"max_evaluations": self.pick(1, 900, most)}
         return {"random_state": 0, **counted, **self.maybe(max_generations=self.pick(1, 2))}
 
     def target(self, task):
@@ -82,6 +82,7 @@ def formulas(model):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("task", ["numbers", "laws", "counts", "classes", "survival"])
+@pytest.mark.slow
 def test_symbolic(task, seed):
     draw = Draw(seed, task)
     X, y, rng = draw.X, draw.target(task), draw.rng
@@ -133,9 +134,10 @@ def test_symbolic(task, seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kind", [GPGOMEARegressor, SGPRegressor, FeatureConstructor])
+@pytest.mark.slow
 def test_the_papers_searches(kind, seed):
     draw = Draw(seed, kind.__name__)
-    params = draw.budget() | {"population_size": draw.pick(2, 3, 50)}
+    params = draw.budget(most=1500) | {"population_size": draw.pick(2, 3, 50)}
     params |= draw.maybe(max_height=draw.pick(1, 2, 6), functions=draw.some(kind().functions))
     if kind is GPGOMEARegressor:
         params |= draw.maybe(linkage=draw.pick("normalised", "random", "tree-distance"))

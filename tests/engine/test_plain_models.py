@@ -4,11 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from estimators import CoxModel, LinearRegressor, LogisticModel, PoissonModel
 from lifelines import CoxPHFitter
 from scipy.optimize import minimize_scalar
-
-from gpq.engine.baselines._learners import LinearRegressor
-from gpq.engine.baselines._plain_models import CoxModel, LogisticModel, PoissonModel
 
 RNG = np.random.default_rng(0)
 X = RNG.normal([0, 2000, 0], [1, 10, 1e-3], (200, 3))

@@ -4,6 +4,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+from estimators import LinearRegressor
 from formulas import default_variables, evaluate_text
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LinearRegression, PoissonRegressor
@@ -15,7 +16,6 @@ from sklearn.utils.estimator_checks import (
 )
 
 from gpq.engine import FeatureConstructor, InputError
-from gpq.engine.baselines._learners import LinearRegressor
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(1, 3, (80, 4))
@@ -36,6 +36,7 @@ def make(request):
 
 
 @pytest.mark.parametrize("estimator", ["lr", "svm", "rf", LinearRegression()], ids=str)
+@pytest.mark.slow
 def test_scikit_learn_checks(estimator):
     model = small(estimator, n_features=1, max_evaluations=5)
     check_estimator(model, on_skip=None)
@@ -48,6 +49,7 @@ def test_the_missing_term_is_found_and_lifts_the_learner():
     assert LinearRegression().fit(X[:60], Y[:60]).score(X[60:], Y[60:]) < 0.6
 
 
+@pytest.mark.slow
 def test_formulas_give_the_new_columns_also_after_pickling(make):
     model = pickle.loads(pickle.dumps(make().fit(X, Y)))
     new = [np.broadcast_to(evaluate_text(f, default_variables(X)), 80) for f in model.formulas_]
@@ -55,6 +57,7 @@ def test_formulas_give_the_new_columns_also_after_pickling(make):
     assert all(feature.size <= 7 for feature in model.expressions_)
 
 
+@pytest.mark.slow
 def test_resuming_gives_what_one_fit_gives(make):
     table = pd.DataFrame(X, columns=["a", "dose (Gy)", "feature_1", "d"])
     whole, first = make().fit(table, Y), make(n_features=1).fit(table, Y)

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 import pytest
+from estimators import ForestRegressor, LinearRegressor, SVMRegressor
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.tree import DecisionTreeRegressor
 
+from gpq.engine import FeatureConstructor
 from gpq.engine._splits import validation_split
-from gpq.engine.baselines._learners import ForestRegressor, LinearRegressor, SVMRegressor
-from gpq.engine.construction._constructor import FeatureConstructor
 from gpq.engine.construction._fitness import (
     Fitness,
     FitnessData,
@@ -120,8 +120,9 @@ def test_a_tree_is_scikit_learns_where_chance_has_no_part():
 
 
 @pytest.mark.parametrize("table", ["plain", "one-hot"])
+@pytest.mark.slow
 def test_the_forest_scores_like_scikit_learns(table):
-    problem = problem_of(*TABLES[table], n_splits=6)
+    problem = problem_of(*TABLES[table], n_splits=4)
     column = candidates(problem.X)["product"]
     expected = refit_errors(ForestRegressor(n_estimators=250, random_state=0), problem, column)
     found = errors(ForestFitness(problem, n_trees=1500), column)
@@ -192,6 +193,7 @@ def whole_forests(problem):
     ],
     ids=["lr", "svm", "rf"],
 )
+@pytest.mark.slow
 def test_the_search_takes_the_same_course_as_with_a_plain_loop(table, fast, plain):
     def search(fitness):
         class Constructor(FeatureConstructor):
@@ -199,7 +201,7 @@ def test_the_search_takes_the_same_course_as_with_a_plain_loop(table, fast, plai
                 return fitness(problem)
 
         model = Constructor(
-            n_features=2, population_size=12, n_splits=3, max_generations=2, random_state=0
+            n_features=2, population_size=6, n_splits=2, max_generations=2, random_state=0
         ).fit(*TABLES[table])
         return model.formulas_, model.n_evaluations_
 

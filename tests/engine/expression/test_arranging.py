@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from gpq.engine import Formula
 from gpq.engine.expression._arranging import arranged
-from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._operators import in_formulas
 from gpq.engine.expression._parsing import parse_form
 from gpq.engine.expression._program import Column, run
@@ -46,6 +46,7 @@ def test_a_formula_is_written_as_a_textbook_would(found, written):
     assert Formula(arranged(program, ROWS), COLUMNS).text() == written
 
 
+@pytest.mark.slow
 def test_random_formulas_keep_their_values_and_do_not_grow():
     rng, n_shortened = np.random.default_rng(1), 0
     for _ in range(400):
@@ -60,6 +61,7 @@ def test_random_formulas_keep_their_values_and_do_not_grow():
     assert n_shortened > 80
 
 
+@pytest.mark.slow
 def test_what_is_proved_holds_on_rows():
     rng, n_proved = np.random.default_rng(2), 0
     for _ in range(600):

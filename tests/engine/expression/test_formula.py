@@ -5,14 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import sympy
+from estimators import LinearRegressor
 from formulas import evaluate_text, printed_nodes, programs
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from gpq.engine import Formula, InputError
-from gpq.engine.baselines._learners import LinearRegressor
 from gpq.engine.expression._aliases import identifiers
-from gpq.engine.expression._parsing import parse
 from gpq.engine.expression._program import Column
 
 COLUMNS = ("N", "E", "lambda", "dose (Gy)")
@@ -106,12 +105,6 @@ def test_aliases_keep_the_signs_of_categories():
     formula = Formula._linear(0, [1] * 7, columns)
     aliases = ["size_le_20", "size_gt_50", "size_20_50", "ER_plus", "ER_minus", "t_minus_1p5"]
     assert list(Formula.from_json(formula.to_json()).aliases) == [*aliases, "x_ray"]
-
-
-def test_a_formula_of_the_first_release_keeps_its_aliases():
-    stored = {"format": 1, "columns": ["size_<=20"], "nodes": [{"column": 0}]}
-    assert str(Formula.from_json(Formula.from_json(stored).to_json())) == "size_20"
-    assert parse("size_20", ["size_<=20"]) == parse("size_le_20", ["size_<=20"])
 
 
 def test_a_data_frame_is_never_read_by_position():

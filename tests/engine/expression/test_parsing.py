@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from estimators import GivenFormulaRegressor
 from formulas import evaluate_text
 
 from gpq.engine import InputError
-from gpq.engine.baselines._plain_models import GivenFormulaRegressor
 from gpq.engine.expression._parsing import parse
 from gpq.engine.expression._program import run
 
@@ -36,7 +36,7 @@ def test_a_formula_means_what_python_takes_it_to(text):
         ("dose", "no column 'dose'. The nearest are dose_Gy"),
         ("E +", "cannot be read"),
         ("+".join("E" * 4000), "too deeply"),
-        ("(" * 10 + "E" + "**15)" * 10, "limit"),
+        ("E" * 10_001, "limit"),
     ],
 )
 def test_anything_else_is_refused(text, message):

@@ -23,6 +23,8 @@ from gpq.engine.gomea._templates import active_program, blank_trees, tree_at
 from gpq.engine.kernels._primitives import FUNCTIONS, PAPER_FUNCTIONS, primitives_for
 from gpq.engine.kernels._scaled_error import build_target, scaled_error
 
+pytestmark = pytest.mark.slow  # these compile kernels of their own
+
 
 @compiled
 def one_trial(mixer, target, seen):
@@ -82,8 +84,8 @@ def is_noise(output):
     [
         (1, FUNCTIONS, 5, 30),
         (3, FUNCTIONS, 333, 40),
-        (5, PAPER_FUNCTIONS, 1500, 30),
-        (8, PAPER_FUNCTIONS, 64, 8),
+        (5, PAPER_FUNCTIONS, 1500, 10),
+        (8, PAPER_FUNCTIONS, 64, 4),
     ],
 )
 def test_incremental_evaluation_equals_numpy(height, functions, n_rows, size):

@@ -55,11 +55,12 @@ def test_a_population_past_the_limit_is_refused():
         GPGOMEARegressor(population_size=10**9).fit(X, X[:, 0])
 
 
+@pytest.mark.slow
 def test_median_test_score_on_boston(shared_data):
     table = np.loadtxt(shared_data / "regression" / "boston.csv", delimiter=",", skiprows=1)
     scores = []
     for seed in range(3):
         train, test = np.split(np.random.default_rng(seed).permutation(table), [354])
-        model = GPGOMEARegressor(max_generations=10, random_state=seed)
+        model = GPGOMEARegressor(population_size=800, max_generations=10, random_state=seed)
         scores.append(model.fit(train[:, :-1], train[:, -1]).score(test[:, :-1], test[:, -1]))
     assert np.median(scores) > 0.7

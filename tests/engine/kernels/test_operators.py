@@ -6,6 +6,8 @@ from gpq.engine.expression._operators import OPERATORS
 from gpq.engine.kernels._machine import build_machine, emit, execute, execute_singles, set_column
 from gpq.engine.kernels._primitives import FIRST_COLUMN, FUNCTIONS, N_OPERATORS
 
+pytestmark = pytest.mark.slow  # these compile kernels of their own
+
 
 @compiled
 def apply(machine, symbol, to):

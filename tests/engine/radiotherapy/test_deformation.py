@@ -2,10 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from estimators import DeformationDistance
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from gpq.engine.radiotherapy._distances import DeformationDistance, deformation_effort
+from gpq.engine.radiotherapy._distances import deformation_effort
 from gpq.engine.radiotherapy._volume import Volume
 
 QUICK = DeformationDistance(n_resolutions=2, n_iterations=100, n_samples=500, max_step=1)
@@ -40,6 +41,7 @@ def test_the_effort_is_the_papers_sum():
     assert deformation_effort(offsets) == pytest.approx(sum(means))
 
 
+@pytest.mark.slow
 def test_registration_finds_a_scaling_and_discounts_a_rigid_motion(scan):
     turn = Rotation.from_euler("xz", [4, 6], degrees=True).as_matrix()
     moved = replace(scan, axes=turn @ scan.axes, origin=np.array([300.0, -40, 12]))
@@ -53,6 +55,7 @@ def test_registration_finds_a_scaling_and_discounts_a_rigid_motion(scan):
         assert stretch == pytest.approx(2.8, rel=0.5)
 
 
+@pytest.mark.slow
 def test_the_distance_is_the_mean_of_both_directions_and_repeats(scan):
     distance = DeformationDistance(n_resolutions=1, n_iterations=10, n_samples=200, grid_spacing=60)
     sheared = replace(scan, axes=np.array([[1.1, 0, 0], [0, 1, 0.1], [0, 0, 1]]) @ scan.axes)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from estimators import OverlapDistance
 from scipy.spatial.transform import Rotation
 
-from gpq.engine._errors import InputError
-from gpq.engine.radiotherapy._distances import OverlapDistance
+from gpq.engine import InputError
 from gpq.engine.radiotherapy._volume import Volume
 
 overlap = OverlapDistance().measure

@@ -2,12 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from estimators import EUDPlanner
 from scipy import optimize, sparse
 
-from gpq.engine._errors import GpqError
+from gpq.engine import GpqError
 from gpq.engine.radiotherapy._case import Case, Goal, dose_at_volume, equivalent_uniform_dose
 from gpq.engine.radiotherapy._objective import EUDObjective
-from gpq.engine.radiotherapy._planner import BeamPath, EUDPlanner, minimise
+from gpq.engine.radiotherapy._planner import BeamPath, minimise
 from gpq.service.radiotherapy._case import read_case
 
 TARGET = [Goal("target", "min", -10, 50, 10), Goal("target", "max", 10, 53, 10)]
@@ -160,6 +161,7 @@ def test_beams_that_miss_a_target_voxel_are_no_plan(case):
         EUDPlanner(max_beams=2).fit(apart, TARGET)
 
 
+@pytest.mark.slow
 def test_tg119_reaches_the_reference(tg119):
     plan = EUDPlanner().fit(tg119, TG119_GOALS)
     assert by_definition(tg119, TG119_GOALS, plan.weights_) == pytest.approx(2.843576, abs=1e-6)
@@ -169,6 +171,7 @@ def test_tg119_reaches_the_reference(tg119):
         assert found == pytest.approx(expected, abs=0.06)
 
 
+@pytest.mark.slow
 def test_tg119_s_chosen_beams_beat_every_even_spacing(tg119):
     count = 5
     plan = EUDPlanner(max_beams=count).fit(tg119, TG119_GOALS)

@@ -14,6 +14,8 @@ from gpq.engine.kernels._primitives import PAPER_FUNCTIONS, arity_of, seeded_sta
 from gpq.engine.sgp import _search
 from gpq.engine.sgp._trees import MAX_SIZE, living, program_at, tournament, uniform_depth_node
 
+pytestmark = pytest.mark.slow  # these compile kernels of their own
+
 RNG = np.random.default_rng(0)
 X = RNG.uniform(1, 3, (1700, 3))
 Z = standardise(np.sin(3 * X[:, 0]) * X[:, 1] + RNG.normal(0, 0.1, len(X))).values

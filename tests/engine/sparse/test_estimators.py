@@ -1,19 +1,20 @@
 import numpy as np
 import pytest
+from estimators import (
+    ForestClassifier,
+    GroupLassoRegressor,
+    LassoRegressor,
+    LinearSVMClassifier,
+    LogisticGroupClassifier,
+    LogisticL1Classifier,
+    SVMClassifier,
+)
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import check_estimator
 
-from gpq.engine import InputError
-from gpq.engine.baselines._learners import ForestClassifier, LinearSVMClassifier, SVMClassifier
-from gpq.engine.sparse._linear import (
-    GroupLassoRegressor,
-    LassoRegressor,
-    LogisticGroupClassifier,
-    LogisticL1Classifier,
-)
-from gpq.engine.sparse._pattern_search import PatternSearchClassifier
+from gpq.engine import InputError, PatternSearchClassifier
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(100, 5)) * [1, 2, 3, 4, 5] + 3
@@ -22,14 +23,17 @@ CLASSIFIERS = [
     LogisticL1Classifier(n_folds=2, random_state=0),
     LogisticGroupClassifier(tau=0.05),
     PatternSearchClassifier(max_order=2),
-    LinearSVMClassifier(),
+    LinearSVMClassifier(lam=1),
     SVMClassifier(),
 ]
 REGRESSORS = [LassoRegressor(tau=0.05), GroupLassoRegressor(n_terms=2)]
 
 
 @pytest.mark.parametrize("model", CLASSIFIERS + REGRESSORS, ids=repr)
-def test_scikit_learn_checks(model):
+@pytest.mark.slow
+def test_scikit_learn_checks(model, monkeypatch):
+    for module in "_linear", "_pattern_search":  # a coarse path is enough for the interface
+        monkeypatch.setattr(f"gpq.engine.sparse.{module}._TAUS_PER_DECADE", 2)
     model._compile()
     check_estimator(model, on_skip=None)
 
@@ -44,6 +48,7 @@ def test_any_two_labels_and_only_two(model):
         model.fit(X, np.arange(100) % 3)
 
 
+@pytest.mark.slow
 def test_the_linear_svm_minimises_the_hinge_loss_with_its_lambda():
     cp = pytest.importorskip("cvxpy")
     w, b = cp.Variable(5), cp.Variable()

@@ -1,6 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from estimators import (
+    GroupLassoRegressor,
+    LassoRegressor,
+    LogisticGroupClassifier,
+    LogisticL1Classifier,
+)
 from scipy.special import expit
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -9,12 +15,6 @@ from sklearn.preprocessing import scale
 
 from gpq.engine import InputError
 from gpq.engine._splits import cross_validation_folds
-from gpq.engine.sparse._linear import (
-    GroupLassoRegressor,
-    LassoRegressor,
-    LogisticGroupClassifier,
-    LogisticL1Classifier,
-)
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 

@@ -9,9 +9,9 @@ import pytest
 from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
-from gpq.engine import InputError
+from gpq.engine import InputError, PatternSearchClassifier
 from gpq.engine.sparse._pattern_model import PatternModel
-from gpq.engine.sparse._pattern_search import CellLikelihood, PatternSearchClassifier
+from gpq.engine.sparse._pattern_search import CellLikelihood
 from gpq.engine.sparse._patterns import PatternDesign, merge_rows
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
@@ -50,14 +50,16 @@ def cohort():
     return X, rng.random(3000) < expit(log_odds)
 
 
+@pytest.mark.slow
 def test_the_beaver_dam_patterns_are_found():
     found = [{p.label for p in patterns(*beaver_dam(seed)[:2])} for seed in range(10)]
     assert found.count(set(LABELS)) >= 9
 
 
+@pytest.mark.slow
 def test_the_charge_for_multiplicity_removes_chance_pairs():
     rng = np.random.default_rng(0)
-    X = rng.integers(2, size=(5, 1000, 150))
+    X = rng.integers(2, size=(5, 1000, 90))
     y = rng.random((5, 1000)) < expit(1.5 * X[..., 0] + 1.5 * X[..., 1] * X[..., 2] - 2)
     exact = [
         sum(

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
+from estimators import LassoRegressor, LogisticGroupClassifier, LogisticL1Classifier
 from scipy.special import expit
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.preprocessing import scale
-
-from gpq.engine.sparse._linear import LassoRegressor, LogisticGroupClassifier, LogisticL1Classifier
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(400, 12)) * np.arange(1, 13) + 5

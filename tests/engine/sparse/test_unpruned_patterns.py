@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from gpq.engine.sparse._pattern_search import PatternSearchClassifier
+from gpq.engine import PatternSearchClassifier
 from gpq.engine.sparse._patterns import risk_factors
 
 RNG = np.random.default_rng(0)

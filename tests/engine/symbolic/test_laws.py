@@ -40,14 +40,24 @@ def values(law, X):
         "sqrt(a**2 + b**2 + c**2)",
         "3*a/(0.4 + a)",
         "a*tanh(b/c)",
-        "sin(2*c - 1.32)**2",
     ],
 )
+@pytest.mark.slow
 def test_an_exact_law_is_printed_as_in_a_textbook_and_ends_the_search(law):
     X = table(300, a=(1, 5), b=(1, 2), c=(3, 10))
     model = make(max_evaluations=3_000_000).fit(X, values(law, X))
     assert model.expression_.text() == law
     assert model.size_ == printed_nodes(model.formula_)
+    assert model.n_evaluations_ < 3_000_000
+
+
+def test_a_fast_wave_is_found_exactly():
+    """Which of its equal forms is found, a squared sine or a cosine, depends on the seed."""
+    X = table(300, a=(1, 5), b=(1, 2), c=(3, 10))
+    y = values("sin(2*c - 1.32)**2", X)
+    model = make(max_evaluations=3_000_000).fit(X, y)
+    np.testing.assert_allclose(model.predict(X), y, atol=1e-9)
+    assert model.size_ <= 10
     assert model.n_evaluations_ < 3_000_000
 
 
@@ -70,6 +80,7 @@ def test_error_bars_may_span_twenty_decades(bars):
     np.testing.assert_allclose(model.predict(X), truth, rtol=0.05)
 
 
+@pytest.mark.slow
 def test_the_automatic_loss_is_relative_for_a_law_with_relative_noise_alone():
     X, rng = table(60, decades=True, a=(1, 100)), np.random.default_rng(2)
     truth = values("2.3*a**2", X)
@@ -98,6 +109,7 @@ def test_huber_ignores_outliers():
     assert np.abs(make(loss="huber").fit(X, y).predict(X) - truth).max() < 0.2
 
 
+@pytest.mark.slow
 def test_units_are_given_to_the_constants_that_need_them():
     X = table(80, T=(300, 600))
     k = noisy(values("1e13*exp(-12028/T)", X), 0.05)

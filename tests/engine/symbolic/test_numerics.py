@@ -21,6 +21,8 @@ from gpq.engine.symbolic._terms import MAX_TERMS, constant_sums
 from gpq.engine.symbolic._variation import plan, tune
 from gpq.engine.symbolic._workspace import TASK, build_workspaces, draw_sample
 
+pytestmark = pytest.mark.slow  # these compile kernels of their own
+
 COLUMNS = ("a", "b", "c")
 RNG = np.random.default_rng(0)
 X = RNG.uniform(1, 3, (1001, 3))  # several levels, and a last vector that is not full

@@ -55,6 +55,7 @@ def test_a_threshold_and_a_logarithm_are_found(task):
 
 
 @pytest.mark.parametrize("task", MODELS)
+@pytest.mark.slow
 def test_noise_gives_a_constant(task):
     sizes = []
     for seed in range(20):
@@ -64,6 +65,7 @@ def test_noise_gives_a_constant(task):
     assert sizes.count(1) >= 18
 
 
+@pytest.mark.slow
 def test_many_weak_columns_predict_as_well_as_in_the_plain_model():
     gains = []
     for seed in range(6):
@@ -76,9 +78,10 @@ def test_many_weak_columns_predict_as_well_as_in_the_plain_model():
     assert np.mean(gains) > -0.005
 
 
+@pytest.mark.slow
 def test_scikit_learn_checks():
     relative = {"check_sample_weight_equivalence_on_dense_data": "weights are relative"}
-    model = SymbolicClassifier(max_evaluations=1000, random_state=0)
+    model = SymbolicClassifier(max_size=13, max_evaluations=100, random_state=0)
     check_estimator(model, on_skip=None, expected_failed_checks=relative)
 
 

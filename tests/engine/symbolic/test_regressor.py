@@ -37,6 +37,7 @@ def test_a_law_without_noise_is_recovered(law):
 
 @pytest.mark.parametrize("noise", [0, 0.01])
 @pytest.mark.parametrize("law", ["x0*x1*x2/x3**2", "x0*x1*x2**4"])
+@pytest.mark.slow
 def test_a_steep_law_is_not_disguised_when_the_search_goes_on(law, noise):
     rng = np.random.default_rng(0)
     rows = rng.uniform(1, 5, (1000, 4))
@@ -100,6 +101,7 @@ def test_a_target_error_ends_the_search():
     assert np.mean((model.predict(X) - Y) ** 2) <= 0.05
 
 
+@pytest.mark.slow
 def test_nothing_blows_up_just_outside_the_training_ranges():
     rough = np.abs(X[:, 0] - 2) / X[:, 1] + np.random.default_rng(1).standard_t(2, 300) * 0.1
     outside = np.random.default_rng(2).uniform(0.8, 3.2, (20_000, 4))
@@ -142,6 +144,7 @@ def test_a_bare_column_is_the_smallest_model():
     assert [point.formula for point in model.front_] == [model.with_size(4).formula_] == ["x1"]
 
 
+@pytest.mark.slow
 def test_a_signal_too_weak_for_the_first_rows_is_found_on_more():
     rng = np.random.default_rng(0)
     columns = rng.normal(size=(16_000, 3))

@@ -1,0 +1,54 @@
+"""The estimators that users reach through a grid. Only this file knows where they live."""
+
+from gpq.engine.baselines._boosting import (
+    BoostingClassifier,
+    BoostingPoisson,
+    BoostingRegressor,
+    BoostingSurvival,
+)
+from gpq.engine.baselines._learners import (
+    ForestClassifier,
+    ForestRegressor,
+    LinearRegressor,
+    LinearSVMClassifier,
+    SVMClassifier,
+    SVMRegressor,
+)
+from gpq.engine.baselines._plain_models import (
+    CoxModel,
+    GivenFormulaRegressor,
+    LogisticModel,
+    PoissonModel,
+)
+from gpq.engine.radiotherapy._distances import DeformationDistance, OverlapDistance
+from gpq.engine.radiotherapy._planner import EUDPlanner
+from gpq.engine.sparse._linear import (
+    GroupLassoRegressor,
+    LassoRegressor,
+    LogisticGroupClassifier,
+    LogisticL1Classifier,
+)
+
+__all__ = [
+    "BoostingClassifier",
+    "BoostingPoisson",
+    "BoostingRegressor",
+    "BoostingSurvival",
+    "CoxModel",
+    "DeformationDistance",
+    "EUDPlanner",
+    "ForestClassifier",
+    "ForestRegressor",
+    "GivenFormulaRegressor",
+    "GroupLassoRegressor",
+    "LassoRegressor",
+    "LinearRegressor",
+    "LinearSVMClassifier",
+    "LogisticGroupClassifier",
+    "LogisticL1Classifier",
+    "LogisticModel",
+    "OverlapDistance",
+    "PoissonModel",
+    "SVMClassifier",
+    "SVMRegressor",
+]
