@@ -8,9 +8,9 @@ counted. The time is that of the whole `fit`.
 import time
 from collections.abc import Callable
 
+import baseline
 import harness
 import numpy as np
-import release
 from gplearn.functions import make_function
 from gplearn.genetic import SymbolicRegressor
 
@@ -53,8 +53,10 @@ def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--splits", type=int, default=5)
     arguments = parser.parse_args()
-    print("| table | rows | gpq | release | pyoperon | gplearn | gpq / release | gpq / pyoperon |")
-    with release.both_sides() as (before, now):
+    print(
+        "| table | rows | gpq | baseline | pyoperon | gplearn | gpq / baseline | gpq / pyoperon |"
+    )
+    with baseline.both_sides() as (before, now):
         engines = [(now, gpq_evaluations), (before, gpq_evaluations)]
         engines += [(now, operon_evaluations), (now, gplearn_evaluations)]
         for name in ("boston", "tower"):

@@ -62,7 +62,7 @@ class Fleet:
 
 
 @contextmanager
-def own_servers() -> Iterator[Fleet]:
+def local_servers() -> Iterator[Fleet]:
     print(f"CPU: {cpu_name()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.2f}", flush=True)
     with ExitStack() as cleanup:
         data, folder = (Path(cleanup.enter_context(tempfile.TemporaryDirectory())) for _ in "12")

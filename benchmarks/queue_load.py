@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import psutil
 import sqlalchemy as sa
-from fleet import Fleet, own_servers
+from fleet import Fleet, local_servers
 
 from gpq.service._records import Inputs, Result
 from gpq.service.grid._plan import plan_grid
@@ -63,7 +63,7 @@ def reading(fleet: Fleet) -> tuple[float, int, float, int]:
 
 
 def main() -> None:
-    with own_servers() as fleet:
+    with local_servers() as fleet:
         fleet.seconds("db", "upgrade")
         result = real_result(fleet)
         fleet.seconds("submit", fleet.grid("sleep", SEARCH, repeats=QUEUED // 40, datasets=40))

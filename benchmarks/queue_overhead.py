@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import sqlalchemy as sa
-from fleet import Fleet, own_servers
+from fleet import Fleet, local_servers
 from threadpoolctl import threadpool_limits
 
 from gpq.service._records import Inputs
@@ -117,7 +117,7 @@ def measure_throughput(fleet: Fleet, evaluations: int, repeats: int) -> None:
 def main() -> None:
     prepare(["gp-gomea"])
     threadpool_limits(1)
-    with own_servers() as fleet:
+    with local_servers() as fleet:
         fleet.seconds("db", "upgrade")
         with workers(fleet, 1):
             measure_overhead(fleet)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import psycopg
 import sqlalchemy as sa
-from fleet import Fleet, own_servers
+from fleet import Fleet, local_servers
 
 from gpq.service._records import Inputs, Result
 from gpq.service.runs._execution import execute
@@ -58,10 +58,10 @@ def compare_claims(stores: list[Store], result: Result, when: str) -> None:
     """Turn by turn, so that both databases meet the same load on the machine."""
     times: list[list[float]] = [[] for _ in stores]
     for _ in range(CLAIMS):
-        for store, own_times in zip(stores, times, strict=True):
+        for store, of_store in zip(stores, times, strict=True):
             began = time.perf_counter()
             attempt = _attempts.claim(store, "large", "benchmark:1")
-            own_times.append(1000 * (time.perf_counter() - began))
+            of_store.append(1000 * (time.perf_counter() - began))
             _attempts.finish(store, attempt, result)
     few, many = map(statistics.median, times)
     print(f"Claim, {when}: {few:.2f} ms of 10,000, {many:.2f} ms of 100,000", flush=True)
@@ -73,7 +73,7 @@ def time_command(fleet: Fleet, command: str, when: str) -> None:
 
 
 def main() -> None:
-    with own_servers() as large:
+    with local_servers() as large:
         small = replace(large, database=large.postgres.new_database())
         submit(small, 1)
         print(f"submit, 100,000 new runs: {submit(large, 10):.1f} s", flush=True)

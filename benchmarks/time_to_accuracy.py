@@ -3,11 +3,11 @@
 import math
 import time
 
+import baseline
 import harness
 import numpy as np
-import release
 
-RELEASE_SECONDS = 3
+BASELINE_SECONDS = 3
 BUDGETS = 0.25, 0.5, 1, 2, 3
 
 
@@ -22,7 +22,7 @@ def scored(data: harness.Split, seed: int, seconds: float) -> tuple[float, float
     return harness.r2(data.y_test, model.predict(data.X_test)), took
 
 
-def medians(side: release.Side, splits: list[harness.Split], seconds: float) -> np.ndarray:
+def medians(side: baseline.Side, splits: list[harness.Split], seconds: float) -> np.ndarray:
     return np.median([side(scored, data, seed, seconds) for seed, data in enumerate(splits)], 0)
 
 
@@ -30,12 +30,12 @@ def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--splits", type=int, default=5)
     arguments, needed = parser.parse_args(), []
-    print("| table | the release's test R² | test R² now | after, s |")
-    with release.both_sides() as (before, now):
+    print("| table | the baseline's test R² | test R² now | after, s |")
+    with baseline.both_sides() as (before, now):
         for name in harness.TABLES:
             table = harness.load_table(arguments.data, name)
             splits = [harness.split(*table, seed) for seed in range(arguments.splits)]
-            goal = medians(before, splits, RELEASE_SECONDS)[0]
+            goal = medians(before, splits, BASELINE_SECONDS)[0]
             for seconds in BUDGETS:
                 score, took = medians(now, splits, seconds)
                 if score >= goal:

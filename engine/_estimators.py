@@ -25,6 +25,7 @@ from sklearn.utils.multiclass import check_classification_targets, type_of_targe
 from sklearn.utils.validation import _check_feature_names_in as check_feature_names_in
 from sklearn.utils.validation import _check_sample_weight as check_sample_weight
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+from threadpoolctl import ThreadpoolController
 
 from gpq.engine._budget import Budget, TracePoint, Work
 from gpq.engine._errors import InputError
@@ -35,8 +36,8 @@ from gpq.engine.likelihoods._cox import Baseline, survival_target
 
 __all__ = ["HasMethods", "Interval", "StrOptions", "check_feature_names_in", "check_sample_weight"]
 
-
 T = TypeVar("T")
+thread_pools = cache(ThreadpoolController)  # finding the libraries takes milliseconds
 
 
 class Estimator(BaseEstimator):

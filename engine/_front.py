@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from gpq.engine._errors import InputError
 from gpq.engine._scores import r2_given_spread, standardise
 from gpq.engine.expression._formula import Formula, telling_rows
-from gpq.engine.expression._program import Column, Program, run, weighted_sum
+from gpq.engine.expression._program import Program, Variable, run, weighted_sum
 
 # A larger formula has to gain more R² than rounding could give it.
 _LEAST_GAIN = 1e-13
@@ -75,27 +75,22 @@ class LikelihoodPoint:
         return self.size, self.train_loss
 
 
+@dataclass(eq=False)
 class TrainingSet:
     """The rows that a search's programs are scaled to and scored on, in NumPy."""
 
-    def __init__(
-        self,
-        X: np.ndarray,
-        y: np.ndarray,
-        columns: Sequence[str],
-        weights: np.ndarray | None = None,
-        groups: ArrayLike | None = None,
-        *,
-        are_precisions: bool = False,
-        evenness: float = 1.0,
-    ) -> None:
-        self.are_precisions = are_precisions  # the weights undo uneven noise, and count no rows
-        self.evenness = evenness  # the share of the evidence that sampling weights leave
-        self.groups = groups  # a label for each row, or two for pairs
-        self.X, self.y, self.columns, self.weights = X, y, tuple(columns), weights
-        self.telling_rows = telling_rows(X)
+    X: np.ndarray
+    y: np.ndarray
+    columns: Sequence[str]
+    weights: np.ndarray | None = None
+    groups: ArrayLike | None = None  # a label for each row, or two for pairs
+    are_precisions: bool = False  # the weights undo uneven noise, and count no rows
+    evenness: float = 1.0  # the share of the evidence that sampling weights leave
+
+    def __post_init__(self) -> None:
+        self.telling_rows = telling_rows(self.X)
         started = time.perf_counter()
-        self.z = standardise(y, weights)
+        self.z = standardise(self.y, self.weights)
         self._seconds_per_pass = (time.perf_counter() - started) / 8
 
     def seconds_to_score(self, sizes: np.ndarray) -> float:
@@ -128,9 +123,10 @@ class TrainingSet:
 
     def point(self, program: Program, prediction: np.ndarray) -> FrontPoint:
         score = r2_given_spread(self.y, prediction, self.z.spread, self.weights)
-        return FrontPoint(
-            expression=Formula(program, self.columns, self.telling_rows), train_r2=score
-        )
+        return FrontPoint(expression=self.formula(program), train_r2=score)
+
+    def formula(self, program: Program) -> Formula:
+        return Formula(program, tuple(self.columns), self.telling_rows)
 
 
 # Far beyond any training row, yet a sum of such values fits the float32 that trees use.
@@ -160,7 +156,7 @@ class Scaling:
             intercept -= slopes @ self._means[used]
         if not np.isfinite(intercept) or not slopes.all():
             raise InputError("The weights are out of range: rescale the target or the columns.")
-        terms = [(Column(position),) for position in used.tolist()]
+        terms = [(Variable(position),) for position in used.tolist()]
         program = weighted_sum(intercept, slopes.tolist(), terms)
         return Formula(program, tuple(names), self._telling_rows)
 

@@ -80,6 +80,13 @@ def cross_validation_folds(
     return folds
 
 
+def distinct_rows(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first of each set of equal rows, and each row's set. Quicker than `unique` by axis."""
+    table = np.ascontiguousarray(table)
+    as_bytes = table.view(f"V{table.shape[1] * table.itemsize}").ravel()
+    return np.unique(as_bytes, return_index=True, return_inverse=True)[1:]
+
+
 def count_groups(groups: ArrayLike, n_rows: int) -> int:
     return int(label_numbers(groups, n_rows).max()) + 1
 

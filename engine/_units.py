@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpq.engine._errors import InputError
-from gpq.engine.expression._program import Column, Node, Program, fold
+from gpq.engine.expression._program import Node, Program, Variable, fold
 
 _LONGEST = 100  # characters
 # Pint computes what it reads, so a tower of powers would never end.
@@ -120,7 +120,7 @@ def written(symbols: Powers) -> str:
 
 
 _ZERO = 1e-8
-_CLASH = 3  # in breaches: the constant's subtree, and the nats that its value would take
+_CLASH = 3  # in breaches: the hidden constant's unit, and the nats that its value would take
 _KEEP_UNITS = {"add", "sub", "min", "max", "neg", "abs"}
 
 
@@ -142,7 +142,7 @@ class TableUnits:
     target: Unit
 
     def as_written(self, program: Program, free: Sequence[Sequence[int]]) -> UnitAnalysis:
-        """In the user's subtree units, so that a constant which turns km into m has m/km."""
+        """In the units that the user wrote, so that a constant which turns km into m has m/km."""
         return _analysed(program, free, [unit.symbols for unit in [*self.columns, self.target]])
 
     def by_dimension(self, program: Program, free: Sequence[Sequence[int]]) -> UnitAnalysis:
@@ -166,7 +166,7 @@ def _analysed(
         position -= 1
         subtree = (node, *(inner for _, operand in operands for inner in operand))
         if not isinstance(node, str):
-            is_column = isinstance(node, Column)
+            is_column = isinstance(node, Variable)
             return known[node.position] if is_column else unknown.get(position, pure), subtree  # type: ignore[union-attr]
         (a, _), (b, last) = operands[0], operands[-1]
         if node in _KEEP_UNITS:

@@ -5,13 +5,13 @@ import ast
 import numpy as np
 from hypothesis import strategies as st
 
-from gpq.engine.expression._program import Column
+from gpq.engine.expression._program import Variable
 
 FUNCTIONS = {name: getattr(np, name) for name in ("exp", "log", "sqrt", "sin", "cos")}
 FUNCTIONS |= {"min": np.minimum, "max": np.maximum, "abs": np.abs, "tanh": np.tanh}
 FUNCTIONS |= {"asin": np.arcsin, "atan": np.arctan}
 
-terminals = st.one_of(st.integers(0, 3).map(Column), st.floats(-50, 50)).map(lambda n: (n,))
+terminals = st.one_of(st.integers(0, 3).map(Variable), st.floats(-50, 50)).map(lambda n: (n,))
 programs = st.recursive(
     terminals,
     lambda inner: st.one_of(

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from functools import cache
 from numbers import Integral, Real
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -13,7 +12,6 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
-from threadpoolctl import ThreadpoolController
 
 from gpq.engine._estimators import (
     Estimator,
@@ -21,6 +19,7 @@ from gpq.engine._estimators import (
     SurvivalEstimator,
     check_parameters,
     class_codes,
+    thread_pools,
     with_parameters,
 )
 from gpq.engine._front import Scaling
@@ -144,12 +143,7 @@ def _folds(
 
 def _one_thread() -> Any:
     """Runs share the cores among themselves, and a process that has started threads cannot fork."""
-    return _thread_pools().limit(limits=1, user_api="openmp")
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
+    return thread_pools().limit(limits=1, user_api="openmp")
 
 
 class _HistogramBoosting(Boosting):

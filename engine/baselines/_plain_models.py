@@ -143,7 +143,7 @@ class GivenFormulaRegressor(FormulaRegressor):
         check_parameters(self)
         data = TrainingSet(*self._training_data(X, y), column_names(self))
         program = parse(self.formula, data.columns)
-        self.expression_ = Formula(program, data.columns, data.telling_rows)
+        self.expression_ = data.formula(program)
         if self.rescale:
             if not math.isfinite(data.scored(program).train_r2):
                 raise InputError(

@@ -45,7 +45,7 @@ class _Bagging(NamedTuple):
     seeds: np.ndarray  # of each tree
 
 
-class _Forest(NamedTuple):
+class _BaseForest(NamedTuple):
     """Trees without the candidate."""
 
     trees: Tree  # each array with a leading axis
@@ -70,7 +70,7 @@ class ForestFitness(Fitness):
         ]
         per_call = max(1, _CELLS_PER_CALL // problem.X.size)
         self._batches = [(k, min(k + per_call, n_trees)) for k in range(0, n_trees, per_call)]
-        self._forests: dict[int, _Forest] = {}
+        self._forests: dict[int, _BaseForest] = {}
         self._max_forests = cache_bytes // (n_trees * n_rows * _BYTES_PER_ROW)
 
     def view(self, column: np.ndarray) -> np.ndarray:
@@ -95,13 +95,13 @@ class ForestFitness(Fitness):
         misses = (totals[validation] / len(bagging.seeds) - table.y[validation]) * self._z_unit
         return float(np.square(misses).sum()) / len(misses)
 
-    def _forest(self, split: int) -> _Forest | None:
+    def _forest(self, split: int) -> _BaseForest | None:
         """None if there is no room to keep it."""
         if split not in self._forests and len(self._forests) < self._max_forests:
             bagging = self._baggings[split]
             n_trees, n_rows = len(bagging.seeds), len(bagging.order)
             trees = _blank_trees(n_trees, n_rows)
-            forest = _Forest(trees, np.zeros(n_trees, np.int64), np.zeros(n_rows, np.int64))
+            forest = _BaseForest(trees, np.zeros(n_trees, np.int64), np.zeros(n_rows, np.int64))
             for batch in self._batches:
                 self.problem.check_time()
                 _plant(self._table, bagging, forest, *batch)
@@ -161,7 +161,9 @@ def _blank_trees(n_trees: int, n_rows: int) -> Tree:
 
 
 @kernel
-def _plant(table: RankedData, bagging: _Bagging, forest: _Forest, start: int, stop: int) -> None:
+def _plant(
+    table: RankedData, bagging: _Bagging, forest: _BaseForest, start: int, stop: int
+) -> None:
     for index in range(start, stop):
         tree = _tree_at(forest.trees, index)
         _draw_root(table, bagging, index, tree)
@@ -170,7 +172,7 @@ def _plant(table: RankedData, bagging: _Bagging, forest: _Forest, start: int, st
 
 @kernel
 def _revise(
-    table: RankedData, forest: _Forest, scratch: Tree, totals: np.ndarray, start: int, stop: int
+    table: RankedData, forest: _BaseForest, scratch: Tree, totals: np.ndarray, start: int, stop: int
 ) -> None:
     """Add to `totals` what the candidate changes in these trees' predictions."""
     for index in range(start, stop):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpq.engine.expression._operators import OPERATORS
-from gpq.engine.expression._program import Column, Node, Program, fold
+from gpq.engine.expression._program import Node, Program, Variable, fold
 
 _ROUNDING = 1e-13  # a relative difference that arithmetic alone can cause
 _MOST_EXPANDED = 24  # terms; a longer expansion is never the shorter formula
@@ -59,7 +59,7 @@ class Polynomial:
         return dict(self.terms).get((), 0.0)
 
 
-Base = Column | Applied | Polynomial
+Base = Variable | Applied | Polynomial
 Product = tuple[tuple[Base, float], ...]  # each with its exponent
 
 
@@ -100,7 +100,7 @@ def scaled(total: Polynomial, factor: float, product: Product = ()) -> Polynomia
 
 def _order(product: Product) -> tuple[Any, ...]:
     return tuple(
-        ((0, base.position) if isinstance(base, Column) else base.order, -exponent)
+        ((0, base.position) if isinstance(base, Variable) else base.order, -exponent)
         for base, exponent in product
     )
 
@@ -148,7 +148,7 @@ class Algebra:
 
     def _visit(self, node: Node, *operands: Polynomial) -> Polynomial:
         if not isinstance(node, str):
-            return _alone(node) if isinstance(node, Column) else _constant(node)
+            return _alone(node) if isinstance(node, Variable) else _constant(node)
         values = [operand.value for operand in operands]
         if None not in values:
             return _constant(float(OPERATORS[node].numpy(*map(np.float64, values))))
@@ -239,7 +239,7 @@ class Algebra:
         return scaled(_alone(Applied(name, (a, *operands[1:]))), sign)
 
     def _values(self, base: Base) -> Any:
-        if isinstance(base, Column):
+        if isinstance(base, Variable):
             return self._rows[:, base.position]
         if base not in self._known:
             if isinstance(base, Applied):

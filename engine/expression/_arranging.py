@@ -18,7 +18,7 @@ from gpq.engine.expression._algebra import (
     whole_if_near,
 )
 from gpq.engine.expression._operators import OPERATORS
-from gpq.engine.expression._program import Column, Program, run, simplified
+from gpq.engine.expression._program import Program, Variable, run, simplified
 
 _LARGEST_DIVISOR = 12  # x/3 reads better than 0.3333*x, but x/50 no better than 0.02*x
 _MOST_REARRANGED = 4  # the terms of a sum; a longer one is no ratio or correction factor
@@ -48,7 +48,7 @@ def arranged(
         with np.errstate(all="ignore"):
             total = algebra.of(plain)
             if _is_finite(total):
-                writer = _Writer(algebra, 0 if is_hasty else _MOST_TRIED)
+                writer = _Arranger(algebra, 0 if is_hasty else _MOST_TRIED)
                 choices += [writer.shape(total)] if up_to_a_factor else [writer.sum(total)]
     for choice in sorted(choices, key=_clumsiness):
         if len(choice) <= len(plain) + spare_nodes and _agree(
@@ -58,7 +58,7 @@ def arranged(
     return plain
 
 
-class _Writer:
+class _Arranger:
     def __init__(self, algebra: Algebra, tries: int) -> None:
         self._algebra = algebra
         self._written: dict[Polynomial, Program] = {}
@@ -153,7 +153,7 @@ class _Writer:
         return self._bases[base]
 
     def _write_base(self, base: Base) -> Program:
-        if isinstance(base, Column):
+        if isinstance(base, Variable):
             return (base,)
         if isinstance(base, Applied):
             first = base.operands[0]
@@ -191,7 +191,7 @@ def _is_finite(total: Polynomial) -> bool:
     def is_finite(base: Base) -> bool:
         if isinstance(base, Applied):
             return all(map(_is_finite, base.operands))
-        return isinstance(base, Column) or _is_finite(base)
+        return isinstance(base, Variable) or _is_finite(base)
 
     return all(
         math.isfinite(coefficient) and all(is_finite(base) for base, _ in product)

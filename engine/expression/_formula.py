@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpq.engine._errors import InputError
-from gpq.engine.expression._aliases import identifiers
 from gpq.engine.expression._operators import OPERATORS, called, in_formulas
-from gpq.engine.expression._printing import LATEX, PYTHON, mathml_terms, write
-from gpq.engine.expression._program import Column, Node, Program, fold, run, weighted_sum
+from gpq.engine.expression._printing import LATEX, PYTHON, identifiers, mathml_terms, write
+from gpq.engine.expression._program import Node, Program, Variable, fold, run, weighted_sum
 
 _FEWEST_DIGITS, _MOST_DIGITS = 4, 17  # the most give any double exactly
 # A rounded formula may miss by this share of the spread of its values. Values of one sign may span
@@ -70,7 +69,7 @@ class Formula:
     @classmethod
     def _linear(cls, intercept: float, weights: Sequence[float], columns: Sequence[str]) -> Self:
         """intercept + Σ weight·column"""
-        terms = [(Column(position),) for position in range(len(columns))]
+        terms = [(Variable(position),) for position in range(len(columns))]
         return cls(weighted_sum(intercept, weights, terms), tuple(columns))
 
     @property
@@ -89,7 +88,7 @@ class Formula:
 
         A DataFrame's columns are found by name, and an array's by position.
         """
-        used = {node.position for node in self._program if isinstance(node, Column)}
+        used = {node.position for node in self._program if isinstance(node, Variable)}
         return run(self._program, rows_of(X, self.columns, used))
 
     def text(self, digits: Digits = "enough") -> str:
@@ -110,7 +109,7 @@ class Formula:
         def visit(node: Node, *children: sympy.Expr) -> sympy.Expr:
             if isinstance(node, str):
                 return OPERATORS[node].sympy(sympy, *children)
-            if isinstance(node, Column):
+            if isinstance(node, Variable):
                 return sympy.Symbol(self._names[node.position])
             return sympy.Float(node, 17)
 
@@ -119,7 +118,7 @@ class Formula:
     def to_json(self) -> dict[str, Any]:
         """Plain data for `json.dumps`: the columns, and the nodes in prefix order."""
         nodes = [
-            {"column": node.position} if isinstance(node, Column) else node
+            {"column": node.position} if isinstance(node, Variable) else node
             for node in self._program
         ]
         data = {"format": _JSON_FORMAT, "columns": list(self.columns), "nodes": nodes}
@@ -158,7 +157,7 @@ class Formula:
     def _over(self, parts: Sequence["Formula"]) -> "Formula":
         """This formula with its last columns replaced by `parts`, formulas of the other ones."""
         first = len(self.columns) - len(parts)
-        bodies = {Column(first + i): part._program for i, part in enumerate(parts)}
+        bodies = {Variable(first + i): part._program for i, part in enumerate(parts)}
         program = [new for old in self._program for new in bodies.get(old, (old,))]  # type: ignore[arg-type]
         return Formula(tuple(program), parts[0].columns)
 
@@ -168,7 +167,7 @@ class Formula:
     @property
     def _variables(self) -> dict[int, str]:
         """Position → printed name, for the columns in use."""
-        used = {node.position for node in self._program if isinstance(node, Column)}
+        used = {node.position for node in self._program if isinstance(node, Variable)}
         return {position: self._names[position] for position in sorted(used)}
 
     def __str__(self) -> str:
@@ -208,7 +207,7 @@ def _read_node(node: Any, operators: set[str], n_columns: int) -> Node:
         case str() if node in operators:
             return node
         case {"column": int(position)} if 0 <= position < n_columns:
-            return Column(position)
+            return Variable(position)
         case int() | float() if math.isfinite(node):
             return float(node)
     raise ValueError(f"unknown node {node!r}")
@@ -235,7 +234,7 @@ def doubtful_rows(formula: Formula, domain: np.ndarray | None, X: np.ndarray) ->
     def columns_below(node: Node, *children: set[int]) -> set[int]:
         if isinstance(node, str):
             delicate.update(*(children[operand] for operand in OPERATORS[node].restricted))
-        return {node.position} if isinstance(node, Column) else set().union(*children)
+        return {node.position} if isinstance(node, Variable) else set().union(*children)
 
     fold(formula._program, columns_below)
     doubtful = np.zeros(len(X), dtype=bool)

@@ -9,9 +9,9 @@ from itertools import chain
 from typing import NamedTuple
 
 from gpq.engine._errors import InputError
-from gpq.engine.expression._aliases import identifiers
 from gpq.engine.expression._operators import called
-from gpq.engine.expression._program import Column, Node, Program
+from gpq.engine.expression._printing import identifiers
+from gpq.engine.expression._program import Node, Program, Variable
 
 _MAX_LENGTH = 10_000
 _MAX_NODES = 10_000
@@ -41,10 +41,10 @@ def parse_form(text: str, columns: Sequence[str], key: str) -> Form:
 
     def variable(name: str) -> Node:
         if name in names:
-            return Column(names[name])
+            return Variable(names[name])
         if name == "pi":
             return math.pi
-        return Column(unknowns.setdefault(name, len(columns) + len(unknowns)))
+        return Variable(unknowns.setdefault(name, len(columns) + len(unknowns)))
 
     return Form(_Reader(key, variable).read(text), tuple(unknowns))
 

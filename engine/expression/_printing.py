@@ -1,14 +1,82 @@
-"""Programs as Python text, LaTeX and MathML, in the program's own order of operations."""
+"""The names of a formula's columns, and its text in Python, LaTeX and MathML."""
 
+import keyword
 import math
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Collection, Sequence
 from enum import IntEnum
 from fractions import Fraction
 from typing import NamedTuple
 
 from gpq.engine.expression._operators import OPERATORS, Call, Sign
-from gpq.engine.expression._program import Column, Node, Program, fold
+from gpq.engine.expression._program import Node, Program, Variable, fold
+
+# Adding a name here would change how stored formulas print.
+_RESERVED = frozenset({"exp", "log", "sqrt", "sin", "cos", "__debug__", *keyword.kwlist})
+# Signs that tell categories apart, as in size_<=20, ER_- and dose_0.5. A hyphen is no such sign.
+_SIGNS = {
+    "<=|≤": "_le_",
+    ">=|≥": "_ge_",
+    "!=|≠": "_ne_",
+    "<": "_lt_",
+    ">": "_gt_",
+    r"\+": "_plus_",
+    r"(?<![^\W_])[-−](?=[\w.])|[-−](?=$|[-−+/)])": "_minus_",
+    r"(?<=\d)\.(?=\d)": "p",
+}
+_SIGN = re.compile("|".join(f"({pattern})" for pattern in _SIGNS))
+
+
+def identifiers(columns: Sequence[str], functions: Collection[str] = ()) -> tuple[str, ...]:
+    """A distinct Python name for each column: its name if that is one, or else an alias.
+
+    A column gives up its name to one of `functions`, those that the formula calls. So a function
+    that gpq gains later renames nothing in the formulas that were stored before it.
+    """
+    names = _usable_names(columns)
+    taken = {*names, *functions}
+    return tuple(_claim(f"{name}_", taken) if name in functions else name for name in names)
+
+
+def _usable_names(columns: Sequence[str]) -> list[str]:
+    taken = {column for column in columns if _is_usable(column)}
+    unclaimed = set(taken)
+    names = []
+    for column in columns:
+        if column in unclaimed:
+            unclaimed.remove(column)
+            names.append(column)
+        else:
+            names.append(_claim(_readable(column), taken))
+    return names
+
+
+def _claim(stem: str, taken: set[str]) -> str:
+    """Take the stem, or if it is taken, the stem with the first free number."""
+    name, copy = stem, 1
+    while name in taken:
+        copy += 1
+        name = f"{stem}_{copy}"
+    taken.add(name)
+    return name
+
+
+def _is_usable(name: str) -> bool:
+    # Python normalises identifiers, so a name that is not normal would not find its column.
+    return name.isidentifier() and name not in _RESERVED and unicodedata.is_normalized("NFKC", name)
+
+
+def _readable(column: str) -> str:
+    text = unicodedata.normalize("NFKC", column)
+    words = list(_SIGNS.values())
+    text = _SIGN.sub(lambda sign: words[(sign.lastindex or 0) - 1], text)
+    text = "".join(letter if f"_{letter}".isidentifier() else "_" for letter in text)
+    name = unicodedata.normalize("NFKC", re.sub("_+", "_", text).strip("_")) or "x"
+    if name in _RESERVED:
+        return f"{name}_"
+    return name if name.isidentifier() else f"x_{name}"
+
 
 _LARGEST_BESIDE_PI = 32
 _WIDEST_UNBROKEN = 50  # characters; a line of a page holds about 70
@@ -21,7 +89,7 @@ class _Binding(IntEnum):
     ATOM = 4
 
 
-class _Piece(NamedTuple):
+class _Printed(NamedTuple):
     text: str
     binding: _Binding
 
@@ -33,7 +101,7 @@ class _Piece(NamedTuple):
 class _PythonNotation:
     pi: str | None = None  # Python text needs no names but the columns' and the functions'
 
-    def with_pi(self, value: float) -> _Piece | None:
+    def with_pi(self, value: float) -> _Printed | None:
         """For a constant that is exactly a simple multiple of π or of 1/π."""
         for power in (1, -1) if self.pi and value else ():
             ratio = Fraction(value / math.pi**power).limit_denominator(_LARGEST_BESIDE_PI)
@@ -46,15 +114,15 @@ class _PythonNotation:
                 return self.negated(piece) if value < 0 else piece
         return None
 
-    def _times_pi(self, whole: int, has_pi: bool) -> _Piece:
+    def _times_pi(self, whole: int, has_pi: bool) -> _Printed:
         number = self.number(str(whole)).text * (whole > 1 or not has_pi)
         is_product = has_pi and whole > 1
-        return _Piece(
+        return _Printed(
             number + str(self.pi) * has_pi, _Binding.PRODUCT if is_product else _Binding.ATOM
         )
 
-    def number(self, text: str) -> _Piece:
-        return _Piece(text, _Binding.ATOM)
+    def number(self, text: str) -> _Printed:
+        return _Printed(text, _Binding.ATOM)
 
     def name(self, name: str) -> str:
         return name
@@ -62,34 +130,34 @@ class _PythonNotation:
     def bracket(self, text: str) -> str:
         return f"({text})"
 
-    def operand(self, piece: _Piece, binding: _Binding, *, leading: bool = False) -> str:
+    def operand(self, piece: _Printed, binding: _Binding, *, leading: bool = False) -> str:
         needs_brackets = piece.binding < binding or (piece.negative and not leading)
         return self.bracket(piece.text) if needs_brackets else piece.text
 
-    def sum(self, left: _Piece, right: _Piece, *, subtract: bool) -> _Piece:
+    def sum(self, left: _Printed, right: _Printed, *, subtract: bool) -> _Printed:
         # a + (-c)*b and a - c*b are the same to the last bit.
         if right.negative and right.binding > _Binding.SUM:
-            right, subtract = _Piece(right.text[1:], right.binding), not subtract
+            right, subtract = _Printed(right.text[1:], right.binding), not subtract
         sign = "-" if subtract else "+"
-        return _Piece(f"{left.text} {sign} {self.operand(right, _Binding.PRODUCT)}", _Binding.SUM)
+        return _Printed(f"{left.text} {sign} {self.operand(right, _Binding.PRODUCT)}", _Binding.SUM)
 
-    def product(self, left: _Piece, right: _Piece, *, divide: bool) -> _Piece:
+    def product(self, left: _Printed, right: _Printed, *, divide: bool) -> _Printed:
         first = self.operand(left, _Binding.PRODUCT, leading=True)
         second = self.operand(right, _Binding.POWER)
-        return _Piece(f"{first}{'/' if divide else '*'}{second}", _Binding.PRODUCT)
+        return _Printed(f"{first}{'/' if divide else '*'}{second}", _Binding.PRODUCT)
 
-    def square(self, base: _Piece) -> _Piece:
+    def square(self, base: _Printed) -> _Printed:
         return self.power(base, self.number("2"))
 
-    def power(self, base: _Piece, exponent: _Piece) -> _Piece:
+    def power(self, base: _Printed, exponent: _Printed) -> _Printed:
         parts = (self.operand(piece, _Binding.ATOM) for piece in (base, exponent))
-        return _Piece("**".join(parts), _Binding.POWER)
+        return _Printed("**".join(parts), _Binding.POWER)
 
-    def negated(self, piece: _Piece) -> _Piece:
-        return _Piece(f"-{self.operand(piece, _Binding.PRODUCT)}", _Binding.PRODUCT)
+    def negated(self, piece: _Printed) -> _Printed:
+        return _Printed(f"-{self.operand(piece, _Binding.PRODUCT)}", _Binding.PRODUCT)
 
-    def call(self, name: str, form: Call, operands: Sequence[_Piece]) -> _Piece:
-        return _Piece(f"{name}({_listed(operands)})", _Binding.ATOM)
+    def call(self, name: str, form: Call, operands: Sequence[_Printed]) -> _Printed:
+        return _Printed(f"{name}({_listed(operands)})", _Binding.ATOM)
 
 
 def latex_width(text: str) -> int:
@@ -102,11 +170,11 @@ class _LatexNotation(_PythonNotation):
 
     pi = r"\pi"
 
-    def number(self, text: str) -> _Piece:
+    def number(self, text: str) -> _Printed:
         mantissa, _, exponent = text.partition("e")
         if not exponent:
-            return _Piece(text, _Binding.ATOM)
-        return _Piece(rf"{mantissa} \times 10^{{{int(exponent)}}}", _Binding.PRODUCT)
+            return _Printed(text, _Binding.ATOM)
+        return _Printed(rf"{mantissa} \times 10^{{{int(exponent)}}}", _Binding.PRODUCT)
 
     def name(self, name: str) -> str:
         # Names are identifiers, so the underscore is their only special character.
@@ -116,24 +184,24 @@ class _LatexNotation(_PythonNotation):
     def bracket(self, text: str) -> str:
         return rf"\bigl({text}\bigr)" if _is_wide(text) else rf"\left({text}\right)"
 
-    def product(self, left: _Piece, right: _Piece, *, divide: bool) -> _Piece:
+    def product(self, left: _Printed, right: _Printed, *, divide: bool) -> _Printed:
         if divide and (_is_wide(left.text) or _is_wide(right.text)):
             first = self.operand(left, _Binding.PRODUCT, leading=True)
             second = self.operand(right, _Binding.POWER)
-            return _Piece(rf"{first} \mathbin{{/}} {second}", _Binding.PRODUCT)
+            return _Printed(rf"{first} \mathbin{{/}} {second}", _Binding.PRODUCT)
         if divide:
-            return _Piece(rf"\frac{{{left.text}}}{{{right.text}}}", _Binding.PRODUCT)
+            return _Printed(rf"\frac{{{left.text}}}{{{right.text}}}", _Binding.PRODUCT)
         first = self.operand(left, _Binding.PRODUCT, leading=True)
-        return _Piece(rf"{first} \cdot {self.operand(right, _Binding.PRODUCT)}", _Binding.PRODUCT)
+        return _Printed(rf"{first} \cdot {self.operand(right, _Binding.PRODUCT)}", _Binding.PRODUCT)
 
-    def power(self, base: _Piece, exponent: _Piece) -> _Piece:
-        return _Piece(f"{self.operand(base, _Binding.ATOM)}^{{{exponent.text}}}", _Binding.POWER)
+    def power(self, base: _Printed, exponent: _Printed) -> _Printed:
+        return _Printed(f"{self.operand(base, _Binding.ATOM)}^{{{exponent.text}}}", _Binding.POWER)
 
-    def call(self, name: str, form: Call, operands: Sequence[_Piece]) -> _Piece:
+    def call(self, name: str, form: Call, operands: Sequence[_Printed]) -> _Printed:
         if _is_wide(inside := _listed(operands)):
-            return _Piece(self.name(name) + self.bracket(inside), _Binding.POWER)
+            return _Printed(self.name(name) + self.bracket(inside), _Binding.POWER)
         before, after = form.latex or (rf"{self.name(name)}\left(", r"\right)")
-        return _Piece(f"{before}{inside}{after}", _Binding.POWER)
+        return _Printed(f"{before}{inside}{after}", _Binding.POWER)
 
 
 class _MathMLNotation(_PythonNotation):
@@ -141,13 +209,13 @@ class _MathMLNotation(_PythonNotation):
 
     pi = "<mi>π</mi>"
 
-    def number(self, text: str) -> _Piece:
+    def number(self, text: str) -> _Printed:
         mantissa, _, exponent = text.partition("e")
         digits = re.sub(r"[\d.]+", r"<mn>\g<0></mn>", mantissa)
         if not exponent:
-            return _Piece(digits, _Binding.ATOM)
+            return _Printed(digits, _Binding.ATOM)
         power = _row(self.number(str(int(exponent))).text)
-        return _Piece(f"{digits}<mo>×</mo><msup><mn>10</mn>{power}</msup>", _Binding.PRODUCT)
+        return _Printed(f"{digits}<mo>×</mo><msup><mn>10</mn>{power}</msup>", _Binding.PRODUCT)
 
     def name(self, name: str) -> str:
         return f"<mi>{name}</mi>"  # an identifier holds no markup
@@ -155,31 +223,33 @@ class _MathMLNotation(_PythonNotation):
     def bracket(self, text: str) -> str:
         return f"<mrow><mo>(</mo>{_row(text)}<mo>)</mo></mrow>"
 
-    def product(self, left: _Piece, right: _Piece, *, divide: bool) -> _Piece:
+    def product(self, left: _Printed, right: _Printed, *, divide: bool) -> _Printed:
         if divide:
             sign = "-" * (left.negative and left.binding > _Binding.SUM)
             parts = _row(left.text.removeprefix(sign)) + _row(right.text)
-            return _Piece(f"{sign}<mfrac>{parts}</mfrac>", _Binding.PRODUCT)
+            return _Printed(f"{sign}<mfrac>{parts}</mfrac>", _Binding.PRODUCT)
         first = self.operand(left, _Binding.PRODUCT, leading=True)
-        return _Piece(f"{first}<mo>·</mo>{self.operand(right, _Binding.PRODUCT)}", _Binding.PRODUCT)
+        return _Printed(
+            f"{first}<mo>·</mo>{self.operand(right, _Binding.PRODUCT)}", _Binding.PRODUCT
+        )
 
-    def power(self, base: _Piece, exponent: _Piece) -> _Piece:
+    def power(self, base: _Printed, exponent: _Printed) -> _Printed:
         raised = _row(self.operand(base, _Binding.ATOM))
-        return _Piece(f"<msup>{raised}{_row(exponent.text)}</msup>", _Binding.POWER)
+        return _Printed(f"<msup>{raised}{_row(exponent.text)}</msup>", _Binding.POWER)
 
-    def call(self, name: str, form: Call, operands: Sequence[_Piece]) -> _Piece:
+    def call(self, name: str, form: Call, operands: Sequence[_Printed]) -> _Printed:
         first, *others = operands
         inside = first.text + "".join(f"<mo>,</mo>{_row(other.text)}" for other in others)
         if form.mathml:
-            return _Piece(_row(inside).join(form.mathml), _Binding.POWER)
-        return _Piece(self.name(name) + self.bracket(inside), _Binding.POWER)
+            return _Printed(_row(inside).join(form.mathml), _Binding.POWER)
+        return _Printed(self.name(name) + self.bracket(inside), _Binding.POWER)
 
 
 def _is_wide(latex: str) -> bool:
     return latex_width(latex) > _WIDEST_UNBROKEN
 
 
-def _listed(operands: Sequence[_Piece]) -> str:
+def _listed(operands: Sequence[_Printed]) -> str:
     return ", ".join(operand.text for operand in operands)
 
 
@@ -202,11 +272,11 @@ LATEX = _LatexNotation()
 def write(
     program: Program, names: Sequence[str], notation: _PythonNotation, digits: int | None
 ) -> str:
-    """The program as text, with constants rounded to `digits`, or exact for None."""
+    """In the program's order of operations, with constants to `digits`, or exact for None."""
 
-    def visit(node: Node, *children: _Piece) -> _Piece:
-        if isinstance(node, Column):
-            return _Piece(notation.name(names[node.position]), _Binding.ATOM)
+    def visit(node: Node, *children: _Printed) -> _Printed:
+        if isinstance(node, Variable):
+            return _Printed(notation.name(names[node.position]), _Binding.ATOM)
         if not isinstance(node, str):
             if digits is not None and (turns := notation.with_pi(node)):
                 return turns

@@ -12,14 +12,14 @@ import numpy as np
 from gpq.engine.expression._operators import OPERATORS
 
 
-class Column(NamedTuple):
+class Variable(NamedTuple):
     """A reference to an input column."""
 
     position: int
 
 
 # An operator's name, a column or a constant.
-Node = str | Column | float
+Node = str | Variable | float
 Program = tuple[Node, ...]
 T = TypeVar("T")
 _ROWS_IN_CACHE = 16_384
@@ -52,7 +52,7 @@ def run(program: Sequence[Node], X: np.ndarray) -> np.ndarray:
     def visit(node: Node, *arguments: Any) -> Any:
         if isinstance(node, str):
             return OPERATORS[node].numpy(*arguments)
-        return X[rows, node.position] if isinstance(node, Column) else np.float64(node)
+        return X[rows, node.position] if isinstance(node, Variable) else np.float64(node)
 
     output = np.empty(len(X))
     with np.errstate(all="ignore"):

@@ -311,7 +311,7 @@ def begin_parent(mixer: Mixer, fitness: float) -> None:
 
 @step
 def plan_whole(mixer: Mixer, cache: TreeCache) -> None:
-    """Plan the trial on a cache that caches nothing, and shares the mixer's `changed`."""
+    """Plan the trial on a `TreeCache` that holds no outputs, and shares the mixer's `changed`."""
     plan(cache, _current(mixer), _donor(mixer))
 
 

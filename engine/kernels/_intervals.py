@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpq.engine.expression._program import Column, Node, Program, fold
+from gpq.engine.expression._program import Node, Program, Variable, fold
 from gpq.engine.kernels._compilation import kernel, routine, step
 from gpq.engine.kernels._elementary import EXP_UNDERFLOW, LARGEST_ANGLE
 from gpq.engine.kernels._primitives import OP, arity, derivative_bounds
@@ -224,11 +224,11 @@ def is_defined_on(program: Program, box: np.ndarray) -> bool:
 
 def is_monotone_on(program: Program, box: np.ndarray, column: int, direction: int) -> bool:
     """Whether it is proved never to move against `direction`, ±1, as the column rises."""
-    return Column(column) not in program or _holds(program, box, column, direction)
+    return Variable(column) not in program or _holds(program, box, column, direction)
 
 
 def _holds(program: Program, box: np.ndarray, column: int, direction: int) -> bool:
-    columns = [node.position for node in program if isinstance(node, Column)]
+    columns = [node.position for node in program if isinstance(node, Variable)]
     repeated = [j for j in dict.fromkeys(columns) if columns.count(j) > 1]
     pending = [(box, 0)]
     for _ in range(_MOST_BOXES):
@@ -255,7 +255,7 @@ def _bounds(program: Program, box: np.ndarray, column: int) -> _Bounds:
     ranges = box.tolist()
 
     def visit(node: Node, *operands: _Bounds) -> _Bounds:
-        if isinstance(node, Column):
+        if isinstance(node, Variable):
             low, high = ranges[node.position]
             return _Bounds((low, high), (1.0, 1.0) if node.position == column else _FLAT)
         if not isinstance(node, str):

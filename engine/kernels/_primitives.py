@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 
 from gpq.engine._errors import InputError
 from gpq.engine.expression._operators import OPERATORS, Operator
-from gpq.engine.expression._program import Column, Node, Program
+from gpq.engine.expression._program import Node, Program, Variable
 from gpq.engine.kernels._compilation import step
 
 FUNCTIONS = tuple(OPERATORS)
@@ -94,7 +94,7 @@ def operator_of(symbol: int) -> Operator:
 
 
 def symbol_of(node: Node) -> int:
-    if isinstance(node, Column):
+    if isinstance(node, Variable):
         return FIRST_COLUMN + node.position
     return FUNCTIONS.index(node) if isinstance(node, str) else CONSTANT
 
@@ -109,7 +109,7 @@ def subprogram(symbol: int, constant: float, *children: Program) -> Program:
     if symbol == CONSTANT:
         return (float(constant),)
     if symbol >= FIRST_COLUMN:
-        return (Column(int(symbol) - FIRST_COLUMN),)
+        return (Variable(int(symbol) - FIRST_COLUMN),)
     parts = zip(operator_of(symbol).before_operands, children, strict=True)
     return tuple(node for before, child in parts for node in (*before, *child))
 

@@ -141,7 +141,7 @@ class Quadratic(NamedTuple):
         return self._replace(information=self.information + ridge)
 
     def blocks(self) -> np.ndarray:
-        """(columns, width, width): each column's places information."""
+        """(columns, width, width): the information on each column alone."""
         shape = self.n_columns, self.width, self.n_columns, self.width
         return np.einsum("iaib->iab", self.information.reshape(shape))
 

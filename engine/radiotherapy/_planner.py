@@ -48,7 +48,7 @@ class PlanSolution(NamedTuple):
     converged: bool
 
 
-class _Model(NamedTuple):
+class _NewtonSystem(NamedTuple):
     """H + damping·diag(scale), and how many steps of conjugate gradients it deserves."""
 
     hessian: Hessian
@@ -97,7 +97,7 @@ def iterates(point: Point) -> Iterator[Iterate]:
         yield Iterate(point, float(np.sqrt(scale @ downhill**2)))
 
         n_steps = min(_FIRST_CG_STEPS + _MORE_CG_STEPS * iteration, _MOST_CG_STEPS)
-        model = _Model(hessian._replace(scale=scale), damping, n_steps)
+        model = _NewtonSystem(hessian._replace(scale=scale), damping, n_steps)
         if found := _search(
             point, movable, _newton_step(model, weights, gradient), _NEWTON_HALVINGS
         ):
@@ -109,7 +109,7 @@ def iterates(point: Point) -> Iterator[Iterate]:
             return
 
 
-def _newton_step(model: _Model, weights: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+def _newton_step(model: _NewtonSystem, weights: np.ndarray, gradient: np.ndarray) -> np.ndarray:
     """Weights that the step would take below zero stop there, and the rest are solved again.
 
     Projection alone would spoil the step, because neighbouring beamlets make up for each other.
@@ -129,7 +129,7 @@ def _newton_step(model: _Model, weights: np.ndarray, gradient: np.ndarray) -> np
     return step
 
 
-def _conjugate_gradients(model: _Model, residual: np.ndarray) -> np.ndarray:
+def _conjugate_gradients(model: _NewtonSystem, residual: np.ndarray) -> np.ndarray:
     """Roughly solve model·x = residual, preconditioned by the scale."""
     scale = model.hessian.scale
     solution = np.zeros(len(residual))

@@ -40,7 +40,7 @@ class SGPRegressor(EvolvedRegressor):
     functions : sequence of str
         From add, sub, mul, div, square, exp, log, sqrt, sin, cos and aq, a/sqrt(1 + b**2).
     multi_objective : bool
-        SGPState by NSGA-II on error and size, on 70% of the rows. The model is then the formula of
+        Search by NSGA-II on error and size, on 70% of the rows. The model is then the formula of
         the front with the least error on the other 30%.
     max_seconds, max_generations, max_evaluations : number or None
         The first that is reached ends the search; with none, a number of evaluations that takes

@@ -16,6 +16,7 @@ from scipy.special import xlogy
 
 from gpq.engine._errors import InputError
 from gpq.engine._estimators import column_position
+from gpq.engine._splits import distinct_rows
 from gpq.engine.kernels._compilation import kernel
 from gpq.engine.sparse._pattern_model import Factor
 
@@ -136,9 +137,7 @@ class Cells(NamedTuple):
 
 
 def merge_rows(factors: np.ndarray, events: np.ndarray) -> Cells:
-    packed = np.ascontiguousarray(np.packbits(factors, axis=1))
-    keys = packed.view(f"V{packed.shape[1]}").ravel()
-    _, firsts, cell_of = np.unique(keys, return_index=True, return_inverse=True)
+    firsts, cell_of = distinct_rows(np.packbits(factors, axis=1))
     merged = np.ascontiguousarray(factors[firsts], dtype=np.uint8)
     return Cells(
         merged, np.bincount(cell_of).astype(np.float64), np.bincount(cell_of, events), cell_of

@@ -13,7 +13,7 @@ from fractions import Fraction
 import numpy as np
 
 from gpq.engine._units import TableUnits
-from gpq.engine.expression._program import Column, Program, fold
+from gpq.engine.expression._program import Program, Variable, fold
 from gpq.engine.symbolic._measurements import ConstantFit
 
 # The prior on structure: the nats that name a node. They also have to exceed what a search can gain
@@ -68,7 +68,7 @@ def formula_nats(program: Program, n_columns: int, free: set[int], precisions: n
     """
     exponents, nats = exponent_places(program), len(free) * math.log(4)
     for place, node in enumerate(program):
-        if isinstance(node, Column):
+        if isinstance(node, Variable):
             nats += _COLUMN_NATS + math.log(n_columns)
         elif isinstance(node, str):
             nats += _ARITHMETIC_NATS if node in _ARITHMETIC else _FUNCTION_NATS

@@ -14,7 +14,6 @@ from joblib import effective_n_jobs
 from numpy.typing import ArrayLike
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
-from threadpoolctl import ThreadpoolController
 
 from gpq.engine._budget import Budget, TracePoint, extend_trace, symbolic_work
 from gpq.engine._errors import InputError
@@ -27,27 +26,27 @@ from gpq.engine._estimators import (
     check_parameters,
     class_codes,
     column_names,
+    thread_pools,
     weighted_rows,
     with_parameters,
 )
 from gpq.engine._front import TrainingSet
 from gpq.engine._scores import as_counts
 from gpq.engine.expression._formula import Formula, doubtful_rows
-from gpq.engine.expression._program import Column
+from gpq.engine.expression._program import Variable
 from gpq.engine.kernels._intervals import is_defined_on
 from gpq.engine.kernels._primitives import PAPER_FUNCTIONS, function_symbols, seeded_state
 from gpq.engine.likelihoods._cox import Baseline, Cox, survival_target
 from gpq.engine.likelihoods._families import Likelihood, Multinomial, class_likelihood
-from gpq.engine.symbolic._least_squares_search import LeastSquaresSearch
 from gpq.engine.symbolic._likelihood_search import LikelihoodSearch
 from gpq.engine.symbolic._search import Knowledge, Search, SearchOptions, check_knowledge
 from gpq.engine.symbolic._settings import Settings
+from gpq.engine.symbolic._sum_search import LeastSquaresSearch
 from gpq.engine.symbolic._terms import SMALLEST_TERM
 from gpq.engine.symbolic._workspace import merged_copies, sampled_cells
 
 # Risks and rates seldom follow a wave, but often have a threshold.
 RISK_FUNCTIONS = (*PAPER_FUNCTIONS, "sqrt", "min", "max")
-_thread_pools = cache(ThreadpoolController)
 
 
 @with_parameters
@@ -121,7 +120,7 @@ class SymbolicEstimator(BudgetedEstimator):
         budget.reserve = lambda: reserve
         self.trace_: list[TracePoint] = []
         # The matrices are small, and BLAS's own threads would spin on the search's cores.
-        with ThreadPoolExecutor(n_threads) as threads, _thread_pools().limit(limits=1):
+        with ThreadPoolExecutor(n_threads) as threads, thread_pools().limit(limits=1):
             options = SearchOptions(
                 max_size=int(self.max_size),
                 functions=self._functions,
@@ -194,7 +193,7 @@ class SymbolicEstimator(BudgetedEstimator):
         X = np.random.default_rng(0).random((16, 2))
         data = TrainingSet(X, X[:, 0] * X[:, 1], ["a", "b"])
         tiny = SymbolicEstimator(population_size=2, random_state=0)
-        guesses = [[("mul", Column(0), Column(1))]]
+        guesses = [[("mul", Variable(0), Variable(1))]]
         tiny._search(
             lambda options: LeastSquaresSearch(data, options, guesses),
             Budget(None, 1, None),

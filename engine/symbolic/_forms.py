@@ -14,7 +14,7 @@ from gpq.engine._front import FrontPoint
 from gpq.engine._units import TableUnits
 from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._parsing import Form
-from gpq.engine.expression._program import Column, Node, Program, fold, simplified
+from gpq.engine.expression._program import Node, Program, Variable, fold, simplified
 from gpq.engine.kernels._intervals import is_defined_on
 from gpq.engine.symbolic._measurements import ConstantFit, Measurements
 from gpq.engine.symbolic._search import Search, SearchOptions
@@ -38,13 +38,13 @@ class Starts:
 
     def __init__(self, form: Form, measurements: Measurements, options: SearchOptions) -> None:
         X, loss = measurements.sample.X, measurements.sample_loss
-        unknowns = [Column(X.shape[1] + k) for k in range(len(form.unknowns))]
+        unknowns = [Variable(X.shape[1] + k) for k in range(len(form.unknowns))]
         program, free = _with_ones(form, X.shape[1])
         self._whole, self._options = ConstantFit(program, free, X, loss), options
         few = np.arange(min(len(X), _SCREENING_ROWS))
         self._few = ConstantFit(program, free, X[few], loss.on_rows(few))
         self._is_linear = _linear(form.program, unknowns)
-        used = {n.position for n in program if isinstance(n, Column)}
+        used = {n.position for n in program if isinstance(n, Variable)}
         self._magnitudes = np.column_stack([X[:, sorted(used)], loss.y])
         self.best: ConstantFit | None = None
         self.quiet_rounds = 0
@@ -116,12 +116,12 @@ def _seconds_to_polish(fit: ConstantFit) -> float:
 
 def _with_ones(form: Form, n_columns: int) -> tuple[Program, tuple[tuple[int, ...], ...]]:
     """Its program with 1 for each unknown, and each unknown's places."""
-    unknowns = [Column(n_columns + k) for k in range(len(form.unknowns))]
+    unknowns = [Variable(n_columns + k) for k in range(len(form.unknowns))]
     free = tuple(tuple(i for i, n in enumerate(form.program) if n == u) for u in unknowns)
     return tuple(1.0 if node in unknowns else node for node in form.program), free
 
 
-def _linear(program: Program, unknowns: list[Column]) -> np.ndarray:
+def _linear(program: Program, unknowns: list[Variable]) -> np.ndarray:
     """As many unknowns as the program is jointly linear in."""
     chosen: set[Node] = set()
 
@@ -130,7 +130,7 @@ def _linear(program: Program, unknowns: list[Column]) -> np.ndarray:
             return max(operands)
         if node == "mul" or (node == "div" and not operands[1]):
             return sum(operands)
-        return math.inf if any(operands) else float(isinstance(node, Column) and node in chosen)
+        return math.inf if any(operands) else float(isinstance(node, Variable) and node in chosen)
 
     for unknown in unknowns:
         chosen.add(unknown)
@@ -204,7 +204,7 @@ def check_form(
 ) -> None:
     """What can be checked before there are rows."""
     program, free = _with_ones(form, len(columns))
-    if missing := [j for j in required if Column(j) not in program]:
+    if missing := [j for j in required if Variable(j) not in program]:
         raise InputError(f"`form` lacks {columns[missing[0]]!r}, which is in `require`.")
     if units and (clash := units.by_dimension(program, free).clash) is not None:
         fault = "does not have the target's units"

@@ -279,7 +279,7 @@ class LikelihoodSearch(SumSearch[LikelihoodPoint]):
         return replace(points[-1], expressions=(replace(first, _program=program), *others))
 
     def _review(self) -> bool:
-        """GramFactor the search's proposals by the likelihood. True if one is the new best."""
+        """Fit the search's proposals by the likelihood. True if one is the new best."""
         before = self._best
         for model in self._proposals():
             if (key := tuple(term_programs(model))) not in self._tried:

@@ -13,8 +13,8 @@ from gpq.engine._front import Constant, FrontPoint, TrainingSet
 from gpq.engine._splits import count_groups
 from gpq.engine._units import TableUnits
 from gpq.engine.expression._operators import OPERATORS
-from gpq.engine.expression._program import Column, Node, Program, fold, run
-from gpq.engine.likelihoods._residuals import (
+from gpq.engine.expression._program import Node, Program, Variable, fold, run
+from gpq.engine.likelihoods._families import (
     ROUNDING,
     HuberResiduals,
     LossName,
@@ -63,7 +63,7 @@ class ConstantFit:
         def visit(node: Node, *operands: Any) -> Any:
             if isinstance(node, str):
                 return OPERATORS[node].numpy(*operands)
-            return self.X[:, node.position] if isinstance(node, Column) else node
+            return self.X[:, node.position] if isinstance(node, Variable) else node
 
         with np.errstate(all="ignore"):
             return np.broadcast_to(fold(nodes, visit), (len(trials), len(self.X)))
@@ -148,7 +148,7 @@ class ConstantFit:
     def _least_squares(self, steps: int) -> Self:
         roots, units = np.sqrt(self.trust), self._units
 
-        # With redundant constants, SciPy's result depends on the memory that follows its jacobian.
+        # With redundant constants, SciPy's result depends on the memory that follows the Jacobian.
         # An idle constant and an idle row put zeros there, so that one seed gives one result.
         def weighted(x: np.ndarray) -> np.ndarray:
             output = self.outputs((x[:-1] * units)[None])[0]
@@ -174,9 +174,7 @@ class ConstantFit:
         return fit if np.isfinite(fit.values).all() and fit.error < math.inf else self
 
 
-_LAW_ROWS = (
-    2048  # a precise law shows on few rows, and the transforms then search many times as fast
-)
+_LAW_ROWS = 2048  # a precise law shows on few rows, and few make the transforms' searches fast
 _MOST_FITTED = 4 * MAX_SEARCH_ROWS  # a law's few constants gain nothing from more
 _UNDETERMINED = 1e5  # a standard error of so many times the value
 
@@ -203,7 +201,9 @@ class Measurements:
             )
         self.loss = residuals_of(data.y, weights, kind)
         self.has_plain_loss = kind == "squared" and sigma is None
-        self._weighted = data if sigma is None else self._reweighted(data.y, weights)
+        self._weighted = (
+            data if sigma is None else replace(data, weights=weights, are_precisions=True)
+        )
         self.sample = sample = draw_sample(self._weighted, options.settings, options.rng, _LAW_ROWS)
         self.sample_loss = residuals_of(sample.y, sample.weights, kind)
         n_rows, self._design_effect = sample.n_observations, 1.0
@@ -225,13 +225,10 @@ class Measurements:
         """A target and weights whose squared error is most like the loss, near this formula."""
         if self.kind == "relative":
             roots = self.loss.linear_roots
-            return self._reweighted(self.data.y, ((roots / roots.max()) ** 2).clip(1e-200))
+            weights = ((roots / roots.max()) ** 2).clip(1e-200)
+            return replace(self.data, weights=weights, are_precisions=True)
         if self.kind == "huber":
-            data, winsorised = self._weighted, self.loss.winsorised(run(best, self.data.X))
-            return TrainingSet(
-                data.X, winsorised, data.columns, data.weights, data.groups,
-                are_precisions=data.are_precisions, evenness=data.evenness,
-            )  # fmt: skip
+            return replace(self._weighted, y=self.loss.winsorised(run(best, self.data.X)))
         return self._weighted
 
     def on_all_rows(self, fit: ConstantFit) -> ConstantFit:
@@ -271,17 +268,10 @@ class Measurements:
 
     @property
     def _loss_unit(self) -> float:
-        """The loss in its natural units, where the loss's error is 1. With error bars, χ²/n."""
+        """The loss in its natural units when the scaled error is 1. With error bars, χ²/n."""
         weights = self.data.weights
         roots = np.ones(len(self.data.y)) if weights is None else np.sqrt(weights / weights.mean())
         heaviest = self.loss.roots.argmax()
         bar = 1.0 if self._sigma is None else self._sigma[heaviest]
         ratio = float(roots[heaviest] / bar / self.loss.roots[heaviest])
         return ratio * ratio
-
-    def _reweighted(self, y: np.ndarray, weights: np.ndarray | None) -> TrainingSet:
-        data = self.data
-        return TrainingSet(
-            data.X, y, data.columns, weights, data.groups,
-            are_precisions=True, evenness=data.evenness,
-        )  # fmt: skip

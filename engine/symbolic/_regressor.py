@@ -1,4 +1,4 @@
-"""The estimator for gpq's own symbolic regression."""
+"""The estimator for numbers and counts, and the automatic choice of its loss."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -26,8 +26,13 @@ from gpq.engine._scores import as_counts, decades_of, effective_rows, log_ratios
 from gpq.engine._units import TableUnits, read_unit
 from gpq.engine.expression._parsing import parse_form
 from gpq.engine.expression._program import run
-from gpq.engine.likelihoods._families import Poisson, checked_exposure
-from gpq.engine.likelihoods._residuals import ROUNDING, LossName, residuals_of
+from gpq.engine.likelihoods._families import (
+    ROUNDING,
+    LossName,
+    Poisson,
+    checked_exposure,
+    residuals_of,
+)
 from gpq.engine.symbolic._estimator import RISK_FUNCTIONS, SymbolicEstimator
 from gpq.engine.symbolic._forms import FormSearch
 from gpq.engine.symbolic._measurements import ConstantFit, Measurements

@@ -9,14 +9,14 @@ import numpy as np
 
 from gpq.engine._front import FrontPoint
 from gpq.engine.expression._program import Program, run, simplified
-from gpq.engine.likelihoods._residuals import ROUNDING
+from gpq.engine.likelihoods._families import ROUNDING
 from gpq.engine.symbolic._criterion import Candidate
 from gpq.engine.symbolic._forms import fitted_guess
-from gpq.engine.symbolic._least_squares_search import LeastSquaresSearch
 from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._risks import EXACT
 from gpq.engine.symbolic._search import Search, SearchOptions
 from gpq.engine.symbolic._selection import ModelSelection, tidied
+from gpq.engine.symbolic._sum_search import LeastSquaresSearch
 from gpq.engine.symbolic._terms import terms_of_formula
 from gpq.engine.symbolic._transforms import (
     LONGEST_LAW,

@@ -13,7 +13,7 @@ from gpq.engine._errors import InputError
 from gpq.engine._estimators import column_position
 from gpq.engine._front import FrontPoint, LikelihoodPoint
 from gpq.engine.expression._parsing import Form, parse_form
-from gpq.engine.expression._program import Column, Program, summands
+from gpq.engine.expression._program import Program, Variable, summands
 from gpq.engine.kernels._intervals import is_monotone_on
 from gpq.engine.symbolic._settings import Settings
 from gpq.engine.symbolic._terms import SMALLEST_TERM
@@ -65,7 +65,7 @@ class Knowledge:
 
         A required column that the data turn the wrong way stays in, with a weight of 0.
         """
-        program, barred = fit(terms), set[Column]()
+        program, barred = fit(terms), set[Variable]()
         for _ in range(max_size if self.required or self.directions else 0):
             terms = [term for term in summands(program) if any(map(_is_column, term))]
             wrong = [term for term in terms if not self.keeps_directions(term)]
@@ -88,8 +88,8 @@ class Knowledge:
             program = ("add", *program, "mul", 0.0, column)
         return program
 
-    def _missing(self, terms: Sequence[Program]) -> list[Column]:
-        required = map(Column, self.required)
+    def _missing(self, terms: Sequence[Program]) -> list[Variable]:
+        required = map(Variable, self.required)
         return [column for column in required if not any(column in term for term in terms)]
 
 
@@ -115,7 +115,7 @@ def check_knowledge(estimator: Any) -> None:
 
 def read_form(text: str, columns: Sequence[str], key: str) -> Form:
     form = parse_form(text, columns, key)
-    if not any(isinstance(n, Column) and n.position < len(columns) for n in form.program):
+    if not any(isinstance(n, Variable) and n.position < len(columns) for n in form.program):
         raise InputError(
             f"`{key}` has {text[:60]!r}, which uses no column. The columns are "
             f"{', '.join(columns[:10])}{', …' * (len(columns) > 10)}."
@@ -126,7 +126,7 @@ def read_form(text: str, columns: Sequence[str], key: str) -> Form:
 
 
 def _is_column(node: object) -> bool:
-    return isinstance(node, Column)
+    return isinstance(node, Variable)
 
 
 Point = TypeVar("Point", FrontPoint, LikelihoodPoint)

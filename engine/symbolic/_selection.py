@@ -12,7 +12,7 @@ from gpq.engine.expression._arranging import arranged
 from gpq.engine.expression._operators import OPERATORS
 from gpq.engine.expression._program import Node, Program, fold, run, subtree
 from gpq.engine.kernels._intervals import is_defined_on
-from gpq.engine.likelihoods._residuals import Residuals
+from gpq.engine.likelihoods._families import Residuals
 from gpq.engine.symbolic._criterion import (
     FEW_CONSTANTS,
     Candidate,

@@ -10,8 +10,8 @@ from gpq.engine.expression._arranging import arranged
 from gpq.engine.expression._formula import telling_rows
 from gpq.engine.expression._parsing import Form
 from gpq.engine.expression._program import (
-    Column,
     Program,
+    Variable,
     simplified,
     summands,
     weighted,
@@ -186,7 +186,7 @@ def terms_of_formula(program: Program) -> list[Program]:
 
 def guessed_terms(form: Form, n_columns: int) -> list[Program]:
     """Its unknowns start at 1, for the search to tune."""
-    unknowns = {Column(n_columns + k) for k in range(len(form.unknowns))}
+    unknowns = {Variable(n_columns + k) for k in range(len(form.unknowns))}
     program = tuple(1.0 if node in unknowns else node for node in form.program)
     return terms_of_formula(program)
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpq.engine._front import TrainingSet
-from gpq.engine.expression._program import Column, Program, run
+from gpq.engine.expression._program import Program, Variable, run
 from gpq.engine.symbolic._ansatz import (
     Ansatz,
     Exponents,
@@ -19,10 +19,10 @@ from gpq.engine.symbolic._ansatz import (
     plain_ansatz,
     unit_ansatzes,
 )
-from gpq.engine.symbolic._least_squares_search import LeastSquaresSearch
 from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._risks import EXACT
 from gpq.engine.symbolic._search import Knowledge, SearchOptions
+from gpq.engine.symbolic._sum_search import LeastSquaresSearch
 from gpq.engine.symbolic._terms import MAX_TERMS, SMALLEST_TERM
 
 _LOG = 0  # as the power of a transform
@@ -71,7 +71,7 @@ class TransformedRows:
         """The formula for the target, from one for the transform."""
         inputs = self.transform.inputs
         inner = (
-            n for o in program for n in (inputs[o.position] if isinstance(o, Column) else (o,))
+            n for o in program for n in (inputs[o.position] if isinstance(o, Variable) else (o,))
         )
         return (
             "mul",
@@ -197,7 +197,7 @@ class TransformRanking:
         return ("mul", float(np.median(finite)) * (1 + 1e-9) if len(finite) else 1.0, *product)
 
     def logarithm(self) -> Transform:
-        return Transform((1.0,), tuple((Column(j),) for j in range(len(self._bases))), _LOG)
+        return Transform((1.0,), tuple((Variable(j),) for j in range(len(self._bases))), _LOG)
 
     def proposals(self, y: np.ndarray, floor: float) -> tuple[list[Transform], list[Program]]:
         """The transforms, the likeliest first; and formulas that need no search."""
@@ -221,15 +221,15 @@ class TransformRanking:
         """The column as laws take it: positive, from absolute zero, and in radians."""
         unit = self._units.columns[j] if self._units else None
         if unit and unit.offset:
-            return ("add", Column(j), unit.offset)
+            return ("add", Variable(j), unit.offset)
         if unit and unit.factor != 1:
-            return ("mul", unit.factor, Column(j))
-        return ("neg", Column(j)) if self._X[:, j].max() < 0 else (Column(j),)
+            return ("mul", unit.factor, Variable(j))
+        return ("neg", Variable(j)) if self._X[:, j].max() < 0 else (Variable(j),)
 
 
 LONGEST_LAW = 45  # nodes; a transform that needs more does not suit the law
 _SCORE_PER_NODE = 0.15  # in log error: a short fit is a better sign than a close one
-_RANK_OFFSET = 3.0  # shares fall slowly with rank, as a good rank_score may be a mere approximation
+_RANK_OFFSET = 3.0  # shares fall slowly with rank, as the leader may be a mere approximation
 _FOLDED_NODES = 2  # the transform's own constants merge with the formula's
 # Laws are short and precise, so nodes are dear, and the guards against noisy tables are off.
 _FOR_LAWS: dict[str, Any] = {
@@ -272,7 +272,7 @@ class TransformedSearch:
         options = replace(options, max_size=min(options.max_size, LONGEST_LAW), settings=settings)
         if self.transformed.transform.power == _LOG:
             positive = np.flatnonzero(data.X.min(axis=0) > 0)[:MAX_TERMS].tolist()
-            guesses = [[("log", Column(j)) for j in positive]]
+            guesses = [[("log", Variable(j)) for j in positive]]
         return LeastSquaresSearch(data, options, guesses, starts_plain=False)
 
     @property

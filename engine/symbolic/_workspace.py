@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from gpq.engine._errors import InputError
 from gpq.engine._front import TrainingSet
 from gpq.engine._scores import effective_rows, standardise
-from gpq.engine._splits import count_groups, label_numbers
+from gpq.engine._splits import count_groups, distinct_rows, label_numbers
 from gpq.engine.expression._formula import widened_ranges
 from gpq.engine.kernels._compilation import Array, Records, dtype_of
 from gpq.engine.kernels._machine import Machine, build_machine, padded_length
@@ -167,9 +167,8 @@ def draw_sample(
     n_rows, n_columns = data.X.shape
     limit = min(limit, most_search_rows(n_columns))
     rows = np.sort(rng.choice(n_rows, limit, replace=False)) if n_rows > limit else slice(None)
-    table = np.ascontiguousarray(np.column_stack([data.X[rows], data.y[rows]]))
-    as_bytes = table.view(np.dtype((np.void, table.strides[0]))).ravel()
-    _, firsts, copies = np.unique(as_bytes, return_index=True, return_inverse=True)
+    table = np.column_stack([data.X[rows], data.y[rows]])
+    firsts, copies = distinct_rows(table)
     given = None if data.weights is None else data.weights[rows]
     groups = None if data.groups is None else label_numbers(data.groups, n_rows)[rows]
     repeats = _repeats(copies, table[firsts, -1], groups)
@@ -285,7 +284,5 @@ def merged_copies(
     if n_rows > MAX_SEARCH_ROWS:  # the search takes a sample, so merging would save nothing
         return np.arange(n_rows), groups, counts
     labels = [] if groups is None else [label_numbers(groups, n_rows)]
-    table = np.ascontiguousarray(np.column_stack([*columns, *labels]), dtype=np.float64)
-    as_bytes = table.view(np.dtype((np.void, table.strides[0]))).ravel()
-    _, firsts, copies = np.unique(as_bytes, return_index=True, return_inverse=True)
+    firsts, copies = distinct_rows(np.column_stack([*columns, *labels]).astype(np.float64))
     return firsts, None if groups is None else groups[firsts], np.bincount(copies, counts) * 1.0

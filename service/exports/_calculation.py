@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gpq.engine._errors import InputError
-from gpq.engine.expression._aliases import identifiers
-from gpq.engine.expression._program import Column, Node, fold
+from gpq.engine.expression._printing import identifiers
+from gpq.engine.expression._program import Node, Variable, fold
 from gpq.service._records import StoredRun
 from gpq.service.exports._expressions import Expression, call
 from gpq.service.models._model import ReadableModel, StoredPatterns
@@ -183,7 +183,7 @@ class _Builder:
         ]
 
     def _node(self, node: Node, *operands: Expression) -> Expression:
-        if isinstance(node, Column):
+        if isinstance(node, Variable):
             return self._columns[node.position]
         return call(node, *operands) if isinstance(node, str) else node
 

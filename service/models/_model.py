@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from gpq.engine._front import Constant
 from gpq.engine.expression._formula import Formula, doubtful_rows
-from gpq.engine.expression._program import Column as Variable
+from gpq.engine.expression._program import Variable
 from gpq.engine.sparse._pattern_model import PatternModel
 from gpq.service._records import Json
 from gpq.service.outcomes._outcome import Link

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from gpq.engine._errors import InputError
-from gpq.engine.expression._aliases import identifiers
 from gpq.engine.expression._parsing import parse, parse_form
+from gpq.engine.expression._printing import identifiers
 from gpq.service._records import Json
 from gpq.service._text import listing, unknown
 from gpq.service.study._encoding import Encoding

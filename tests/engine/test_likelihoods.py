@@ -9,9 +9,8 @@ from scipy.optimize import approx_fprime
 
 from gpq.engine import InputError
 from gpq.engine.likelihoods._cox import Cox, survival_target
-from gpq.engine.likelihoods._families import Logistic, Multinomial, Poisson
+from gpq.engine.likelihoods._families import Logistic, Multinomial, Poisson, residuals_of
 from gpq.engine.likelihoods._newton import maximise_likelihood
-from gpq.engine.likelihoods._residuals import residuals_of
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(300, 3))

@@ -7,7 +7,7 @@ from gpq.engine import Formula
 from gpq.engine.expression._arranging import arranged
 from gpq.engine.expression._operators import in_formulas
 from gpq.engine.expression._parsing import parse_form
-from gpq.engine.expression._program import Column, run
+from gpq.engine.expression._program import Variable, run
 from gpq.engine.kernels._intervals import is_defined_on, is_monotone_on
 
 COLUMNS = ("x", "c", "t")
@@ -18,7 +18,7 @@ ROWS = np.random.default_rng(0).uniform(*BOX.T, (400, 3))
 def random_program(rng, depth=4):
     if not depth or rng.random() < 0.15:
         constant = float(rng.choice([-2, -1, 0.5, 1, 3, 1.7]))
-        return (Column(int(rng.integers(3))) if rng.random() < 0.7 else constant,)
+        return (Variable(int(rng.integers(3))) if rng.random() < 0.7 else constant,)
     operator = rng.choice(in_formulas()[:4] if rng.random() < 0.5 else in_formulas())
     operands = [random_program(rng, depth - 1) for _ in range(operator.arity)]
     return (operator.name, *(node for operand in operands for node in operand))
@@ -73,7 +73,7 @@ def test_what_is_proved_holds_on_rows():
         before, after = run(program, ROWS), run(program, higher)
         assert np.isfinite(before).all()
         for direction in 1, -1:
-            if Column(column) in program and is_monotone_on(program, BOX, column, direction):
+            if Variable(column) in program and is_monotone_on(program, BOX, column, direction):
                 assert (direction * (after - before) >= -1e-12 * (1 + np.abs(before))).all()
                 n_proved += 1
     assert n_proved > 100

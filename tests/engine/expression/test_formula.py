@@ -11,8 +11,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from gpq.engine import Formula, InputError
-from gpq.engine.expression._aliases import identifiers
-from gpq.engine.expression._program import Column
+from gpq.engine.expression._printing import identifiers
+from gpq.engine.expression._program import Variable
 
 COLUMNS = ("N", "E", "lambda", "dose (Gy)")
 NAMES = ("N", "E", "lambda_", "dose_Gy")
@@ -45,7 +45,17 @@ def test_malformed_json_is_refused(nodes):
 
 
 def test_sympy_keeps_awkward_names_as_symbols():
-    program = ("sub", "mul", Column(0), "exp", Column(1), "div", "square", Column(2), Column(3))
+    program = (
+        "sub",
+        "mul",
+        Variable(0),
+        "exp",
+        Variable(1),
+        "div",
+        "square",
+        Variable(2),
+        Variable(3),
+    )
     formula = Formula(program, COLUMNS)
     function = sympy.lambdify([sympy.Symbol(name) for name in NAMES], formula.sympy(), dummify=True)
     np.testing.assert_allclose(function(*X.T), formula.evaluate(X))
@@ -53,7 +63,7 @@ def test_sympy_keeps_awkward_names_as_symbols():
 
 
 def test_display_forms():
-    program = ("add", 1.23456e-7, "mul", -2.0, "div", "square", -3.0, "sqrt", Column(3))
+    program = ("add", 1.23456e-7, "mul", -2.0, "div", "square", -3.0, "sqrt", Variable(3))
     formula = Formula(program, COLUMNS)
     assert formula.text(3) == "1.23e-07 - 2*((-3)**2/sqrt(dose_Gy))"
     assert formula.latex(3) == (

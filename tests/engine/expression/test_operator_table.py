@@ -9,10 +9,10 @@ import sympy
 from gpq.engine import Formula, InputError
 from gpq.engine.expression._operators import OPERATORS, Call, Operator, in_formulas, numpy_import
 from gpq.engine.expression._parsing import parse, parse_form
-from gpq.engine.expression._program import Column, run
+from gpq.engine.expression._program import Variable, run
 
 X = np.random.default_rng(0).uniform(0.1, 0.9, (20, 2))
-A, B = Column(0), Column(1)
+A, B = Variable(0), Variable(1)
 HYPOT = Operator(
     name="norm",
     arity=2,

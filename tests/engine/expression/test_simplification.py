@@ -2,10 +2,10 @@ import numpy as np
 from formulas import programs
 from hypothesis import given
 
-from gpq.engine.expression._program import Column, run, simplified, weighted
+from gpq.engine.expression._program import Variable, run, simplified, weighted
 
 X = np.random.default_rng(0).uniform(0.5, 3, (20, 4))
-A, B = Column(0), Column(1)
+A, B = Variable(0), Variable(1)
 
 
 def well_conditioned(program):

@@ -4,7 +4,7 @@ from formulas import default_variables, evaluate_text, printed_nodes
 
 from gpq.engine import Formula, InputError, SGPRegressor
 from gpq.engine._splits import validation_split
-from gpq.engine.expression._program import Column, weighted_sum
+from gpq.engine.expression._program import Variable, weighted_sum
 from gpq.engine.kernels._primitives import OP, seeded_state, subprogram
 from gpq.engine.sgp._trees import MAX_HEIGHT
 
@@ -30,7 +30,7 @@ def test_a_bloated_formula_is_still_its_text():
 
 
 def test_python_reads_the_deepest_nesting():
-    program = (Column(0),)
+    program = (Variable(0),)
     for _ in range(MAX_HEIGHT):
         program = subprogram(OP.aq, 0, (-2.0,), program)
     formula = Formula(weighted_sum(1, [2], [program]), ("x0", "x1", "x2"))

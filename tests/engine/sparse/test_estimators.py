@@ -23,7 +23,7 @@ CLASSIFIERS = [
     LogisticL1Classifier(n_folds=2, random_state=0),
     LogisticGroupClassifier(tau=0.05),
     PatternSearchClassifier(max_order=2),
-    LinearSVMClassifier(lam=1),
+    LinearSVMClassifier(lam=0.1),
     SVMClassifier(),
 ]
 REGRESSORS = [LassoRegressor(tau=0.05), GroupLassoRegressor(n_terms=2)]

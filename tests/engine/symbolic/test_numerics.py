@@ -10,9 +10,9 @@ from scipy.optimize import least_squares, leastsq
 
 from gpq.engine._front import TrainingSet
 from gpq.engine.expression._parsing import parse
-from gpq.engine.expression._program import Column, run
+from gpq.engine.expression._program import Variable, run
 from gpq.engine.kernels._primitives import CONSTANT, FIRST_COLUMN, FUNCTIONS
-from gpq.engine.likelihoods._residuals import residuals_of
+from gpq.engine.likelihoods._families import residuals_of
 from gpq.engine.symbolic._improvement import _focus, _race, start_task, was_tried
 from gpq.engine.symbolic._least_squares import correlation_with_incumbent
 from gpq.engine.symbolic._measurements import ConstantFit
@@ -44,7 +44,7 @@ def write_term(term, text):
     program = parse(text, COLUMNS)
     term["length"] = len(program)
     for place, node in enumerate(program):
-        if isinstance(node, Column):
+        if isinstance(node, Variable):
             term["symbols"][place] = FIRST_COLUMN + node.position
         elif isinstance(node, str):
             term["symbols"][place] = FUNCTIONS.index(node)

@@ -14,7 +14,7 @@ from servers import find_binary
 
 from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._operators import OPERATORS, Call, Operator, in_formulas
-from gpq.engine.expression._program import Column, weighted_sum
+from gpq.engine.expression._program import Variable, weighted_sum
 from gpq.service._applying import run_as_used
 from gpq.service._records import StoredRun
 from gpq.service.exports._formats import export_text, export_workbook
@@ -38,7 +38,7 @@ FITS = [
     "--target time --task survival --event dead --algorithm cox --na-values -200 --na-values NA",
     "--target n --task count --exposure years --algorithm poisson",
 ]
-A, B = Column(0), Column(1)
+A, B = Variable(0), Variable(1)
 FORMULAS = [
     (2.5,),
     ("mul", 1e-30, "square", "exp", "mul", -200.0, "square", A),  # underflows

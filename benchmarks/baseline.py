@@ -1,4 +1,4 @@
-"""A baseline commit, beside the checkout, as the baseline for speed.
+"""An earlier commit, beside the checkout, as the baseline for speed. `GPQ_BASELINE` names it.
 
 Each side runs in a process of its own, so a script that uses this imports gpq only in its jobs.
 """
@@ -27,7 +27,7 @@ Side = Callable[..., Any]  # calls a function with arguments, in that side's pro
 
 @contextmanager
 def unpacked() -> Iterator[Path]:
-    """A folder with the release's sources."""
+    """A folder with the baseline's sources."""
     archive = subprocess.check_output(["git", "archive", COMMIT], cwd=CHECKOUT)
     with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         tar.extractall(folder, filter="data")
@@ -48,7 +48,7 @@ def side(sources: Path = CHECKOUT) -> Iterator[Side]:
 
 @contextmanager
 def both_sides() -> Iterator[tuple[Side, Side]]:
-    """The release, and the checkout."""
+    """The baseline, and the checkout."""
     with unpacked() as sources, side(sources) as before, side() as now:
         yield before, now
 
