@@ -216,7 +216,7 @@ def test_the_fleet_is_closed_durable_and_scalable(services):
     worker = services["worker"]
     assert not {"ports", "container_name", "hostname", "user"} & set(worker)
     cache = re.search(r"GPQ_CACHE_DIR=(\S+)", dockerfile("ENV"))[1]
-    assert dockerfile("RUN").endswith(f"jobs._compiling && chmod -R a+rwX {cache}")
+    assert dockerfile("RUN").endswith(f"runs._compiling && chmod -R a+rwX {cache}")
     for service in worker, services["cli"]:  # nothing hides the image's kernels
         assert "GPQ_CACHE_DIR" not in service["environment"]
         assert cache not in [volume["target"] for volume in service["volumes"]]

@@ -123,7 +123,7 @@ def test_a_file_that_is_no_database_is_unharmed(tmp_path):
 def test_light_commands_import_no_science_and_survive_a_closed_pipe(tmp_path, argument):
     script = """
 import atexit, sys
-from commands import main
+from gpq.cli._main import main
 heavy = {"alembic", "celery", "numba", "numpy", "pandas", "scipy", "sklearn"}
 atexit.register(lambda: print(heavy & set(sys.modules), file=sys.stderr))
 main()
