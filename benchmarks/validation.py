@@ -23,8 +23,7 @@ from threadpoolctl import threadpool_limits
 from gpq.service._records import Inputs, RunRow
 from gpq.service.grid._plan import plan_grid
 from gpq.service.models._reading import read_model
-from gpq.service.outcomes import _intervals
-from gpq.service.outcomes._table import OUTCOMES
+from gpq.service.outcomes import OUTCOMES, _outcome
 from gpq.service.reports._experiment import DatasetReport, build_report
 from gpq.service.runs._execution import execute
 from gpq.service.runs._fitting import _uncertainty
@@ -170,7 +169,7 @@ def main() -> None:
     arguments = parser.parse_args()
     threadpool_limits(1)
     # Fewer resamples than gpq takes make the intervals a little noisier, and this much quicker.
-    _intervals._MOST_SAMPLES = arguments.resamples
+    _outcome._MOST_SAMPLES = arguments.resamples
     _uncertainty._SAMPLES_OF_A_GROUP = arguments.resamples // 5
     with tempfile.TemporaryDirectory() as folder:
         for name in OVERFITTERS if arguments.noise_tables else ():

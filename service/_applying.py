@@ -8,6 +8,7 @@ import pandas as pd
 
 from gpq.service._keys import Reading
 from gpq.service._records import Source, StoredRun
+from gpq.service._splits import read_split
 from gpq.service.models._reading import required_model, with_size
 from gpq.service.radiotherapy._matching import read_patients
 from gpq.service.radiotherapy._ranking import Match, rank_candidates
@@ -19,15 +20,12 @@ from gpq.service.runs._restoring import (
     restore_model,
     with_training_facts,
 )
-from gpq.service.splits._schemes import read_split
 from gpq.service.store._sources import source_of_run
 from gpq.service.store._store import Store
-from gpq.service.study._dataset import Dataset
-from gpq.service.study._encoding import Feature
-from gpq.service.study._subjects import may_be_an_id
+from gpq.service.study._dataset import Dataset, Feature
+from gpq.service.study._groups import may_be_an_id
 from gpq.service.study._units import check_row_of_units
-from gpq.service.tables._cells import as_number
-from gpq.service.tables._decimals import Spelling
+from gpq.service.tables._cells import Spelling, as_number
 from gpq.service.tables._names import columns_meant, find_columns, loose
 from gpq.service.tables._reader import Purpose, read_table
 

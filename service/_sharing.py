@@ -12,16 +12,15 @@ from pydantic import TypeAdapter
 from gpq.engine._errors import GpqError, InputError
 from gpq.service._keys import Name
 from gpq.service._records import Json, Result, Snapshot, StoredRun, check_packed
+from gpq.service._splits import read_split
 from gpq.service.grid._plan import MAX_RUNS
 from gpq.service.models._model import ReadableModel, StoredModel
 from gpq.service.models._reading import Outputs, model_of, on_front
-from gpq.service.outcomes._table import OUTCOMES
+from gpq.service.outcomes import OUTCOMES
 from gpq.service.radiotherapy._images import pair_of, pair_snapshot
-from gpq.service.splits._schemes import read_split
 from gpq.service.store._shipments import Shipment
 from gpq.service.store._store import Place
-from gpq.service.study._dataset import Column, Dataset
-from gpq.service.study._encoding import Feature
+from gpq.service.study._dataset import Column, Dataset, Feature
 from gpq.service.tables._files import MAX_FILE_BYTES
 from gpq.service.tables._names import shown_labels
 

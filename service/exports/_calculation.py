@@ -12,11 +12,10 @@ from gpq.engine.expression._printing import identifiers
 from gpq.engine.expression._program import Node, Variable, fold
 from gpq.service._records import StoredRun
 from gpq.service.exports._expressions import Expression, call
-from gpq.service.models._model import ReadableModel, StoredPatterns
+from gpq.service.models._model import ReadableModel, StoredPatterns, describe_inputs, split_terms
 from gpq.service.models._reading import model_of
-from gpq.service.models._terms import describe_inputs, split_terms
 from gpq.service.outcomes._outcome import ExportedColumn
-from gpq.service.study._encoding import Feature
+from gpq.service.study._dataset import Feature
 from gpq.service.tables._cells import NO_NUMBER, TRUTH_KEYS, as_number, unique_keys
 from gpq.service.tables._names import tidy
 

@@ -12,7 +12,7 @@ from gpq.service.exports._python import to_python
 from gpq.service.exports._r import to_r
 from gpq.service.exports._spreadsheet import to_cells, to_workbook
 from gpq.service.exports._sql import to_sql
-from gpq.service.models._terms import valid_values
+from gpq.service.models._model import valid_values
 
 
 def to_calculator(calculation: Calculation) -> str:

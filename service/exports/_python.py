@@ -12,7 +12,7 @@ from gpq.engine.expression._operators import numpy_import
 from gpq.service._records import StoredRun
 from gpq.service.models._model import ReadableModel
 from gpq.service.models._reading import model_of
-from gpq.service.study._encoding import Encoding, Feature
+from gpq.service.study._dataset import Encoding, Feature
 from gpq.service.tables._cells import NO_NUMBER, missing_labels
 from gpq.service.tables._names import loose
 

@@ -12,20 +12,17 @@ from gpq.engine._errors import InputError
 from gpq.service._records import INNER_FOLDS, Json, RunSpec, Source, combinations
 from gpq.service._text import listing
 from gpq.service.grid._specification import DatasetEntry
-from gpq.service.outcomes._table import OUTCOMES, read_dataset
+from gpq.service.outcomes import OUTCOMES, read_dataset
 from gpq.service.radiotherapy._matching import build_pairs, read_distances, read_patients
 from gpq.service.runs._table import algorithm_of
-from gpq.service.study._columns import Profile
 from gpq.service.study._dataset import Column, Dataset, Pairing
 from gpq.service.study._groups import read_groups, read_subgroups
 from gpq.service.study._leaks import lone_predictor_notes
 from gpq.service.study._new_rows import joined, read_external
 from gpq.service.study._schema import Schema
 from gpq.service.study._study import Study, as_in_training, decide, purpose_of
-from gpq.service.study._subjects import identifies
 from gpq.service.study._units import check_row_of_units, check_unit_of_sigma, settle_units
-from gpq.service.tables._cells import find_category
-from gpq.service.tables._decimals import Spelling
+from gpq.service.tables._cells import Spelling, find_category
 from gpq.service.tables._files import load_source
 from gpq.service.tables._names import columns_meant
 from gpq.service.tables._reader import read_table
@@ -78,11 +75,7 @@ def _load_study(study: Study[DatasetEntry], where: str) -> Loaded:
     with np.errstate(all="ignore"):
         remarks += [f"{where}: {note}." for note in lone_predictor_notes(dataset)]
     source = _source(entry, table, table, dataset, [*study.decisions, *notes, *remarks])
-    subgroups = (
-        {}
-        if entry.test
-        else read_subgroups(table, entry.subgroups, dataset, entry.label, _names_people)
-    )
+    subgroups = {} if entry.test else read_subgroups(table, entry.subgroups, dataset, entry.label)
     source = replace(
         source,
         dropped=list(dict.fromkeys([*source.dropped, *study.left_out])),
@@ -142,10 +135,6 @@ def _source(
     )
 
 
-def _names_people(cells: pd.Series) -> bool:
-    return bool(identifies(Profile(str(cells.name), cells)))
-
-
 def _group_labels(table: pd.DataFrame, name: str, dataset: Dataset) -> list[str]:
     codes, labels = read_groups(table, name, "")
     return [labels[code] for code in np.unique(codes[table.index.get_indexer(dataset.file_rows)])]
@@ -175,9 +164,7 @@ def with_cohort(loaded: Loaded, path: Path) -> Loaded:
         test_file=entry.test,
         n_test_rows=len(table),
         kept_test_rows=_as_runs(table.index.get_indexer(cohort.file_rows) + 1),
-        subgroups=read_subgroups(
-            table, entry.subgroups, cohort, str(path), _names_people, len(training)
-        ),
+        subgroups=read_subgroups(table, entry.subgroups, cohort, str(path), len(training)),
     )
     readings = [*loaded.readings, f"tested on {len(cohort):,} rows of {entry.test}"]
     return replace(loaded, dataset=joined(training, cohort), source=source, readings=readings)

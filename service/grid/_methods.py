@@ -14,7 +14,7 @@ from gpq.engine._scores import decades_of
 from gpq.service._records import Json, PlannedRun, RunSpec, combinations, settings_of
 from gpq.service._text import listing, unknown
 from gpq.service.grid._specification import Grid, MethodEntry
-from gpq.service.outcomes._table import OUTCOMES
+from gpq.service.outcomes import OUTCOMES
 from gpq.service.runs._algorithm import Algorithm
 from gpq.service.runs._knowledge import (
     COLUMN_PARAMETERS,
@@ -26,8 +26,7 @@ from gpq.service.runs._knowledge import (
 )
 from gpq.service.runs._outside import installed_names
 from gpq.service.runs._table import ALGORITHMS, algorithms_named
-from gpq.service.study._dataset import Dataset
-from gpq.service.study._encoding import Encoding
+from gpq.service.study._dataset import Dataset, Encoding
 
 MAX_CANDIDATES = 1000  # each is fitted several times within a single run
 _KINDS = (*OUTCOMES, "plan")

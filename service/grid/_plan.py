@@ -9,6 +9,7 @@ from pathlib import Path
 from gpq.engine._errors import InputError
 from gpq.service._process import seldom_collecting
 from gpq.service._records import Json, Plan, PlannedRun, Snapshot
+from gpq.service._splits import SPLITS, AllRows, External, Split, derive_seed
 from gpq.service._text import listing, unknown
 from gpq.service.grid._loading import Loaded, explained, load_dataset, with_cohort
 from gpq.service.grid._methods import (
@@ -30,10 +31,8 @@ from gpq.service.grid._specification import (
     toml_line,
     with_target,
 )
-from gpq.service.outcomes._table import OUTCOMES
+from gpq.service.outcomes import OUTCOMES
 from gpq.service.radiotherapy._plans import count_variants, plan_case
-from gpq.service.splits._schemes import SPLITS, External
-from gpq.service.splits._split import AllRows, Split, derive_seed
 from gpq.service.study._dataset import Dataset
 
 MAX_RUNS = 1_000_000

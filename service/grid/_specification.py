@@ -14,11 +14,10 @@ from pydantic_core import ErrorDetails
 from gpq.engine._errors import InputError
 from gpq.service._keys import Keys, Name, Reading
 from gpq.service._records import Json
+from gpq.service._splits import SPLITS, SplitDesign
 from gpq.service._text import listing, unknown
-from gpq.service.outcomes._table import OUTCOMES
+from gpq.service.outcomes import OUTCOMES
 from gpq.service.radiotherapy._plans import CaseEntry
-from gpq.service.splits._schemes import SPLITS
-from gpq.service.splits._split import SplitDesign
 from gpq.service.study._schema import Role, Schema
 from gpq.service.tables._names import shown_labels
 from gpq.service.tables._reader import Purpose, read_table

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from gpq.service._records import Json
+from gpq.service._splits import most_folds
 from gpq.service._text import listing, printable
 from gpq.service.grid._loading import Loaded, load_dataset
 from gpq.service.grid._methods import objection
 from gpq.service.grid._specification import check_grid, toml_line
-from gpq.service.outcomes._table import outcome_of
+from gpq.service.outcomes import outcome_of
 from gpq.service.runs._table import ALGORITHMS
-from gpq.service.splits._schemes import most_folds
 from gpq.service.study._dataset import Dataset
 from gpq.service.study._units import measured_columns, unit_in_name
 

@@ -18,8 +18,8 @@ from gpq.service.models._model import (
     StoredModel,
     StoredPatterns,
 )
-from gpq.service.outcomes._table import OUTCOMES
-from gpq.service.study._encoding import Encoding
+from gpq.service.outcomes import OUTCOMES
+from gpq.service.study._dataset import Encoding
 
 
 def read_model(task: str, data: Json) -> StoredModel:

@@ -1,13 +1,15 @@
-"""What gpq has to know about a kind of outcome: its columns, link, likelihood and scores."""
+"""What gpq knows of a kind of outcome: its link, likelihood, scores and their intervals."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from operator import attrgetter
 from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
+from scipy.special import ndtr, stdtrit
 
 from gpq.engine._errors import InputError
 from gpq.engine._scores import standardise
@@ -251,3 +253,73 @@ def likelihood_slope(loss: Likelihood, output: np.ndarray) -> float:
     fit = maximise_likelihood(loss, design, start=start)
     is_finite = fit.converged and np.linalg.eigvalsh(fit.information)[0] > _FLAT * loss.total
     return float(fit.weights[0] / spread) if is_finite else math.nan
+
+
+_MOST_SAMPLES, _FEWEST_SAMPLES = 1000, 200
+_ROWS_IN_ALL = 4_000_000  # a large table gets fewer samples, and its intervals are narrow anyway
+FEWEST_UNITS = 5  # fewer rows or groups say too little about their spread
+_LEAST_DEFINED = 0.9  # the share of samples that must have a score, or the rest are a biased lot
+
+
+@dataclass(frozen=True)
+class Interval:
+    """NaN stands for no score, or for no valid interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+def count_units(n_rows: int, groups: np.ndarray | None) -> int:
+    return n_rows if groups is None else len(np.unique(groups))
+
+
+def resampled_rows(n_rows: int, groups: np.ndarray | None = None) -> Iterator[np.ndarray]:
+    """The same samples on every call, so that those of two models on the same rows are paired.
+
+    `groups` has a label for each row, and a group's rows are drawn together.
+    """
+    units = np.arange(n_rows) if groups is None else np.unique(groups, return_inverse=True)[1]
+    n_units = count_units(n_rows, groups)
+    generator = np.random.RandomState(0)  # NumPy keeps this one's stream in every version
+    for _ in range(min(max(_ROWS_IN_ALL // n_rows, _FEWEST_SAMPLES), _MOST_SAMPLES)):
+        draws = np.bincount(generator.randint(n_units, size=n_units), minlength=n_units)
+        yield np.repeat(np.arange(n_rows), draws[units.ravel()])
+
+
+def resampled_scores(
+    outcome: Outcome,
+    observed: Observed,
+    forecast: Forecast,
+    groups: np.ndarray | None = None,
+    most: int | None = None,
+) -> dict[str, np.ndarray]:
+    """By metric, the score on each sample: NaN where it is undefined."""
+    scores = [
+        outcome.scores(observed.take(rows), forecast.take(rows))
+        for rows in islice(resampled_rows(len(observed.values), groups), most)
+    ]
+    return {name: np.array([sample[name] for sample in scores]) for name in scores[0]}
+
+
+def percentile_interval(value: float, samples: np.ndarray, n_units: int) -> Interval:
+    """Hesterberg's expanded percentiles: plain ones are too narrow for few rows or groups."""
+    defined = samples[np.isfinite(samples)]
+    is_valid = math.isfinite(value) and len(defined) >= _LEAST_DEFINED * len(samples)
+    if n_units < FEWEST_UNITS or not is_valid:
+        return Interval(value, math.nan, math.nan)
+    tail = ndtr(math.sqrt(n_units / (n_units - 1)) * stdtrit(n_units - 1, 0.025))
+    low, high = np.quantile(defined, [tail, 1 - tail]).tolist()
+    return Interval(value, min(low, value), max(high, value))
+
+
+def score_intervals(
+    outcome: Outcome, observed: Observed, forecast: Forecast, groups: np.ndarray | None = None
+) -> dict[str, Interval]:
+    """By name, each metric that the forecast allows."""
+    samples = resampled_scores(outcome, observed, forecast, groups)
+    n_units = count_units(len(observed.values), groups)
+    return {
+        name: percentile_interval(value, samples[name], n_units)
+        for name, value in outcome.scores(observed, forecast).items()
+    }

@@ -10,13 +10,13 @@ import numpy as np
 
 from gpq.engine._errors import GpqError
 from gpq.service._records import Json, Result, RunRow, Source, StoredRun
+from gpq.service._splits import Split
 from gpq.service.outcomes._outcome import Forecast
 from gpq.service.outcomes._survival import LogHazard
 from gpq.service.reports._document import Block
 from gpq.service.reports._experiment import DatasetReport, Report, UnscoredReport
 from gpq.service.reports._method import MethodReport, RunLoader, ranked
 from gpq.service.runs._restoring import PredictionReader, Predictions
-from gpq.service.splits._split import Split
 from gpq.service.study._dataset import Dataset, Observed
 
 MOST_IN_DETAIL = 16  # methods; a larger matrix does not fit a terminal

@@ -6,14 +6,13 @@ from dataclasses import replace
 
 from gpq.engine._front import Constant
 from gpq.service._records import Facts, StoredRun
-from gpq.service.models._model import ReadableModel, StoredFormula
+from gpq.service._splits import read_split
+from gpq.service.models._model import INPUT_HEADER, ReadableModel, StoredFormula, describe_inputs
 from gpq.service.models._reading import model_of
-from gpq.service.models._terms import INPUT_HEADER, describe_inputs
-from gpq.service.outcomes._intervals import FEWEST_UNITS
+from gpq.service.outcomes._outcome import FEWEST_UNITS
 from gpq.service.outcomes._regression import loss_of_run
 from gpq.service.reports._document import Block, Caution, Note, Section, Table, significant, some
 from gpq.service.runs._coefficients import INTERCEPT, Coefficient, Coefficients
-from gpq.service.splits._schemes import read_split
 
 _RATIOS = {"classification": "odds ratio", "survival": "hazard ratio", "count": "rate ratio"}
 _OBSTACLES = {

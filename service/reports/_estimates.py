@@ -8,11 +8,10 @@ from typing import Literal
 import numpy as np
 
 from gpq.service._records import Result, RunRow
-from gpq.service.outcomes._intervals import Interval
-from gpq.service.outcomes._outcome import Metric, Outcome
+from gpq.service._splits import Split
+from gpq.service.outcomes._outcome import Interval, Metric, Outcome
 from gpq.service.reports._document import number
 from gpq.service.reports._significance import t_quantile
-from gpq.service.splits._split import Split
 
 Basis = Literal["mean", "corrected", "out-of-bag", "pooled", "out-of-fold", "external"]
 # The out-of-bag score is a little pessimistic, since a sample has 63% of the distinct rows. The

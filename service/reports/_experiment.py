@@ -14,11 +14,11 @@ import numpy as np
 from gpq.engine._errors import GpqError, InputError
 from gpq.engine._scores import standardise
 from gpq.service._records import RunRow
+from gpq.service._splits import Split, read_split
 from gpq.service._text import unknown
-from gpq.service.outcomes._intervals import resampled_scores
-from gpq.service.outcomes._outcome import Metric, Outcome
+from gpq.service.outcomes import OUTCOMES
+from gpq.service.outcomes._outcome import Metric, Outcome, resampled_scores
 from gpq.service.outcomes._regression import as_judged
-from gpq.service.outcomes._table import OUTCOMES
 from gpq.service.reports._document import CORRECTIONS, TESTS
 from gpq.service.reports._estimates import NO_SUMMARY, summarise
 from gpq.service.reports._method import (
@@ -31,8 +31,6 @@ from gpq.service.reports._method import (
 )
 from gpq.service.reports._significance import Comparison, compare, compare_fixed
 from gpq.service.runs._restoring import PredictionReader
-from gpq.service.splits._schemes import read_split
-from gpq.service.splits._split import Split
 from gpq.service.store._store import Store
 from gpq.service.study._dataset import Dataset
 

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpq.service._records import Json
-from gpq.service.outcomes._intervals import (
+from gpq.service.outcomes._outcome import (
     Interval,
+    Metric,
+    Outcome,
     count_units,
     percentile_interval,
     resampled_rows,
 )
-from gpq.service.outcomes._outcome import Metric, Outcome
 from gpq.service.reports._analysis import DatasetAnalysis, Part, PooledPredictions
 from gpq.service.reports._curves import paired
 from gpq.service.reports._document import (

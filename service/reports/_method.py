@@ -20,9 +20,9 @@ from gpq.engine._errors import GpqError
 from gpq.engine._scores import standardise
 from gpq.engine.expression._formula import Formula
 from gpq.service._records import Facts, RunRow, Status, StoredRun, strict
+from gpq.service._splits import Split, read_split
 from gpq.service.models._reading import features_of, formula_of, formulas_of, meaning_of
-from gpq.service.outcomes._intervals import Interval
-from gpq.service.outcomes._outcome import Forecast, Metric, Outcome
+from gpq.service.outcomes._outcome import Forecast, Interval, Metric, Outcome
 from gpq.service.reports._estimates import (
     NO_SUMMARY,
     WITHIN_FOLD,
@@ -35,8 +35,6 @@ from gpq.service.reports._estimates import (
 from gpq.service.reports._significance import t_quantile
 from gpq.service.runs._fitting import pooling_facts
 from gpq.service.runs._restoring import PredictionReader, Predictions
-from gpq.service.splits._schemes import read_split
-from gpq.service.splits._split import Split
 from gpq.service.study._dataset import Observed
 
 RunLoader = Callable[[int], StoredRun]

@@ -9,6 +9,7 @@ import numpy as np
 from gpq.engine._errors import GpqError
 from gpq.engine.expression._formula import Formula
 from gpq.service._records import Facts, Json, Result, StoredRun, flattened
+from gpq.service._splits import read_split
 from gpq.service.models._model import ReadableModel
 from gpq.service.models._reading import (
     features_of,
@@ -19,9 +20,9 @@ from gpq.service.models._reading import (
     required_model,
     with_size,
 )
+from gpq.service.outcomes import OUTCOMES
 from gpq.service.outcomes._outcome import Metric, Outcome
 from gpq.service.outcomes._regression import as_judged, loss_of_run
-from gpq.service.outcomes._table import OUTCOMES
 from gpq.service.reports._cautions import run_cautions, settings_text
 from gpq.service.reports._coefficients import (
     constant_blocks,
@@ -47,7 +48,6 @@ from gpq.service.reports._estimates import range_text, score_text, stored_interv
 from gpq.service.reports._formulas import pattern_blocks, reading_notes
 from gpq.service.reports._parts import UNSCORED_PARTS
 from gpq.service.runs._coefficients import Coefficients, coefficients_of
-from gpq.service.splits._schemes import read_split
 from gpq.service.store._store import Store
 
 _FEWEST_DIGITS, _MOST_DIGITS = 3, 9

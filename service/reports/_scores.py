@@ -7,8 +7,7 @@ from dataclasses import replace
 from functools import partial, reduce
 
 from gpq.service._records import Facts, Json
-from gpq.service.outcomes._intervals import FEWEST_UNITS
-from gpq.service.outcomes._outcome import Metric
+from gpq.service.outcomes._outcome import FEWEST_UNITS, Metric
 from gpq.service.outcomes._regression import RELATIVE_ERROR
 from gpq.service.reports._analysis import MOST_IN_DETAIL, DatasetAnalysis, Part
 from gpq.service.reports._cautions import PAIRS_FLATTER, method_cautions

@@ -5,7 +5,7 @@ import shlex
 from gpq.service._records import Json, StoredRun
 from gpq.service.grid._plan import FinalFit
 from gpq.service.models._reading import required_model
-from gpq.service.outcomes._table import OUTCOMES
+from gpq.service.outcomes import OUTCOMES
 from gpq.service.reports._cautions import unsupported_text
 from gpq.service.reports._document import Block, Caution, Note, Section, Table, counted, section
 from gpq.service.reports._estimates import interval_text, pooled_labels, range_text, score_text

@@ -14,13 +14,12 @@ from gpq.engine.likelihoods._cox import Cox
 from gpq.engine.likelihoods._families import Likelihood, Poisson
 from gpq.engine.likelihoods._inference import Inference, Terms, infer
 from gpq.service._records import Facts, Snapshot, StoredRun
-from gpq.service.models._model import ReadableModel, StoredFormula
+from gpq.service.models._model import ReadableModel, StoredFormula, SumOfTerms, split_terms
 from gpq.service.models._reading import model_of
-from gpq.service.models._terms import SumOfTerms, split_terms
+from gpq.service.outcomes import outcome_of
 from gpq.service.outcomes._classification import LogOdds, Margin
-from gpq.service.outcomes._intervals import FEWEST_UNITS
+from gpq.service.outcomes._outcome import FEWEST_UNITS
 from gpq.service.outcomes._regression import loss_of_run
-from gpq.service.outcomes._table import outcome_of
 from gpq.service.runs._problem import Problem, as_chosen
 from gpq.service.study._dataset import Dataset, Observed
 

@@ -10,11 +10,17 @@ import pandas as pd
 from gpq.engine._errors import InputError
 from gpq.service._records import Json, Source
 from gpq.service._text import listing, rows
-from gpq.service.outcomes._intervals import FEWEST_UNITS, Interval, count_units, score_intervals
-from gpq.service.outcomes._outcome import Forecast, Link
+from gpq.service.outcomes import outcome_of
+from gpq.service.outcomes._outcome import (
+    FEWEST_UNITS,
+    Forecast,
+    Interval,
+    Link,
+    count_units,
+    score_intervals,
+)
 from gpq.service.outcomes._regression import CHI2, judged_on
 from gpq.service.outcomes._survival import kaplan_meier
-from gpq.service.outcomes._table import outcome_of
 from gpq.service.runs._restoring import Model
 from gpq.service.study._dataset import Column, Dataset, Observed
 from gpq.service.study._groups import read_groups

@@ -11,18 +11,17 @@ import pandas as pd
 from gpq.engine._scores import standardise
 from gpq.engine.expression._formula import Formula, telling_rows
 from gpq.service._records import Facts, Json, Result, RunSpec, Scores, strict
-from gpq.service.models._model import (
-    ModelFrame,
-    ReadableModel,
-    Recipe,
-    StoredFormula,
-    StoredModel,
-)
+from gpq.service.models._model import ModelFrame, ReadableModel, Recipe, StoredFormula, StoredModel
 from gpq.service.models._reading import Outputs, panel_rows, read_model
-from gpq.service.outcomes._intervals import count_units, percentile_interval, resampled_scores
-from gpq.service.outcomes._outcome import Forecast, Link
+from gpq.service.outcomes import outcome_of
+from gpq.service.outcomes._outcome import (
+    Forecast,
+    Link,
+    count_units,
+    percentile_interval,
+    resampled_scores,
+)
 from gpq.service.outcomes._regression import judging_facts
-from gpq.service.outcomes._table import outcome_of
 from gpq.service.radiotherapy._matching import cohort_ranges, matching_scores
 from gpq.service.runs._fitted import Fitted, FrontFormula
 from gpq.service.runs._problem import Predictor, Problem, tuned

@@ -21,16 +21,14 @@ from gpq.service._records import (
     settings_of,
     strict,
 )
+from gpq.service._splits import Split, read_split
+from gpq.service.outcomes import outcome_of
 from gpq.service.outcomes._outcome import Link
 from gpq.service.outcomes._regression import judged_on
-from gpq.service.outcomes._table import outcome_of
 from gpq.service.runs._fitted import Fitted
 from gpq.service.runs._knowledge import KNOWLEDGE, encoded, encoded_knowledge
 from gpq.service.runs._table import algorithm_of
-from gpq.service.splits._schemes import read_split
-from gpq.service.splits._split import Split
-from gpq.service.study._dataset import Dataset
-from gpq.service.study._encoding import Encoding
+from gpq.service.study._dataset import Dataset, Encoding
 
 # From encoded rows to a model's output, on the scale of its link.
 Predictor = Callable[[np.ndarray], np.ndarray]

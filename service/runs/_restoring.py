@@ -11,6 +11,7 @@ import pandas as pd
 
 from gpq.engine._errors import InputError
 from gpq.service._records import Snapshot, Source, StoredRun
+from gpq.service._splits import read_split
 from gpq.service._text import rows
 from gpq.service.models._model import ReadableModel, Recipe, StoredModel
 from gpq.service.models._reading import Outputs, model_of, panel_rows, required_model
@@ -19,11 +20,9 @@ from gpq.service.outcomes._counts import without_exposure
 from gpq.service.outcomes._outcome import Forecast, Link
 from gpq.service.runs._fitting import fit_enriched
 from gpq.service.runs._problem import Predictor, Problem, as_chosen
-from gpq.service.splits._schemes import read_split
 from gpq.service.store._sources import source_of_run, sources_of
 from gpq.service.store._store import Store
-from gpq.service.study._dataset import Dataset, Observed
-from gpq.service.study._encoding import Encoding
+from gpq.service.study._dataset import Dataset, Encoding, Observed
 from gpq.service.study._new_rows import NewRows, read_exposure, read_new_rows
 from gpq.service.tables._cells import MISSING
 

@@ -7,11 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from gpq.engine._errors import InputError
-from gpq.service._text import listing, unknown
 from gpq.service.study._columns import Profile, vocabulary, words_of
-from gpq.service.study._schema import Schema
-from gpq.service.tables._cells import as_number, find_category
+from gpq.service.tables._cells import as_number
 
 _YES = vocabulary("1 true t yes y ja oui si sí sim")
 _NO = vocabulary("0 false f no n nein nee non não")
@@ -261,13 +258,13 @@ def _ends_at(time: Profile, flag: Profile) -> bool:
     """Whether the time is a follow-up that the event ends, and no visit's time or duration."""
     if _topic(time) != _topic(flag) and _topic(time):
         return False
-    if flag.is_text and _event_label(flag) is None:  # such as a status that is good or bad
+    if flag.is_text and conventional_event(flag) is None:  # such as a status that is good or bad
         return False
     is_plain = not _stem(time) and re.search(r"time\d?\b|aval", time.phrase)
     if is_plain or "to" in time.words:
         return True
     # Those with a condition have had it for longer than the others, but are followed for less long.
-    if (label := _event_label(flag)) is None or time.numbers is None:
+    if (label := conventional_event(flag)) is None or time.numbers is None:
         return not _stem(time) and flag.phrase != "outcome"
     is_event = np.asarray(happened(flag, label).numbers) == 1
     sides = [time.numbers[side & ~time.gaps] for side in (is_event, ~is_event)]
@@ -313,35 +310,7 @@ def event_by_values(time: Profile, columns: Iterable[Profile]) -> tuple[Profile,
     return None
 
 
-def event_labels(event: Profile, schema: Schema, where: str) -> tuple[str, list[str]]:
-    """The label of the event, and those that are known to mean censored."""
-    labels = event.labels
-    censored = [find_category(label, labels) for label in schema.censored_labels]
-    positive = None if schema.positive is None else find_category(schema.positive, labels)
-    for key, label in [*(("censored", label) for label in censored), ("positive", positive)]:
-        if label is not None and label not in labels:
-            raise InputError(
-                f"{where}: `{key}` of {event.name!r}: {unknown('label', label, labels)}"
-            )
-    if positive in censored:
-        raise InputError(f"{where}: {positive!r} is both `positive` and `censored`. Keep one.")
-    if censored:
-        rest = [label for label in labels if label not in censored]
-        positive = positive or (rest[0] if len(rest) == 1 else None)
-    elif (known := _event_label(event)) and positive in (None, known):
-        positive, censored = known, [label for label in labels if label != known]
-    if positive is None:
-        raise InputError(
-            f"{where}: the `event` column {event.name!r} has {listing(labels) or 'no values'}, and "
-            "neither they nor its name say which marks the event. Set `positive` to that one."
-            + " The others then count as censored, competing events too." * (len(labels) > 2)
-            + (' If the target is no time to an event, set `task` to "regression".')
-            * (schema.event is None)
-        )
-    return positive, censored
-
-
-def _event_label(event: Profile) -> str | None:
+def conventional_event(event: Profile) -> str | None:
     """By a known convention, if it marks one label as the event and all others as censored."""
     labels = event.labels
     if "cnsr" in event.words and "0" in labels and None not in map(as_number, labels):

@@ -10,18 +10,18 @@ import pandas as pd
 
 from gpq.engine._errors import InputError
 from gpq.service._text import listing, rows, unknown
-from gpq.service.study._dataset import Column, Dataset
-from gpq.service.study._encoding import Encoding, Feature
+from gpq.service.study._dataset import Column, Dataset, Encoding, Feature
 from gpq.service.study._groups import read_groups
 from gpq.service.study._schema import ROLES, Schema, TargetRules, checked, read_amounts
 from gpq.service.tables._cells import (
+    Spelling,
     holds_numbers,
     read_categories,
     read_labels,
     read_numbers,
     recode,
+    with_points,
 )
-from gpq.service.tables._decimals import Spelling, with_points
 from gpq.service.tables._names import find_cells, find_columns
 from gpq.service.tables._summaries import check_no_summary
 

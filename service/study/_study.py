@@ -21,6 +21,7 @@ from gpq.service.study._columns import (
 )
 from gpq.service.study._dataset import Dataset
 from gpq.service.study._endpoints import Endpoints, happened, is_about_a_death
+from gpq.service.study._groups import identifies, subject_column
 from gpq.service.study._leaks import (
     error_bars,
     filled_in_later,
@@ -30,7 +31,6 @@ from gpq.service.study._leaks import (
     restates,
 )
 from gpq.service.study._schema import ROLES, Schema, check_table, repaired
-from gpq.service.study._subjects import identifies, subject_column
 from gpq.service.study._tasks import Decision, frequency_decision, task_decisions
 from gpq.service.study._units import unit_in_name
 from gpq.service.tables._names import find_columns, loose, tidy

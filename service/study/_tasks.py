@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from gpq.engine._errors import InputError
-from gpq.service._text import listing
+from gpq.service._text import listing, unknown
 from gpq.service.study._columns import Profile
 from gpq.service.study._endpoints import (
     Endpoints,
+    conventional_event,
     event_by_values,
-    event_labels,
     flag_order,
     happened,
     is_censoring_flag,
@@ -23,7 +23,7 @@ from gpq.service.study._endpoints import (
     shares_a_word,
 )
 from gpq.service.study._schema import Schema
-from gpq.service.tables._cells import are_dates
+from gpq.service.tables._cells import are_dates, find_category
 
 _CLASS = re.compile(r"\b(class|type|species|label|category|diagnosis|cultivar|variety|subtype)\b")
 _MOST_NUMBERED_CLASSES = 10
@@ -75,7 +75,7 @@ def task_decisions(
     yield Decision({"task": task}, "" if schema.task else _task_line(task, target, event))
     if task == "survival" and event:
         _check_one_endpoint(others, where)
-        positive, censored = event_labels(event, schema, where)
+        positive, censored = _event_labels(event, schema, where)
         competing = [label for label in event.labels if label not in (positive, *censored)]
         line = (
             f"{listing(competing)} count as censored, so the hazard is that of {positive!r} among "
@@ -139,6 +139,34 @@ def _event_beside(
             f"at the time in {target.name!r}, or follow-up ended without it."
         )
     return None, schema
+
+
+def _event_labels(event: Profile, schema: Schema, where: str) -> tuple[str, list[str]]:
+    """The label of the event, and those that are known to mean censored."""
+    labels = event.labels
+    censored = [find_category(label, labels) for label in schema.censored_labels]
+    positive = None if schema.positive is None else find_category(schema.positive, labels)
+    for key, label in [*(("censored", label) for label in censored), ("positive", positive)]:
+        if label is not None and label not in labels:
+            raise InputError(
+                f"{where}: `{key}` of {event.name!r}: {unknown('label', label, labels)}"
+            )
+    if positive in censored:
+        raise InputError(f"{where}: {positive!r} is both `positive` and `censored`. Keep one.")
+    if censored:
+        rest = [label for label in labels if label not in censored]
+        positive = positive or (rest[0] if len(rest) == 1 else None)
+    elif (known := conventional_event(event)) and positive in (None, known):
+        positive, censored = known, [label for label in labels if label != known]
+    if positive is None:
+        raise InputError(
+            f"{where}: the `event` column {event.name!r} has {listing(labels) or 'no values'}, and "
+            "neither they nor its name say which marks the event. Set `positive` to that one."
+            + " The others then count as censored, competing events too." * (len(labels) > 2)
+            + (' If the target is no time to an event, set `task` to "regression".')
+            * (schema.event is None)
+        )
+    return positive, censored
 
 
 def _check_one_endpoint(others: Sequence[Profile], where: str) -> None:

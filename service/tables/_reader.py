@@ -15,9 +15,15 @@ import pandas as pd
 from gpq.engine._errors import InputError
 from gpq.service._keys import Reading
 from gpq.service._text import listing, rows
-from gpq.service.tables._cells import MISSING, has_lost_digits, holds_numbers
-from gpq.service.tables._decimals import DecimalEvidence, Spelling, with_points
-from gpq.service.tables._files import check_shape, read_parquet, read_text
+from gpq.service.tables._cells import (
+    MISSING,
+    DecimalEvidence,
+    Spelling,
+    has_lost_digits,
+    holds_numbers,
+    with_points,
+)
+from gpq.service.tables._files import WORKBOOKS, check_shape, read_parquet, read_text, read_workbook
 from gpq.service.tables._layout import (
     WHITESPACE,
     Row,
@@ -27,7 +33,6 @@ from gpq.service.tables._layout import (
     without_comments,
 )
 from gpq.service.tables._names import Units, bare_unit, distinct, spelt_otherwise
-from gpq.service.tables._workbooks import WORKBOOKS, read_workbook
 
 
 @dataclass(frozen=True, kw_only=True)

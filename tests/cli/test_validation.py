@@ -16,7 +16,7 @@ from statsmodels.stats.meta_analysis import combine_effects
 
 from gpq.engine.baselines._learners import ForestClassifier, ForestRegressor
 from gpq.service import load_model
-from gpq.service.outcomes._intervals import _MOST_SAMPLES
+from gpq.service.outcomes._outcome import _MOST_SAMPLES
 
 pytestmark = pytest.mark.usefixtures("few_resamples")
 
@@ -43,7 +43,7 @@ def submit(command):
 
 @pytest.fixture
 def all_resamples(monkeypatch):
-    monkeypatch.setattr("gpq.service.outcomes._intervals._MOST_SAMPLES", _MOST_SAMPLES)
+    monkeypatch.setattr("gpq.service.outcomes._outcome._MOST_SAMPLES", _MOST_SAMPLES)
 
 
 def listed(command):

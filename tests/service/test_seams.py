@@ -9,15 +9,14 @@ import pytest
 
 from gpq.engine._estimators import FormulaRegressor, column_names
 from gpq.engine.expression._formula import Formula
+from gpq.service._splits import SPLITS, Split, read_split
 from gpq.service.grid._plan import plan_grid
+from gpq.service.outcomes import OUTCOMES
 from gpq.service.outcomes._outcome import Metric
 from gpq.service.outcomes._regression import REGRESSION
-from gpq.service.outcomes._table import OUTCOMES
 from gpq.service.runs import _fitted as export
 from gpq.service.runs._algorithm import Algorithm
 from gpq.service.runs._table import ALGORITHMS
-from gpq.service.splits._schemes import SPLITS, read_split
-from gpq.service.splits._split import Split
 
 X = np.arange(60.0) % 17
 Y = 3 * X + np.arange(60) % 5

@@ -9,14 +9,14 @@ from dataclasses import replace
 from typing import Any
 
 from gpq.service._records import Json, RunRow, flattened
+from gpq.service._splits import read_split
 from gpq.service._text import csv_text
+from gpq.service.outcomes import OUTCOMES
 from gpq.service.outcomes._regression import as_judged
-from gpq.service.outcomes._table import OUTCOMES
 from gpq.service.reports._cautions import settings_text
 from gpq.service.reports._document import Table
 from gpq.service.reports._estimates import score_text
 from gpq.service.reports.formats._text import table_text
-from gpq.service.splits._schemes import read_split
 from gpq.service.store._store import Store
 
 _LEADING = "id", "dataset", "method", "repeat", "fold", "algorithm", "status", "attempts", "seconds"

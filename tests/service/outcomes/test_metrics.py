@@ -9,8 +9,8 @@ from lifelines.utils import concordance_index
 from scipy.special import expit, softmax
 from sklearn import metrics
 
+from gpq.service.outcomes import OUTCOMES
 from gpq.service.outcomes._outcome import Forecast
-from gpq.service.outcomes._table import OUTCOMES
 from gpq.service.study._dataset import Observed
 
 RNG = np.random.default_rng(0)

@@ -1,1 +1,0 @@
-"""Which rows train a model, and which test it."""
