@@ -16,7 +16,7 @@ from gpq.service.store._attempts import LEASE_SECONDS
 from gpq.service.store._schema import runs
 from gpq.service.store._store import Store
 from gpq.service.workers._broker import Broker
-from gpq.service.workers._fleet import Worker
+from gpq.service.workers._pool import Worker
 
 # Processes, and the seconds that a run sleeps. The last asks for more than the machine can give.
 LOADS = [(16, 0.21), (64, 1.0), (64, 0.21)]

@@ -96,9 +96,7 @@ def validate(grid: str, folder: Path) -> tuple[DatasetReport, dict]:
     store = SimpleNamespace(
         run=runs.__getitem__, snapshot=inputs.snapshot, outputs=lambda id: runs[id].result.outputs
     )
-    predictions = PredictionReader(store)
-    predictions.source = lambda _: None
-    (report,) = build_report("", rows, runs.__getitem__, predictions).datasets
+    (report,) = build_report("", rows, PredictionReader(store)).datasets
     if report.split.combining in ("fixed", "optimism"):
         return report, runs[0].result.model
     return report, execute(replace(runs[0].spec, split=None), inputs).model

@@ -1,14 +1,199 @@
-"""The commands that look after the database: export, import, delete and db upgrade."""
+"""The commands about the database and its queue, from list, status and worker to db upgrade."""
 
+import math
+import os
+import shlex
 import sys
+import time
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from gpq.cli._options import EXISTING_FILE, FILE, database_option
-from gpq.cli._terminal import count_runs, echo, note, open_store
-from gpq.engine._errors import InputError
+from gpq.cli._options import (
+    EXISTING_FILE,
+    FILE,
+    broker_option,
+    database_option,
+    given_broker,
+    given_fleet,
+    open_store,
+    pass_store,
+)
+from gpq.cli._output import (
+    STATUSES,
+    count_runs,
+    describe_counts,
+    describe_failures,
+    drafted,
+    echo,
+    note,
+    writing,
+)
+from gpq.engine._errors import GpqError, InputError
 from gpq.service._text import printable
+from gpq.service.reports._document import Table
+
+if TYPE_CHECKING:
+    from gpq.service.store._store import Store
+    from gpq.service.workers._loop import Execute
+
+_WORKERS_SHOWN = 8
+_SHORTEST_LEASE, _LONGEST_LEASE = 3, 86_400
+
+
+@click.command("list")
+@pass_store
+def list_experiments(store: "Store") -> None:
+    """List the experiments, the latest first, and then their earlier versions.
+
+    \b
+    Example:
+      gpq list
+    """
+    from gpq.service.reports.formats._text import listing_text
+    from gpq.service.store._progress import progress
+
+    rows = []
+    for name, submitted in store.experiments().items():
+        state = progress(store, name)
+        counts = state.total, *(state.counts[status] for status in STATUSES)
+        rows.append([name, f"{submitted.astimezone():%Y-%m-%d %H:%M}", *map(str, counts)])
+    click.echo(listing_text(Table(["experiment", "submitted", "runs", *STATUSES], rows, "<<>")))
+
+
+@click.command()
+@click.argument("name", required=False)
+@pass_store
+@broker_option
+def status(store: "Store", name: str | None) -> None:
+    """Show counts, live workers, time left and failures.
+
+    NAME defaults to the latest experiment.
+
+    \b
+    Example:
+      gpq status paper
+    """
+    from gpq.service.store._progress import progress
+    from gpq.service.store._submissions import earlier_versions
+    from gpq.service.workers._broker import broker_url
+    from gpq.service.workers._loop import live_workers
+
+    name = store.experiment_name(name)
+    state, workers = progress(store, name), live_workers(store, name)
+    has_broker = bool(broker_url(given_broker()))
+    lines = [describe_counts(name, state)]
+    if workers:
+        more = ", …" if len(workers) > _WORKERS_SHOWN else ""
+        lines.append(f"Workers: {len(workers)} ({', '.join(workers[:_WORKERS_SHOWN])}{more})")
+    if state.pending:
+        busy = min(len(workers), state.pending)
+        lines += _lacks(store, name, has_broker) or [_outlook(store, name, busy, has_broker)]
+    is_earlier = store.is_version(name)
+    lines += describe_failures(store, name, state, can_retry=not is_earlier)
+    if is_earlier:
+        lines.append("This is an earlier version of an experiment, and waits for no run.")
+    if versions := earlier_versions(store, name):
+        lines.append(f"Earlier versions: {', '.join(versions)}")
+    echo(*lines)
+
+
+def _outlook(store: "Store", name: str, busy_workers: int, has_broker: bool) -> str:
+    from gpq.service.store._progress import seconds_of_work_left
+
+    if not busy_workers:
+        remedy = f"`gpq retry {shlex.quote(name)}` or `gpq submit` resumes it."
+        remedy = "Start `gpq worker` on this database." if has_broker else remedy
+        return f"No worker is there to take its runs. {remedy}"
+    if (work := seconds_of_work_left(store, name)) is None:
+        return "Time left: unknown until each method has finished a run"
+    return f"Time left: about {timedelta(seconds=math.ceil(work / busy_workers))}"
+
+
+def _lacks(store: "Store", name: str, has_broker: bool) -> list[str]:
+    """Messages about the runs that wait for a release, a revision or a package."""
+    from gpq.service._experiments import fleet_lacks
+    from gpq.service.store._attempts import this_release
+    from gpq.service.store._progress import describe_unmet, needs_of, unmet
+    from gpq.service.workers._loop import fleet_workers
+
+    if fleet_workers(store):
+        return fleet_lacks(store, name)
+    needs = [] if has_broker else needs_of(store, name)
+    if all(need.release == this_release() and not need.package for need in needs):
+        return []
+
+    from gpq.service.runs._execution import installed_software
+
+    resumed = [replace(need, release=this_release()) for need in needs]  # as `retry` would
+    return describe_unmet(unmet(resumed, [installed_software()]), "is not installed here")
+
+
+@click.command()
+@click.option(
+    "--concurrency",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Runs at a time.  [default: one for each core]",
+)
+@click.option("--check", is_flag=True, help="Only test that a worker is alive on this host.")
+@database_option
+@broker_option
+def worker(concurrency: int | None, check: bool) -> None:
+    """Compute the queued runs of all experiments, as one of a fleet.
+
+    SIGTERM or Ctrl-C stops it, and hands its runs back to the queue.
+
+    \b
+    Example:
+      gpq worker --db postgresql://gpq@server/gpq --broker redis://server --concurrency 8
+    """
+    with open_store(_log) as store:
+        if check:
+            _check_worker(store)
+            return
+        if (fleet := given_fleet()) is None:
+            raise InputError("A worker needs a broker. Set GPQ_BROKER_URL, or pass --broker.")
+
+        from gpq.service.runs._execution import execute, installed_software, prepare
+        from gpq.service.workers._pool import Worker
+
+        def prepared() -> "Execute":
+            prepare(None, None, _log, concurrency)
+            return execute
+
+        parent = Worker(store, fleet, _lease_seconds(), _log, installed_software())
+        parent.run(prepared, concurrency)
+
+
+def _check_worker(store: "Store") -> None:
+    from gpq.service.workers._loop import fleet_workers, is_here
+
+    with suppress(InputError):  # no worker has created the database yet
+        if any(map(is_here, fleet_workers(store))):
+            echo("A worker is alive on this host.")
+            return
+    raise GpqError(f"No worker of this host is registered in {store.database.label}.")
+
+
+def _lease_seconds() -> float:
+    from gpq.service.store._attempts import LEASE_SECONDS
+
+    with suppress(ValueError):
+        seconds = float(os.environ.get("GPQ_LEASE_SECONDS") or LEASE_SECONDS)
+        if _SHORTEST_LEASE <= seconds <= _LONGEST_LEASE:
+            return seconds
+    raise InputError(
+        f"GPQ_LEASE_SECONDS must be a number from {_SHORTEST_LEASE} to {_LONGEST_LEASE}."
+    )
+
+
+def _log(message: str) -> None:
+    echo(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {message}", err=True)
 
 
 @click.command()
@@ -18,8 +203,8 @@ from gpq.service._text import printable
 )
 @click.option("--with-data", is_flag=True, help="Include a copy of the data.")
 @click.option("--no-data", is_flag=True, help="Leave out the data's rows and their predictions.")
-@database_option
-def export(name: str, output: Path, with_data: bool, no_data: bool, db: str | None) -> None:
+@pass_store
+def export(store: "Store", name: str, output: Path, with_data: bool, no_data: bool) -> None:
     """Write one experiment as a SQLite file, to keep or to share.
 
     Any gpq reads it with --db FILE, or merges it in with `gpq import`. Give either --with-data
@@ -36,8 +221,12 @@ def export(name: str, output: Path, with_data: bool, no_data: bool, db: str | No
             "Give either --with-data, for a file that holds every row of the data, or --no-data, "
             "for one that holds only the models and their scores."
         )
-    with open_store(db) as store:
-        n_runs = export_experiment(store, name, output, note, with_rows=with_data)
+    if os.path.lexists(output):  # it could be a database, even this one
+        raise InputError(f"{output} exists already. Remove it, or give -o another name.")
+    with writing(output), drafted(output) as draft:
+        n_runs, unfinished = export_experiment(store, name, draft, with_rows=with_data)
+    if unfinished:
+        note(f"{unfinished:,} of the runs are unfinished, and count as cancelled in {output}.")
     rows = "without the data's rows" if no_data else "with a copy of the data"
     echo(f"Wrote {output}: {name}, {count_runs(n_runs)}, {rows}.")
 
@@ -45,8 +234,8 @@ def export(name: str, output: Path, with_data: bool, no_data: bool, db: str | No
 @click.command("import")
 @click.argument("file", type=EXISTING_FILE)
 @click.option("--name", help="Another name for the experiment.")
-@database_option
-def import_file(file: Path, name: str | None, db: str | None) -> None:
+@pass_store
+def import_file(store: "Store", file: Path, name: str | None) -> None:
     """Merge an exported experiment into the database.
 
     The file is checked first, and nothing is computed. Finished runs that the database has
@@ -58,16 +247,15 @@ def import_file(file: Path, name: str | None, db: str | None) -> None:
     """
     from gpq.service._transfer import import_experiment
 
-    with open_store(db) as store:
-        name, added, present = import_experiment(store, file, name, note)
+    name, added, present = import_experiment(store, file, name, note)
     echo(f"{name}: imported {count_runs(added)}; {present} already here")
 
 
 @click.command()
 @click.argument("name")
 @click.option("--yes", is_flag=True, help="Do not ask first.")
-@database_option
-def delete(name: str, yes: bool, db: str | None) -> None:
+@pass_store
+def delete(store: "Store", name: str, yes: bool) -> None:
     """Delete an experiment for good, after asking.
 
     Its earlier versions, its final fits, and their runs and data go with it, except for what
@@ -77,17 +265,16 @@ def delete(name: str, yes: bool, db: str | None) -> None:
     Example:
       gpq delete study
     """
-    from gpq.service.store._deletion import delete_experiment, holdings
+    from gpq.service.store._submissions import delete_experiment, holdings
 
-    with open_store(db) as store:
-        held = holdings(store, store.experiment_name(name))
-        what = f"{', '.join([name, *held.companions])} and {count_runs(held.deleted_runs)}"
-        busy = f" It still waits for {count_runs(held.unfinished)}." * bool(held.unfinished)
-        # Nothing is locked while the user is asked.
-        if not (yes or _confirms(f"Delete {what} from {store.database.label}?{busy}")):
-            echo("Nothing was deleted.", err=True)
-            sys.exit(1)
-        held = delete_experiment(store, name)
+    held = holdings(store, store.experiment_name(name))
+    what = f"{', '.join([name, *held.companions])} and {count_runs(held.deleted_runs)}"
+    busy = f" It still waits for {count_runs(held.unfinished)}." * bool(held.unfinished)
+    # Nothing is locked while the user is asked.
+    if not (yes or _confirms(f"Delete {what} from {store.database.label}?{busy}")):
+        echo("Nothing was deleted.", err=True)
+        sys.exit(1)
+    held = delete_experiment(store, name)
     lines = [f"{name}: deleted, with {count_runs(held.deleted_runs)}"]
     if held.companions:
         lines.append(f"Also deleted its versions and final fits: {', '.join(held.companions)}")
@@ -116,9 +303,9 @@ def db() -> None:
     """
 
 
-@db.command()
-@database_option
-def upgrade(db: str | None) -> None:
+@db.command("upgrade")
+@pass_store
+def upgrade_database(store: "Store") -> None:
     """Bring the database to this version's schema.
 
     Stop all workers and make a backup first. A new database needs no such step.
@@ -127,11 +314,9 @@ def upgrade(db: str | None) -> None:
     Example:
       gpq db upgrade --db study.db
     """
-    from gpq.service.store import _schema
-    from gpq.service.store._schema import REVISION
+    from gpq.service.store._schema import REVISION, upgrade
 
-    with open_store(db) as store:
-        before = _schema.upgrade(store.database)
+    before = upgrade(store.database)
     outcomes = {None: "created with", REVISION: "already has"}
     outcome = outcomes.get(before, f"upgraded from schema {before} to")
     echo(f"{store.database.label}: {outcome} schema {REVISION}")

@@ -15,19 +15,29 @@ from gpq.cli._options import (
     EXISTING_FILE,
     FILE,
     broker_option,
-    database_option,
     dataset_options,
     full_option,
+    given_fleet,
     given_keys,
     name_option,
+    open_store,
+    pass_store,
     reading_options,
     settings_option,
     wait_option,
     workers_option,
 )
-from gpq.cli._output import write_result
-from gpq.cli._terminal import Terminal, count_runs, echo, note, open_store, print_shortfall
+from gpq.cli._output import (
+    check_output,
+    compute_runs,
+    count_runs,
+    echo,
+    note,
+    patiently,
+    write_result,
+)
 from gpq.engine._errors import InputError
+from gpq.service._text import csv_table
 
 if TYPE_CHECKING:
     from gpq.service._keys import Reading
@@ -55,6 +65,8 @@ def init(file: Path, output: Path, reading: "Reading", **column_options: Any) ->
     """
     from gpq.service.grid._starter import starter_grid
 
+    with open_store() as store:
+        check_output(store, output, [file])
     if output.exists():
         raise InputError(f"{output} exists already. Remove it, or give -o another name.")
     keys = given_keys(column_options) | reading.model_dump(exclude_none=True)
@@ -73,16 +85,10 @@ def init(file: Path, output: Path, reading: "Reading", **column_options: Any) ->
 @wait_option
 @click.option("--dry-run", is_flag=True, help="Show the columns, runs and time; store nothing.")
 @full_option
-@database_option
+@pass_store
 @broker_option
 def submit(
-    grid: Path,
-    workers: int | None,
-    wait: bool,
-    dry_run: bool,
-    full: bool,
-    db: str | None,
-    broker: str | None,
+    store: "Store", grid: Path, workers: int | None, wait: bool, dry_run: bool, full: bool
 ) -> None:
     """Run a grid of datasets and methods, and print the report.
 
@@ -95,31 +101,26 @@ def submit(
     Example:
       gpq submit grid.toml --workers 4
     """
-    from gpq.service._computing import compute, store_plan
+    from gpq.service._experiments import store_plan
     from gpq.service.grid._plan import plan_grid
-    from gpq.service.workers._broker import broker_of
 
     if dry_run:
-        echo(*_preview(plan_grid(grid), db))
+        echo(*_preview(store, plan_grid(grid)))
         return
-    fleet, plan = broker_of(broker), plan_grid(grid)
-    with open_store(db) as store:
-        versions = store_plan(store, plan, note).versions
-        state = compute(
-            store, plan.name, Terminal(), fleet=fleet, workers=workers, wait=wait, versions=versions
-        )
-        _conclude(store, plan.name, state, full)
+    fleet, plan = given_fleet(), plan_grid(grid)
+    versions = store_plan(store, plan, note).versions
+    state = compute_runs(store, plan.name, fleet, workers=workers, wait=wait, versions=versions)
+    _conclude(store, plan.name, state, full)
 
 
-def _preview(plan: "Plan", db: str | None) -> Iterator[str]:
+def _preview(store: "Store", plan: "Plan") -> Iterator[str]:
     """What submitting the plan would do."""
     from gpq.service.grid._loading import has_default_budget, most_seconds
     from gpq.service.store._database import DatabaseError
     from gpq.service.store._submissions import Submission, preview_plan
 
     try:
-        with open_store(db) as store:
-            submission, statuses = preview_plan(store, plan)
+        submission, statuses = preview_plan(store, plan)
     except DatabaseError as error:  # a grid can be checked away from its database
         note(f"the database was not read, so every run counts as new. {error}")
         submission, statuses = Submission(), {}
@@ -163,20 +164,17 @@ def _conclude(store: "Store", name: str, state: "Progress", full: bool) -> None:
 
     from gpq.service.reports._experiment import load_report
     from gpq.service.reports.formats._rendering import render
-    from gpq.service.workers._loop import patiently
 
-    print_shortfall(store, name, state)
-    text = patiently(lambda: render(load_report(store, name), "text", full=full), Terminal().warn)
-    click.echo(text)
+    click.echo(patiently(lambda: render(load_report(store, name), "text", full=full)))
     if not state.complete:
         sys.exit(1)
 
 
 @click.command()
 @click.argument("name")
-@database_option
+@pass_store
 @broker_option
-def cancel(name: str, db: str | None, broker: str | None) -> None:
+def cancel(store: "Store", name: str) -> None:
     """Stop an experiment's queued and running runs.
 
     Finished runs are kept, and runs that another experiment wants go on.
@@ -187,8 +185,7 @@ def cancel(name: str, db: str | None, broker: str | None) -> None:
     """
     from gpq.service.store import _submissions
 
-    with open_store(db) as store:
-        cancelled, spared = _submissions.cancel(store, store.experiment_name(name))
+    cancelled, spared = _submissions.cancel(store, store.experiment_name(name))
     echo(f"{name}: cancelled {count_runs(cancelled)}")
     if spared:
         echo(f"Spared {count_runs(spared)} that another experiment wants.")
@@ -198,11 +195,9 @@ def cancel(name: str, db: str | None, broker: str | None) -> None:
 @click.argument("name", required=False)
 @workers_option
 @wait_option
-@database_option
+@pass_store
 @broker_option
-def retry(
-    name: str | None, workers: int | None, wait: bool, db: str | None, broker: str | None
-) -> None:
+def retry(store: "Store", name: str | None, workers: int | None, wait: bool) -> None:
     """Redo failed and cancelled runs, and print the report.
 
     Runs left queued are computed too. NAME defaults to the latest experiment. With a broker, the
@@ -212,16 +207,13 @@ def retry(
     Example:
       gpq retry paper
     """
-    from gpq.service._computing import compute
     from gpq.service.store import _submissions
-    from gpq.service.workers._broker import broker_of
 
-    fleet = broker_of(broker)
-    with open_store(db) as store:
-        name = store.experiment_name(name)
-        _submissions.retry(store, name)
-        state = compute(store, name, Terminal(), fleet=fleet, workers=workers, wait=wait)
-        _conclude(store, name, state, full=False)
+    fleet = given_fleet()
+    name = store.experiment_name(name)
+    _submissions.retry(store, name)
+    state = compute_runs(store, name, fleet, workers=workers, wait=wait)
+    _conclude(store, name, state, full=False)
 
 
 @click.command()
@@ -243,9 +235,10 @@ def retry(
 @name_option
 @reading_options
 @workers_option
-@database_option
+@pass_store
 @broker_option
 def distances(
+    store: "Store",
     patients: Path,
     kind: str,
     output: Path,
@@ -253,8 +246,6 @@ def distances(
     name: str | None,
     reading: "Reading",
     workers: int | None,
-    db: str | None,
-    broker: str | None,
 ) -> None:
     """Measure the image distance of every pair of PATIENTS.
 
@@ -266,23 +257,21 @@ def distances(
     Example:
       gpq distances patients.csv --kind overlap -o overlap.csv
     """
-    from gpq.service._computing import compute, store_plan
-    from gpq.service.radiotherapy._distances import distances_csv, plan_pairs
+    from gpq.service._experiments import store_plan
+    from gpq.service.radiotherapy._distances import plan_pairs
     from gpq.service.store import _submissions
     from gpq.service.store._sources import record_locations
-    from gpq.service.workers._broker import broker_of
 
-    fleet, pairs = broker_of(broker), plan_pairs(patients, kind, settings, name, reading)
-    name = pairs.plan.name
-    with open_store(db) as store:
-        record_locations(store, pairs.plan.snapshots)
-        store_plan(store, pairs.plan, note)
-        _submissions.retry(store, name)  # a pair may have failed for an image that is back now
-        print_shortfall(store, name, compute(store, name, Terminal(), fleet=fleet, workers=workers))
-        # By the runs' keys, since the experiment may have been submitted anew meanwhile.
-        models = {pair: store.model(key) for pair, key in pairs.keys.items()}
-    found = {pair: model["distance"] for pair, model in models.items() if model is not None}
-    write_result(distances_csv(found), output)
+    fleet, (plan, keys) = given_fleet(), plan_pairs(patients, kind, settings, name, reading)
+    name = plan.name
+    record_locations(store, plan.snapshots)
+    store_plan(store, plan, note)
+    _submissions.retry(store, name)  # a pair may have failed for an image that is back now
+    compute_runs(store, name, fleet, workers=workers)
+    # By the runs' keys, since the experiment may have been submitted anew meanwhile.
+    models = {pair: store.model(key) for pair, key in keys.items()}
+    found = [[*pair, f"{model['distance']:.6f}"] for pair, model in models.items() if model]
+    write_result(csv_table([["a", "b", "distance"], *found]), output)
     echo(f"{output}: {len(found):,} of {len(models):,} pairs", err=True)
     if len(found) < len(models):
         sys.exit(1)

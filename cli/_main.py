@@ -5,7 +5,6 @@ import gc
 import os
 import sys
 from contextlib import suppress
-from copy import copy
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
@@ -13,7 +12,6 @@ from typing import Any, NoReturn
 import click
 
 from gpq.cli._options import broker_option, database_option
-from gpq.cli._output import check_output
 from gpq.engine._errors import GpqError, InputError
 from gpq.service._process import seldom_collecting
 from gpq.service._text import printable_lines
@@ -22,9 +20,9 @@ from gpq.service._text import printable_lines
 _MODULES = {
     "init": "_experiments",
     "submit": "_experiments",
-    "worker": "_status",
-    "list": "_status",
-    "status": "_status",
+    "worker": "_database",
+    "list": "_database",
+    "status": "_database",
     "cancel": "_experiments",
     "retry": "_experiments",
     "report": "_results",
@@ -62,8 +60,7 @@ class _Commands(click.Group):
         if cmd_name not in _MODULES:
             return None
         found = vars(import_module(f"gpq.cli.{_MODULES[cmd_name]}")).values()
-        command = next(c for c in found if isinstance(c, click.Command) and c.name == cmd_name)
-        return _with_checked_output(command)
+        return next(c for c in found if isinstance(c, click.Command) and c.name == cmd_name)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if not ctx.resilient_parsing:
@@ -117,23 +114,6 @@ def _refuse_repeats(command: click.Command, args: list[str], ctx: click.Context)
             _refuse_repeats(subcommand, rest, ctx)
 
 
-def _with_checked_output(command: click.Command) -> click.Command:
-    """Has `-o` checked before any work is done. The command's other paths are its inputs."""
-    if not (run := command.callback) or all(option.name != "output" for option in command.params):
-        return command
-
-    def checked(**arguments: Any) -> Any:
-        if output := arguments["output"]:
-            paths = (value for name, value in arguments.items() if name != "output")
-            inputs = [path for path in paths if isinstance(path, Path)]
-            check_output(output, inputs, db=click.get_current_context().meta.get("gpq.db"))
-        return run(**arguments)
-
-    guarded = copy(command)
-    guarded.callback = checked
-    return guarded
-
-
 def _exit_after(error: OSError) -> NoReturn:
     place = f"{error.filename}: " if error.filename else ""
     message = f"Error: {place}{error.strerror or error}. The output is incomplete."
@@ -151,7 +131,7 @@ def _exit_after(error: OSError) -> NoReturn:
 @click.version_option(package_name="gpq", prog_name="gpq")
 @database_option
 @broker_option
-def main(db: str | None, broker: str | None) -> None:
+def main() -> None:
     """Find small, readable models in data and show how good they are.
 
     \b

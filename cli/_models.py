@@ -9,24 +9,26 @@ from click.core import ParameterSource
 
 from gpq.cli._options import (
     broker_option,
-    database_option,
     dataset_options,
     full_option,
+    given_fleet,
     given_keys,
     name_option,
     output_option,
     parse_directions,
+    pass_store,
     reading_options,
     repeated_option,
     settings_option,
     size_option,
 )
-from gpq.cli._output import write_rows
-from gpq.cli._terminal import Terminal, note, open_store, print_shortfall, shown_warnings
+from gpq.cli._output import compute_runs, note, shown_warnings, write_result
 from gpq.engine._errors import InputError
+from gpq.service._text import csv_table
 
 if TYPE_CHECKING:
     from gpq.service._keys import Reading
+    from gpq.service.store._store import Store
 
 _TABLE = click.Path(path_type=Path)
 _METHOD_KEYS = ("loss", "form", "guesses", "require", "monotone")
@@ -59,9 +61,10 @@ _RUN = click.IntRange(1, 2**63 - 1)
 @name_option
 @full_option
 @reading_options
-@database_option
+@pass_store
 @broker_option
 def fit(
+    store: "Store",
     file: str,
     method: str | None,
     dataset: str | None,
@@ -71,8 +74,6 @@ def fit(
     seed: int,
     name: str | None,
     full: bool,
-    db: str | None,
-    broker: str | None,
     reading: "Reading",
     **column_options: Any,
 ) -> None:
@@ -88,12 +89,10 @@ def fit(
       gpq fit patients.csv --target dose --max-seconds 30 --set max_size=25
       gpq fit rates.csv --target k --sigma dk --units T=K --units k=1/s --form "A*exp(-E/T)"
     """
-    from gpq.service._computing import compute, store_plan
+    from gpq.service._experiments import store_plan
     from gpq.service.grid._plan import plan_final, plan_fit
-    from gpq.service.reports._run import run_with_terms
-    from gpq.service.reports._validated import validation_sections
+    from gpq.service.reports._run import validation_sections
     from gpq.service.reports.formats._rendering import render_fit
-    from gpq.service.workers._broker import broker_of
 
     if final := plan_final(Path(file), method, dataset, name) if _is_grid(file) else None:
         plan = final.plan
@@ -105,16 +104,13 @@ def fit(
         table = {"patients" if "distances" in columns else "path": file, **columns}
         table |= reading.model_dump(exclude_none=True)
         plan = plan_fit(table, chosen | budget | knowledge | settings, seed=seed, name=name)
-    with open_store(db) as store:
-        fleet = broker_of(broker)
-        store_plan(store, plan, note)
-        state = compute(store, plan.name, Terminal(), fleet=fleet)
-        print_shortfall(store, plan.name, state)
-        stored = (store.run(row.id) for row in store.runs(plan.name))
-        id = next(run.id for run in stored if run.spec.key == plan.runs[-1].spec.key)
-        run, terms = run_with_terms(store, id, size=None)
-        validation = validation_sections(store, run, final, file)
-        click.echo(render_fit(run, terms, validation, full=full))
+    fleet = given_fleet()
+    store_plan(store, plan, note)
+    state = compute_runs(store, plan.name, fleet)
+    stored = (store.run(row.id) for row in store.runs(plan.name))
+    run = next(run for run in stored if run.spec.key == plan.runs[-1].spec.key)
+    validation = validation_sections(store, run, final, file)
+    click.echo(render_fit(store, run, validation, full=full))
     if not state.complete:
         sys.exit(1)
 
@@ -149,9 +145,9 @@ def _is_grid(file: str) -> bool:
 @output_option
 @size_option
 @reading_options
-@database_option
+@pass_store
 def predict(
-    run: int, file: Path, output: Path | None, size: int | None, reading: "Reading", db: str | None
+    store: "Store", run: int, file: Path, output: Path | None, size: int | None, reading: "Reading"
 ) -> None:
     """Apply the model of RUN to the rows of FILE.
 
@@ -167,9 +163,9 @@ def predict(
     """
     from gpq.service._applying import predict_file
 
-    with open_store(db) as store, shown_warnings():
+    with shown_warnings():
         rows = predict_file(store, run, size, file, reading, note)
-    write_rows(rows, output)
+    write_result(csv_table(rows), output)
 
 
 @click.command()
@@ -178,9 +174,9 @@ def predict(
 @click.option("--format", type=click.Choice(["text", "json"]), default="text", show_default=True)
 @size_option
 @reading_options
-@database_option
+@pass_store
 def evaluate(
-    run: int, file: Path, format: str, size: int | None, reading: "Reading", db: str | None
+    store: "Store", run: int, file: Path, format: str, size: int | None, reading: "Reading"
 ) -> None:
     """Score the model of RUN on the rows of FILE, with 95% intervals.
 
@@ -194,7 +190,7 @@ def evaluate(
     from gpq.service._applying import evaluate_file
     from gpq.service.reports.formats._rendering import render_evaluation
 
-    with open_store(db) as store, shown_warnings():
+    with shown_warnings():
         found = evaluate_file(store, run, size, file, reading, note)
     click.echo(render_evaluation(found, f"Run {run} on {file}", format))
 
@@ -207,8 +203,9 @@ def evaluate(
 @size_option
 @output_option
 @reading_options
-@database_option
+@pass_store
 def match(
+    store: "Store",
     run: int,
     query: Path,
     candidates: Path,
@@ -216,7 +213,6 @@ def match(
     size: int | None,
     output: Path | None,
     reading: "Reading",
-    db: str | None,
 ) -> None:
     """Rank candidates for each query patient by the distance that RUN predicts.
 
@@ -229,6 +225,6 @@ def match(
     """
     from gpq.service._applying import match_files
 
-    with open_store(db) as store, shown_warnings():
+    with shown_warnings():
         rows = match_files(store, run, size, [query, candidates], reading, top)
-    write_rows(rows, output)
+    write_result(csv_table(rows), output)

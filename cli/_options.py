@@ -3,39 +3,38 @@
 import csv
 import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import wraps
+from contextlib import suppress
+from functools import partial, wraps
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
+from gpq.cli._output import check_output, note
+
+if TYPE_CHECKING:
+    from gpq.service.store._store import Store
+    from gpq.service.workers._broker import Broker
+
 _Value = TypeVar("_Value")
 _NO_COLUMN = object()  # the value false, as against a flag that is not set
 FILE = click.Path(dir_okay=False, path_type=Path)
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-def _inherited(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
+def _remember(context: click.Context, option: click.Parameter, value: str | None) -> None:
     """The flag may also stand before the subcommand, with which the group shares `meta`."""
-    key = f"gpq.{option.name}"
     # An empty --broker switches the fleet off, whereas an empty --db says nothing.
     if value or (value == "" and option.name == "broker"):
-        context.meta[key] = value
-    return context.meta.get(key)
+        context.meta[f"gpq.{option.name}"] = value
 
 
-database_option = click.option(
-    "--db",
-    metavar="PATH|URL",
-    callback=_inherited,
-    help="The database.  [default: GPQ_DATABASE_URL, or gpq.db]",
+_server_option = partial(click.option, callback=_remember, expose_value=False)
+database_option = _server_option(
+    "--db", metavar="PATH|URL", help="The database.  [default: GPQ_DATABASE_URL, or gpq.db]"
 )
-broker_option = click.option(
-    "--broker",
-    metavar="URL",
-    callback=_inherited,
-    help="The fleet's Redis server.  [default: GPQ_BROKER_URL, or none]",
+broker_option = _server_option(
+    "--broker", metavar="URL", help="The fleet's Redis server.  [default: GPQ_BROKER_URL, or none]"
 )
 wait_option = click.option(
     "--wait", is_flag=True, help="With a broker: wait for the fleet, and print the report."
@@ -60,6 +59,38 @@ name_option = click.option(
 )
 
 
+def open_store(note: Callable[[str], None] = note) -> "Store":
+    """SQLAlchemy is imported only now, so that `--help` does without it."""
+    from gpq.service.store._store import Store
+
+    return Store(click.get_current_context().meta.get("gpq.db"), note)
+
+
+def pass_store(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds --db, and passes its store first. `-o` is checked before any work is done."""
+
+    @database_option
+    @wraps(command)
+    def opened(**arguments: Any) -> None:
+        with open_store() as store:
+            if output := arguments.get("output"):
+                others = (value for name, value in arguments.items() if name != "output")
+                check_output(store, output, [path for path in others if isinstance(path, Path)])
+            command(store, **arguments)
+
+    return opened
+
+
+def given_broker() -> str | None:
+    return click.get_current_context().meta.get("gpq.broker")
+
+
+def given_fleet() -> "Broker | None":
+    from gpq.service.workers._broker import broker_of
+
+    return broker_of(given_broker())
+
+
 def choice_option(flag: str, values: Sequence[str], help: str) -> Any:
     """The first value is the default."""
     return click.option(
@@ -72,8 +103,9 @@ def repeated_option(flag: str, metavar: str, help: str, **keys: Any) -> Any:
 
 
 def settings_option(help: str) -> Any:
+    callback = _pairs(_setting, "KEY=VALUE, as in max_size=25")
     return click.option(
-        "--set", "settings", multiple=True, metavar="KEY=VALUE", callback=_parse_settings, help=help
+        "--set", "settings", multiple=True, metavar="KEY=VALUE", callback=callback, help=help
     )
 
 
@@ -128,51 +160,40 @@ def _by_key(pairs: Iterable[tuple[str, _Value]]) -> dict[str, _Value]:
     return found
 
 
-def _parse_settings(
-    _context: click.Context, _option: click.Parameter, settings: tuple[str, ...]
-) -> dict[str, Any]:
-    parsed = []
-    for setting in settings:
-        key, equals, text = setting.partition("=")
-        if not equals:
-            raise click.BadParameter(f"{setting!r} is not KEY=VALUE, as in max_size=25.")
-        try:
-            parsed.append((key.strip(), tomllib.loads(f"value = {text}")["value"]))
-        except tomllib.TOMLDecodeError:
-            parsed.append((key.strip(), text))  # a bare word, as in linkage=random
-    return _by_key(parsed)
+def _pairs(split: Callable[[str], tuple[str, Any] | None], form: str) -> Callable[..., Any]:
+    """The parser of a repeated NAME=VALUE. `split` gives None for a text that it refuses."""
+
+    def parse(_context: click.Context, _option: click.Parameter, texts: Sequence[str]) -> Any:
+        pairs = []
+        for text in texts:
+            if "=" not in text or (pair := split(text)) is None:
+                raise click.BadParameter(f"{text!r} is not {form}.")
+            pairs.append((pair[0].strip(), pair[1]))
+        return _by_key(pairs)
+
+    return parse
 
 
-def parse_directions(
-    _context: click.Context, _option: click.Parameter, directions: tuple[str, ...]
-) -> dict[str, int]:
-    parsed = []
-    for direction in directions:
-        name, _, way = direction.rpartition("=")
-        if not name or way.strip() not in ("1", "+1", "-1"):
-            raise click.BadParameter(f"{direction!r} is not COLUMN=1 or COLUMN=-1.")
-        parsed.append((name.strip(), int(way)))
-    return _by_key(parsed)
+def _setting(text: str) -> tuple[str, Any]:
+    key, value = text.split("=", 1)
+    with suppress(tomllib.TOMLDecodeError):  # a bare word stays, as in linkage=random
+        value = tomllib.loads(f"value = {value}")["value"]
+    return key, value
 
 
-def _parse_references(
-    _context: click.Context, _option: click.Parameter, references: tuple[str, ...]
-) -> dict[str, str]:
-    for reference in references:
-        if "=" not in reference:
-            raise click.BadParameter(f"{reference!r} is not COLUMN=LABEL, as in stage=I.")
-    parts = (reference.partition("=") for reference in references)
-    return _by_key((name.strip(), label) for name, _, label in parts)
+def _direction(text: str) -> tuple[str, int] | None:
+    name, way = text.rsplit("=", 1)
+    return (name, int(way)) if name and way.strip() in ("1", "+1", "-1") else None
 
 
-def _parse_units(
-    _context: click.Context, _option: click.Parameter, units: tuple[str, ...]
-) -> dict[str, str]:
-    for unit in units:
-        if "=" not in unit:
-            raise click.BadParameter(f"{unit!r} is not COLUMN=UNIT, as in T=K.")
-    parts = (unit.rpartition("=") for unit in units)
-    return _by_key((name.strip(), text.strip()) for name, _, text in parts)
+def _unit(text: str) -> tuple[str, str]:
+    name, unit = text.rsplit("=", 1)
+    return name, unit.strip()
+
+
+parse_directions = _pairs(_direction, "COLUMN=1 or COLUMN=-1")
+_parse_references = _pairs(lambda text: text.partition("=")[::2], "COLUMN=LABEL, as in stage=I")
+_parse_units = _pairs(_unit, "COLUMN=UNIT, as in T=K")
 
 
 def _parse_ordinals(

@@ -1,16 +1,23 @@
 """The commands that read results: report, runs, show and predictions."""
 
 import re
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpq.cli._options import choice_option, database_option, full_option, output_option, size_option
-from gpq.cli._output import check_replaceable, write_result, write_rows
-from gpq.cli._terminal import echo, note, open_store, shown_warnings
+from gpq.cli._options import (
+    choice_option,
+    full_option,
+    output_option,
+    pass_store,
+    repeated_option,
+    size_option,
+)
+from gpq.cli._output import note, save_figures, shown_warnings, write_result
 from gpq.engine._errors import InputError
-from gpq.service._text import printable
+from gpq.service._text import csv_table, printable
 from gpq.service.reports._document import (
     CORRECTIONS,
     EXPORT_FORMATS,
@@ -19,23 +26,19 @@ from gpq.service.reports._document import (
     REPORT_FORMATS,
     RUN_FORMATS,
     TESTS,
-    counted,
 )
 
-_FORMATS_BY_SUFFIX = {
-    ".md": "markdown",
-    ".tex": "latex",
-    ".html": "html",
-    ".csv": "csv",
-    ".json": "json",
-}
-_RUN_FORMATS_BY_SUFFIX = {
-    **{f".{format}": format for format in ("json", "csv", "r", "sql", "html")},
-    ".tex": "latex",
-    ".py": "python",
-    ".toml": "grid",
-    ".xlsx": "excel",
-}
+if TYPE_CHECKING:
+    from gpq.service.store._store import Store
+
+_SUFFIXES = {"md": "markdown", "tex": "latex", "py": "python", "toml": "grid", "xlsx": "excel"}
+_SUFFIXES |= {format: format for format in ("json", "csv", "r", "sql", "html")}
+_SHOW_FORMATS = (*RUN_FORMATS, "grid")
+
+
+def _format_of(output: Path | None, formats: Sequence[str]) -> str:
+    format = _SUFFIXES.get(output.suffix[1:].lower()) if output else None
+    return format if format and format in formats else "text"
 
 
 @click.command()
@@ -49,13 +52,12 @@ _RUN_FORMATS_BY_SUFFIX = {
     "--test", TESTS, "The corrected t-test, or the paper's rank-sum test, which finds too much."
 )
 @choice_option("--correction", CORRECTIONS, "For comparing many pairs of methods.")
-@click.option("--dataset", "datasets", multiple=True, help="Only this dataset. Repeatable.")
-@click.option("--method", "methods", multiple=True, help="Only this method or sweep. Repeatable.")
-@click.option(
+@repeated_option("--dataset", "TEXT", "Only this dataset.")
+@repeated_option("--method", "TEXT", "Only this method or sweep.")
+@repeated_option(
     "--metric",
-    "metrics",
-    multiple=True,
-    help="Tabulate this by dataset and method: a score such as rmse, size or seconds. Repeatable.",
+    "TEXT",
+    "Tabulate this by dataset and method: a score such as rmse, size or seconds.",
 )
 @output_option
 @click.option(
@@ -65,20 +67,15 @@ _RUN_FORMATS_BY_SUFFIX = {
 )
 @choice_option("--figure-format", FIGURE_FORMATS, "The type of the saved figures.")
 @full_option
-@database_option
+@pass_store
 def report(
-    name: str | None,
+    store: "Store",
     format: str | None,
-    test: str,
-    correction: str,
-    datasets: tuple[str, ...],
-    methods: tuple[str, ...],
-    metrics: tuple[str, ...],
     output: Path | None,
     figures: Path | None,
     figure_format: str,
     full: bool,
-    db: str | None,
+    **choices: Any,
 ) -> None:
     """Print what an experiment found, with its scores and formulas.
 
@@ -91,27 +88,16 @@ def report(
       gpq report quickstart --format html -o report.html
       gpq report --test rank-sum --correction none
     """
-    from gpq.service.reports._drawing import save_figures
     from gpq.service.reports._experiment import load_report
     from gpq.service.reports._parts import lay_out
     from gpq.service.reports.formats._rendering import render
 
-    format = format or _FORMATS_BY_SUFFIX.get(output.suffix.lower() if output else "", "text")
-    with open_store(db) as store:
-        built = load_report(
-            store, name, datasets, methods, test=test, correction=correction, measures=metrics
-        )
-        # The text comes first, as figures are slow and may fail.
-        write_result(render(built, format, full=full or bool(output)) + "\n", output)
-        if figures:
-            check = partial(check_replaceable, store=store, option="--figures")
-            try:
-                saved = save_figures(lay_out(built), figures, figure_format, check)
-            except OSError as error:
-                raise InputError(
-                    f"Cannot write in {figures}: {error.strerror}. Give --figures another folder."
-                ) from error
-            echo(f"Saved {counted(len(saved), 'figure')} in {figures}.", err=True)
+    format = format or _format_of(output, REPORT_FORMATS)
+    built = load_report(store, **choices)
+    # The text comes first, as figures are slow and may fail.
+    write_result(render(built, format, full=full or bool(output)) + "\n", output)
+    if figures:
+        save_figures(store, lay_out(built), figures, figure_format)
     total, done = built.runs.total(), built.runs["done"]
     if done < total:
         click.echo(f"Warning: only {done:,} of {total:,} runs are done; see gpq status.", err=True)
@@ -120,8 +106,8 @@ def report(
 @click.command()
 @click.argument("name", required=False)
 @choice_option("--format", LISTING_FORMATS, "CSV and JSON add formulas, errors and all metrics.")
-@database_option
-def runs(name: str | None, format: str, db: str | None) -> None:
+@pass_store
+def runs(store: "Store", name: str | None, format: str) -> None:
     """List an experiment's runs, one row each.
 
     NAME defaults to the latest experiment.
@@ -133,8 +119,7 @@ def runs(name: str | None, format: str, db: str | None) -> None:
     """
     from gpq.service.reports.formats._listing import listed_runs, render_runs
 
-    with open_store(db) as store:
-        click.echo(render_runs(listed_runs(store, name), format))
+    click.echo(render_runs(listed_runs(store, name), format))
 
 
 def _as_id(run: str) -> int:
@@ -156,16 +141,16 @@ def _without_controls(text: str) -> str:
 @click.argument("run")
 @click.option(
     "--format",
-    type=click.Choice([*RUN_FORMATS, "grid"]),
+    type=click.Choice(_SHOW_FORMATS),
     help="JSON adds the trace and the stored model; CSV is a plan's weights.  "
     "[default: by the suffix of -o, else text]",
 )
 @output_option
 @size_option
 @full_option
-@database_option
+@pass_store
 def show(
-    run: str, format: str | None, output: Path | None, size: int | None, full: bool, db: str | None
+    store: "Store", run: str, format: str | None, output: Path | None, size: int | None, full: bool
 ) -> None:
     """Print a run's exact model and its scores.
 
@@ -185,35 +170,33 @@ def show(
       gpq show 12 -o calculator.html
       gpq show study --format grid
     """
-    suffix = output.suffix.lower() if output else ""
-    format = format or _RUN_FORMATS_BY_SUFFIX.get(suffix, "text")
-    with open_store(db) as store:
-        if format == "grid":
-            grid = store.grid(store.experiment_name(run))
-            write_result(grid if output else _without_controls(grid), output)
-        elif format in EXPORT_FORMATS:
-            from gpq.service._applying import run_as_used
-            from gpq.service.exports._formats import export_text, export_workbook
+    format = format or _format_of(output, _SHOW_FORMATS)
+    if format == "grid":
+        grid = store.grid(store.experiment_name(run))
+        write_result(grid if output else _without_controls(grid), output)
+    elif format in EXPORT_FORMATS:
+        from gpq.service.exports._formats import export_text, export_workbook
+        from gpq.service.runs._restoring import run_as_used
 
-            used = run_as_used(store, _as_id(run), size)
-            if (format, suffix) == ("excel", ".xlsx"):
-                write_result(export_workbook(used), output)
-            else:
-                write_result(export_text(used, format) + "\n", output)
+        used = run_as_used(store, _as_id(run), size)
+        if format == "excel" == _format_of(output, _SHOW_FORMATS):
+            write_result(export_workbook(used), output)
         else:
-            from gpq.service.reports._run import run_with_terms
-            from gpq.service.reports.formats._rendering import render_run
+            write_result(export_text(used, format) + "\n", output)
+    else:
+        from gpq.service.models._reading import with_size
+        from gpq.service.reports.formats._rendering import render_run
 
-            stored, terms = run_with_terms(store, _as_id(run), size)
-            text = render_run(stored, terms, format, full=full or bool(output))
-            write_result(text + "\n", output)
+        stored = with_size(store.run(_as_id(run)), size)
+        text = render_run(store, stored, format, full=full or bool(output))
+        write_result(text + "\n", output)
 
 
 @click.command()
 @click.argument("run", type=int)
 @output_option
-@database_option
-def predictions(run: int, output: Path | None, db: str | None) -> None:
+@pass_store
+def predictions(store: "Store", run: int, output: Path | None) -> None:
     """Print what RUN predicted for the rows that trained and tested it.
 
     The result is CSV: `row` counts the file's data rows from 1, `part` is train or test, and then
@@ -226,6 +209,6 @@ def predictions(run: int, output: Path | None, db: str | None) -> None:
     """
     from gpq.service._applying import stored_predictions
 
-    with open_store(db) as store, shown_warnings():
+    with shown_warnings():
         rows = stored_predictions(store, run, note)
-    write_rows(rows, output)
+    write_result(csv_table(rows), output)

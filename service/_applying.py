@@ -7,18 +7,17 @@ import numpy as np
 import pandas as pd
 
 from gpq.service._keys import Reading
-from gpq.service._records import Source, StoredRun
-from gpq.service._splits import read_split
-from gpq.service.models._reading import required_model, with_size
-from gpq.service.radiotherapy._matching import read_patients
-from gpq.service.radiotherapy._ranking import Match, rank_candidates
-from gpq.service.runs._evaluation import Evaluation, evaluate
+from gpq.service._records import Source
+from gpq.service.models._reading import required_model
+from gpq.service.radiotherapy._matching import rank_candidates, read_patients
+from gpq.service.reports._evaluation import Evaluation, evaluate
 from gpq.service.runs._restoring import (
     Model,
     PredictionReader,
     Predictions,
     restore_model,
-    with_training_facts,
+    run_as_used,
+    sides_of,
 )
 from gpq.service.store._sources import source_of_run
 from gpq.service.store._store import Store
@@ -31,12 +30,6 @@ from gpq.service.tables._reader import Purpose, read_table
 
 Rows = Sequence[Sequence[object]]  # the header comes first
 _Note = Callable[[str], None]
-
-
-def run_as_used(store: Store, run: int, size: int | None) -> StoredRun:
-    """The run within a size, with all that `predict` knows of its training file."""
-    stored = with_size(store.run(run), size)
-    return with_training_facts(stored, source_of_run(store, run), store.snapshot)
 
 
 def stored_model(store: Store, run: int, size: int | None) -> Model:
@@ -80,13 +73,13 @@ def evaluate_file(
     store: Store, run: int, size: int | None, file: Path, reading: Reading, note: _Note
 ) -> Evaluation:
     model, source = stored_model(store, run, size), source_of_run(store, run)
-    spec = store.run(run).spec
-    dataset = Dataset.from_snapshot(store.snapshot(spec.snapshot))
-    training = dataset.take(read_split(spec.split).rows(dataset)[0])
+    stored = store.run(run)
+    dataset = Dataset.from_snapshot(store.snapshot(stored.spec.snapshot))
+    training = dataset.take(sides_of(stored, dataset)[0])
     features = model._stored.used_features
     features += map(Feature.learn, [training.target, *training.roles.values()])
     table = _new_rows(file, reading, model, source, features, note)
-    return evaluate(model, training, table, source, spec.params)
+    return evaluate(model, training, table, source, stored.spec.params)
 
 
 def match_files(
@@ -101,17 +94,17 @@ def match_files(
     model, source = stored_model(store, run, size), source_of_run(store, run)
     how = _as_in_training(reading, model, source, model._stored.frame.encoding.features)
     query, candidates = (read_patients(file, *how) for file in files)
-    return [Match._fields, *rank_candidates(model, query, candidates, top)]
+    return list(rank_candidates(model, query, candidates, top))
 
 
 def stored_predictions(store: Store, id: int, note: _Note) -> Rows:
     """What a run predicted for the rows that trained and tested it."""
     run, reader = store.run(id), PredictionReader(store)
     required_model(run)
-    train, test = read_split(run.spec.split).rows(reader.dataset(run))
+    train, test = sides_of(run, reader.dataset(run))
     rows = np.r_[train, test]
     order = rows.argsort(kind="stable")
-    found, source = reader.of_rows(run, rows[order]), reader.source(run)
+    found, source = reader.of_rows(run, rows[order]), source_of_run(store, id)
     if source is None:
         note(
             "This run was stored without its file's row numbers. If rows were dropped for missing "
@@ -119,8 +112,10 @@ def stored_predictions(store: Store, id: int, note: _Note) -> Rows:
         )
     if found.link.probability_of:
         note(f"The column `probability` is {found.link.probability_of}.")
+    stretches = [*source.kept_rows, *source.kept_test_rows] if source else [(1, rows.max() + 1)]
+    numbers = np.concatenate([np.arange(first, last + 1) for first, last in stretches])
     columns = {
-        "row": found.numbers.tolist(),
+        "row": numbers[found.rows].tolist(),
         "part": np.where(order < len(train), "train", "test").tolist(),
         **_observed_and_predicted(found, source.labels if source else {}),
     }
@@ -130,7 +125,7 @@ def stored_predictions(store: Store, id: int, note: _Note) -> Rows:
 def _observed_and_predicted(
     found: Predictions, spelling: Mapping[str, str]
 ) -> dict[str, Sequence[object]]:
-    seen, (output, chances) = found.observed, found.forecast
+    seen, (output, chances) = found.data.observed, found.forecast
     predicted = found.link.prediction(output)
     spelt = {label: spelling.get(label, label) for label in found.data.target.levels}
     columns: dict[str, Sequence[object]]

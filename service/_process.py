@@ -2,8 +2,11 @@
 
 import gc
 import multiprocessing
+import os
 import signal
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -11,8 +14,11 @@ from multiprocessing.process import BaseProcess
 
 from threadpoolctl import ThreadpoolController
 
+from gpq.engine._errors import GpqError
+
 _USUAL = gc.get_threshold()
 _SELDOM = 200_000  # new objects between two collections
+_PARENT_POLL_SECONDS = 0.2
 
 
 @contextmanager
@@ -57,9 +63,30 @@ def start_child(target: Callable[[], None], started: Callable[[BaseProcess], obj
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
+def follow_parent(before_exit: Callable[[], None] = lambda: None) -> None:
+    """A parent that is killed outright cannot stop its children, so each watches for it."""
+    parent = multiprocessing.parent_process()
+    assert parent
+
+    def watch() -> None:
+        while os.getppid() == parent.pid:
+            time.sleep(_PARENT_POLL_SECONDS)
+        try:
+            before_exit()
+        finally:
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def describe_exit(code: int) -> str:
     """How a process ended, to follow its name."""
     if code >= 0:
         return f"exited with status {code}"
     hint = ", as happens when memory runs out" * (-code == signal.SIGKILL)
     return f"was ended by signal {-code} ({signal.strsignal(-code)}){hint}"
+
+
+def describe_error(error: BaseException) -> str:
+    """As the cause of a failed run."""
+    return str(error) if isinstance(error, GpqError) else f"{type(error).__name__}: {error}"

@@ -10,10 +10,11 @@ from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 from gpq.engine._errors import GpqError
 
+_T = TypeVar("_T")
 Json = Mapping[str, Any]
 # By names such as train_r2, test_r2 and test_r2_low. None stands for a score that is not finite.
 Scores = Mapping[str, float | None]
@@ -69,6 +70,10 @@ class RunSpec:
 def settings_of(params: Json) -> Json:
     """Those of a run's parameters that are the estimator's."""
     return {name: value for name, value in params.items() if name not in RESERVED_PARAMETERS}
+
+
+def batches(items: Sequence[_T], size: int) -> list[Sequence[_T]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def combinations(choices: Mapping[str, Sequence[Any]]) -> list[Json]:

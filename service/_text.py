@@ -1,12 +1,16 @@
-"""Users' text on its way to a terminal or a spreadsheet, and pieces of the messages about it."""
+"""Users' text on its way to a terminal or a spreadsheet, and numbers and lists in words."""
 
+import csv
 import difflib
+import io
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 # A signed number, a sign before plain words as in +ve, or signs alone as in ++ and +/-.
 # None has the digits of a cell's address, the brackets of a call or an operator between operands.
 _HARMLESS = re.compile(r"[+-](\d+(\.\d+)?(e[+-]?\d+)?|[^\W\d_]+( [^\W\d_]+)*|[+/-]*)")
+_SHOWN = 10
 
 
 def printable(text: str) -> str:
@@ -28,7 +32,12 @@ def csv_text(text: str) -> str:
     return f"'{text}" if is_computed else text
 
 
-_SHOWN = 10
+def csv_table(rows: Iterable[Iterable[object]]) -> str:
+    """With a final newline, and no text that a spreadsheet would compute."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerows([csv_text(c) if isinstance(c, str) else c for c in row] for row in rows)
+    return text.getvalue()
 
 
 def unknown(what: str, name: str, valid: Iterable[str]) -> str:
@@ -50,3 +59,35 @@ def listing(items: Iterable[object]) -> str:
 def rows(labels: Iterable[object]) -> str:
     every = list(labels)
     return f"{'row' if len(every) == 1 else 'rows'} {listing(every)}"
+
+
+def number(value: float, decimals: int = 3) -> str:
+    """A score in a few characters, however large it is. NaN stands for no score."""
+    if math.isnan(value):
+        return "-"
+    if math.isinf(value):
+        return "non-finite"
+    return f"{value:z.{decimals}f}" if abs(value) < 1e4 else f"{value:.1e}"
+
+
+def significant(value: float, digits: int) -> str:
+    """With so many significant digits, trailing zeros among them."""
+    return f"{value:z#.{digits}g}".replace(".e", "e").removesuffix(".")
+
+
+def p_value(p: float, *, relation: bool = False) -> str:
+    if p < 0.001:
+        return "< 0.001"
+    return f"= {number(p)}" if relation else number(p)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some(names: Sequence[object], last: str = ",", most: int = 5) -> str:
+    """The first few names. `last` comes before the last one, if all are named."""
+    if len(names) > most:
+        return f"{', '.join(map(str, names[:most]))} and {len(names) - most:,} more"
+    *others, final = map(str, names)
+    return f"{', '.join(others)}{last} {final}" if others else final

@@ -1,49 +1,56 @@
 """One experiment as a SQLite file: exporting it, and checking and importing such a file."""
 
-import os
+import json
 import shlex
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
+from datetime import datetime
+from functools import cache
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter
 
 from gpq.engine._errors import GpqError, InputError
-from gpq.service._writing import drafted
+from gpq.service._keys import Name, check_name
+from gpq.service._records import Json, Result, Snapshot, StoredRun, check_packed
+from gpq.service._splits import read_split
+from gpq.service.grid._plan import MAX_RUNS
+from gpq.service.models._model import ReadableModel, StoredModel
+from gpq.service.models._reading import Outputs, model_of, on_front
+from gpq.service.outcomes import OUTCOMES
+from gpq.service.radiotherapy._images import pair_of, pair_snapshot
+from gpq.service.reports._experiment import load_report
+from gpq.service.reports.formats._rendering import render
 from gpq.service.store._progress import progress
 from gpq.service.store._shipments import Shipment, merge, only_experiment, shipment_of
-from gpq.service.store._store import Store
+from gpq.service.store._store import Place, Store
+from gpq.service.study._dataset import Column, Dataset, Feature
+from gpq.service.tables._files import MAX_FILE_BYTES
+from gpq.service.tables._names import shown_labels
 
 SQLITE_HEADER = b"SQLite format 3\0"
+_TYPICAL_DIGITS = 2  # the median of an odd number of rows is one row's value
+_RANGES = ("domain", "ranges")
+_NO_CAUSE = "The cause was left out of the export, since it could quote the data."
+_MOST_CASE_BYTES = 10 * MAX_FILE_BYTES
 
 
-def export_experiment(
-    store: Store, name: str, file: Path, note: Callable[[str], None], *, with_rows: bool
-) -> int:
-    """Returns the number of runs."""
-    if os.path.lexists(file):  # it could be a database, even this one
-        raise InputError(f"{file} exists already. Remove it, or give -o another name.")
+def export_experiment(store: Store, name: str, file: Path, *, with_rows: bool) -> tuple[int, int]:
+    """Into an empty file. Returns how many runs it has, and how many were unfinished."""
     shipment = shipment_of(store, store.experiment_name(name))
     counts = progress(store, name).counts
-    if not with_rows:
-        from gpq.service._sharing import without_rows
-
-        shipment = without_rows(shipment)
-    try:
-        with drafted(file) as draft, Store(draft) as target:
-            merge(target, shipment)
-            target.database.make_single_file()
-    except OSError as error:
-        raise InputError(f"Cannot write {file}: {error.strerror}. Give -o another path.") from error
-    if unfinished := counts["queued"] + counts["running"]:
-        note(f"{unfinished:,} of the runs are unfinished, and count as cancelled in {file}.")
-    return len(shipment.ids)
+    with Store(file) as target:
+        merge(target, shipment if with_rows else without_rows(shipment))
+        target.database.make_single_file()
+    return len(shipment.ids), counts["queued"] + counts["running"]
 
 
 def import_experiment(
     store: Store, file: Path, name: str | None, note: Callable[[str], None]
 ) -> tuple[str, int, int]:
     """Returns the experiment's name, and how many runs were added and were present already."""
-    from gpq.service._keys import check_name
-
     with file.open("rb") as opened:
         if opened.read(len(SQLITE_HEADER)) != SQLITE_HEADER:
             raise InputError(f"{file} is no SQLite file. Import one that `gpq export` wrote.")
@@ -71,9 +78,6 @@ def import_experiment(
 
 
 def _inspected(source: Store, file: Path) -> Shipment:
-    from gpq.service._sharing import inspect_shipment
-    from gpq.service.reports._experiment import load_report
-    from gpq.service.reports.formats._rendering import render
 
     try:
         shipment = shipment_of(source, name := only_experiment(source))
@@ -84,3 +88,173 @@ def _inspected(source: Store, file: Path) -> Shipment:
         cause = str(error) if isinstance(error, GpqError) else "It is damaged, or was edited."
         raise InputError(f"{file} was not imported. {cause}") from error
     return shipment
+
+
+def without_rows(shipment: Shipment) -> Shipment:
+    for place in shipment.places:
+        _check_group_label(shipment, place)
+    return replace(
+        shipment,
+        # Notes quote cells, and subgroups have a value for each row.
+        sources={
+            name: replace(source, notes=(), subgroups={})
+            for name, source in shipment.sources.items()
+        },
+        run=lambda id: _run(shipment.run(id)),
+        snapshot=lambda key: Snapshot(key=key, payload=b""),
+    )
+
+
+def _check_group_label(shipment: Shipment, place: Place) -> None:
+    """Schema 0002 stored subjects' labels in their runs' identity, from which they cannot go."""
+    source = shipment.sources.get(place.dataset)
+    if place.repeat or not (source and source.group):
+        return
+    label = (shipment.run(shipment.ids[place.key]).spec.split or {}).get("label")
+    if label and shown_labels(source.group, [label]) != [label]:
+        raise InputError(
+            f"The runs on {place.dataset!r} hold the labels of {source.group!r}, which may name "
+            "people. Submit the grid again, which numbers the groups, and export that."
+        )
+
+
+def _run(run: StoredRun) -> StoredRun:
+    if run.spec.kind == "distance":
+        raise InputError(
+            "The results of `gpq distances` are themselves data on patients, so --no-data "
+            "would leave nothing."
+        )
+    result = _result(run.result) if run.result and run.spec.kind in OUTCOMES else run.result
+    # A computer is often named after its owner.
+    return replace(run, result=result, error=run.error and _NO_CAUSE, worker=None)
+
+
+def _result(result: Result) -> Result:
+    model, horizon = result.model, result.model.get("horizon")
+    encoding = model["encoding"]
+    features = [_feature(one, encoding["impute"]) for one in encoding["features"]]
+    resampled = (Outputs.from_bytes(result.outputs) if result.outputs else Outputs()).resampled
+    return replace(
+        result,
+        model={**_model(model, horizon), "encoding": {**encoding, "features": features}},
+        front=[replace(entry, model=_model(entry.model, horizon)) for entry in result.front],
+        outputs=Outputs(resampled=resampled).to_bytes() if len(resampled) else None,
+    )
+
+
+def _feature(feature: Json, imputes: bool) -> Json:
+    """A value that fills gaps is a part of the model, and stays exact."""
+    typical, has_gaps = feature["typical"], feature.get("has_gaps")
+    if feature["kind"] == "number" and not imputes:
+        typical = float(f"{typical:.{_TYPICAL_DIGITS}g}")
+    has_gaps = imputes if has_gaps is None else has_gaps
+    return {**feature, "typical": typical, "span": None, "has_gaps": has_gaps}
+
+
+def _model(model: Json, horizon: float | None) -> Json:
+    kept: dict[str, Any] = {key: value for key, value in model.items() if key not in _RANGES}
+    if "sample" in kept:
+        kept["sample"] = {"training_rows": [], "predictions": []}
+    if baseline := kept.get("baseline"):  # it has a step at each patient's event
+        steps = zip(baseline["times"], baseline["log_hazards"], strict=True)
+        last = [hazard for time, hazard in steps if horizon and time <= horizon][-1:]
+        kept["baseline"] = {"times": [horizon] * len(last), "log_hazards": last}
+    return kept
+
+
+def inspect_shipment(shipment: Shipment) -> None:
+    """Raises whatever shows that it is damaged. It cannot tell whether the scores are true."""
+    if not shipment.places:
+        raise GpqError("It has no runs.")
+    _check_type(shipment.grid, str)
+    for name in {shipment.name, *(n for p in shipment.places for n in (p.dataset, p.method))}:
+        _check_type(name, Name)
+    _check_type(shipment.places, list[Place])
+    for source in shipment.sources.values():
+        _check_fields(source)
+    if not all(0 <= (n or 0) <= MAX_RUNS for p in shipment.places for n in (p.repeat, p.iteration)):
+        raise GpqError("A repeat is out of range.")
+    kinds = {}
+    for key, id in shipment.ids.items():
+        run = shipment.run(id)
+        # A run under another's key would stand in for it in every later grid.
+        if run.spec.key != key:
+            raise GpqError(f"Run {id} does not match its key.")
+        _check_run(run)
+        kinds[run.spec.snapshot] = run.spec.kind
+    for key, kind in kinds.items():
+        _check_snapshot(shipment.snapshot(key), kind)
+
+
+def _check_run(run: StoredRun) -> None:
+    _check_fields(replace(run, result=run.result and replace(run.result, outputs=None)))
+    _check_type(run.spec.package, str | None)
+    _check_type(run.spec.tune, dict[str, list[Any]])
+    _check_fields(read_split(run.spec.split))
+    if run.result is None or (model := model_of(run)) is None:
+        return
+    # Exported code holds these, so a number must be a number.
+    models = [model, *(on_front(run, entry) for entry in run.result.front)]
+    for record in model.frame.encoding, *(stored.frame.link for stored in models):
+        _check_fields(record)
+    _check_type(model.frame.target, str)
+    for stored in models:
+        _check_model(stored, run.id)
+    if run.result.outputs:
+        check_packed(Outputs.packed(run.result.outputs), MAX_FILE_BYTES)
+        Outputs.from_bytes(run.result.outputs)
+
+
+def _check_model(model: StoredModel, id: int) -> None:
+    """That its parts fit together, which a file without checksums can show in no other way."""
+    encoding, link = model.frame.encoding, model.frame.link
+    blank = [Column(feature.name, "number", np.full(1, np.nan)) for feature in encoding.inputs]
+    is_sound = all(map(_is_sound, encoding.features))
+    if is_sound and isinstance(model, ReadableModel):
+        is_sound = all(list(formula.columns) == encoding.names for formula in model.formulas)
+        with np.errstate(all="ignore"):
+            link.prediction(output := model.output(encoding.apply(blank)))
+            link.forecast(output)
+            model.doubtful_rows(encoding.apply(blank))
+        model.python()
+    if not is_sound:
+        raise GpqError(f"The model of run {id} is damaged: it does not fit its columns.")
+
+
+def _is_sound(feature: Feature) -> bool:
+    if feature.kind == "number":
+        return feature.span is None or (
+            len(feature.span) == 2 and feature.span[0] <= feature.span[1]
+        )
+    levels = feature.levels
+    return (
+        len(set(levels)) == len(levels)
+        and feature.typical in range(len(levels) or 1)
+        and feature.reference in (None, *levels)
+    )
+
+
+def _check_snapshot(snapshot: Snapshot, kind: str) -> None:
+    if not snapshot.payload:
+        return
+    if kind == "distance":
+        if pair_snapshot(*pair_of(snapshot)).key != snapshot.key:
+            raise GpqError("A pair of images does not match its key.")
+        return
+    check_packed(snapshot, MAX_FILE_BYTES if kind in OUTCOMES else _MOST_CASE_BYTES)
+    if kind in OUTCOMES:
+        Dataset.from_snapshot(snapshot)
+
+
+def _check_fields(record: Any) -> None:
+    _check_type(asdict(record), type(record))
+
+
+def _check_type(value: Any, kind: Any) -> None:
+    text = json.dumps(value, allow_nan=False, default=datetime.isoformat)
+    _adapter(kind).validate_json(text, strict=True)
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)

@@ -311,7 +311,7 @@ def _structures(content: Any, n_voxels: int, notes: list[str]) -> dict[str, np.n
 
 def _grids(content: Any, n_voxels: int) -> tuple[_VoxelGrid, _VoxelGrid] | None:
     """The CT's grid, on which `cst` counts, and the matrix's, if they differ."""
-    if not (_has(content, "dij.ctGrid") or _has(content, "dij.doseGrid")):
+    if not {"ctGrid", "doseGrid"} & {*content["dij"].dtype.names}:
         return None
     ct, dose = _grid(content, "dij.ctGrid"), _grid(content, "dij.doseGrid")
     if math.prod(dose.shape) != n_voxels:
@@ -355,9 +355,8 @@ def _edges(centres: np.ndarray) -> np.ndarray:
 def _angles(content: Any) -> tuple[np.ndarray, np.ndarray]:
     if "stf" in content:
         names = ["stf.gantryAngle", "stf.couchAngle"]
-        values = [
-            [_find(beam, name[4:], name).item() for beam in _beams(content)] for name in names
-        ]
+        beams = content["stf"].reshape(-1, 1)  # one struct for each
+        values = [[_find(beam, name[4:], name).item() for beam in beams] for name in names]
     elif "pln" in content:
         names = ["pln.propStf.gantryAngles", "pln.propStf.couchAngles"]
         values = [_find(content, name) for name in names]
@@ -365,11 +364,6 @@ def _angles(content: Any) -> tuple[np.ndarray, np.ndarray]:
         raise InputError(f"it has neither `stf` nor `pln`, so no beam angles. {_SAVE}")
     gantry = numbers(values[0], names[0])
     return gantry, numbers(values[1], names[1], len(gantry), "beam")
-
-
-def _beams(content: Any) -> np.ndarray:
-    """`stf` as one struct for each beam."""
-    return content["stf"].reshape(-1, 1)
 
 
 def _find(content: Any, path: str, label: str | None = None) -> Any:
@@ -384,14 +378,6 @@ def _find(content: Any, path: str, label: str | None = None) -> Any:
         else:
             raise InputError(f"it has no `{label or path}`. {_SAVE}")
     return content
-
-
-def _has(content: Any, path: str) -> bool:
-    try:
-        _find(content, path)
-    except InputError:
-        return False
-    return True
 
 
 def _first(cell: Any) -> Any:

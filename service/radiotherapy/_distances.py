@@ -1,14 +1,11 @@
 """A file of patients → one run for each pair, which measures the distance between their images."""
 
-import csv
 import hashlib
-import io
 import json
 import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
@@ -18,7 +15,7 @@ from gpq.engine._errors import InputError
 from gpq.engine.radiotherapy._volume import imaging_library, simple_itk
 from gpq.service._keys import Reading
 from gpq.service._records import Json, Plan, PlannedRun, Result, RunSpec
-from gpq.service._text import csv_text, listing
+from gpq.service._text import listing
 from gpq.service.radiotherapy._images import (
     Box,
     ImageKind,
@@ -110,19 +107,14 @@ _COLUMNS: Mapping[str, ImageKind] = {"overlap": "mask", "deformation": "ct"}
 _BLOCK = 8
 
 
-@dataclass(frozen=True)
-class PairPlan:
-    plan: Plan
-    keys: Mapping[tuple[str, str], str]  # of each pair's run, in the order of the patients file
-
-
 def plan_pairs(
     patients: Path,
     kind: str,
     settings: Json,
     name: str | None = None,
     reading: Reading | None = None,
-) -> PairPlan:
+) -> tuple[Plan, dict[tuple[str, str], str]]:
+    """Also the key of each pair's run, in the order of the patients file."""
     simple_itk()  # before the workers are forked, so that they share it
     imaging_library("pydicom")
     algorithm = ALGORITHMS[_KIND][kind]
@@ -158,17 +150,7 @@ def plan_pairs(
         notes=list(_note_copies(cohort)),
         files=[patients],
     )
-    return PairPlan(plan, {pair: run.spec.key for pair, run in runs.items()})
-
-
-def distances_csv(distances: Mapping[tuple[str, str], float]) -> str:
-    output = io.StringIO()
-    writer = csv.writer(output, lineterminator="\n")
-    writer.writerow(["a", "b", "distance"])
-    writer.writerows(
-        [csv_text(a), csv_text(b), f"{distance:.6f}"] for (a, b), distance in distances.items()
-    )
-    return output.getvalue()
+    return plan, {pair: run.spec.key for pair, run in runs.items()}
 
 
 def _note_copies(cohort: Mapping[str, Reference]) -> Iterator[str]:

@@ -1,5 +1,7 @@
 """Patients and their distances → a dataset of pairs, and the matches that its model makes."""
 
+import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +15,7 @@ from gpq.service._keys import Reading
 from gpq.service._records import Json, strict
 from gpq.service._text import listing, rows, unknown
 from gpq.service.study._dataset import SIDES, Column, Dataset, Pairing
+from gpq.service.study._new_rows import read_new_rows
 from gpq.service.study._schema import Schema, TargetRules, check_table, checked, read_features
 from gpq.service.tables._cells import read_numbers
 from gpq.service.tables._files import check_shape
@@ -20,9 +23,12 @@ from gpq.service.tables._reader import Purpose, read_table
 
 if TYPE_CHECKING:
     from gpq.service.runs._problem import Predictor, Problem
+    from gpq.service.runs._restoring import Model
 
 _NOT_FEATURES = ("id", "ct", "mask", "roi")
 _AGREEMENT = 1e-9
+_MOST_WARNINGS = 10
+_NEGATIVE = "Some predicted distances are below 0, so the model does not fit those patients well."
 
 
 def read_patients(
@@ -68,8 +74,8 @@ def build_pairs(
     measures = patients.drop(columns=[*_NOT_FEATURES], errors="ignore")
     check_table(measures, schema, where)
     features = [
-        column if column.name in schema.one_hot else _as_integer_codes(column)
-        for column in read_features(measures, schema, where)
+        replace(c, kind="scale") if c.levels and c.name not in schema.one_hot else c
+        for c in read_features(measures, schema, where)
     ]
     if schema.missing == "refuse":
         for column in features:
@@ -95,10 +101,6 @@ def build_pairs(
     if unused := sorted(set(range(len(ids))).difference(members.flat)):
         notes.append(f"{pairs_where} has no pair with {rows(patients.index[unused])} of {where}.")
     return dataset, notes
-
-
-def _as_integer_codes(column: Column) -> Column:
-    return replace(column, kind="scale") if column.levels else column
 
 
 def _read_pairs(table: pd.DataFrame, ids: list[str], where: str, ids_where: str) -> pd.DataFrame:
@@ -153,17 +155,17 @@ def _labels(table: pd.DataFrame, name: str, where: str) -> pd.Series:
 
 def cohort_ranges(problem: "Problem") -> list[list[float]]:
     """The lowest and highest value of each encoded feature among the training patients."""
-    features = _patients(problem)[~_held_out(problem)]
+    features, held_out = _patients(problem), problem.held_out_groups
+    features = features if held_out is None else features[~held_out]
     return np.column_stack([features.min(axis=0), features.max(axis=0)]).tolist()
 
 
 def matching_scores(predict: "Predictor", problem: "Problem") -> Json:
     """Mean true distance from each held-out patient to a training patient, picked in four ways."""
-    held_out, distances, pairs = _held_out(problem), problem.test.y, problem.test.data.groups
-    if pairs is None or not held_out.any():
+    held_out, distances, pairs = problem.held_out_groups, problem.test.y, problem.test.data.groups
+    if not problem.dataset.pairing or pairs is None or held_out is None:
         return {}
-    across = held_out[pairs].sum(axis=1) == 1
-    if not across.any():
+    if not (across := held_out[pairs].sum(axis=1) == 1).any():
         return {}
     pairs, distances = pairs[across], distances[across]
     queries, candidates = np.where(held_out[pairs[:, :1]], pairs, pairs[:, ::-1]).T
@@ -193,15 +195,6 @@ def _mean_of_picks(queries: np.ndarray, criterion: np.ndarray, distances: np.nda
     return float(np.mean(totals[counts > 0] / counts[counts > 0]))
 
 
-def _held_out(problem: "Problem") -> np.ndarray:
-    dataset = problem.dataset
-    if not dataset.pairing or dataset.groups is None:
-        return np.zeros(0, dtype=bool)
-    if problem.held_out_groups is not None:
-        return problem.held_out_groups
-    return np.zeros(dataset.groups.max() + 1, dtype=bool)
-
-
 def _patients(problem: "Problem") -> np.ndarray:
     """(patients, features), encoded; gathered from the first pair that each is in."""
     dataset, encoding = problem.dataset, problem.encoding.of_one_patient
@@ -209,3 +202,60 @@ def _patients(problem: "Problem") -> np.ndarray:
     columns, half = dataset.take(rows).features, len(encoding.features)
     a, b = encoding.apply(columns[:half]), encoding.apply(columns[half:])
     return np.where(sides[:, None], b, a)
+
+
+def rank_candidates(
+    model: "Model", queries: pd.DataFrame, candidates: pd.DataFrame, top: int | None
+) -> Iterator[tuple[object, ...]]:
+    """A table with its header. The query is side a, and an undefined distance comes last."""
+    encoding = model._stored.frame.encoding
+    if not encoding.pairing:
+        raise InputError(
+            "This run's model is no distance between patients. Choose a run on a dataset that "
+            "has `patients` and `distances`."
+        )
+    check_shape("The ranking", len(queries) * min(top or len(candidates), len(candidates)), 1)
+    query_ids, query_rows = _new_patients(model, queries)
+    candidate_ids, candidate_rows = _new_patients(model, candidates)
+    yield "query", "rank", "candidate", "predicted_distance"
+    for query, row in zip(query_ids, query_rows, strict=True):
+        distances = model._predictor(encoding.paired(row[None], candidate_rows))
+        if (undefined := ~np.isfinite(distances)).any():
+            strangers = listing(np.array(candidate_ids, dtype=object)[undefined])
+            warnings.warn(f"The distance from {query!r} to {strangers} is undefined.", stacklevel=2)
+        order = np.argsort(np.where(undefined, np.inf, distances), kind="stable")[:top]
+        if distances[order[0]] < 0:
+            warnings.warn(_NEGATIVE, stacklevel=2)
+        for rank, index in enumerate(order, 1):
+            yield query, rank, candidate_ids[index], float(distances[index])
+
+
+def _new_patients(model: "Model", table: pd.DataFrame) -> tuple[list[str], np.ndarray]:
+    """Their ids and encoded features, with a warning for those outside the cohort's ranges."""
+    where, encoding = table.attrs["file"], model._stored.frame.encoding.of_one_patient
+    ids = read_ids(table, where) if "id" in table else [f"row {row}" for row in table.index]
+    features, new = read_new_rows(encoding, table, where)
+    # A ranking has no place for a patient without a distance.
+    if refused := replace(new, extrapolates=True).refused():
+        positions, reason = refused[0]
+        raise InputError(f"{where}, {rows(table.index[positions])}: {reason}. Correct the cell.")
+    for name, positions in new.gaps():
+        found = rows(table.index[positions])
+        warnings.warn(f"{where}: column {name!r} is imputed in {found}.", stacklevel=2)
+    if (ranges := model._stored.frame.cohort_ranges) is None:  # an export left them out
+        return ids, features
+    low, high = np.array(ranges).T
+    outside = (features < low) | (features > high)
+    strangers = np.flatnonzero(outside.any(axis=1))
+    for patient in strangers[:_MOST_WARNINGS]:
+        details = "; ".join(
+            f"{encoding.names[j]} is {features[patient, j]:g}, not {low[j]:g} to {high[j]:g}"
+            for j in np.flatnonzero(outside[patient])[:_MOST_WARNINGS]
+        )
+        warnings.warn(
+            f"{where}: {ids[patient]!r} is outside the range of the training cohort: {details}.",
+            stacklevel=2,
+        )
+    if len(strangers) > _MOST_WARNINGS:
+        warnings.warn(f"{where}: so are {len(strangers) - _MOST_WARNINGS:,} more.", stacklevel=2)
+    return ids, features

@@ -129,11 +129,8 @@ def _problems(goal: Any) -> Iterator[str]:
     """Only the first is of use: each check rests on those before it."""
     if not isinstance(goal, dict):
         yield "write it as a table, in braces"
-    yield from (
-        unknown("key", key, GoalEntry.model_fields)
-        for key in goal
-        if key not in GoalEntry.model_fields
-    )
+    keys = GoalEntry.model_fields
+    yield from (unknown("key", key, keys) for key in goal if key not in keys)
     if not isinstance(goal.get("structure"), str):
         yield "give the name of its `structure`"
     if goal.get("bound") not in _BOUNDS:

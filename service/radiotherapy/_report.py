@@ -5,34 +5,22 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpq.service._records import Json, Result, RunRow, flattened
+from gpq.service._text import counted, number
 from gpq.service.reports._analysis import DatasetAnalysis, Part, UnscoredPart
-from gpq.service.reports._document import (
-    Answer,
-    Block,
-    Caution,
-    Figure,
-    Note,
-    Section,
-    Table,
-    counted,
-    number,
-)
-from gpq.service.reports._drawing import legend
+from gpq.service.reports._document import Answer, Block, Caution, Figure, Note, Section, Table
+from gpq.service.reports._drawing import Axes, legend
 from gpq.service.reports._experiment import UnscoredReport
-from gpq.service.reports._method import MethodReport, RunLoader
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
+from gpq.service.reports._method import MethodReport
 
 _DETAILED_PLANS = 24
 _LEGEND_ENTRIES = 12
 _DOSES = {"d95": "D95", "d10": "D10", "mean": "mean", "max": "max"}
+_DOSE_HEADER = ["structure", "EUD", *_DOSES.values()]
 _CAUTION = "Doses are in Gy. gpq is research software and no medical device."
 _UNCONVERGED = "The solver stopped before it converged, so a better plan may exist."
 _PICKS = {
@@ -53,7 +41,7 @@ def _matching(method: MethodReport) -> dict[str, float]:
 def _matching_blocks(analysis: DatasetAnalysis) -> Iterator[Block]:
     found = {method.name: _matching(method) for method in analysis.leaders}
     if rows := [[name, *map(number, picks.values())] for name, picks in found.items() if picks]:
-        table = Table(["method", *_PICKS.values()], rows, "<>>>>", on_screen=True)
+        table = Table(["method", *_PICKS.values()], rows, "<>", on_screen=True)
         meaning = (
             "The true distance from a held-out patient to one training patient, averaged over "
             "patients and repeats; lower is better. The nearest neighbour is in standardised "
@@ -62,7 +50,7 @@ def _matching_blocks(analysis: DatasetAnalysis) -> Iterator[Block]:
         yield Section("Matching held-out patients", [table, Note(meaning, on_screen=True)])
 
 
-def _distance_blocks(runs: UnscoredReport, _load_run: RunLoader) -> Iterator[Block]:
+def _distance_blocks(runs: UnscoredReport) -> Iterator[Block]:
     if values := sorted(d for row in runs.rows if (d := row.scores.get("distance")) is not None):
         low, middle, high = map(number, (values[0], statistics.median(values), values[-1]))
         yield Answer(
@@ -77,8 +65,8 @@ class _Plan(NamedTuple):
     n_beams: int
 
 
-def _case_blocks(case: UnscoredReport, load_run: RunLoader) -> Iterator[Block]:
-    name, plans = case.name, _finished(case.rows, load_run)
+def _case_blocks(case: UnscoredReport) -> Iterator[Block]:
+    name, plans = case.name, _finished(case)
     if not plans:
         yield Answer(f"No plan for {name} has finished.")
         return
@@ -103,21 +91,19 @@ def _case_blocks(case: UnscoredReport, load_run: RunLoader) -> Iterator[Block]:
 
     detailed = plans[:_DETAILED_PLANS]
     cells = [[str(plan.row.id), *line] for plan in detailed for line in _dose_rows(plan.model)]
-    yield Table(["run", "structure", "EUD", *_DOSES.values()], cells, "><<>>>>")
+    yield Table(["run", *_DOSE_HEADER], cells, "><<>")
     if len(detailed) < len(plans):
         yield Note(f"Doses are shown for the first {len(detailed)} plans. For others: gpq show RUN")
     yield Caution(f"{_CAUTION} For histograms: gpq report --format html")
 
     for plan in detailed:
         caption = f"{plan.row.method} on {name}: dose-volume histograms"
-        yield Figure(
-            f"{name} dvh {plan.row.method}", caption, partial(_draw_histograms, plan.model)
-        )
+        yield Figure(f"{name} dvh {plan.row.method}", caption, partial(_draw_dvh, plan.model))
     caption = f"{name}: objective against number of beams"
     yield Figure(f"{name} beams", caption, partial(_draw_objectives, groups))
 
 
-def _case_records(case: UnscoredReport, load_run: RunLoader) -> Json:
+def _case_records(case: UnscoredReport) -> Json:
     return {
         "plans": [
             {
@@ -131,7 +117,7 @@ def _case_records(case: UnscoredReport, load_run: RunLoader) -> Json:
                 "goals": model["goals"],
                 "structures": model["structures"],
             }
-            for row, model, *_ in _finished(case.rows, load_run)
+            for row, model, *_ in _finished(case)
         ]
     }
 
@@ -151,7 +137,7 @@ def _plan_blocks(result: Result) -> Iterator[Block]:
         ["Newton iterations", str(model["iterations"])],
         ["seconds", f"{result.seconds:.2f}"],
     ]
-    yield Table([], facts, "<<", on_screen=True)
+    yield Table([], facts, on_screen=True)
     goals = [
         [
             goal["structure"],
@@ -163,27 +149,24 @@ def _plan_blocks(result: Result) -> Iterator[Block]:
         for goal in model["goals"]
     ]
     header = ["structure", "bound", "a", "n", "goal", "EUD", "cost"]
-    yield Section("Goals", [Table(header, goals, "<<>>>>>", on_screen=True)])
-    doses = Table(
-        ["structure", "EUD", *_DOSES.values()], list(_dose_rows(model)), "<<>>>>", on_screen=True
-    )
+    yield Section("Goals", [Table(header, goals, "<<>", on_screen=True)])
+    doses = Table(_DOSE_HEADER, list(_dose_rows(model)), "<<>", on_screen=True)
     yield Section("Doses", [doses, Caution(_CAUTION)])
 
 
 def weights_csv(result: Result) -> str:
     """A line for each column of the case's matrix, with no final newline."""
-    model = result.model
-    lines = ["beamlet,beam,gantry_deg,couch_deg,weight"]
+    model, lines = result.model, ["beamlet,beam,gantry_deg,couch_deg,weight"]
     for beamlet, beam in enumerate(model["beamlet_beams"]):
         cells = model["gantry_deg"][beam], model["couch_deg"][beam], model["weights"][beamlet]
         lines.append(",".join(map(str, [beamlet, beam, *cells])))
     return "\n".join(lines)
 
 
-def _finished(rows: Sequence[RunRow], load_run: RunLoader) -> list[_Plan]:
+def _finished(case: UnscoredReport) -> list[_Plan]:
     plans = []
-    for row in rows:
-        if row.status == "done" and (result := load_run(row.id).result):
+    for row in case.rows:
+        if row.status == "done" and (result := case.load_run(row.id).result):
             kept = result.model.keys() - {"weights", "beamlet_beams"}
             model = {key: result.model[key] for key in kept}
             plans.append(_Plan(row, model, row.scores["objective"] or 0, row.facts.n_beams or 0))
@@ -255,7 +238,7 @@ def _dose_rows(model: Json) -> Iterator[list[str]]:
         yield [structure["name"], ", ".join(euds.values()) or "-", *doses]
 
 
-def _draw_histograms(model: Json, axes: "Axes") -> None:
+def _draw_dvh(model: Json, axes: Axes) -> None:
     with_goals = {goal["structure"] for goal in model["goals"]}
     structures = sorted(model["structures"], key=lambda s: s["name"] not in with_goals)
     for count, structure in enumerate(structures):
@@ -267,7 +250,7 @@ def _draw_histograms(model: Json, axes: "Axes") -> None:
     axes.grid(alpha=0.3)
 
 
-def _draw_objectives(groups: Sequence[Sequence[_Plan]], axes: "Axes") -> None:
+def _draw_objectives(groups: Sequence[Sequence[_Plan]], axes: Axes) -> None:
     """A dot for each plan, and for each set of goals a line through the best."""
     for group in groups:
         lowest = {p.n_beams: p.objective for p in sorted(group, key=lambda p: -p.objective)}
@@ -282,7 +265,7 @@ def _draw_objectives(groups: Sequence[Sequence[_Plan]], axes: "Axes") -> None:
     axes.grid(alpha=0.3)
 
 
-def _legend(axes: "Axes", labels: Sequence[str]) -> None:
+def _legend(axes: Axes, labels: Sequence[str]) -> None:
     legend(axes, dict(zip(labels[:_LEGEND_ENTRIES], axes.lines, strict=False)))
 
 

@@ -9,11 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import geometric_mean
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
+from gpq.service._text import counted, number, p_value
 from gpq.service.outcomes._outcome import Metric
 from gpq.service.reports._document import (
     Answer,
@@ -23,20 +24,13 @@ from gpq.service.reports._document import (
     Section,
     Strong,
     Table,
-    counted,
-    number,
-    p_value,
     section,
 )
-from gpq.service.reports._drawing import BLUE, GUIDE, keep_as_vectors, log_axis, short
+from gpq.service.reports._drawing import BLUE, GUIDE, Axes, keep_as_vectors, log_axis, short
 from gpq.service.reports._estimates import score_text
 from gpq.service.reports._experiment import COSTS, DatasetReport, Report, compare_methods
 from gpq.service.reports._method import MethodReport
 from gpq.service.reports._significance import ALPHA, TIE_DECIMALS, Comparison, corrected
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 
 _MOST_METHODS = 30
 _FEWEST_FOR_FRIEDMAN = 11  # datasets; with fewer, its chi-squared approximation is poor
@@ -151,8 +145,7 @@ def _signed_rank_p(differences: np.ndarray) -> float:
     return float(min(2 * chances.sum(), 1))
 
 
-@dataclass(frozen=True, kw_only=True)
-class MeasureRow:
+class MeasureRow(NamedTuple):
     """Of one dataset."""
 
     medians: Mapping[str, float]  # by method
@@ -160,8 +153,7 @@ class MeasureRow:
     level: Sequence[str]  # not shown by the paired test to be worse than the best
 
 
-@dataclass(frozen=True, kw_only=True)
-class MeasureTable:
+class MeasureTable(NamedTuple):
     measure: str  # the name of a metric, or one of `COSTS`
     metric: Metric | None
     rows: Mapping[str, MeasureRow]  # by dataset
@@ -188,9 +180,7 @@ def _measure_table(
         ranks = dict(zip(names, means.tolist(), strict=True))
     estimates = (method.estimates.get(measure) for d in datasets for method in d.methods)
     is_pooled = any(found and found.basis == "out-of-fold" for found in estimates)
-    return MeasureTable(
-        measure=measure, metric=metric, rows=rows, mean_ranks=ranks, is_pooled=is_pooled
-    )
+    return MeasureTable(measure, metric, rows, ranks, is_pooled)
 
 
 def _measure_row(
@@ -204,7 +194,7 @@ def _measure_row(
     if tests and best[0] in tests.methods:
         pairs = zip(tests.methods, tests.verdicts[tests.methods.index(best[0])], strict=True)
         level = [name for name, verdict in pairs if verdict < tests.decisive and name not in best]
-    return MeasureRow(medians=medians, best=best, level=level)
+    return MeasureRow(medians, best, level)
 
 
 def _oriented(value: float, metric: Metric | None) -> float:
@@ -222,21 +212,13 @@ def _medians(dataset: DatasetReport, measure: str) -> dict[str, float]:
 
 
 def _median(method: MethodReport, measure: str) -> float | None:
+    """A score of pooled predictions stands in for the median."""
     if measure == "seconds":
-        return _seconds(method)
-    if measure == "size":
-        return method.size.median if method.size else None
-    return method.typical(measure)
-
-
-def _seconds(method: MethodReport) -> float | None:
-    """A chain of runs counts as one, once it is whole."""
-    timed = [row for row in method.iterations if row.status == "done"]
-    seconds = [row.seconds or 0.0 for row in timed]
-    if method.n_features:
-        totals = np.bincount([row.repeat for row in timed], seconds)
-        seconds = [totals[row.repeat] for row in timed if row.iteration == method.n_features]
-    return float(statistics.median(seconds)) if seconds else None
+        return statistics.median(row.seconds or 0.0 for row in method.done) if method.done else None
+    if (found := method.estimates.get(measure)) and found.basis == "out-of-fold":
+        return None if math.isnan(found.value) else found.value
+    summaries = {"size": method.size, method.score.name: method.test, **method.companions}
+    return summary.median if (summary := summaries.get(measure)) else None
 
 
 def _comparison(dataset: DatasetReport, metric: Metric, correction: str) -> Comparison | None:
@@ -344,7 +326,7 @@ def _table(found: MeasureTable, headers: dict[str, str], label: str) -> Table:
         ranks = (found.mean_ranks.get(name, math.nan) for name in headers)
         rows.append(["(mean rank)", *(number(rank, 2) for rank in ranks)])
     header = ["dataset", *headers.values()]
-    return Table(header, rows, "<" + ">" * len(headers), caption=_caption(found), label=label)
+    return Table(header, rows, "<>", caption=_caption(found), label=label)
 
 
 def _cell(found: MeasureTable, dataset: str, method: str) -> str:
@@ -371,7 +353,7 @@ def _caption(found: MeasureTable) -> str:
     return f"{what}. * marks {best}{ties}."
 
 
-def _draw_critical_difference(ranking: MethodRanking, axes: "Axes") -> None:
+def _draw_critical_difference(ranking: MethodRanking, axes: Axes) -> None:
     keep_as_vectors(axes)
     ranks, bars = ranking.mean_ranks, list(cliques(ranking))
     count, top = len(ranks), 1 + 0.4 * len(bars)
@@ -389,7 +371,7 @@ def _draw_critical_difference(ranking: MethodRanking, axes: "Axes") -> None:
     axes.spines["top"].set_visible(True)
 
 
-def _draw_trade_off(scores: MeasureTable, costs: MeasureTable, label: str, axes: "Axes") -> None:
+def _draw_trade_off(scores: MeasureTable, costs: MeasureTable, label: str, axes: Axes) -> None:
     """A line joins the methods that no other beats on both counts."""
     keep_as_vectors(axes)
     points = {}

@@ -9,17 +9,15 @@ from dataclasses import replace
 import numpy as np
 
 from gpq.service._records import Facts, Json, Source
-from gpq.service.reports._analysis import DatasetAnalysis, Part
-from gpq.service.reports._document import Block, Note, Section, Table, counted, some
+from gpq.service._text import counted, some
+from gpq.service.reports._analysis import DatasetAnalysis, Part, commonest_values
+from gpq.service.reports._document import Block, Note, Section, Table
 from gpq.service.reports._estimates import pooled_labels
 from gpq.service.reports._sample_size import assumptions, sample_size_of, shortfall
 from gpq.service.study._dataset import Column, Dataset
 
 _MOST_METHODS = 8
-_SCHEMES = {
-    "resplit": "random splits",
-    "bootstrap": "bootstrap samples",
-}
+_SCHEMES = {"resplit": "random splits", "bootstrap": "bootstrap samples"}
 _MOST_CLASSES = 4  # with more, the columns fit no page
 _MOST_LEVELS, _MOST_COLUMNS = 12, 100
 _INTERVALS = {
@@ -35,14 +33,14 @@ _INTERVALS = {
     "fixed": "The 95% intervals come from resampling that cohort, with the models held fixed.",
 }
 _TESTS = {
-    "rank_sum_p": "the rank-sum test",
-    "corrected_t_p": "the corrected resampled t-test",
-    "resampled_t_p": "a paired test on the same resamples",
+    "rank_sum": "the rank-sum test",
+    "corrected_t": "the corrected resampled t-test",
+    "resampled_t": "a paired test on the same resamples",
 }
 
 
 def _analysed(analysis: DatasetAnalysis) -> Iterator[Block]:
-    facts = Table([], [list(fact) for fact in _facts(analysis) if fact[1]], "<<")
+    facts = Table([], [list(fact) for fact in _facts(analysis) if fact[1]])
     yield Section("What was analysed", [facts, *shortfall(sample_size_of(analysis))])
     if not analysis.table.pairing:
         yield Section("Characteristics of the rows", list(_characteristics(analysis)), folded=True)
@@ -145,9 +143,7 @@ def _scheme(analysis: DatasetAnalysis) -> str:
         return "an external cohort"
     if split.combining == "pooled":
         return f"leaving out each of {count:,} groups in turn"
-    facts = next(
-        (row.facts for row in analysis.examined[0].iterations if row.facts.n_test), Facts()
-    )
+    facts = next((r.facts for r in analysis.examined[0].iterations if r.facts.n_test), Facts())
     kept = ", with each group kept whole" * bool(facts.n_test_groups and not analysis.table.pairing)
     repeat, fold = split.position(count - 1)
     if split.validation == "k-fold" and fold is not None:
@@ -209,7 +205,7 @@ def _characteristics(analysis: DatasetAnalysis) -> Iterator[Block]:
     rows = [["rows", *(f"{len(part):,}" for part in parts.values())]]
     for column in [*outcomes, *table.features[:_MOST_COLUMNS]]:
         rows += _described(column, [column.values[part] for part in parts.values()])
-    yield Table(["", *parts], rows, "<" + ">" * len(parts))
+    yield Table(["", *parts], rows, "<>")
     yield Note(
         "Cells give the median [quartiles] or the count (share) of the known values"
         + ", without the weights" * ("weights" in table.roles)
@@ -236,13 +232,12 @@ def _parts(analysis: DatasetAnalysis) -> dict[str, np.ndarray]:
 
 def _described(column: Column, parts: Sequence[np.ndarray]) -> Iterator[list[str]]:
     known = [part[~np.isnan(part)] for part in parts]
-    distinct, counts = np.unique(column.values[~np.isnan(column.values)], return_counts=True)
-    if column.levels or (len(distinct) == 2 and {*distinct} == {0, 1}):
-        shown = np.sort(distinct[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]])
+    shown, n_distinct = commonest_values(column, _MOST_LEVELS)
+    if column.levels or shown.tolist() == [0, 1]:
         for code in shown[len(shown) == 2 :]:
             label = column.levels[int(code)] if column.levels else "1"
             yield [f"{column.name} = {label}", *(_share(part == code) for part in known)]
-        if len(distinct) > len(shown):
+        if n_distinct > len(shown):
             yield [f"{column.name}: other", *(_share(~np.isin(part, shown)) for part in known)]
     else:
         yield [column.name, *map(_quartiles, known)]
@@ -350,7 +345,7 @@ def _validation(analysis: DatasetAnalysis) -> Iterator[str]:
     if left_out:
         yield f"For {some(left_out, ' and')}, we give out-of-bag scores in place of corrected ones."
     if comparison := dataset.comparison:
-        tests = " and ".join(words for key, words in _TESTS.items() if key in comparison.p_values)
+        tests = " and ".join(_TESTS[test] for test in comparison.tests)
         is_corrected = analysis.report.correction == "holm" and len(comparison.methods) > 2
         holm = ", with Holm's correction" * is_corrected
         score = "out-of-bag " * (combining == "optimism") + dataset.score.compared_label

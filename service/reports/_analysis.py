@@ -15,9 +15,9 @@ from gpq.service.outcomes._outcome import Forecast
 from gpq.service.outcomes._survival import LogHazard
 from gpq.service.reports._document import Block
 from gpq.service.reports._experiment import DatasetReport, Report, UnscoredReport
-from gpq.service.reports._method import MethodReport, RunLoader, ranked
+from gpq.service.reports._method import MethodReport, ranked
 from gpq.service.runs._restoring import PredictionReader, Predictions
-from gpq.service.study._dataset import Dataset, Observed
+from gpq.service.study._dataset import Column, Dataset, Observed
 
 MOST_IN_DETAIL = 16  # methods; a larger matrix does not fit a terminal
 _MOST_EXAMINED = 4
@@ -90,12 +90,11 @@ class DatasetAnalysis:
     def has_rows(self) -> bool:
         """False if no run is done, or the data are left out or damaged. All below needs them."""
         with suppress(GpqError):
-            return bool(self.report.predictions and self.runs and len(self.table))
+            return bool(self.runs and len(self.table))
         return False
 
     @property
     def predictions(self) -> PredictionReader:
-        assert self.report.predictions
         return self.report.predictions
 
     @cached_property
@@ -152,7 +151,7 @@ class DatasetAnalysis:
 
 @dataclass(frozen=True)
 class Part:
-    """A part of each dataset's report. Its records are dumped as JSON by `formats/_data.py`."""
+    """A part of each dataset's report. `formats/_rendering.py` dumps its records as JSON."""
 
     blocks: Callable[[DatasetAnalysis], Iterable[Block]]  # its words and figures
     _: KW_ONLY
@@ -168,9 +167,9 @@ class Part:
 class UnscoredPart:
     """How a kind of run that has no test score is shown."""
 
-    blocks: Callable[[UnscoredReport, RunLoader], Iterable[Block]]
+    blocks: Callable[[UnscoredReport], Iterable[Block]]
     _: KW_ONLY
-    records: Callable[[UnscoredReport, RunLoader], Json] | None = None  # for an entry under "cases"
+    records: Callable[[UnscoredReport], Json] | None = None  # for an entry under "cases"
     run_blocks: Callable[[Result], Iterable[Block]] | None = None  # for `gpq show`
 
 
@@ -178,6 +177,12 @@ def runs_with_predictions(method: MethodReport, predictions: PredictionReader) -
     """The tested runs, unless their predictions would need a new fit."""
     rows = method.tested
     return rows if rows and predictions.has_predictions(rows[0].id) else []
+
+
+def commonest_values(column: Column, most: int) -> tuple[np.ndarray, int]:
+    """In ascending order, and how many distinct values the column has."""
+    distinct, counts = np.unique(column.values[~np.isnan(column.values)], return_counts=True)
+    return np.sort(distinct[np.argsort(-counts, kind="stable")[:most]]), len(distinct)
 
 
 def _pooled(

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from operator import attrgetter
 
 from gpq.service._records import Facts, Json, RunRow
+from gpq.service._text import counted, some
 from gpq.service.reports._analysis import MOST_IN_DETAIL, Part
-from gpq.service.reports._document import Block, Caution, Note, Table, counted, section, some
+from gpq.service.reports._document import Block, Caution, Note, Table, section
 from gpq.service.reports._experiment import DatasetReport, FailedRuns, Report
 
 _MOST_CAUSES = 5
@@ -146,16 +147,11 @@ def cautions_of_all(report: Report) -> Iterator[Note]:
 
 
 def _gaps(dataset: DatasetReport) -> Iterator[Block]:
-    counts = [
-        (
-            method.name,
-            method.runs["failed"],
-            method.non_finite,
-            method.runs["cancelled"],
-            method.runs["queued"] + method.runs["running"],
-        )
-        for method in dataset.methods
-    ]
+    counts = []
+    for method in dataset.methods:
+        runs, unfinished = method.runs, method.runs["queued"] + method.runs["running"]
+        gaps = runs["failed"], method.non_finite, runs["cancelled"], unfinished
+        counts.append((method.name, *gaps))
     affected = sorted((row for row in counts if any(row[1:])), key=lambda r: r[1:], reverse=True)
     if not affected:
         return
@@ -163,10 +159,8 @@ def _gaps(dataset: DatasetReport) -> Iterator[Block]:
     if rest := [row[1:] for row in affected[MOST_IN_DETAIL:]]:
         totals = (str(sum(column)) for column in zip(*rest, strict=True))
         rows.append([counted(len(rest), "other method"), *totals])
-    yield Table(
-        ["method", "failed", "non-finite", "cancelled", "unfinished"], rows, "<>>>>", on_screen=True
-    )
-
+    header = ["method", "failed", "non-finite", "cancelled", "unfinished"]
+    yield Table(header, rows, "<>", on_screen=True)
     if any(method.non_finite for method in dataset.methods):
         yield Caution(
             "A non-finite score, as from a formula that is undefined on a test row, is kept and "

@@ -1,18 +1,38 @@
-"""A model as a journal asks for it: its terms or its law's constants, with their errors."""
+"""A model as a journal asks for it: its terms, with their uncertainty on its training rows."""
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Literal
 
-from gpq.engine._front import Constant
+import numpy as np
+from scipy.special import stdtrit
+from scipy.stats import chi2
+
+from gpq.engine._errors import GpqError
+from gpq.engine._scores import as_counts, standardise
+from gpq.engine.likelihoods._cox import Cox
+from gpq.engine.likelihoods._families import Likelihood, Poisson
+from gpq.engine.likelihoods._inference import Inference, Terms, infer
 from gpq.service._records import Facts, StoredRun
-from gpq.service._splits import read_split
-from gpq.service.models._model import INPUT_HEADER, ReadableModel, StoredFormula, describe_inputs
+from gpq.service._text import significant, some
+from gpq.service.models._model import (
+    INPUT_HEADER,
+    ReadableModel,
+    StoredFormula,
+    SumOfTerms,
+    describe_inputs,
+    split_terms,
+)
 from gpq.service.models._reading import model_of
+from gpq.service.outcomes import outcome_of
+from gpq.service.outcomes._classification import LogOdds, Margin
 from gpq.service.outcomes._outcome import FEWEST_UNITS
 from gpq.service.outcomes._regression import loss_of_run
-from gpq.service.reports._document import Block, Caution, Note, Section, Table, significant, some
-from gpq.service.runs._coefficients import INTERCEPT, Coefficient, Coefficients
+from gpq.service.reports._document import Block, Note, Section, Table
+from gpq.service.runs._problem import Problem, as_chosen
+from gpq.service.store._store import Store
+from gpq.service.study._dataset import Dataset, Observed
 
 _RATIOS = {"classification": "odds ratio", "survival": "hazard ratio", "count": "rate ratio"}
 _OBSTACLES = {
@@ -41,25 +61,192 @@ _ERRORS = {
 }
 _FEW_GROUPS = 30
 _LARGEST_LOG = 700
-_EXACT = 1e-9  # a standard error this small beside its constant is rounding
-_LONGEST_PLAIN = 1e6  # a larger number gets an exponent
-_PURE = (None, "", "1", "-")
-_ROBUST_SINCE = 3  # the revision of `symbolic`; its earlier runs took weights for precisions
+_INTERCEPT = "(intercept)"
+_MOST_TERMS = 300  # nobody reads a longer table
+_SAME = 1e-4  # the spread of the difference between two outputs, beside that of one
+_EXACT = 1e-7  # residuals this small beside the target's spread are rounding
+_OVERDISPERSED = 1.2  # Poisson's standard errors would then be 10% too small
+_MOST_TIMES = 6
+# With 21 effective rows of 300, sandwich intervals missed a true 0 in 12% to 30% of fits.
+_FEW_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Coefficient:
+    formula: int  # its place among the model's formulas
+    term: str
+    coefficient: float  # in the model
+    # By maximum likelihood, with its 95% interval. NaN where none is valid.
+    estimate: float = math.nan
+    standard_error: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coefficients:
+    rows: Sequence[Coefficient]
+    obstacle: str | None = None  # why there are no standard errors, as a key of `_OBSTACLES`
+    is_refitted: bool = False  # whether the estimates give other predictions than the model
+    errors: Literal["model", "weights", "dispersion", "groups", "sigma"] = "model"
+    n_groups: int | None = None
+    dispersion: float | None = None  # of counts, if it is clearly above 1
+    baseline: Sequence[tuple[float, float]] = ()  # times, and the log cumulative hazard by each
+
+
+def coefficients_of(run: StoredRun, store: Store) -> Coefficients | None:
+    """None unless the model is a formula on the scale of a likelihood, and of readable length.
+
+    A law has `constants` in their place: refitting its terms alone would hold the constants inside
+    them fixed, and so understate every error.
+    """
+    model = model_of(run)
+    if not (run.result and isinstance(model, ReadableModel) and model.formulas):
+        return None
+    if isinstance(model.frame.link, Margin) and not isinstance(model.frame.link, LogOdds):
+        return None
+    if isinstance(model, StoredFormula) and model.constants is not None:
+        return None
+    sums = [split_terms(formula) for formula in model.formulas]
+    if sum(len(parts.terms) for parts in sums) > _MOST_TERMS:
+        return None
+    try:
+        problem = Problem.of(run.spec, Dataset.from_snapshot(store.snapshot(run.spec.snapshot)))
+    except GpqError:  # the model can be shown even if its data or its split cannot be read
+        return None
+    dataset, train = problem.dataset, problem.train
+    output, seen = model.output(train.X), train.data.observed
+    likelihood = outcome_of(dataset).likelihood
+    loss = likelihood(train.data, seen.counts if seen.sigma is None else seen.precisions)
+    if not loss.has_intercept:
+        sums = [replace(parts, intercept=None) for parts in sums]
+    rows = []
+    for place, parts in enumerate(sums):
+        named = [(_INTERCEPT, parts.intercept), *((t.name, t.coefficient) for t in parts.terms)]
+        rows += [Coefficient(place, name, value) for name, value in named if value is not None]
+    if not np.isfinite(output).all():
+        return None
+    bare = Coefficients(rows=rows, baseline=_baseline(loss, output, dataset.horizon))
+    if obstacle := _obstacle(run, problem, output, sums):
+        return replace(bare, obstacle=obstacle)
+
+    clusters, each_row = None, np.arange(len(train.y))
+    if seen.weights is not None and np.ptp(seen.weights):
+        bare, clusters = replace(bare, errors="weights"), each_row
+    if train.data.groups is not None:
+        groups = np.unique(train.data.groups[:, 0], return_inverse=True)[1]
+        bare = replace(bare, n_groups=int(groups.max()) + 1)
+        if groups.max() + 1 >= FEWEST_UNITS:
+            bare, clusters = replace(bare, errors="groups"), groups
+    terms = [_terms(parts, train.X) for parts in sums]
+    found = infer(loss, terms, clusters)
+    if found and clusters is None and (dispersion := _dispersion(loss, found)):
+        bare = replace(bare, errors="dispersion", dispersion=dispersion)
+        found = infer(loss, terms, each_row)
+    counts = np.asarray(as_counts(seen.counts))
+    # If a few heavy rows carry the fit, their residuals understate the errors.
+    if found and bare.errors == "weights" and counts.sum() < min(_FEW_ROWS, len(counts) / 2):
+        by_model = infer(likelihood(train.data, counts), terms, None)
+        found = by_model and found._replace(
+            errors=np.maximum(found.errors, by_model.errors),
+            freedom=max(np.sum(counts) - np.isfinite(found.coefficients).sum(), 1),
+        )
+    if found is None:
+        return replace(bare, obstacle="no maximum")
+    if seen.sigma is not None and clusters is None:
+        bare, found = replace(bare, errors="sigma"), _within_error_bars(found, seen)
+    refit = zip(np.c_[output].T, found.output.T, strict=True)
+    differs = any(standardise(a - b).spread > _SAME * standardise(b).spread for a, b in refit)
+    return replace(bare, rows=_with_estimates(rows, found), is_refitted=differs)
+
+
+def _within_error_bars(found: Inference, seen: Observed) -> Inference:
+    """As for a law's constants, error bars set the least that a standard error can be."""
+    reduced = np.sum(((seen.values - found.output[:, 0]) / seen.sigma) ** 2) / found.freedom
+    return found._replace(errors=found.errors / math.sqrt(min(reduced, 1)))
+
+
+def _obstacle(
+    run: StoredRun, problem: Problem, output: np.ndarray, sums: Sequence[SumOfTerms]
+) -> str | None:
+    facts = run.result.facts if run.result else Facts()
+    dataset, train = problem.dataset, problem.train
+    params = as_chosen(run.spec, facts.tuned).params
+    terms = [term for parts in sums for term in parts.terms]
+    has_inner = any(isinstance(node, float) for term in terms for node in term.body._program)
+    # Such a coefficient reads as a measured constant, and the inner ones hold most of its error.
+    is_measured = "sigma" in dataset.roles or (len(terms) == 1 and sums[0].intercept is None)
+    obstacles = {
+        "penalty": facts.tau is not None and not params.get("relaxed"),
+        "separation": facts.separated,
+        "pairs": dataset.pairing,
+        "copies": problem.copies is not None,
+        "loss": loss_of_run(params, facts) not in (None, "squared", "poisson"),
+        "monotone": any((params.get("monotone") or {}).values()),
+        "nested": dataset.task == "regression" and is_measured and has_inner,
+        "exact": dataset.task == "regression"
+        and np.abs(train.y - output).max() <= _EXACT * standardise(train.y).spread,
+    }
+    return next((obstacle for obstacle, holds in obstacles.items() if holds), None)
+
+
+def _terms(parts: SumOfTerms, X: np.ndarray) -> Terms:
+    values = np.array([term.body.evaluate(X) for term in parts.terms]).reshape(-1, len(X))
+    return Terms(values.T, parts.intercept is not None)
+
+
+def _with_estimates(rows: Sequence[Coefficient], found: Inference) -> list[Coefficient]:
+    reach = float(stdtrit(min(found.freedom, 1e12), 0.975))
+    estimates = zip(rows, found.coefficients.tolist(), found.errors.tolist(), strict=True)
+    return [
+        replace(row, estimate=b, standard_error=se, low=b - reach * se, high=b + reach * se)
+        for row, b, se in estimates
+    ]
+
+
+def _dispersion(loss: Likelihood, found: Inference) -> float | None:
+    """Pearson's."""
+    freedom = loss.total - np.isfinite(found.coefficients).sum()
+    if not isinstance(loss, Poisson):
+        return None
+    means = loss.exposure * np.exp(found.output[:, 0])
+    statistic = float(loss.counts @ ((loss.y - means) ** 2 / means))
+    is_clear = statistic > max(_OVERDISPERSED * freedom, chi2.isf(0.05, freedom))
+    return statistic / freedom if is_clear else None
+
+
+def _baseline(
+    loss: Likelihood, output: np.ndarray, horizon: float | None
+) -> list[tuple[float, float]]:
+    """At a few round times, and at the horizon."""
+    if not isinstance(loss, Cox):
+        return []
+    times, log_hazards = loss.baseline(output)
+    wanted = {horizon} if horizon else set()
+    if last := float(times[-1]):
+        unit = 10 ** math.floor(math.log10(last / _MOST_TIMES))
+        step = next(k * unit for k in (1, 2, 5, 10) if last // (k * unit) <= _MOST_TIMES)
+        wanted |= {float(f"{k * step:.3g}") for k in range(1, int(last // step) + 1)}
+    return [
+        (time, float(log_hazards[np.searchsorted(times, time, "right") - 1]))
+        for time in sorted(wanted or {last})
+        if time >= times[0]
+    ]
 
 
 def full_model(model: ReadableModel, task: str, found: Coefficients | None) -> Iterator[Block]:
     if found and found.rows:
-        yield Section("Terms", list(_terms(model, _RATIOS.get(task), found)))
+        yield Section("Terms", list(_term_blocks(model, _RATIOS.get(task), found)))
     if found and found.baseline:
-        yield Section("Baseline", list(_baseline(found)))
+        yield Section("Baseline", list(_baseline_blocks(found)))
     if inputs := describe_inputs(model):
         note = Note(
             "Valid values are those of the training rows. The model is untested beyond them."
         )
-        yield Section("Inputs", [Table(INPUT_HEADER, inputs, "<<<"), note])
+        yield Section("Inputs", [Table(INPUT_HEADER, inputs), note])
 
 
-def _terms(model: ReadableModel, ratio: str | None, found: Coefficients) -> Iterator[Block]:
+def _term_blocks(model: ReadableModel, ratio: str | None, found: Coefficients) -> Iterator[Block]:
     left_out = [row.term for row in found.rows if math.isnan(row.estimate) and not found.obstacle]
     shows_both = found.is_refitted or bool(left_out)
     header = ["term", "in the model", "refitted"] if shows_both else ["term", "coefficient"]
@@ -71,12 +258,12 @@ def _terms(model: ReadableModel, ratio: str | None, found: Coefficients) -> Iter
             yield Note(f"The {meaning.removeprefix(', ')}:")
         rows = [row for row in found.rows if row.formula == place]
         cells = [_cells(row, found, shows_both)[: len(header)] for row in rows]
-        yield Table(header, cells, "<" + ">" * (len(header) - 1))
+        yield Table(header, cells, "<>")
     yield from map(Note, _notes(found, ratio, left_out))
 
 
 def _cells(row: Coefficient, found: Coefficients, shows_both: bool) -> list[str]:
-    cells, has_ratio = [row.term, significant(row.coefficient, 4)], row.term != INTERCEPT
+    cells, has_ratio = [row.term, significant(row.coefficient, 4)], row.term != _INTERCEPT
     if found.obstacle:
         return [*cells, _ratio(row.coefficient, abs(row.coefficient)) * has_ratio]
     if math.isnan(row.estimate):
@@ -125,9 +312,9 @@ def _notes(found: Coefficients, ratio: str | None, left_out: Sequence[str]) -> I
         yield "Warning: with so few groups, the standard errors are rough, and often too small."
 
 
-def _baseline(found: Coefficients) -> Iterator[Block]:
+def _baseline_blocks(found: Coefficients) -> Iterator[Block]:
     rows = [[f"{time:.10g}", f"{log_hazard:.6f}"] for time, log_hazard in found.baseline]
-    yield Table(["time", "log cumulative hazard"], rows, ">>")
+    yield Table(["time", "log cumulative hazard"], rows, ">")
     yield Note(
         "The risk of the event by a time is 1 - exp(-exp(formula + log cumulative hazard)), with "
         "the coefficients of the model."
@@ -140,102 +327,3 @@ def _ratio(logarithm: float, precision: float) -> str:
         return f"exp({logarithm:.4g})"
     digits = 1 - math.floor(math.log10(precision)) if precision > 0 else 0
     return significant(math.exp(logarithm), min(max(digits, 3), 10))
-
-
-def constants_of(run: StoredRun) -> Sequence[Constant] | None:
-    """None unless the run's model is a law, or the user's `form`."""
-    model = model_of(run)
-    return model.constants if isinstance(model, StoredFormula) else None
-
-
-def unit_note(run: StoredRun) -> Iterator[Note]:
-    model, params = model_of(run), run.spec.params
-    if isinstance(model, StoredFormula) and not run.spec.package:
-        used = {model.formulas[0].columns[position] for position in model.variables}
-        units = {name: unit for name, unit in (params.get("units") or {}).items() if name in used}
-        units = {model.frame.target: params.get("target_units"), **units}
-        if named := [f"{name} is in {unit}" for name, unit in units.items() if unit not in _PURE]:
-            yield Note(f"Units: {some(named, ' and', 20)}.")
-
-
-def constants_table(run: StoredRun, constants: Sequence[Constant]) -> Table:
-    columns = {
-        "constant": [constant.name for constant in constants],
-        "value": [_value(constant) for constant in constants],
-        "standard error": [_error(constant) for constant in constants] if has_errors(run) else [],
-        "unit": [constant.unit for constant in constants],
-    }
-    shown = {name: cells for name, cells in columns.items() if any(cells)}
-    align = "".join("<" if name in ("constant", "unit") else ">" for name in shown)
-    return Table.of_columns(shown, align)
-
-
-def has_errors(run: StoredRun) -> bool:
-    """Neither the copies in a bootstrap sample nor pairs of patients are independent rows."""
-    model = model_of(run)
-    is_sample = read_split(run.spec.split).combining == "optimism"
-    return not (is_sample or (model and model.frame.encoding.pairing))
-
-
-def constant_blocks(run: StoredRun, constants: Sequence[Constant], facts: Facts) -> Iterator[Block]:
-    form = run.spec.params.get("form")
-    if form and "form" not in run.spec.tune:
-        yield Note(f"The form is {form}.")
-    if not constants:
-        yield Note("No constant was fitted: each number in the formula is round, or was given.")
-        return
-    yield replace(constants_table(run, constants), on_screen=True)
-    if not has_errors(run):
-        yield Caution("No standard error is given, because the training rows are not independent.")
-        return
-    if all(map(_is_exact, constants)):
-        return
-    if facts.weights and run.spec.revision >= _ROBUST_SINCE:
-        source = "are robust (sandwich) estimates, which allow for the weights"
-    elif facts.weights and not facts.sigma:
-        source = "take the weights to be proportional to 1/σ², and do not suit sampling weights"
-    elif facts.sigma:
-        source = "come from the error bars, widened if the rows scatter more than those allow"
-    elif loss_of_run(run.spec.params, facts) == "relative":
-        source = "take every row to have the same relative noise"
-    else:
-        source = "take every row to have the same noise"
-    chosen = ", though these rows also chose it and rounded any other numbers in it" * (not form)
-    yield Caution(
-        f"The standard errors {source}. They take the formula as given{chosen}."
-        + " Those of two constants can be strongly correlated." * (len(constants) > 1)
-        + " They allow only roughly for the groups of rows." * bool(facts.grouped)
-    )
-    if any(math.isinf(constant.standard_error) for constant in constants):
-        yield Caution(
-            "Warning: these rows do not determine every constant. Other values would fit as well, "
-            "as when two constants appear only as a product."
-        )
-
-
-def _value(constant: Constant) -> str:
-    """To the second digit of its standard error."""
-    value, error, digits = constant.value, constant.standard_error, 4
-    if _is_exact(constant):
-        return f"{value:.10g}"
-    if value and error < math.inf:
-        digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) + 2
-    return _digits(value, max(digits, 3))
-
-
-def _is_exact(constant: Constant) -> bool:
-    return constant.standard_error <= _EXACT * abs(constant.value)
-
-
-def _error(constant: Constant) -> str:
-    error = constant.standard_error
-    if math.isinf(error):
-        return "undetermined"
-    if _is_exact(constant):
-        return "exact fit"
-    return f"{error:.1e}" if "e" in _value(constant) else _digits(error, 2)
-
-
-def _digits(value: float, digits: int) -> str:
-    text = significant(value, digits)
-    return f"{float(text):.0f}" if "e+" in text and abs(value) < _LONGEST_PLAIN else text

@@ -2,22 +2,23 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
 
 from gpq.engine._scores import decades_of
+from gpq.service._text import number
 from gpq.service.outcomes._outcome import Forecast
 from gpq.service.outcomes._survival import kaplan_meier, state_at_horizon
 from gpq.service.reports._analysis import DatasetAnalysis, PooledPredictions
-from gpq.service.reports._document import Figure, number
+from gpq.service.reports._document import Figure
 from gpq.service.reports._drawing import (
     BLUE,
     GUIDE,
     RED,
+    Axes,
     legend,
     log_axis,
     probability_label,
@@ -28,10 +29,6 @@ from gpq.service.reports._estimates import ScoreEstimate
 from gpq.service.reports._method import MethodReport
 from gpq.service.study._dataset import Observed
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-
 _POINTS = 41
 _Z = 1.96
 _FARTHEST_SHIFT = 30.0
@@ -40,8 +37,7 @@ _DOTS: Any = {"s": 12, "alpha": 0.6, "linewidths": 0}
 _FAINT_DOTS: Any = {"s": 10, "alpha": 0.35, "linewidths": 0}
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Paired:
+class Paired(NamedTuple):
     """What was predicted and what happened, on one scale: a number, a rate or a risk."""
 
     predicted: np.ndarray
@@ -54,8 +50,7 @@ class Paired:
         return float(self.weights @ values / total) if total else math.nan
 
 
-@dataclass(frozen=True, eq=False)
-class CalibrationCurve:
+class CalibrationCurve(NamedTuple):
     predicted: np.ndarray
     observed: np.ndarray
     low: np.ndarray  # of a pointwise 95% interval
@@ -67,18 +62,18 @@ def paired(task: str, tested: PooledPredictions) -> Paired | None:
     seen, (output, chance) = tested.observed, tested.forecast
     happened, weights = seen.values, seen.counts
     if task == "regression":
-        return Paired(predicted=output, happened=happened, weights=weights, is_risk=False)
+        return Paired(output, happened, weights, is_risk=False)
     if task == "count":
         exposure = 1.0 if seen.exposure is None else seen.exposure
         rates, expected = happened / exposure, np.exp(output.clip(max=300))
-        return Paired(predicted=expected, happened=rates, weights=weights * exposure, is_risk=False)
+        return Paired(expected, rates, weights * exposure, is_risk=False)
     if chance is None or chance.ndim > 1:
         return None
     if task == "survival":
         if (state := state_at_horizon(seen)) is None:
             return None
         happened, weights = state[0], weights * state[1]
-    return Paired(predicted=chance, happened=happened, weights=weights, is_risk=True)
+    return Paired(chance, happened, weights, is_risk=True)
 
 
 def calibration_curve(pairs: Paired, tested: PooledPredictions) -> CalibrationCurve:
@@ -116,11 +111,11 @@ def calibration_intercept(task: str, pairs: Paired) -> float:
     from scipy.optimize import brentq
 
     happened, predicted = pairs.mean(pairs.happened), pairs.mean(pairs.predicted)
-    if not pairs.is_risk:
+    if task == "regression":
+        return happened - predicted
+    if task == "count":
         with np.errstate(divide="ignore", invalid="ignore"):
-            return float(
-                np.log(np.divide(happened, predicted)) if task == "count" else happened - predicted
-            )
+            return float(np.log(np.divide(happened, predicted)))
 
     def excess(shift: float) -> float:
         if task == "survival":
@@ -158,13 +153,11 @@ def mean_roc(tested: PooledPredictions) -> tuple[np.ndarray, np.ndarray] | None:
 def curve_figures(analysis: DatasetAnalysis) -> Iterator[Figure]:
     dataset, task = analysis.dataset, analysis.table.task
     rows = {"optimism": "out-of-bag", "fixed": "external"}.get(dataset.split.combining, "test")
-    methods = {
-        method.name: method for method in analysis.examined if method.name in analysis.tested
-    }
+    methods = {m.name: m for m in analysis.examined if m.name in analysis.tested}
     pairs = {name: found for name in methods if (found := paired(task, analysis.tested[name]))}
     target = short(analysis.table.target.name)
 
-    def figure(name: str, caption: str, draw: Callable[["Axes"], None]) -> Figure:
+    def figure(name: str, caption: str, draw: Callable[[Axes], None]) -> Figure:
         return Figure(f"{dataset.name} {name}", f"{caption}, {rows} rows", draw)
 
     if methods and len(analysis.table.target.levels) == 2:
@@ -218,7 +211,7 @@ def _of_these_rows(found: ScoreEstimate | None) -> str:
 
 
 def _roc(
-    methods: Mapping[str, MethodReport], tested: Mapping[str, PooledPredictions], axes: "Axes"
+    methods: Mapping[str, MethodReport], tested: Mapping[str, PooledPredictions], axes: Axes
 ) -> None:
     lines: dict[str, Any] = {}
     for name, method in methods.items():
@@ -230,7 +223,7 @@ def _roc(
     legend(axes, lines)
 
 
-def _decisions(risks: Mapping[str, Paired], axes: "Axes") -> None:
+def _decisions(risks: Mapping[str, Paired], axes: Axes) -> None:
     first = next(iter(risks.values()))
     highest = max(np.quantile(found.predicted, 0.99) for found in risks.values())
     share = first.mean(first.happened)
@@ -248,19 +241,18 @@ def _decisions(risks: Mapping[str, Paired], axes: "Axes") -> None:
 
 
 def _calibration(
-    analysis: DatasetAnalysis, method: MethodReport, pairs: Paired, axes: "Axes"
+    analysis: DatasetAnalysis, method: MethodReport, pairs: Paired, axes: Axes
 ) -> None:
     tested, scale = analysis.tested[method.name], _scale(analysis)
     curve = calibration_curve(pairs, tested)
-    low, high = curve.low, curve.high
     if pairs.is_risk:
-        top = min(1.0, 1.15 * max(np.quantile(pairs.predicted, 0.99), high.max(), 0.001))
+        top = min(1.0, 1.15 * max(np.quantile(pairs.predicted, 0.99), curve.high.max(), 0.001))
         counts, edges = np.histogram(pairs.predicted, 50, (0, top), weights=tested.shares)
         axes.stairs(0.1 * top * counts / counts.max(), edges, fill=True, color="#bbb")
         axes.set(xlim=(0, top), ylim=(0, top))
     else:
         _dots(tested, pairs, pairs.happened, axes)
-    axes.fill_between(curve.predicted, low, high, color=BLUE, alpha=0.2, linewidth=0)
+    axes.fill_between(curve.predicted, curve.low, curve.high, color=BLUE, alpha=0.2, linewidth=0)
     is_constant = not np.ptp(pairs.predicted)
     axes.plot(curve.predicted, curve.observed, color=BLUE, marker="o" * is_constant)
     axes.axline((pairs.happened.min(),) * 2, slope=1, **GUIDE)
@@ -271,7 +263,7 @@ def _calibration(
     axes.set(xlabel=f"predicted {scale}", ylabel="observed, smoothed, with 95% band")
 
 
-def _residuals(tested: PooledPredictions, pairs: Paired, scale: str, axes: "Axes") -> None:
+def _residuals(tested: PooledPredictions, pairs: Paired, scale: str, axes: Axes) -> None:
     _dots(tested, pairs, pairs.happened - pairs.predicted, axes)
     curve = calibration_curve(pairs, tested)
     axes.plot(curve.predicted, curve.observed - curve.predicted, color=BLUE)
@@ -279,7 +271,7 @@ def _residuals(tested: PooledPredictions, pairs: Paired, scale: str, axes: "Axes
     axes.set(xlabel=f"predicted {scale}", ylabel="observed − predicted")
 
 
-def _dots(tested: PooledPredictions, pairs: Paired, heights: np.ndarray, axes: "Axes") -> None:
+def _dots(tested: PooledPredictions, pairs: Paired, heights: np.ndarray, axes: Axes) -> None:
     """One for a row, from the first run that tested it."""
     first = np.unique(tested.rows, return_index=True)[1]
     shown = first[thinned(len(first))]
@@ -294,7 +286,7 @@ def _dots(tested: PooledPredictions, pairs: Paired, heights: np.ndarray, axes: "
 
 
 def draw_risk_groups(
-    seen: Observed, said: Forecast, shares: np.ndarray, label: str, axes: "Axes"
+    seen: Observed, said: Forecast, shares: np.ndarray, label: str, axes: Axes
 ) -> None:
     """Kaplan–Meier curves by thirds of the hazard. The `shares` of one row add up to 1."""
     lines, horizon = {}, seen.horizon
@@ -316,7 +308,7 @@ def draw_risk_groups(
     legend(axes, lines)
 
 
-def draw_on_log_axes(actual: np.ndarray, predicted: np.ndarray, name: str, axes: "Axes") -> None:
+def draw_on_log_axes(actual: np.ndarray, predicted: np.ndarray, name: str, axes: Axes) -> None:
     sizes, ratios = _on_scale(actual, predicted, axes)
     axes.scatter(sizes, sizes * ratios, **_DOTS)
     axes.plot(*[[np.abs(actual).min(), np.abs(actual).max()]] * 2, **GUIDE)
@@ -326,7 +318,7 @@ def draw_on_log_axes(actual: np.ndarray, predicted: np.ndarray, name: str, axes:
     log_axis(axes, "y")
 
 
-def _ratios(actual: np.ndarray, predicted: np.ndarray, name: str, axes: "Axes") -> None:
+def _ratios(actual: np.ndarray, predicted: np.ndarray, name: str, axes: Axes) -> None:
     sizes, ratios = _on_scale(actual, predicted, axes)
     axes.scatter(sizes * ratios, 1 / ratios, **_DOTS)
     axes.axhline(1, **GUIDE)
@@ -338,7 +330,7 @@ def _ratios(actual: np.ndarray, predicted: np.ndarray, name: str, axes: "Axes") 
         log_axis(axes, "y")
 
 
-def _pulls(seen: Observed, predicted: np.ndarray, name: str, axes: "Axes") -> None:
+def _pulls(seen: Observed, predicted: np.ndarray, name: str, axes: Axes) -> None:
     """Residuals in units of their error bars, of which 95% should lie within ±2."""
     assert seen.sigma is not None
     shown = thinned(len(predicted))
@@ -352,7 +344,7 @@ def _pulls(seen: Observed, predicted: np.ndarray, name: str, axes: "Axes") -> No
 
 
 def _on_scale(
-    actual: np.ndarray, predicted: np.ndarray, axes: "Axes"
+    actual: np.ndarray, predicted: np.ndarray, axes: Axes
 ) -> tuple[np.ndarray, np.ndarray]:
     """The sizes and the ratios predicted/actual of the rows that a logarithm can show."""
     with np.errstate(over="ignore"):

@@ -3,10 +3,9 @@
 This module is cheap to import, since `gpq --help` reads the choices from it.
 """
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,8 +20,6 @@ FIGURE_FORMATS = ("pdf", "svg", "png")
 LISTING_FORMATS = ("text", "csv", "json")
 EXPORT_FORMATS = ("python", "r", "excel", "sql", "html")
 RUN_FORMATS = ("text", "latex", "json", "csv", *EXPORT_FORMATS)
-
-_MOST_LISTED = 5
 
 
 class Strong(str):
@@ -52,22 +49,25 @@ class Caution(Note):
 class Table(_Content):
     header: Sequence[str]  # empty for a list of names and values
     rows: Sequence[Sequence[str]]
-    align: str  # "<", "^" or ">" for each column
+    align: str = "<"  # "<", "^" or ">" for each column; the last stands for any further ones
     caption: str = ""
     label: str = ""  # of letters, digits, colons and hyphens, by which LaTeX refers to it
     abridged: "Table | None" = None  # what the screen shows in its place
 
     @classmethod
-    def of_columns(cls, columns: Mapping[str, Sequence[str]], align: str, **keys: Any) -> Self:
-        """The last letter of `align` also stands for any further columns."""
-        rows = list(zip(*columns.values(), strict=True))
-        return cls(list(columns), rows, align.ljust(len(columns), align[-1]), **keys)
+    def of_columns(cls, columns: Mapping[str, Sequence[str]], align: str) -> Self:
+        return cls(list(columns), list(zip(*columns.values(), strict=True)), align)
+
+    @property
+    def sides(self) -> str:
+        """The alignment of every column."""
+        return self.align.ljust(len(self.header or self.rows[0]), self.align[-1])
 
     def head(self, most: int) -> Self:
         """Its first rows, and a last one that counts the others."""
         if len(self.rows) <= most + 1:
             return self
-        rest = [f"({len(self.rows) - most:,} more)", *[""] * (len(self.align) - 1)]
+        rest = [f"({len(self.rows) - most:,} more)", *[""] * (len(self.sides) - 1)]
         return replace(self, rows=[*self.rows[:most], rest])
 
 
@@ -144,35 +144,3 @@ def _on_screen(outer: Block) -> Iterator[Block]:
             yield block.abridged
         elif block.on_screen or isinstance(block, Answer | Caution):
             yield block
-
-
-def number(value: float, decimals: int = 3) -> str:
-    """A score in a few characters, however large it is. NaN stands for no score."""
-    if math.isnan(value):
-        return "-"
-    if math.isinf(value):
-        return "non-finite"
-    return f"{value:z.{decimals}f}" if abs(value) < 1e4 else f"{value:.1e}"
-
-
-def significant(value: float, digits: int) -> str:
-    """With so many significant digits, trailing zeros among them."""
-    return f"{value:z#.{digits}g}".replace(".e", "e").removesuffix(".")
-
-
-def p_value(p: float, *, relation: bool = False) -> str:
-    if p < 0.001:
-        return "< 0.001"
-    return f"= {number(p)}" if relation else number(p)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def some(names: Sequence[object], last: str = ",", most: int = _MOST_LISTED) -> str:
-    """The first few names. `last` comes before the last one, if all are named."""
-    if len(names) > most:
-        return f"{', '.join(map(str, names[:most]))} and {len(names) - most:,} more"
-    *others, final = map(str, names)
-    return f"{', '.join(others)}{last} {final}" if others else final

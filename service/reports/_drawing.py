@@ -5,19 +5,19 @@ import math
 import re
 import textwrap
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpq.service._text import printable
-from gpq.service._writing import write_whole
 from gpq.service.reports._document import Block, Figure, walk
 from gpq.service.study._dataset import Dataset
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+else:
+    Axes = Any
 
 
 BLUE, RED = "#1f4e79", "#a33"
@@ -39,7 +39,7 @@ _STYLE: Any = {
 }
 
 
-def draw_boxes(axes: "Axes", scores: Mapping[str, Sequence[float]]) -> None:
+def draw_boxes(axes: Axes, scores: Mapping[str, Sequence[float]]) -> None:
     """Tukey's boxplots. Scores below the axis, non-finite ones too, still count in the boxes."""
     keep_as_vectors(axes)
     samples = [np.clip(sample, -_FARTHEST, _FARTHEST) for sample in scores.values()]
@@ -68,7 +68,7 @@ def short(name: str, longest: int = 30) -> str:
     return text if len(text) <= longest else f"{text[: half - 1]}…{text[-half:]}"
 
 
-def legend(axes: "Axes", artists: Mapping[str, Any], *, beside: bool = False) -> None:
+def legend(axes: Axes, artists: Mapping[str, Any], *, beside: bool = False) -> None:
     place: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else {}
     axes.legend(
         list(artists.values()),
@@ -79,12 +79,12 @@ def legend(axes: "Axes", artists: Mapping[str, Any], *, beside: bool = False) ->
     )
 
 
-def keep_as_vectors(axes: "Axes") -> None:
+def keep_as_vectors(axes: Axes) -> None:
     """For a figure of whole runs or methods, in which no mark stands for a row of the data."""
     axes.set_gid(_OF_RUNS)
 
 
-def _hide_rows(axes: "Axes") -> None:
+def _hide_rows(axes: Axes) -> None:
     """A vector file holds each mark's exact place, so marks become pixels. Text stays text."""
     from matplotlib.lines import AxLine
 
@@ -120,22 +120,14 @@ def to_image(figure: Figure, format: str) -> bytes:
     return image.getvalue()
 
 
-def save_figures(
-    document: Block, folder: Path, format: str, check: Callable[[Path], None]
-) -> list[Path]:
-    """`check` refuses a file that must not be replaced."""
-    folder.mkdir(parents=True, exist_ok=True)
-    paths = []
-    figures = (block for block in walk([document]) if isinstance(block, Figure))
-    for count, figure in enumerate(figures, 1):
-        words = re.findall(r"\w+", figure.name.lower())
-        paths.append(folder / f"{count:02}-{'-'.join(words)[:60]}.{format}")
-        check(paths[-1])
-        write_whole(paths[-1], to_image(figure, format))
-    return paths
+def named_figures(document: Block) -> dict[str, Figure]:
+    """By the name of each one's file, without its suffix."""
+    figures = [block for block in walk([document]) if isinstance(block, Figure)]
+    names = ("-".join(re.findall(r"\w+", figure.name.lower()))[:60] for figure in figures)
+    return {f"{count + 1:02}-{name}": figures[count] for count, name in enumerate(names)}
 
 
-def log_axis(axes: "Axes", side: str) -> None:
+def log_axis(axes: Axes, side: str) -> None:
     """With plain labels, since Matplotlib's are mathematics, which is switched off."""
     from matplotlib import ticker
 

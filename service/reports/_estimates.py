@@ -3,15 +3,15 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from gpq.service._records import Result, RunRow
 from gpq.service._splits import Split
+from gpq.service._text import number
 from gpq.service.outcomes._outcome import Interval, Metric, Outcome
-from gpq.service.reports._document import number
-from gpq.service.reports._significance import t_quantile
+from gpq.service.reports._significance import around, t_quantile
 
 Basis = Literal["mean", "corrected", "out-of-bag", "pooled", "out-of-fold", "external"]
 # The out-of-bag score is a little pessimistic, since a sample has 63% of the distinct rows. The
@@ -27,22 +27,17 @@ WITHIN_FOLD = "test_r2_within"  # a fold's R² against its own variance, which a
 NO_INTERVAL = Interval(math.nan, math.nan, math.nan)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Summary:
-    n: int
-    non_finite: int
-    mean: float
-    sd: float  # NaN for a single value
-    median: float
-    outliers_rule: bool  # a few extreme values set the mean far from the median
+    n: int = 0
+    non_finite: int = 0
+    mean: float = math.nan
+    sd: float = math.nan  # also for a single value
+    median: float = math.nan
+    outliers_rule: bool = False  # a few extreme values set the mean far from the median
 
 
-NO_SUMMARY = Summary(
-    n=0, non_finite=0, mean=math.nan, sd=math.nan, median=math.nan, outliers_rule=False
-)
-
-
-def summarise(values: Sequence[float], *, watch_outliers: bool = True) -> Summary | None:
+def summarise(values: Sequence[float]) -> Summary | None:
     """Summarise the values that are not NaN, if there are any. ±inf counts, as the worst."""
     ordered = np.sort(np.array(values, dtype=float))
     ordered = ordered[~np.isnan(ordered)]
@@ -60,21 +55,14 @@ def summarise(values: Sequence[float], *, watch_outliers: bool = True) -> Summar
             sd = math.hypot(*((ordered - mean) / scale).tolist())
         typical_distance = _middle(np.sort(np.abs(offsets)))
         outliers_rule = abs(mean - median) > max(_NEGLIGIBLE_SHIFT, typical_distance)
-    return Summary(
-        n=n,
-        non_finite=len(infinite),
-        mean=mean,
-        sd=sd,
-        median=median,
-        outliers_rule=watch_outliers and outliers_rule,
-    )
+    return Summary(n, len(infinite), mean, sd, median, outliers_rule)
 
 
 def _middle(ordered: np.ndarray) -> float:
     return ordered.item((len(ordered) - 1) // 2) / 2 + ordered.item(len(ordered) // 2) / 2
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ScoreEstimate:
     """NaN stands for no value, or for no valid interval. A non-finite score is infinitely bad."""
 
@@ -160,10 +148,7 @@ def _mean(metric: Metric, scores: Summary, overlap: float, runs: Sequence[RunRow
         mix = [se for run in runs if (se := run.scores.get(f"test_{metric.name}_mix_se"))]
         error = math.hypot(error, sum(mix) / len(mix) if mix else 0)
     margin = t_quantile(scores.n - 1) * error if math.isfinite(error) else math.nan
-    low, high = scores.mean - margin, scores.mean + margin
-    return ScoreEstimate(
-        metric=metric, basis="mean", value=scores.mean, low=low, high=high, n=scores.n
-    )
+    return ScoreEstimate(metric, "mean", **vars(around(scores.mean, margin)), n=scores.n)
 
 
 def _corrected(
@@ -185,15 +170,8 @@ def _corrected(
     # Near a perfect apparent score the optimism hardly varies, though the truth is as uncertain.
     spread = t_quantile(optimism.n - 1) * math.sqrt(1 + 1 / optimism.n) * optimism.sd
     margin = float(np.maximum(spread, left_out.high - left_out.value))
-    return replace(
-        so_far,
-        basis="corrected",
-        value=value,
-        low=value - margin,
-        high=value + margin,
-        apparent=apparent,
-        corrected=value,
-    )
+    ends = vars(around(value, margin))
+    return replace(so_far, basis="corrected", **ends, apparent=apparent, corrected=value)
 
 
 def _pooled(metric: Metric, runs: Sequence[RunRow], is_headline: bool) -> ScoreEstimate:
@@ -208,15 +186,8 @@ def _pooled(metric: Metric, runs: Sequence[RunRow], is_headline: bool) -> ScoreE
     mean = new_group = NO_INTERVAL
     if scored.any():
         mean, new_group = _random_effects(scores[scored], errors[scored], sizes[scored])
-    return ScoreEstimate(
-        metric=metric,
-        basis="pooled",
-        **vars(mean),
-        n=int(scored.sum()),
-        groups=groups,
-        over_groups=mean,
-        new_group=new_group,
-    )
+    found = ScoreEstimate(metric, "pooled", **vars(mean), n=int(scored.sum()))
+    return replace(found, groups=groups, over_groups=mean, new_group=new_group)
 
 
 def _within_group(run: RunRow) -> RunRow:
@@ -230,10 +201,8 @@ def _within_group(run: RunRow) -> RunRow:
 
 def stored_interval(metric: Metric, run: RunRow | Result) -> Interval:
     """The test score of a fixed model, with the interval from resampling its test rows."""
-    ends = np.array(
-        [run.scores.get(f"test_{metric.name}_{end}") for end in ("low", "high")], dtype=float
-    )
-    return Interval(metric.of(run, "test"), *ends.tolist())
+    ends = [run.scores.get(f"test_{metric.name}_{end}") for end in ("low", "high")]
+    return Interval(metric.of(run, "test"), *np.array(ends, dtype=float).tolist())
 
 
 def _scores(metric: Metric, runs: Sequence[RunRow], part: str, is_headline: bool) -> np.ndarray:
@@ -250,17 +219,12 @@ def _bounded(found: ScoreEstimate, has_many_classes: bool) -> ScoreEstimate:
     def inside(value: float) -> float:
         return float(min(max(value, lowest), highest)) if math.isfinite(value) else value
 
-    def all_inside(ends: Interval) -> Interval:
+    def all_inside(ends: Interval | ScoreEstimate) -> Interval:
         return Interval(inside(ends.value), inside(ends.low), inside(ends.high))
 
-    return replace(
-        found,
-        **vars(all_inside(Interval(found.value, found.low, found.high))),
-        corrected=found.corrected and inside(found.corrected),
-        out_of_bag=found.out_of_bag and all_inside(found.out_of_bag),
-        over_groups=found.over_groups and all_inside(found.over_groups),
-        new_group=found.new_group and all_inside(found.new_group),
-    )
+    changes: dict[str, Any] = vars(all_inside(found))
+    changes |= {name: all_inside(v) for name, v in vars(found).items() if isinstance(v, Interval)}
+    return replace(found, **changes, corrected=found.corrected and inside(found.corrected))
 
 
 def _random_effects(
@@ -285,7 +249,7 @@ def _random_effects(
     variance = max(weights @ (scores - mean) ** 2 / (count - 1), 1) / weights.sum()
     margin = t_quantile(count - 1) * math.sqrt(variance)
     reach = t_quantile(count - 2) * math.sqrt(variance + between)
-    return Interval(mean, mean - margin, mean + margin), Interval(mean, mean - reach, mean + reach)
+    return around(mean, margin), around(mean, reach)
 
 
 def _variances(errors: np.ndarray, sizes: np.ndarray) -> np.ndarray:

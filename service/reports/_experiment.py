@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
@@ -13,24 +13,23 @@ import numpy as np
 
 from gpq.engine._errors import GpqError, InputError
 from gpq.engine._scores import standardise
-from gpq.service._records import RunRow
+from gpq.service._records import RunRow, StoredRun
 from gpq.service._splits import Split, read_split
 from gpq.service._text import unknown
 from gpq.service.outcomes import OUTCOMES
-from gpq.service.outcomes._outcome import Metric, Outcome, resampled_scores
+from gpq.service.outcomes._outcome import Forecast, Metric, Outcome, resampled_scores
 from gpq.service.outcomes._regression import as_judged
 from gpq.service.reports._document import CORRECTIONS, TESTS
-from gpq.service.reports._estimates import NO_SUMMARY, summarise
+from gpq.service.reports._estimates import Summary, summarise
 from gpq.service.reports._method import (
     MethodReport,
-    RunLoader,
     Scoring,
     against_the_table,
     count_statuses,
     method_report,
 )
 from gpq.service.reports._significance import Comparison, compare, compare_fixed
-from gpq.service.runs._restoring import PredictionReader
+from gpq.service.runs._restoring import PredictionReader, sides_of
 from gpq.service.store._store import Store
 from gpq.service.study._dataset import Dataset
 
@@ -78,7 +77,7 @@ class DatasetReport:
         return [self.score, *(metric for metric in self.outcome.metrics if metric.name in names)]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class UnscoredReport:
     """Runs that are not compared by a test score: the plans of a case, or image distances."""
 
@@ -86,6 +85,7 @@ class UnscoredReport:
     kind: str
     rows: Sequence[RunRow]
     failures: Sequence[FailedRuns]
+    load_run: Callable[[int], StoredRun]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,8 +96,7 @@ class Report:
     runs: Counter[str]  # by status
     datasets: Sequence[DatasetReport]
     unscored: Sequence[UnscoredReport]
-    load_run: RunLoader
-    predictions: PredictionReader | None
+    predictions: PredictionReader
     measures: Sequence[str]  # that the tables across datasets show, if not the usual ones
 
     @property
@@ -108,14 +107,14 @@ class Report:
 def load_report(
     store: Store,
     name: str | None,
-    datasets: Sequence[str] = (),
-    methods: Sequence[str] = (),
+    dataset: Sequence[str] = (),
+    method: Sequence[str] = (),
     **options: Any,
 ) -> Report:
     """Of these datasets and methods, or of all. `options` are those of `build_report`."""
     name = store.experiment_name(name)
-    rows = _selected(_selected(store.runs(name), "dataset", datasets), "method", methods)
-    return build_report(name, rows, store.run, PredictionReader(store), **options)
+    rows = _selected(_selected(store.runs(name), "dataset", dataset), "method", method)
+    return build_report(name, rows, PredictionReader(store), **options)
 
 
 def _selected(rows: Sequence[RunRow], key: str, wanted: Sequence[str]) -> Sequence[RunRow]:
@@ -134,17 +133,14 @@ def _selected(rows: Sequence[RunRow], key: str, wanted: Sequence[str]) -> Sequen
 def build_report(
     name: str,
     rows: Sequence[RunRow],
-    load_run: RunLoader,
-    predictions: PredictionReader | None = None,
+    predictions: PredictionReader,
     *,
     test: str = TESTS[0],
     correction: str = CORRECTIONS[0],
-    measures: Sequence[str] = (),
+    metric: Sequence[str] = (),
 ) -> Report:
     """Summarise and compare the methods within each dataset, in the order of `rows`."""
-    for option, value, valid in (("test", test, TESTS), ("correction", correction, CORRECTIONS)):
-        if value not in valid:
-            raise InputError(f"Unknown {option} {value!r}: use {' or '.join(valid)}.")
+    load_run = predictions.store.run
     grouped: dict[str, dict[str, list[RunRow]]] = defaultdict(lambda: defaultdict(list))
     are_distances = rows and load_run(rows[0].id).spec.kind == "distance"  # a dataset for each pair
     for row in map(_without_patients, rows) if are_distances else rows:
@@ -155,14 +151,12 @@ def build_report(
     for dataset, by_method in grouped.items():
         runs = [row for runs in by_method.values() for row in runs]
         if (kind := load_run(runs[0].id).spec.kind) in OUTCOMES:
-            scoring = _scoring(OUTCOMES[kind], runs, load_run, predictions, n_methods)
+            scoring = _scoring(OUTCOMES[kind], runs, predictions, n_methods)
             datasets.append(_dataset_report(runs, scoring, test, correction, most_splits))
         else:
-            unscored.append(
-                UnscoredReport(name=dataset, kind=kind, rows=runs, failures=_failures(runs))
-            )
-    known = [*(metric.name for dataset in datasets for metric in dataset.outcome.metrics), *COSTS]
-    if stray := [measure for measure in measures if measure not in known]:
+            unscored.append(UnscoredReport(dataset, kind, runs, _failures(runs), load_run))
+    known = [*(score.name for dataset in datasets for score in dataset.outcome.metrics), *COSTS]
+    if stray := [measure for measure in metric if measure not in known]:
         raise InputError(f"--metric: {unknown('metric', stray[0], known)}")
     return Report(
         name=name,
@@ -171,9 +165,8 @@ def build_report(
         runs=count_statuses(rows),
         datasets=datasets,
         unscored=unscored,
-        load_run=load_run,
         predictions=predictions,
-        measures=measures,
+        measures=metric,
     )
 
 
@@ -192,14 +185,10 @@ def _failures(rows: Sequence[RunRow]) -> list[FailedRuns]:
 
 
 def _scoring(
-    outcome: Outcome,
-    rows: Sequence[RunRow],
-    load_run: RunLoader,
-    predictions: PredictionReader | None,
-    n_methods: int,
+    outcome: Outcome, rows: Sequence[RunRow], predictions: PredictionReader, n_methods: int
 ) -> Scoring:
     """`n_methods` counts those of all datasets, which share the time for reading predictions."""
-    split, most_read = read_split(load_run(rows[-1].id).spec.split), _MOST_READ // n_methods
+    split, most_read = read_split(predictions.run(rows[-1].id).spec.split), _MOST_READ // n_methods
     if split.tests_every_row and n_methods <= _MOST_METHODS_READ:
         n_folds = sum(split.position(index)[0] == 0 for index in range(rows[-1].repeat + 1))
         most_read = max(most_read, n_folds)
@@ -207,7 +196,6 @@ def _scoring(
         outcome=as_judged(outcome, [row for row in rows if row.status == "done"]),
         split=split,
         overlap=split.overlap([row.facts for row in rows]),
-        load_run=load_run,
         predictions=predictions,
         most_read=most_read,
     )
@@ -218,7 +206,7 @@ def _dataset_report(
 ) -> DatasetReport:
     split, score = scoring.split, scoring.outcome.headline
     if split.tests_every_row:
-        rows = against_the_table(rows, scoring.load_run, scoring.predictions)
+        rows = against_the_table(rows, scoring.predictions)
     methods = [method_report([*runs], scoring) for _, runs in groupby(rows, attrgetter("method"))]
     test = test if allows_rank_sum(split) else "paired"
     on = partial(compare_methods, methods, score, scoring.overlap, correction, test)
@@ -279,7 +267,7 @@ def _on_one_cohort(
     resampled = {
         name: samples
         for name, run in done.items()
-        if predictions and not math.isnan(scores[name])
+        if not math.isnan(scores[name])
         if (samples := _resampled(run.id, outcome, predictions)) is not None
     }
     if len(resampled) < 2:
@@ -309,44 +297,42 @@ def _resampled(id: int, outcome: Outcome, predictions: PredictionReader) -> np.n
 
 
 def _constant(methods: Sequence[MethodReport], scoring: Scoring, most: int) -> dict[str, float]:
-    """The scores of a constant on at most so many splits. Empty if the data cannot be read."""
-    method = next((method for method in methods if method.estimates), None)
-    if scoring.predictions is None or method is None:
+    """By metric, the mean test score of the best constant, on at most so many splits.
+
+    A fit on all rows is scored on those. The R² of folds is that of their pooled predictions.
+    Empty if the data cannot be read.
+    """
+    if (method := next((method for method in methods if method.estimates), None)) is None:
         return {}
     # The bootstrap's estimate is of the fit on all rows, which is its first run.
     ids = [row.id for row in method.iterations if row.iteration in (None, 1)]
-    runs = list(map(scoring.load_run, ids[: 1 if scoring.split.combining == "optimism" else most]))
+    ids = ids[: 1 if scoring.split.combining == "optimism" else most]
+    outcome, reader, scores = scoring.outcome, scoring.predictions, defaultdict(list)
     try:
-        table = scoring.predictions.dataset(runs[0])
+        dataset = replace(reader.dataset(reader.run(ids[0])), features=())
     except GpqError:
         return {}
-    return _constant_scores(scoring.outcome, table, [read_split(run.spec.split) for run in runs])
-
-
-def _constant_scores(
-    outcome: Outcome, dataset: Dataset, splits: Sequence[Split]
-) -> dict[str, float]:
-    """By metric, the mean test score of the best constant for the training rows.
-
-    A fit on all rows is scored on those. The R² of folds is that of their pooled predictions.
-    """
-    dataset, scores = replace(dataset, features=()), defaultdict(list)
-    is_pooled = splits[0].tests_every_row and dataset.task == "regression"
+    is_pooled = scoring.split.tests_every_row and dataset.task == "regression"
     whole = standardise(dataset.target.values, dataset.observed.weights)
     counts, gains, weights = dataset.observed.counts, [], []
-    for split in splits[: 1 + _ROWS_OF_CONSTANTS // len(dataset)]:
-        train, test = split.rows(dataset)
-        training, tested = dataset.take(train), dataset.take(test if len(test) else train)
-        best = outcome.constant(training)
-        link = outcome.link(training, np.full((len(training), *np.shape(best)), best), True)
-        forecast = link.forecast(np.full((len(tested), *np.shape(best)), best))
+    for id in ids[: 1 + _ROWS_OF_CONSTANTS // len(dataset)]:
+        train, test = sides_of(reader.run(id), dataset)
+        tested = dataset.take(test if len(test) else train)
+        forecast = constant_forecast(outcome, dataset.take(train), len(tested))
         for name, score in outcome.scores(tested.observed, forecast).items():
             scores[name].append(score)
         if is_pooled and whole.spread:
             # The gain is over the table's mean, whose R² is 0, so a few of the folds suffice.
-            y, offset = whole.values[test], (best - whole.mean) / whole.spread
+            y, offset = whole.values[test], (forecast.output[0] - whole.mean) / whole.spread
             gains.append(counts[test] @ (y**2 - (y - offset) ** 2))
             weights.append(counts[test].sum())
     if gains:
         scores["r2"] = [float(sum(gains) / sum(weights))]
-    return {name: (summarise(values) or NO_SUMMARY).mean for name, values in scores.items()}
+    return {name: (summarise(values) or Summary()).mean for name, values in scores.items()}
+
+
+def constant_forecast(outcome: Outcome, training: Dataset, n_rows: int) -> Forecast:
+    """That of the best model without predictors."""
+    best = outcome.constant(training)
+    trained, new = (np.full((n, *np.shape(best)), best) for n in (len(training), n_rows))
+    return outcome.link(training, trained, True).forecast(new)

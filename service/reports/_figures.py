@@ -1,43 +1,42 @@
-"""The report's figures: checks of the predictions, and the scores and searches of the runs."""
+"""The report's figures: predictions, predictors' effects, and the runs' scores and searches."""
 
 import math
 import re
+import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpq.engine._scores import decades_of
 from gpq.service._records import Json, Result, StoredRun
-from gpq.service.models._model import Recipe
+from gpq.service.models._model import ReadableModel
 from gpq.service.models._reading import model_of, patterns_of
 from gpq.service.outcomes._classification import against_the_rest
 from gpq.service.outcomes._outcome import Forecast, Metric
-from gpq.service.reports._analysis import DatasetAnalysis, Part
+from gpq.service.reports._analysis import DatasetAnalysis, Part, commonest_values
 from gpq.service.reports._curves import curve_figures, draw_on_log_axes, draw_risk_groups
 from gpq.service.reports._document import Block, Figure, section
 from gpq.service.reports._drawing import (
+    BLUE,
     GUIDE,
     LOWEST_SHOWN,
     RED,
+    Axes,
     draw_boxes,
     keep_as_vectors,
     legend,
     log_axis,
+    probability_label,
     short,
     thinned,
 )
-from gpq.service.reports._effects import effect_figures
 from gpq.service.reports._method import MethodReport, ranked
+from gpq.service.reports._stability import predictors_of
 from gpq.service.study._dataset import Column, Dataset
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 
 _RATIOS_SHOWN = (1e-16, 1e30)  # a logarithm can show neither 0 nor infinity
 _MOST_LINES = 8
@@ -46,10 +45,14 @@ _MOST_VARIABLES = 20
 _LONGEST_REFIT_SECONDS = 10
 # A name that is neither a function nor the exponent of a number.
 _VARIABLE = re.compile(r"(?<![\w.])[^\W\d]\w*+(?!\()")
+_MOST_PANELS, _PANELS_A_ROW = 12, 4
+_MOST_RUNS, _MOST_ROWS, _POINTS = 20, 200, 30
+_MOST_LEVELS = 8
+_SHOWN_RANGE = (0.025, 0.975)  # of a predictor's values; few rows support a curve beyond
 
 
 def _blocks(analysis: DatasetAnalysis) -> Iterator[Block]:
-    checks = [*curve_figures(analysis), *effect_figures(analysis)] if analysis.has_rows else []
+    checks = [*curve_figures(analysis), *_effect_figures(analysis)] if analysis.has_rows else []
     yield from section("Predictions and effects", checks)
     others = [*_of_runs(analysis), *_of_median_predictions(analysis)]
     yield from section("Further figures" if checks else "Figures", others, folded=bool(checks))
@@ -70,7 +73,7 @@ def _variable_use(method: MethodReport) -> dict[str, float]:
 def _of_runs(analysis: DatasetAnalysis) -> Iterator[Figure]:
     dataset, methods, score = analysis.dataset, analysis.leaders, analysis.dataset.score
 
-    def figure(name: str, caption: str, draw: Callable[["Axes"], None]) -> Figure:
+    def figure(name: str, caption: str, draw: Callable[[Axes], None]) -> Figure:
         return Figure(f"{dataset.name} {name}", caption, draw)
 
     scores = {m.name: [score.of(row, "test") for row in m.done] for m in methods if m.test}
@@ -90,7 +93,7 @@ def _of_runs(analysis: DatasetAnalysis) -> Iterator[Figure]:
         yield figure("variables", "Share of splits that use each variable", partial(_use, use))
 
 
-def _boxes(scores: Mapping[str, Sequence[float]], score: Metric, axes: "Axes") -> None:
+def _boxes(scores: Mapping[str, Sequence[float]], score: Metric, axes: Axes) -> None:
     keep_as_vectors(axes)
     if score.is_ratio:
         axes.boxplot(
@@ -105,14 +108,13 @@ def _boxes(scores: Mapping[str, Sequence[float]], score: Metric, axes: "Axes") -
         axes.tick_params("x", rotation=35, rotation_mode="xtick")
 
 
-def _fronts(fronts: Mapping[str, Sequence[Result]], score: Metric, axes: "Axes") -> None:
+def _fronts(fronts: Mapping[str, Sequence[Result]], score: Metric, axes: Axes) -> None:
     keep_as_vectors(axes)
     lines = {}
     for name, front in list(fronts.items())[:_MOST_LINES]:
         sizes = [entry.size or 0 for entry in front]
-        train, test = (
-            [_shown(score.of(entry, part)) for entry in front] for part in ("train", "test")
-        )
+        scores = np.array([[score.of(e, part) for e in front] for part in ("train", "test")])
+        train, test = np.where(scores >= LOWEST_SHOWN, scores, np.nan)
         (lines[name],) = axes.plot(sizes, test, marker="o", markersize=3, drawstyle="steps-post")
         colour = lines[name].get_color()
         axes.plot(sizes, train, "--", color=colour, linewidth=1, drawstyle="steps-post")
@@ -125,11 +127,7 @@ def _fronts(fronts: Mapping[str, Sequence[Result]], score: Metric, axes: "Axes")
     legend(axes, lines)
 
 
-def _shown(value: float) -> float:
-    return value if value >= LOWEST_SHOWN else math.nan
-
-
-def _traces(traces: Mapping[str, Sequence[Json]], label: str, axes: "Axes") -> None:
+def _traces(traces: Mapping[str, Sequence[Json]], label: str, axes: Axes) -> None:
     keep_as_vectors(axes)
     lines = {}
     for name, trace in list(traces.items())[:_MOST_LINES]:
@@ -139,7 +137,7 @@ def _traces(traces: Mapping[str, Sequence[Json]], label: str, axes: "Axes") -> N
     legend(axes, lines)
 
 
-def _use(use: Mapping[str, Mapping[str, float]], axes: "Axes") -> None:
+def _use(use: Mapping[str, Mapping[str, float]], axes: Axes) -> None:
     keep_as_vectors(axes)
     methods = list(use)[:_MOST_LINES]
     every = dict.fromkeys(name for method in methods for name in use[method])
@@ -155,56 +153,53 @@ def _use(use: Mapping[str, Mapping[str, float]], axes: "Axes") -> None:
 
 def _of_median_predictions(analysis: DatasetAnalysis) -> Iterator[Figure]:
     """For the leading methods whose pooled test predictions have no figures."""
-    if (predictions := analysis.report.predictions) is None:
-        return
+    predictions = analysis.predictions
     # More than two classes have only the ROC curves of the median run.
     drawn = analysis.tested if analysis.has_rows and len(analysis.table.target.levels) <= 2 else {}
     runs = {m.name: m.median_run.run for m in ranked(analysis.leaders) if m.median_run}
-    caption, draw = _FIGURES.get(analysis.dataset.outcome.task, _FIGURES["regression"])
+    caption, draw = _FIGURES.get(
+        analysis.dataset.outcome.task, ("predicted against actual", _scatter)
+    )
 
-    def is_quick(run: StoredRun) -> bool:
+    def is_usable(run: StoredRun) -> bool:
         """A model without a formula is fitted again if it has stored no predictions."""
         is_short = run.result is not None and run.result.seconds < _LONGEST_REFIT_SECONDS
-        return (
-            is_short or not isinstance(model_of(run), Recipe) or bool(predictions.outputs(run.id))
-        )
+        is_quick = is_short or predictions.has_predictions(run.id)
+        return is_quick and predictions.store.has_rows(run.spec.snapshot)
 
-    def draw_run(run: StoredRun, axes: "Axes") -> None:
+    def draw_run(run: StoredRun, axes: Axes) -> None:
         (found,) = predictions.tested([run.id]) or predictions.on_panel([run.id])
         draw(found.data, found.forecast.output, "test" if run.spec.split else "training", axes)
 
-    usable = (name for name, run in runs.items() if is_quick(run) and predictions.has_rows(run))
+    usable = (name for name, run in runs.items() if is_usable(run))
     for name in (name for name in islice(usable, _MOST_SCATTERS) if name not in drawn):
         file = f"{analysis.dataset.name} {name} predictions"
         yield Figure(file, f"{name}, median run: {caption}", partial(draw_run, runs[name]))
 
 
-def _scatter(rows: Dataset, output: np.ndarray, part: str, axes: "Axes") -> None:
-    y = rows.target.values
-    if rows.task == "regression" and decades_of(y):
-        draw_on_log_axes(y, output, f"{short(rows.target.name)}, {part} rows", axes)
+def _scatter(rows: Dataset, output: np.ndarray, part: str, axes: Axes) -> None:
+    """Counts are drawn as rates, since they would follow their exposure under any model."""
+    y, name = rows.target.values, rows.target.name
+    if exposure := rows.roles.get("exposure"):
+        y, name = y / exposure.values, f"{name}/{exposure.name}"
+    if rows.task == "count":
+        with np.errstate(over="ignore"):
+            output = np.exp(output)
+    elif decades_of(y):
+        draw_on_log_axes(y, output, f"{short(name)}, {part} rows", axes)
         return
     shown = thinned(len(y))
     room = np.ptp(y) or 1.0
     beyond = ~((output >= y.min() - room) & (output <= y.max() + room))
     axes.scatter(y[shown], np.where(beyond, np.nan, output)[shown], s=12, alpha=0.6, linewidths=0)
     axes.axline((y[0], y[0]), slope=1, **GUIDE)
-    axes.set(xlabel=f"actual {short(rows.target.name)}, {part} rows", ylabel="predicted")
+    axes.set(xlabel=f"actual {short(name)}, {part} rows", ylabel="predicted")
     if beyond.any():
         note = f"{beyond.sum():,} undefined or far off the scale"
         axes.text(0.02, 0.95, note, transform=axes.transAxes, color=RED)
 
 
-def _counts(rows: Dataset, output: np.ndarray, part: str, axes: "Axes") -> None:
-    """As rates, since counts would follow their exposure under any model."""
-    if exposure := rows.roles.get("exposure"):
-        name = f"{rows.target.name}/{exposure.name}"
-        rows = replace(rows, target=Column(name, "number", rows.target.values / exposure.values))
-    with np.errstate(over="ignore"):
-        _scatter(rows, np.exp(output), part, axes)
-
-
-def _roc(rows: Dataset, output: np.ndarray, part: str, axes: "Axes") -> None:
+def _roc(rows: Dataset, output: np.ndarray, part: str, axes: Axes) -> None:
     from sklearn.metrics import roc_curve
 
     seen, lines = rows.observed, {}
@@ -217,14 +212,113 @@ def _roc(rows: Dataset, output: np.ndarray, part: str, axes: "Axes") -> None:
         legend(axes, lines, beside=True)
 
 
-def _risk_groups(rows: Dataset, output: np.ndarray, part: str, axes: "Axes") -> None:
+def _risk_groups(rows: Dataset, output: np.ndarray, part: str, axes: Axes) -> None:
     said, label = Forecast(np.nan_to_num(output)), f"{short(rows.target.name)}, {part} rows"
     draw_risk_groups(rows.observed, said, np.ones(len(rows)), label, axes)
 
 
+def _effect_figures(analysis: DatasetAnalysis) -> Iterator[Figure]:
+    """Partial dependence, for readable models: a black box would have to be fitted again."""
+    if analysis.table.pairing or len(analysis.table.target.levels) > 2:
+        return
+    for method in analysis.examined:
+        shown = method.final_run or method.median_run
+        model = model_of(shown.run) if shown else None
+        if shown and isinstance(model, ReadableModel) and model.variables:
+            caption = f"{method.name}: each predictor's effect in run {shown.id}"
+            caption += "; others in grey" * (method.runs["done"] > 1)
+            draw = partial(_effects, analysis, method, model)
+            yield Figure(f"{analysis.dataset.name} {method.name} effects", caption, draw)
+
+
+def _effects(
+    analysis: DatasetAnalysis, method: MethodReport, model: ReadableModel, axes: Axes
+) -> None:
+    models = (model_of(analysis.predictions.run(row.id)) for row in method.done[:_MOST_RUNS])
+    others = [other for other in models if isinstance(other, ReadableModel)]
+    table = analysis.training
+    rows = table.take(np.arange(0, len(table), math.ceil(len(table) / _MOST_ROWS)))
+    used = Counter(name for m in (model, *others) for name in predictors_of(m))
+    columns = {column.name: column for column in table.features if column.name in used}
+    grids = {name: _grid(column) for name, column in columns.items()}
+    curves = {name: _dependence(model, rows, name, grid) for name, grid in grids.items()}
+    names = sorted(grids, key=lambda name: (-np.ptp(np.nan_to_num(curves[name])), -used[name]))
+    names = names[:_MOST_PANELS]
+
+    is_positive = all(np.all(curves[name] > 0) for name in names)
+    canvas, title = axes.figure, axes.get_title()
+    axes.remove()
+    cut = f"The {len(names)} strongest of {len(grids)}" * (len(names) < len(grids))
+    canvas.suptitle(f"{title}\n{cut}".strip(), fontsize="medium")
+    canvas.supylabel(textwrap.fill(_effect_label(model, table), 44), fontsize="small")
+    n_rows = math.ceil(len(names) / _PANELS_A_ROW)
+    panels = canvas.subplots(n_rows, math.ceil(len(names) / n_rows), sharey=True, squeeze=False)
+    for panel in panels.flat[len(names) :]:
+        panel.set_axis_off()
+    for panel, name in zip(panels.flat, names, strict=False):
+        grid, labels = grids[name], columns[name].levels
+        places = np.arange(len(grid)) if labels else grid
+        # No line joins categories, between which there is nothing.
+        style = "o" if labels else "o-" if len(grid) <= _MOST_LEVELS else "-"
+        for other in others if others[1:] else ():
+            curve = _dependence(other, rows, name, grid)
+            panel.plot(places, curve, "_" if labels else "-", color="#bbb", linewidth=0.5)
+        panel.plot(places, curves[name], style, color=BLUE, markersize=3)
+        if labels:
+            panel.set_xlim(-0.5, len(grid) - 0.5)
+            ticks = [short(labels[int(code)], 10) for code in grid]
+            panel.set_xticks(places, ticks, rotation=35, rotation_mode="xtick")
+        elif _is_wide(columns[name]):
+            log_axis(panel, "x")
+        panel.set_xlabel(short(name, 20), fontsize="small", labelpad=1)
+        panel.tick_params(labelsize="x-small")
+    if table.task == "regression" and _is_wide(table.target) and is_positive:
+        log_axis(panels.flat[0], "y")
+
+
+def _is_wide(column: Column) -> bool:
+    return not column.levels and bool(decades_of(column.values)) and np.nanmin(column.values) > 0
+
+
+def _dependence(model: ReadableModel, rows: Dataset, name: str, grid: np.ndarray) -> np.ndarray:
+    """The mean prediction when every row is given each value of one predictor in turn."""
+    encoding, link = model.frame.encoding, model.frame.link
+    copies = rows.take(np.tile(np.arange(len(rows)), len(grid) + 1))
+    columns = {column.name: column for column in copies.features}
+    # The last copy stays as it is.
+    values = np.r_[grid.repeat(len(rows)), columns[name].values[: len(rows)]]
+    columns[name] = replace(columns[name], values=values)
+    output = model.output(encoding.apply([columns[feature.name] for feature in encoding.inputs]))
+    said = link.forecast(output).probability
+    if said is None:
+        said = link.prediction(output) if rows.task == "count" else output
+    with np.errstate(invalid="ignore", over="ignore"):
+        means = said.reshape(-1, len(rows)) @ rows.observed.counts / len(rows)
+        # A hazard is relative, and each run has a baseline of its own.
+        is_relative = rows.task == "survival" and not link.gives_probability
+        curve = means[:-1] - (means[-1] if is_relative else 0)
+    return np.where(np.isfinite(curve), curve, np.nan)
+
+
+def _grid(column: Column) -> np.ndarray:
+    commonest, n_distinct = commonest_values(column, _MOST_LEVELS)
+    if column.levels or n_distinct <= _MOST_LEVELS:
+        return commonest
+    low, high = np.nanquantile(column.values, _SHOWN_RANGE)
+    return (np.geomspace if _is_wide(column) else np.linspace)(low, high, _POINTS)
+
+
+def _effect_label(model: ReadableModel, table: Dataset) -> str:
+    if model.frame.link.gives_probability:
+        return f"mean {probability_label(table)}"
+    if table.task == "survival":
+        return "log hazard, against the mean row"
+    if model.frame.link.exposure:
+        return "mean predicted rate"
+    return "mean score" if table.target.levels else f"mean predicted {short(table.target.name)}"
+
+
 _FIGURES = {
-    "regression": ("predicted against actual", _scatter),
-    "count": ("predicted against actual", _counts),
     "classification": ("ROC curve", _roc),
     "survival": ("Kaplan–Meier curves by thirds of the predicted hazard", _risk_groups),
 }

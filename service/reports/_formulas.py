@@ -1,4 +1,4 @@
-"""Each method's typical model: its formula, its patterns, or the features that it constructed."""
+"""Each method's typical model: its formula and constants, its patterns, or its features."""
 
 import math
 import statistics
@@ -6,47 +6,40 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gpq.engine._front import Constant
 from gpq.engine.expression._formula import Formula
 from gpq.engine.sparse._pattern_model import PatternModel
-from gpq.service._records import Json
-from gpq.service.models._model import ModelFrame
-from gpq.service.models._reading import formulas_of, meaning_of, patterns_of, required_model
+from gpq.service._records import Facts, Json, StoredRun, batches
+from gpq.service._splits import read_split
+from gpq.service._text import counted, number, significant, some
+from gpq.service.models._model import ModelFrame, StoredFormula
+from gpq.service.models._reading import meaning_of, model_of, patterns_of, required_model
+from gpq.service.outcomes._regression import loss_of_run
 from gpq.service.reports._analysis import DatasetAnalysis, Part
-from gpq.service.reports._coefficients import constants_of, constants_table, unit_note
-from gpq.service.reports._document import (
-    Block,
-    Equation,
-    Figure,
-    Note,
-    Table,
-    counted,
-    number,
-    section,
-)
-from gpq.service.reports._drawing import draw_boxes
+from gpq.service.reports._document import Block, Caution, Equation, Figure, Note, Table, section
+from gpq.service.reports._drawing import Axes, draw_boxes
 from gpq.service.reports._estimates import score_text
 from gpq.service.reports._method import MedianRun, MethodReport
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-
 _MOST_PATTERNS = 15
 _METHODS_A_TABLE = 3
+_EXACT = 1e-9  # a standard error this small beside its constant is rounding
+_LONGEST_PLAIN = 1e6  # a larger number gets an exponent
+_PURE = (None, "", "1", "-")
+_ROBUST_SINCE = 3  # the revision of `symbolic`; its earlier runs took weights for precisions
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class PatternUse:
     pattern: str
     runs: int
     median_odds_ratio: float
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class FeatureStep:
     """The test scores with so many constructed features. A non-finite one is −inf."""
 
@@ -59,14 +52,11 @@ def _pattern_use(analysis: DatasetAnalysis, method: MethodReport) -> list[Patter
     if method.median_run is None or patterns_of(method.median_run.run) is None:
         return None
     ratios = defaultdict(list)
-    for model in filter(None, (patterns_of(analysis.report.load_run(r.id)) for r in method.done)):
+    for model in filter(None, (patterns_of(analysis.predictions.run(r.id)) for r in method.done)):
         # Steps at several cutpoints of one column add up to its whole effect.
         for key in dict.fromkeys(pattern.key for pattern in model.patterns):
             ratios[key].append(math.prod(p.odds_ratio for p in model.patterns if p.key == key))
-    uses = [
-        PatternUse(pattern=key, runs=len(found), median_odds_ratio=statistics.median(found))
-        for key, found in ratios.items()
-    ]
+    uses = [PatternUse(key, len(found), statistics.median(found)) for key, found in ratios.items()]
     return sorted(uses, key=lambda use: -use.runs)
 
 
@@ -78,7 +68,7 @@ def _steps(method: MethodReport) -> list[FeatureStep]:
             scores[row.iteration].append(method.score.of(row, "test"))
             if row.iteration == 1:
                 scores[0].append(method.score.of(row, "plain_test"))
-    return [FeatureStep(n_features=count, test=scores[count]) for count in sorted(scores)]
+    return [FeatureStep(count, scores[count]) for count in sorted(scores)]
 
 
 def _records(analysis: DatasetAnalysis, method: MethodReport) -> Json:
@@ -113,9 +103,8 @@ def _formula(method: MethodReport, shown: MedianRun) -> Iterator[Note | Table | 
     # The score as `gpq runs` lists it. Folds are ranked by an R² over the whole table's variance.
     stored = run.result.scores if run.result and not method.n_features else {}
     value = stored.get(f"{shown.part}_{metric.name}") or shown.score
-    caption = (
-        f"{method.name}: run {run.id}, {shown.part} {metric.label} {score_text(metric, value)}"
-    )
+    score = f"{shown.part} {metric.label} {score_text(metric, value)}"
+    caption = f"{method.name}: run {run.id}, {score}"
     if method.n_features:
         caption += f" with {counted(method.n_features, 'feature')}"
     else:
@@ -124,8 +113,7 @@ def _formula(method: MethodReport, shown: MedianRun) -> Iterator[Note | Table | 
         yield Note(caption + meaning_of(run))
         yield from pattern_blocks(patterns)
         return
-    frame = required_model(run).frame
-    formulas = [shown.expression] if shown.expression else formulas_of(run)
+    frame, formulas = required_model(run).frame, shown.formulas
     if formulas[1:]:
         yield Note(f"{caption} in all")
         caption = method.name
@@ -149,16 +137,10 @@ def reading_notes(frame: ModelFrame, formulas: Sequence[Formula]) -> Iterator[No
 def pattern_blocks(model: PatternModel) -> Iterator[Note | Table]:
     """As the model was fitted, with its counts on the training rows."""
     rows = [[f"intercept: {model.intercept:+.2f}", "", "", ""]]
-    rows += [
-        [
-            f"{p.label}: {p.coefficient:+.2f}",
-            number(p.odds_ratio, 2),
-            f"{p.n_rows:,}",
-            f"{p.n_events:,}",
-        ]
-        for p in model.patterns
-    ]
-    yield Table(["log-odds", "odds ratio", "rows", "positive"], rows, "<>>>")
+    for pattern in model.patterns:
+        term, ratio = f"{pattern.label}: {pattern.coefficient:+.2f}", number(pattern.odds_ratio, 2)
+        rows.append([term, ratio, f"{pattern.n_rows:,}", f"{pattern.n_events:,}"])
+    yield Table(["log-odds", "odds ratio", "rows", "positive"], rows, "<>")
     if model.separated:
         yield Note("The patterns separate the classes, so these are Firth's estimates.")
 
@@ -175,7 +157,7 @@ def _pattern_counts(analysis: DatasetAnalysis) -> Iterator[Block]:
             [use.pattern, f"{use.runs}/{n_runs}", number(use.median_odds_ratio, 2)]
             for use in uses[:_MOST_PATTERNS]
         ]
-        yield Table([method.name, "splits", "median odds ratio"], rows, "<>>")
+        yield Table([method.name, "splits", "median odds ratio"], rows, "<>")
         if rest := len(uses[_MOST_PATTERNS:]):
             yield Note(f"And {counted(rest, 'rarer pattern')}; --format json lists them.")
 
@@ -184,19 +166,15 @@ def _step_blocks(
     dataset: str, label: str, steps: Mapping[str, Sequence[FeatureStep]]
 ) -> Iterator[Block]:
     """The paper's Figure 2 and Table 5."""
-    names = list(steps)
-    for start in range(0, len(names), _METHODS_A_TABLE):
-        shown = names[start : start + _METHODS_A_TABLE]
+    for shown in batches(list(steps), _METHODS_A_TABLE):
         cells = [{step.n_features: _quartiles(step) for step in steps[name]} for name in shown]
         counts = sorted(set().union(*cells))
         rows = [[str(count), *(column.get(count, "-") for column in cells)] for count in counts]
-        yield Table(["features", *shown], rows, ">" + "<" * len(shown))
+        yield Table(["features", *shown], rows, "><")
     yield Note(f"Median test {label}, with its quartiles. For boxplots: gpq report --format html")
-    for name in names:
+    for name, found in steps.items():
         caption = f"{name} on {dataset}: test {label} by number of constructed features"
-        yield Figure(
-            f"{dataset} {name} features", caption, partial(_draw_steps, steps[name], label)
-        )
+        yield Figure(f"{dataset} {name} features", caption, partial(_draw_steps, found, label))
 
 
 def _quartiles(step: FeatureStep) -> str:
@@ -206,9 +184,108 @@ def _quartiles(step: FeatureStep) -> str:
     return f"{median} [{lower}, {upper}]"
 
 
-def _draw_steps(steps: Sequence[FeatureStep], label: str, axes: "Axes") -> None:
+def _draw_steps(steps: Sequence[FeatureStep], label: str, axes: Axes) -> None:
     draw_boxes(axes, {str(step.n_features): step.test for step in steps})
     axes.set(xlabel="constructed features", ylabel=f"test {label}")
+
+
+def constants_of(run: StoredRun) -> Sequence[Constant] | None:
+    """None unless the run's model is a law, or the user's `form`."""
+    model = model_of(run)
+    return model.constants if isinstance(model, StoredFormula) else None
+
+
+def unit_note(run: StoredRun) -> Iterator[Note]:
+    model, params = model_of(run), run.spec.params
+    if isinstance(model, StoredFormula) and not run.spec.package:
+        used = {model.formulas[0].columns[position] for position in model.variables}
+        units = {name: unit for name, unit in (params.get("units") or {}).items() if name in used}
+        units = {model.frame.target: params.get("target_units"), **units}
+        if named := [f"{name} is in {unit}" for name, unit in units.items() if unit not in _PURE]:
+            yield Note(f"Units: {some(named, ' and', 20)}.")
+
+
+def constants_table(run: StoredRun, constants: Sequence[Constant]) -> Table:
+    columns = {
+        "constant": [constant.name for constant in constants],
+        "value": [_value(constant) for constant in constants],
+        "standard error": [_error(constant) for constant in constants] if has_errors(run) else [],
+        "unit": [constant.unit for constant in constants],
+    }
+    shown = {name: cells for name, cells in columns.items() if any(cells)}
+    align = "".join("<" if name in ("constant", "unit") else ">" for name in shown)
+    return Table.of_columns(shown, align)
+
+
+def has_errors(run: StoredRun) -> bool:
+    """Neither the copies in a bootstrap sample nor pairs of patients are independent rows."""
+    model = model_of(run)
+    is_sample = read_split(run.spec.split).combining == "optimism"
+    return not (is_sample or (model and model.frame.encoding.pairing))
+
+
+def constant_blocks(run: StoredRun, constants: Sequence[Constant], facts: Facts) -> Iterator[Block]:
+    form = run.spec.params.get("form")
+    if form and "form" not in run.spec.tune:
+        yield Note(f"The form is {form}.")
+    if not constants:
+        yield Note("No constant was fitted: each number in the formula is round, or was given.")
+        return
+    yield replace(constants_table(run, constants), on_screen=True)
+    if not has_errors(run):
+        yield Caution("No standard error is given, because the training rows are not independent.")
+        return
+    if all(map(_is_exact, constants)):
+        return
+    if facts.weights and run.spec.revision >= _ROBUST_SINCE:
+        source = "are robust (sandwich) estimates, which allow for the weights"
+    elif facts.weights and not facts.sigma:
+        source = "take the weights to be proportional to 1/σ², and do not suit sampling weights"
+    elif facts.sigma:
+        source = "come from the error bars, widened if the rows scatter more than those allow"
+    elif loss_of_run(run.spec.params, facts) == "relative":
+        source = "take every row to have the same relative noise"
+    else:
+        source = "take every row to have the same noise"
+    chosen = ", though these rows also chose it and rounded any other numbers in it" * (not form)
+    yield Caution(
+        f"The standard errors {source}. They take the formula as given{chosen}."
+        + " Those of two constants can be strongly correlated." * (len(constants) > 1)
+        + " They allow only roughly for the groups of rows." * bool(facts.grouped)
+    )
+    if any(math.isinf(constant.standard_error) for constant in constants):
+        yield Caution(
+            "Warning: these rows do not determine every constant. Other values would fit as well, "
+            "as when two constants appear only as a product."
+        )
+
+
+def _value(constant: Constant) -> str:
+    """To the second digit of its standard error."""
+    value, error, digits = constant.value, constant.standard_error, 4
+    if _is_exact(constant):
+        return f"{value:.10g}"
+    if value and error < math.inf:
+        digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) + 2
+    return _digits(value, max(digits, 3))
+
+
+def _is_exact(constant: Constant) -> bool:
+    return constant.standard_error <= _EXACT * abs(constant.value)
+
+
+def _error(constant: Constant) -> str:
+    error = constant.standard_error
+    if math.isinf(error):
+        return "undetermined"
+    if _is_exact(constant):
+        return "exact fit"
+    return f"{error:.1e}" if "e" in _value(constant) else _digits(error, 2)
+
+
+def _digits(value: float, digits: int) -> str:
+    text = significant(value, digits)
+    return f"{float(text):.0f}" if "e+" in text and abs(value) < _LONGEST_PLAIN else text
 
 
 FORMULAS = Part(_blocks, method_records=_records)

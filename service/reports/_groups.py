@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpq.service._records import Json
+from gpq.service._records import Json, batches
+from gpq.service._text import significant, some
 from gpq.service.outcomes._outcome import (
     Interval,
     Metric,
@@ -20,25 +20,12 @@ from gpq.service.outcomes._outcome import (
 )
 from gpq.service.reports._analysis import DatasetAnalysis, Part, PooledPredictions
 from gpq.service.reports._curves import paired
-from gpq.service.reports._document import (
-    Block,
-    Figure,
-    Note,
-    Section,
-    Table,
-    section,
-    significant,
-    some,
-)
-from gpq.service.reports._drawing import BLUE, GUIDE, LOWEST_SHOWN, RED, short
+from gpq.service.reports._document import Block, Figure, Note, Section, Table, section
+from gpq.service.reports._drawing import BLUE, GUIDE, LOWEST_SHOWN, RED, Axes, short
 from gpq.service.reports._estimates import NO_INTERVAL, ScoreEstimate, interval_text, range_text
 from gpq.service.reports._experiment import DatasetReport
 from gpq.service.reports._method import MethodReport
 from gpq.service.study._groups import Subgroups
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 
 _METHODS_A_TABLE = 3
 _MOST_GROUPS = 40
@@ -63,11 +50,8 @@ def _left_out_groups(dataset: DatasetReport, methods: Sequence[MethodReport]) ->
     }
     largest = set(sorted(sizes, key=lambda label: -sizes[label])[:_MOST_GROUPS])
     shown = {label: size for label, size in sizes.items() if label in largest}
-    names = list(pooled)
-    for start in range(0, len(names), _METHODS_A_TABLE):
-        yield _table(
-            metric, shown, {name: pooled[name] for name in names[start:][:_METHODS_A_TABLE]}
-        )
+    for batch in batches(list(pooled.items()), _METHODS_A_TABLE):
+        yield _table(metric, shown, dict(batch))
     yield Note(
         "A group's 95% interval comes from resampling its rows. The interval of their mean is for "
         "groups such as these. The last row is where the true score of a further group "
@@ -75,11 +59,9 @@ def _left_out_groups(dataset: DatasetReport, methods: Sequence[MethodReport]) ->
         + f" Only the {_MOST_GROUPS} largest are shown; --format json has all."
         * (len(shown) < len(sizes))
     )
-    for name in names[:_MOST_PLOTS]:
+    for name, found in islice(pooled.items(), _MOST_PLOTS):
         caption = f"{name}: test {metric.label} of each group, with 95% intervals"
-        yield Figure(
-            f"{dataset.name} {name} groups", caption, partial(_draw_forest, pooled[name], shown)
-        )
+        yield Figure(f"{dataset.name} {name} groups", caption, partial(_draw_forest, found, shown))
 
 
 def _table(metric: Metric, sizes: Mapping[str, int], pooled: Mapping[str, ScoreEstimate]) -> Table:
@@ -92,10 +74,10 @@ def _table(metric: Metric, sizes: Mapping[str, int], pooled: Mapping[str, ScoreE
     rows.append(
         ["(a further group)", "", *(range_text(metric, e.new_group) for e in pooled.values())]
     )
-    return Table(["group", "rows", *pooled], rows, "<>" + "<" * len(pooled))
+    return Table(["group", "rows", *pooled], rows, "<><")
 
 
-def _draw_forest(pooled: ScoreEstimate, sizes: Mapping[str, int], axes: "Axes") -> None:
+def _draw_forest(pooled: ScoreEstimate, sizes: Mapping[str, int], axes: Axes) -> None:
     """Each group's score with its interval, above the pooled score."""
     groups = {label: score for label, score in (pooled.groups or {}).items() if label in sizes}
     values, lows, highs = np.array([[g.value, g.low, g.high] for g in groups.values()]).T
@@ -153,7 +135,6 @@ def _scored(
     outcome: Outcome, tested: PooledPredictions, column: str | None, label: str | None
 ) -> SubgroupScore:
     seen, said = tested.observed, tested.forecast
-    value = outcome.headline.score(seen, said)
     n_units, pairs = count_units(len(tested.rows), tested.units), paired(outcome.task, tested)
     has_two_classes = outcome.task == "classification" and said.output.ndim == 1
     events = seen.values if has_two_classes else seen.events
@@ -168,33 +149,32 @@ def _scored(
         label=label,
         rows=tested.n_rows,
         events=n_events,
-        score=percentile_interval(
-            value, _samples(outcome.headline, tested, value, n_units), n_units
-        ),
+        score=_interval(outcome.headline, tested, n_units),
         observed=pairs.mean(pairs.happened) if pairs else math.nan,
         predicted=predicted,
     )
 
 
-def _samples(metric: Metric, tested: PooledPredictions, value: float, n_units: int) -> np.ndarray:
+def _interval(metric: Metric, tested: PooledPredictions, n_units: int) -> Interval:
     """All predictions for a row are drawn together, so that repeats narrow no interval.
 
     Of a large subgroup only a random share is resampled, and its spread is scaled to the whole.
     """
-    share, centre = 1.0, value
+    value = centre = metric.score(tested.observed, tested.forecast)
+    share = 1.0
     # A few wild errors can set the spread of an unbounded score, and a share could miss them.
     if n_units > _ENOUGH_UNITS and metric.bounds == (0, 1):
         share = _ENOUGH_UNITS / n_units
-        tested = tested.take(
-            (np.random.RandomState(0).rand(tested.units.max() + 1) < share)[tested.units]
-        )
+        is_kept = np.random.RandomState(0).rand(tested.units.max() + 1) < share
+        tested = tested.take(is_kept[tested.units])
         centre = metric.score(tested.observed, tested.forecast)
     drawn = islice(resampled_rows(len(tested.rows), tested.units), _SAMPLES)
     scores = [
         metric.score(tested.observed.take(rows), tested.forecast.take(rows)) for rows in drawn
     ]
     with np.errstate(invalid="ignore"):
-        return value + (np.array(scores) - centre) * math.sqrt(share)
+        samples = value + (np.array(scores) - centre) * math.sqrt(share)
+    return percentile_interval(value, samples, n_units)
 
 
 def _by_method(analysis: DatasetAnalysis) -> dict[str, list[SubgroupScore]]:
@@ -217,14 +197,12 @@ def _subgroups(analysis: DatasetAnalysis) -> Iterator[Block]:
         columns = {"test rows": [f"{found.rows:,}" for found in scores]}
         if scores[0].events is not None:
             columns["events"] = [f"{found.events:,}" for found in scores]
-        columns[f"test {metric.label} [95%]"] = [
-            interval_text(metric, found.score) for found in scores
-        ]
+        columns[f"test {metric.label} [95%]"] = [interval_text(metric, s.score) for s in scores]
         if math.isfinite(scores[0].predicted):
             columns["observed"] = [_mean(found.observed) for found in scores]
             columns["predicted"] = [_mean(found.predicted) for found in scores]
         rows = list(zip(map(_name, scores), *columns.values(), strict=True))
-        yield Table([name, *columns], rows, "<" + ">" * len(columns))
+        yield Table([name, *columns], rows, "<>")
     if lacking := [method.name for method in analysis.examined if method.name not in by_method]:
         yield Note(f"{some(lacking, ' and')}: no test predictions, or some that are undefined.")
     if by_method:

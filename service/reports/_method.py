@@ -6,8 +6,9 @@ of their calibration slopes too high. Both are taken from all of a repeat's pred
 
 import math
 import statistics
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import groupby
@@ -20,11 +21,10 @@ from gpq.engine._errors import GpqError
 from gpq.engine._scores import standardise
 from gpq.engine.expression._formula import Formula
 from gpq.service._records import Facts, RunRow, Status, StoredRun, strict
-from gpq.service._splits import Split, read_split
-from gpq.service.models._reading import features_of, formula_of, formulas_of, meaning_of
-from gpq.service.outcomes._outcome import Forecast, Interval, Metric, Outcome
+from gpq.service._splits import Split
+from gpq.service.models._reading import features_of, formulas_of, meaning_of
+from gpq.service.outcomes._outcome import Forecast, Metric, Outcome
 from gpq.service.reports._estimates import (
-    NO_SUMMARY,
     WITHIN_FOLD,
     OutOfFold,
     ScoreEstimate,
@@ -32,12 +32,11 @@ from gpq.service.reports._estimates import (
     estimate_scores,
     summarise,
 )
-from gpq.service.reports._significance import t_quantile
+from gpq.service.reports._significance import around, t_quantile
 from gpq.service.runs._fitting import pooling_facts
-from gpq.service.runs._restoring import PredictionReader, Predictions
+from gpq.service.runs._restoring import PredictionReader, Predictions, sides_of
 from gpq.service.study._dataset import Observed
 
-RunLoader = Callable[[int], StoredRun]
 _MOST_BLOCKS = 10  # of the jackknife; further folds are left out together
 
 
@@ -48,8 +47,7 @@ class Scoring:
     outcome: Outcome
     split: Split  # one of the splits, which stands for the scheme
     overlap: float
-    load_run: RunLoader
-    predictions: PredictionReader | None
+    predictions: PredictionReader
     most_read: int  # the runs of a method whose predictions may be read
 
 
@@ -67,7 +65,7 @@ class MedianRun:
     formula: str | None
     rounded_formula: str | None
     aliases: Mapping[str, str]
-    expression: Formula | None = field(repr=False)
+    formulas: Sequence[Formula] = field(repr=False)
     run: StoredRun = field(repr=False)
 
 
@@ -115,13 +113,6 @@ class MethodReport:
             return True, self.score.sign * summary.mean, self.score.sign * summary.median
         return False, 0, 0
 
-    def typical(self, metric: str) -> float | None:
-        """Its one test score among datasets: that of the pooled predictions, or else the median."""
-        if (found := self.estimates.get(metric)) and found.basis == "out-of-fold":
-            return None if math.isnan(found.value) else found.value
-        summary = self.test if metric == self.score.name else self.companions.get(metric)
-        return summary.median if summary else None
-
 
 def ranked(methods: Iterable[MethodReport]) -> list[MethodReport]:
     """The best first."""
@@ -130,9 +121,7 @@ def ranked(methods: Iterable[MethodReport]) -> list[MethodReport]:
 
 def count_statuses(rows: Iterable[RunRow]) -> Counter[str]:
     """With every status, even if no run has it."""
-    counts = Counter(dict.fromkeys(get_args(Status), 0))
-    counts.update(row.status for row in rows)
-    return counts
+    return Counter(dict.fromkeys(get_args(Status), 0) | Counter(row.status for row in rows))
 
 
 def method_report(iterations: Sequence[RunRow], scoring: Scoring) -> MethodReport:
@@ -146,17 +135,18 @@ def method_report(iterations: Sequence[RunRow], scoring: Scoring) -> MethodRepor
         found[metric.name] = summarise([value for value in values if value is not None])
     summaries = {name: summary for name, summary in found.items() if summary}
 
-    out_of_fold = {}
-    if split.tests_every_row and (r2 := _pooled_r2(done, scoring)):
+    out_of_fold, folds = {}, done if split.tests_every_row else []
+    if r2 := _pooled_r2(folds, scoring):
         out_of_fold["r2"] = r2
         summaries["r2"] = replace(summaries["r2"], mean=r2.interval.value)
-    for metric in (metric for metric in outcome.metrics if metric.of_folds):
-        if split.tests_every_row and done and f"test_{metric.name}" in done[0].scores:
-            slope = _pooled_slope(metric, done, scoring)
+    for metric in outcome.metrics:
+        if metric.of_folds and folds and f"test_{metric.name}" in folds[0].scores:
+            slope = _pooled_slope(metric, folds, scoring)
             if slope.of_repeats or metric.name in summaries:
                 out_of_fold[metric.name] = slope
-                summaries[metric.name] = summarise(slope.of_repeats) or NO_SUMMARY
+                summaries[metric.name] = summarise(slope.of_repeats) or Summary()
 
+    size = summarise([row.size for row in done if row.size is not None])
     median_run = _median_run(done, "test", scoring) or _median_run(done, "train", scoring)
     final = [row for row in done if row.facts.n_test == 0 and split.combining == "optimism"]
     return MethodReport(
@@ -166,7 +156,7 @@ def method_report(iterations: Sequence[RunRow], scoring: Scoring) -> MethodRepor
         non_finite=sum(any(map(math.isinf, pair)) for pair in zip(train, test, strict=True)),
         train=summarise(train),
         test=summaries.get(score.name),
-        size=summarise([row.size for row in done if row.size is not None], watch_outliers=False),
+        size=size and replace(size, outliers_rule=False),
         not_converged=sum(row.facts.converged is False for row in done),
         formula_gives=(meaning_of(median_run.run).removeprefix(", ") if median_run else "") or None,
         median_run=median_run,
@@ -182,14 +172,14 @@ def method_report(iterations: Sequence[RunRow], scoring: Scoring) -> MethodRepor
 
 
 def _last_iterations(rows: Sequence[RunRow]) -> Sequence[RunRow]:
-    """The runs that stand for a method in tables, each with the size of all its features."""
-    if rows[0].iteration is None:
+    """The runs that stand for a method in tables, each with the size and the time of its chain."""
+    if (last := rows[-1].iteration) is None:
         return rows
-    sizes: dict[int, int] = defaultdict(int)
-    for row in rows:
-        sizes[row.repeat] += row.size or 0
-    last = rows[-1].iteration
-    return [replace(row, size=sizes[row.repeat]) for row in rows if row.iteration == last]
+    repeats = [row.repeat for row in rows]
+    sizes = np.bincount(repeats, [row.size or 0 for row in rows])
+    seconds = np.bincount(repeats, [row.seconds or 0 for row in rows])
+    ends = (row for row in rows if row.iteration == last)
+    return [replace(r, size=int(sizes[r.repeat]), seconds=seconds[r.repeat]) for r in ends]
 
 
 def _median_run(rows: Sequence[RunRow], part: str, scoring: Scoring) -> MedianRun | None:
@@ -200,29 +190,28 @@ def _median_run(rows: Sequence[RunRow], part: str, scoring: Scoring) -> MedianRu
         return None
     _, index = statistics.median_low(scored)
     row = rows[index]
-    run = scoring.load_run(row.id)
-    formula = formula_of(run) if row.formula else None
+    run = scoring.predictions.run(row.id)
+    formulas = features_of(run)[:1] or formulas_of(run)
     if row.iteration:
-        formula = features_of(run)[0]
-        row = replace(row, size=formula.size, formula=str(formula))
+        row = replace(row, size=formulas[0].size, formula=str(formulas[0]))
     return MedianRun(
         id=row.id,
         part=part,
         score=scores[index],
         size=row.size,
         formula=row.formula,
-        rounded_formula=formula.text() if formula else row.formula,
-        aliases={
-            a: c for f in ([formula] if formula else formulas_of(run)) for a, c in f.aliases.items()
-        },
-        expression=formula,
+        rounded_formula=formulas[0].text() if len(formulas) == 1 else row.formula,
+        aliases=aliases_of(formulas),
+        formulas=formulas,
         run=run,
     )
 
 
-def against_the_table(
-    rows: Sequence[RunRow], load_run: RunLoader, predictions: PredictionReader | None
-) -> Sequence[RunRow]:
+def aliases_of(formulas: Iterable[Formula]) -> dict[str, str]:
+    return {alias: column for formula in formulas for alias, column in formula.aliases.items()}
+
+
+def against_the_table(rows: Sequence[RunRow], predictions: PredictionReader) -> Sequence[RunRow]:
     """One dataset's rows, with each fold's test R² taken over the variance of the whole table.
 
     They stay as they are if they have not recorded that variance, and the data are not there.
@@ -231,11 +220,9 @@ def against_the_table(
 
     @cache
     def from_the_data(repeat: int) -> Facts:
-        run = load_run(tested[repeat])
-        if predictions is None:
-            raise GpqError("There are no rows.")
-        table, split = predictions.dataset(run), read_split(run.spec.split)
-        return pooling_facts(table.observed, split.rows(table)[1])
+        run = predictions.run(tested[repeat])
+        table = predictions.dataset(run)
+        return pooling_facts(table.observed, sides_of(run, table)[1])
 
     def rescored(row: RunRow) -> RunRow:
         is_recorded = row.facts.n_test_share is not None
@@ -286,12 +273,10 @@ def _pooled_slope(metric: Metric, done: Sequence[RunRow], scoring: Scoring) -> O
     return _with_interval(of_repeats, np.array(pseudo_values), overlap, n_runs)
 
 
-def _read(runs: Sequence[RunRow], predictions: PredictionReader | None) -> list[Predictions]:
-    try:
-        if predictions and predictions.has_predictions(runs[0].id):
+def _read(runs: Sequence[RunRow], predictions: PredictionReader) -> list[Predictions]:
+    with suppress(GpqError):  # an export without data has no rows
+        if predictions.has_predictions(runs[0].id):
             return predictions.tested(row.id for row in runs)
-    except GpqError:  # an export without data has no rows
-        pass
     return []
 
 
@@ -302,7 +287,7 @@ def _jackknife(metric: Metric, folds: Sequence[Predictions]) -> tuple[float, lis
     varies = any(np.ptp(fold.forecast.output, axis=0).any() for fold in folds)
     if not (np.isfinite(output).all() and (varies or len(output) == len(folds))):
         return math.nan, []
-    parts = zip(*(fold.observed for fold in folds), strict=True)
+    parts = zip(*(fold.data.observed for fold in folds), strict=True)
     seen = Observed._make(
         np.concatenate(p) if isinstance(p[0], np.ndarray) else p[0] for p in parts
     )
@@ -321,4 +306,4 @@ def _with_interval(
     if count > 1 and np.isfinite(of_folds).all():
         spread = standardise(of_folds).spread * math.sqrt(count / (count - 1))
         margin = t_quantile(count - 1) * math.sqrt(1 / count + overlap) * spread
-    return OutOfFold(of_repeats, Interval(value, value - margin, value + margin), n_runs)
+    return OutOfFold(of_repeats, around(value, margin), n_runs)

@@ -9,50 +9,34 @@ from typing import Any
 import numpy as np
 
 from gpq.service._records import Json
+from gpq.service._text import counted, number, p_value, some
 from gpq.service.models._reading import required_model
 from gpq.service.reports._analysis import DatasetAnalysis, Part
-from gpq.service.reports._document import (
-    Block,
-    Note,
-    Table,
-    counted,
-    number,
-    p_value,
-    section,
-    some,
-)
+from gpq.service.reports._document import Block, Note, Table, section
 from gpq.service.reports._experiment import DatasetReport, allows_rank_sum
 from gpq.service.reports._method import MethodReport, ranked
 from gpq.service.reports._significance import SIGNS, Comparison, corrected, rank_sum
 
 _NAMED_MATRIX_WIDTH = 80
-_TESTS = {
-    "rank_sum_p_adjusted": "rank-sum p",
-    "corrected_t_p_adjusted": "t-test p",
-    "resampled_t_p_adjusted": "p",
-}
+_TESTS = {"rank_sum": "rank-sum p", "corrected_t": "t-test p", "resampled_t": "p"}
 _DIFFERENCES_ON_SCREEN = 4
 MOST_WITH_INTERVALS = 50  # methods; each pair's interval takes a call, and a sweep has too many
 
 
-def comparison_records(dataset: DatasetReport, correction: str) -> Json:
+def comparison_records(dataset: DatasetReport) -> Json:
     """By key, for the dataset's entry under "datasets"."""
     if (found := dataset.comparison) is None:
         return {"best": None, "repeats_needed": None, "floored": 0, "comparisons": []}
     first, second = np.triu_indices(len(found.methods), 1)
-    names, numbers = np.array(found.methods, dtype=object), found.p_values | found.effects
-    if (
-        found.unfloored is not None
-        and allows_rank_sum(dataset.split)
-        and "superiority" not in numbers
-    ):
-        # The paper's test is listed even where it has no say in the verdicts.
-        _, p, superiority = rank_sum(found.unfloored)
-        numbers |= {"rank_sum_p": p, "rank_sum_p_adjusted": corrected(p, correction)}
-        numbers["superiority"] = superiority
+    names, tests = np.array(found.methods, dtype=object), dict(found.tests)
+    if allows_rank_sum(dataset.split) and "rank_sum" not in tests:
+        tests["rank_sum"] = rank_sum(found.scores)  # the paper's, listed though it has no say
     columns: dict[str, Any] = {"a": names[first], "b": names[second]}
     columns["verdict"] = [SIGNS[verdict] for verdict in found.verdicts[first, second].tolist()]
-    columns |= {name: values.tolist() for name, values in numbers.items()}
+    for name, (_, p, effect) in tests.items():
+        columns[f"{name}_p"] = p.tolist()
+        columns[f"{name}_p_adjusted"] = corrected(p, found.correction).tolist()
+        columns["superiority" if name == "rank_sum" else "mean_difference"] = effect.tolist()
     if len(names) <= MOST_WITH_INTERVALS:
         columns["difference"] = map(found.difference, first.tolist(), second.tolist())
     pairs = zip(*columns.values(), strict=True)
@@ -85,11 +69,11 @@ def _matrix(comparison: Comparison, methods: Sequence[MethodReport], label: str)
         header = [str(index + 1) for index in range(len(names))]
         labels = [f"{index}: {name}" for index, name in zip(header, names, strict=True)]
     rows = [[name, *row] for name, row in zip(labels, cells, strict=True)]
-    yield Table(["", *header], rows, "<" + "^" * len(names))
+    yield Table(["", *header], rows, "<^")
     yield _differences(comparison, [m.name for m in ranked(methods) if m.name in position], label)
 
     if comparison.floored:
-        floor = f"{comparison.floor:g}"
+        floor = f"{comparison.sign * comparison.floor:g}"
         yield Note(
             f"Differences and the t-test need finite scores, so test {label} "
             f"was floored at {floor} for them: this raised {counted(comparison.floored, 'score')}."
@@ -99,24 +83,22 @@ def _matrix(comparison: Comparison, methods: Sequence[MethodReport], label: str)
 def _differences(comparison: Comparison, names: Sequence[str], label: str) -> Table:
     """The first of `names` against each other one."""
     leader, *others = (comparison.methods.index(name) for name in names)
-    superiority = comparison.effects.get("superiority")
-    tests = [key for key in _TESTS if key in comparison.p_values]
-    header = [f"{names[0]} minus", label, *["wins"] * (superiority is not None)]
-    header += [_TESTS[key] for key in tests]
+    ranks = comparison.tests.get("rank_sum")
+    header = [f"{names[0]} minus", label, *["wins"] * bool(ranks)]
+    header += [_TESTS[test] for test in comparison.tests]
     rows = []
     for name, other in zip(names[1:], others, strict=True):
         pair, found = comparison.pair(leader, other), comparison.difference(leader, other)
         margin = found.high - found.value
         cells = [name, number(found.value) + f" ± {number(margin)}" * math.isfinite(margin)]
-        if superiority is not None:
-            cells.append(f"{superiority[pair] if leader < other else 1 - superiority[pair]:.0%}")
-        for key in tests:
-            p = comparison.p_values[key][pair]
+        if ranks:
+            cells.append(f"{ranks.effect[pair] if leader < other else 1 - ranks.effect[pair]:.0%}")
+        for test, p in comparison.adjusted.items():
             # Where the difference never varies, a paired test's p of 0 would claim certainty.
-            is_shown = not math.isnan(p) and (math.isfinite(margin) or key.startswith("rank"))
-            cells.append(p_value(p) if is_shown else "-")
+            is_shown = math.isfinite(margin) or test == "rank_sum"
+            cells.append(p_value(p[pair]) if is_shown else "-")
         rows.append(cells)
-    return Table(header, rows, "<" + ">" * (len(header) - 1))
+    return Table(header, rows, "<>")
 
 
 def _added_predictors(
@@ -142,7 +124,7 @@ def _added_predictors(
         ends = f" [{number(found.low)}, {number(found.high)}]" * math.isfinite(found.low)
         rows.append([f"{larger} minus {smaller}", some(change), number(found.value) + ends])
     if rows:
-        table = Table(["methods", "predictors", f"test {label} [95%]"], rows, "<<<")
+        table = Table(["methods", "predictors", f"test {label} [95%]"], rows)
         yield replace(table, abridged=table.head(_DIFFERENCES_ON_SCREEN))
         yield Note(
             "Both methods had the same rows and splits. An interval that holds 0 leaves open "

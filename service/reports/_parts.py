@@ -4,46 +4,40 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from gpq.service._text import counted
 from gpq.service.outcomes._regression import CHI2
-from gpq.service.radiotherapy import _report as radiotherapy
-from gpq.service.reports import (
-    _analysed,
-    _cautions,
-    _figures,
-    _formulas,
-    _groups,
-    _pairs,
-    _scores,
-    _stability,
-)
+from gpq.service.radiotherapy._report import DISTANCES, MATCHING, PLANS
 from gpq.service.reports._across import across_sections
-from gpq.service.reports._analysis import DatasetAnalysis, Part, UnscoredPart
-from gpq.service.reports._cautions import cautions_of_all, failure_notes
-from gpq.service.reports._coefficients import constants_of
-from gpq.service.reports._document import Block, Note, Section, counted, one_screen, section
+from gpq.service.reports._analysed import ANALYSED, METHODS_PARAGRAPH
+from gpq.service.reports._analysis import DatasetAnalysis, Part
+from gpq.service.reports._cautions import GAPS, cautions_of_all, failure_notes
+from gpq.service.reports._document import Block, Note, Section, one_screen, section
 from gpq.service.reports._experiment import DatasetReport, Report
+from gpq.service.reports._figures import FIGURES
+from gpq.service.reports._formulas import FORMULAS, constants_of
+from gpq.service.reports._groups import GROUPS, SUBGROUPS
+from gpq.service.reports._pairs import PAIRS
+from gpq.service.reports._scores import FINDING, SCORES
 from gpq.service.reports._significance import ALPHA
+from gpq.service.reports._stability import STABILITY
 
 # Of each dataset, in the order of the page.
 PARTS: list[Part] = [
-    _scores.FINDING,
-    _analysed.ANALYSED,
-    _scores.SCORES,
-    _cautions.GAPS,
-    _groups.GROUPS,
-    _pairs.PAIRS,
-    radiotherapy.MATCHING,
-    _groups.SUBGROUPS,
-    _formulas.FORMULAS,
-    _stability.STABILITY,
-    _figures.FIGURES,
-    _analysed.METHODS_PARAGRAPH,
+    FINDING,
+    ANALYSED,
+    SCORES,
+    GAPS,
+    GROUPS,
+    PAIRS,
+    MATCHING,
+    SUBGROUPS,
+    FORMULAS,
+    STABILITY,
+    FIGURES,
+    METHODS_PARAGRAPH,
 ]
 # By kind of run, for those that have no test score.
-UNSCORED_PARTS: dict[str, UnscoredPart] = {
-    "plan": radiotherapy.PLANS,
-    "distance": radiotherapy.DISTANCES,
-}
+UNSCORED_PARTS = {"plan": PLANS, "distance": DISTANCES}
 
 
 def lay_out(report: Report) -> Section:
@@ -96,8 +90,7 @@ def _dataset(report: Report, dataset: DatasetReport) -> Section:
 
 def _unscored(report: Report) -> Iterator[Section]:
     for runs in report.unscored:
-        part = UNSCORED_PARTS.get(runs.kind)
-        blocks = part.blocks(runs, report.load_run) if part else ()
+        blocks = part.blocks(runs) if (part := UNSCORED_PARTS.get(runs.kind)) else ()
         yield Section(runs.name, [*blocks, *failure_notes(runs.failures)])
 
 
@@ -148,16 +141,16 @@ def _legend(report: Report) -> Iterator[str]:
             "A method that constructs features is scored by its last iteration, and its size is "
             "that of all its features together."
         )
-    tests = {key for d in report.datasets if d.comparison for key in d.comparison.p_values}
-    if tests and "rank_sum_p" not in tests:
+    tests = {key for d in report.datasets if d.comparison for key in d.comparison.tests}
+    if tests and "rank_sum" not in tests:
         yield (
             ">> means that the row beats the column in a paired test, and << the reverse. Only a "
             f'method with >> against every other is marked "best". {_blank(report)}'
         )
         yield "A difference is the mean over shared splits, ± its 95% margin for that pair alone."
-    if "resampled_t_p" in tests:
+    if "resampled_t" in tests:
         yield "On an external cohort, methods are paired by resampling the same test rows for each."
-    if "rank_sum_p" in tests:
+    if "rank_sum" in tests:
         yield from _matrix_legend(report)
         margin = ", ± the corrected t-test's 95% margin for that pair alone"
         margin *= report.test == "both"

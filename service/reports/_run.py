@@ -1,15 +1,17 @@
-"""One run in full, as `show` and `fit` print it: its model, scores, front and provenance."""
+"""One run, as `show` and `fit` print it: its model, scores, provenance and validation."""
 
 import math
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpq.engine._errors import GpqError
 from gpq.engine.expression._formula import Formula
 from gpq.service._records import Facts, Json, Result, StoredRun, flattened
 from gpq.service._splits import read_split
+from gpq.service._text import counted, number, significant
 from gpq.service.models._model import ReadableModel
 from gpq.service.models._reading import (
     features_of,
@@ -18,19 +20,12 @@ from gpq.service.models._reading import (
     on_front,
     patterns_of,
     required_model,
-    with_size,
 )
 from gpq.service.outcomes import OUTCOMES
 from gpq.service.outcomes._outcome import Metric, Outcome
 from gpq.service.outcomes._regression import as_judged, loss_of_run
 from gpq.service.reports._cautions import run_cautions, settings_text
-from gpq.service.reports._coefficients import (
-    constant_blocks,
-    constants_of,
-    full_model,
-    has_errors,
-    unit_note,
-)
+from gpq.service.reports._coefficients import coefficients_of, full_model
 from gpq.service.reports._document import (
     Answer,
     Block,
@@ -39,51 +34,67 @@ from gpq.service.reports._document import (
     Note,
     Section,
     Table,
-    counted,
-    number,
     section,
-    significant,
 )
-from gpq.service.reports._estimates import range_text, score_text, stored_interval
-from gpq.service.reports._formulas import pattern_blocks, reading_notes
+from gpq.service.reports._estimates import (
+    interval_text,
+    pooled_labels,
+    range_text,
+    score_text,
+    stored_interval,
+)
+from gpq.service.reports._experiment import build_report
+from gpq.service.reports._formulas import (
+    constant_blocks,
+    constants_of,
+    has_errors,
+    pattern_blocks,
+    reading_notes,
+    unit_note,
+)
+from gpq.service.reports._method import aliases_of
 from gpq.service.reports._parts import UNSCORED_PARTS
-from gpq.service.runs._coefficients import Coefficients, coefficients_of
+from gpq.service.reports._stability import final_stability, shapes_of, stability_of
+from gpq.service.runs._restoring import PredictionReader
 from gpq.service.store._store import Store
 
-_FEWEST_DIGITS, _MOST_DIGITS = 3, 9
+if TYPE_CHECKING:
+    from gpq.service.grid._plan import FinalFit
+
+_DIGITS = range(3, 10)
 _UNLIKELY = 0.005  # in each tail of χ²
 _LOSSES = {
     "relative": "the mean of log(predicted/observed)²",
     "huber": "the mean squared error, with the misses of outliers capped",
 }
 _PARTS = ("train", "test")
+_VALIDATED = "Validated scores"
+_REPEATED = (
+    "They are of the method, with every step repeated on each split, and estimate how this model "
+    "does on new rows."
+)
+_BASES = {
+    "mean": f"These are mean test scores. {_REPEATED}",
+    "corrected": f"These scores are corrected for optimism by the bootstrap. {_REPEATED}",
+    "out-of-bag": f"These are out-of-bag scores, which are a little pessimistic. {_REPEATED}",
+    "pooled": f"These scores are pooled over the groups that were left out. {_REPEATED}",
+    "out-of-fold": f"These are test scores. {_REPEATED}",
+    "external": "These are the scores of this very model on the external cohort.",
+}
 
 
-def run_with_terms(
-    store: Store, id: int, size: int | None
-) -> tuple[StoredRun, Coefficients | None]:
-    """The run within a size, and the table of its terms."""
-    run = with_size(store.run(id), size)
-    try:
-        return run, coefficients_of(run, store.snapshot)
-    except GpqError:  # the model can be shown even if its data or its split cannot be read
-        return run, None
-
-
-def run_section(run: StoredRun, terms: Coefficients | None, *, exact: bool = True) -> Section:
+def run_section(store: Store, run: StoredRun, *, exact: bool = True) -> Section:
     """Unless `exact`, formulas are rounded as far as their values allow."""
     if (result := run.result) is None:
         blocks = list(_no_model(run))
     elif run.spec.kind in OUTCOMES:
-        blocks = [*_model(run, result, exact), *_details(run, result, terms)]
+        blocks = [*_model(run, result, exact), *_details(store, run, result)]
     elif (part := UNSCORED_PARTS.get(run.spec.kind)) and part.run_blocks:
         blocks = list(part.run_blocks(result))
     else:
-        rows = [
-            [name, str(value)] for name, value in flattened(result.scores, result.facts).items()
-        ]
-        blocks = [Table([], rows, "<>", on_screen=True)]
-    blocks.append(Section("Provenance", [Table([], list(_provenance(run)), "<<")]))
+        values = flattened(result.scores, result.facts).items()
+        blocks = [Table([], [[name, str(value)] for name, value in values], "<>", on_screen=True)]
+    blocks.append(Section("Provenance", [Table([], list(_provenance(run)))]))
     return Section(f"Run {run.id}: {run.spec.algorithm}, {run.status}", blocks)
 
 
@@ -130,11 +141,11 @@ def _equations(run: StoredRun, exact: bool) -> Iterator[Note | Table | Equation]
         yield Note(f"The column {coded.name!r} is coded {codes}.")
 
 
-def _details(run: StoredRun, result: Result, terms: Coefficients | None) -> Iterator[Block]:
+def _details(store: Store, run: StoredRun, result: Result) -> Iterator[Block]:
     if (constants := constants_of(run)) is not None:
         yield from section("Constants", constant_blocks(run, constants, result.facts))
     if isinstance(model := required_model(run), ReadableModel):
-        yield from full_model(model, run.spec.kind, terms)
+        yield from full_model(model, run.spec.kind, coefficients_of(run, store))
     outcome = as_judged(OUTCOMES[run.spec.kind], [result])
     yield from section("Scores", _scores(result, outcome))
     yield from section("Best formula of each size", _front(run, result, outcome.headline))
@@ -147,17 +158,14 @@ def _scores(result: Result, outcome: Outcome) -> Iterator[Block]:
 
     def cell(metric: Metric, part: str) -> str:
         # Only the leading score counts as non-finite where it is lacking.
-        is_lacking = (
-            metric != outcome.headline and result.scores.get(f"{part}_{metric.name}") is None
-        )
-        return "-" if is_lacking else score_text(metric, metric.of(result, part))
+        is_lacking = result.scores.get(f"{part}_{metric.name}") is None
+        is_shown = metric == outcome.headline or not is_lacking
+        return score_text(metric, metric.of(result, part)) if is_shown else "-"
 
     rows = [[part, *(cell(metric, part) for metric in metrics)] for part in parts]
     if f"test_{outcome.headline.name}_low" in result.scores:
         rows.append(["95%", *(range_text(m, stored_interval(m, result)) for m in metrics)])
-    yield Table(
-        ["rows", *(m.label for m in metrics)], rows, "<" + ">" * len(metrics), on_screen=True
-    )
+    yield Table(["rows", *(m.label for m in metrics)], rows, "<>", on_screen=True)
     exact = flattened(result.scores, facts) | {"seconds": f"{result.seconds:.2f}"}
     yield Table([], [[name, "-" if v is None else str(v)] for name, v in exact.items()], "<>")
     yield from _chi2_note(result)
@@ -224,8 +232,8 @@ def _front(run: StoredRun, result: Result, score: Metric) -> Iterator[Block]:
     yield Table.of_columns(columns, ">" * (len(columns) - 1) + "<")
     if has_loss:
         yield Note(f"The search was judged by the train loss: {_loss_meaning(run, facts)}.")
-    if aliases := _aliases([formula for model in models for formula in model.formulas]):
-        yield Table(["name", "column"], list(aliases.items()), "<<")
+    if aliases := aliases_of([formula for model in models for formula in model.formulas]):
+        yield Table(["name", "column"], list(aliases.items()))
 
 
 def _significant(value: float, digits: int) -> str:
@@ -234,11 +242,7 @@ def _significant(value: float, digits: int) -> str:
 
 def _digits_needed(values: Sequence[float], spell: Callable[[float, int], str]) -> int:
     """The fewest digits that tell as many of the values apart as the most would."""
-    counts = {
-        digits: len({spell(value, digits) for value in values})
-        for digits in range(_FEWEST_DIGITS, _MOST_DIGITS + 1)
-    }
-    return max(counts, key=lambda digits: counts[digits])
+    return max(_DIGITS, key=lambda digits: len({spell(value, digits) for value in values}))
 
 
 def _loss_meaning(run: StoredRun, facts: Facts) -> str:
@@ -248,10 +252,6 @@ def _loss_meaning(run: StoredRun, facts: Facts) -> str:
     return loss + ", in units of the error bars" * bool(facts.sigma)
 
 
-def _aliases(formulas: Sequence[Formula]) -> dict[str, str]:
-    return {alias: column for formula in formulas for alias, column in formula.aliases.items()}
-
-
 def _provenance(run: StoredRun) -> Iterator[tuple[str, str]]:
     spec = run.spec
     for experiment, dataset, method, index in run.places:
@@ -259,10 +259,8 @@ def _provenance(run: StoredRun) -> Iterator[tuple[str, str]]:
         place = f"dataset {dataset}, method {method}, repeat {repeat}"
         yield "experiment", f"{experiment}: {place}" + f", fold {fold}" * (fold is not None)
     yield "algorithm", f"{spec.algorithm}, revision {spec.revision}"
-    yield (
-        "parameters",
-        settings_text({k: v for k, v in spec.params.items() if k != "goals"}) or "none",
-    )
+    params = {name: value for name, value in spec.params.items() if name != "goals"}
+    yield "parameters", settings_text(params) or "none"
     if spec.kind in OUTCOMES:
         yield "seed", str(spec.seed)
         yield "split", settings_text(spec.split) if spec.split else "none: trained on all rows"
@@ -278,7 +276,8 @@ def _provenance(run: StoredRun) -> Iterator[tuple[str, str]]:
             yield event, time.isoformat(" ", "seconds")
 
 
-def run_record(run: StoredRun, terms: Coefficients | None) -> Json:
+def run_record(store: Store, run: StoredRun) -> Json:
+    terms = coefficients_of(run, store)
     result, split = run.result or Result(scores={}, model={}), read_split(run.spec.split)
     models = [on_front(run, entry) for entry in result.front]
     place_keys = "experiment", "dataset", "method", "repeat", "fold"
@@ -288,10 +287,10 @@ def run_record(run: StoredRun, terms: Coefficients | None) -> Json:
         "metrics": flattened(result.scores, result.facts),
         **{key: getattr(result, key) for key in ("size", "formula", "model", "trace", "versions")},
         "seconds": result.seconds if run.result else None,
-        "aliases": _aliases(formulas_of(run)),
+        "aliases": aliases_of(formulas_of(run)),
         "features": [{"formula": str(f), "aliases": f.aliases} for f in features_of(run)],
         "front": [
-            {**entry.to_front_entry(), "formula": model.text, "aliases": _aliases(model.formulas)}
+            {**entry.to_front_entry(), "formula": model.text, "aliases": aliases_of(model.formulas)}
             for entry, model in zip(result.front, models, strict=True)
         ],
         "terms": terms.rows if terms else [],
@@ -305,3 +304,57 @@ def run_record(run: StoredRun, terms: Coefficients | None) -> Json:
             for *names, index in run.places
         ],
     }
+
+
+def _not_validated(reason: str) -> list[Section]:
+    return [
+        Section(_VALIDATED, [Caution(f"There are none: {reason} The training scores flatter.")])
+    ]
+
+
+def validation_sections(
+    store: Store, run: StoredRun, final: "FinalFit | None", grid: str
+) -> list[Section]:
+    """What the runs of the `grid` file say about `run`. `final` is None for the fit of a table."""
+    if run.result is None or (final is None and run.result.facts.n_test):
+        return []
+    if final is None:
+        return _not_validated("no rows were held out. `gpq init` writes a grid that does so.")
+    submit, name = f"`gpq submit {shlex.quote(grid)}`", shlex.quote(final.experiment)
+    place = final.dataset, final.method
+    rows = [row for row in store.runs(final.experiment) if (row.dataset, row.method) == place]
+    if not rows:
+        return _not_validated(
+            f"the grid has not been run with this method and dataset. Run {submit}."
+        )
+    if {store.run(row.id).spec.key for row in rows} != final.validating:
+        return _not_validated(
+            "the grid, its data or gpq's algorithm has changed since the grid was run, so the "
+            f"stored scores are not those of this model. Run {submit} again."
+        )
+    n_done, predictions = sum(row.status == "done" for row in rows), PredictionReader(store)
+    unfinished = (
+        f"only {n_done:,} of the {len(rows):,} runs that validate it are done. "
+        f"See `gpq status {name}`."
+    )
+    (dataset,) = build_report(final.experiment, rows, predictions).datasets
+    (method,) = dataset.methods
+    if method.estimate is None:
+        return _not_validated(unfinished)
+    basis = _BASES[method.estimate.basis]
+    if pooled := pooled_labels(method.estimates):
+        basis += f" The folds' predictions are pooled for {pooled}."
+    cells = [[e.metric.label, interval_text(e.metric, e)] for e in method.estimates.values()]
+    blocks: list[Block] = [
+        Table(["metric", "estimate [95% interval]"], cells, on_screen=True),
+        Caution(
+            f"{basis} Quote them in place of the training scores. "
+            f"For the details: gpq report {name}"
+        ),
+        *[Caution(f"Warning: {unfinished}")] * (n_done < len(rows)),
+    ]
+    sections = [Section(_VALIDATED, blocks)]
+    if found := stability_of(method, predictions):
+        terms, combining = shapes_of(required_model(run)), dataset.split.combining
+        sections += section("Stability", final_stability(method.name, found, combining, terms))
+    return sections

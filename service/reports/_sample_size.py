@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpq.engine._scores import effective_rows
+from gpq.service._text import counted
 from gpq.service.reports._analysis import DatasetAnalysis
-from gpq.service.reports._document import Caution, counted
-from gpq.service.study._dataset import Column, Dataset, Observed
+from gpq.service.reports._document import Caution
+from gpq.service.study._dataset import Column, Dataset
 
 _USUAL_SHARE = 0.15  # of the largest possible R²: Riley's advice where nothing else is known
 _SHRINKAGE = 0.9  # the expected calibration slope that is asked for
@@ -20,7 +21,7 @@ _FOR_RESIDUAL_SPREAD = 234  # degrees of freedom, to know it within 10%
 _HIGHEST_R2 = 0.99
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class SampleSize:
     needed: int
     rows: int  # that there are, in this unit
@@ -31,33 +32,25 @@ class SampleSize:
 
 
 def sample_size_of(analysis: DatasetAnalysis) -> SampleSize | None:
-    """None where the criteria do not apply: they are for independent rows, judged by R²."""
+    """For numbers, two classes and survival. A group's rows count as one, with their mean weight.
+
+    None where the criteria do not apply: they are for independent rows, judged by R².
+    """
     dataset, table = analysis.dataset, analysis.training
     if table.pairing or dataset.score.is_ratio:
         return None
-    lows = [method.estimate.low for method in dataset.methods if method.estimate]
     parameters = max(sum(map(_parameters, table.features)), 1)
-    # Groups that are left out in turn are centres or studies, whose rows are the subjects.
-    groups = None if dataset.split.combining == "pooled" else table.groups
-    shown = float(np.nan_to_num([0.0, *lows]).max())
-    return _sample_size(table.task, table.observed, parameters, shown, groups)
-
-
-def _sample_size(
-    task: str, seen: Observed, parameters: int, r2_shown: float, groups: np.ndarray | None
-) -> SampleSize | None:
-    """For numbers, two classes and survival. `r2_shown` is an R² that validation supports.
-
-    The rows of a group count as one, with their mean weight.
-    """
+    task, seen = table.task, table.observed
     weights, unit = seen.counts, "rows"
-    if groups is not None:
-        members = np.unique(groups, return_inverse=True)[1].ravel()
+    # Groups that are left out in turn are centres or studies, whose rows are the subjects.
+    if table.groups is not None and dataset.split.combining != "pooled":
+        members = np.unique(table.groups, return_inverse=True)[1].ravel()
         weights, unit = np.bincount(members, weights) / np.bincount(members), "groups"
     rows = round(effective_rows(weights))
     unit = f"effective {unit}" if rows < len(weights) else unit
     if task == "regression":
-        r2 = min(r2_shown, _HIGHEST_R2) if r2_shown > _USUAL_SHARE else _USUAL_SHARE
+        lows = [method.estimate.low for method in dataset.methods if method.estimate]
+        r2 = min(float(np.nanmax([_USUAL_SHARE, *lows])), _HIGHEST_R2)
         needed, steady = for_numbers(parameters, r2), float(_for_slopes(parameters, r2))
     elif task == "classification" and seen.values.max() == 1:
         prevalence = seen.mean(seen.values)
@@ -71,9 +64,7 @@ def _sample_size(
         steady = _against_overfit(parameters, r2, r2 / _USUAL_SHARE)
     else:
         return None
-    return SampleSize(
-        needed=needed, rows=rows, unit=unit, parameters=parameters, r2=r2, overfits=rows < steady
-    )
+    return SampleSize(needed, rows, unit, parameters, r2, overfits=rows < steady)
 
 
 def for_classes(parameters: int, prevalence: float, r2: float) -> int:

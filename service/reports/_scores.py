@@ -6,23 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
-from gpq.service._records import Facts, Json
+from gpq.service._records import Facts, Json, batches
+from gpq.service._text import counted, number, some
 from gpq.service.outcomes._outcome import FEWEST_UNITS, Metric
 from gpq.service.outcomes._regression import RELATIVE_ERROR
 from gpq.service.reports._analysis import MOST_IN_DETAIL, DatasetAnalysis, Part
 from gpq.service.reports._cautions import PAIRS_FLATTER, method_cautions
-from gpq.service.reports._document import (
-    Answer,
-    Block,
-    Caution,
-    Note,
-    Strong,
-    Table,
-    counted,
-    number,
-    section,
-    some,
-)
+from gpq.service.reports._document import Answer, Block, Caution, Note, Strong, Table, section
 from gpq.service.reports._estimates import (
     Summary,
     interval_text,
@@ -71,9 +61,8 @@ def _certainty(dataset: DatasetReport, top: MethodReport, name: str = "it") -> s
     found = top.estimate
     if found is None or not math.isfinite(found.value):
         return ""
-    value, low, high = (
-        score_text(dataset.score, end) for end in (found.value, found.low, found.high)
-    )
+    spell = partial(score_text, dataset.score)
+    value, low, high = map(spell, (found.value, found.low, found.high))
     has_interval, text = math.isfinite(found.low), ""
     if found.basis in _ESTIMATES:
         text = f" {_ESTIMATES[found.basis]}, {name} scores {value}"
@@ -81,9 +70,7 @@ def _certainty(dataset: DatasetReport, top: MethodReport, name: str = "it") -> s
     elif has_interval:
         text = f" The 95% interval of its score is {low} to {high}."
     if dataset.constant:
-        text += (
-            f" A constant scores {score_text(dataset.score, dataset.constant[dataset.score.name])}."
-        )
+        text += f" A constant scores {spell(dataset.constant[dataset.score.name])}."
     return text
 
 
@@ -124,8 +111,7 @@ def _scores(analysis: DatasetAnalysis) -> Iterator[Block]:
             "A method that fails on some splits can fail on new data too."
         )
     yield from _estimates(dataset, methods)
-    yield from _conditions(methods)
-    yield from _judging(dataset.score, methods)
+    yield from _conditions(dataset.score, methods)
     yield from method_cautions({method.name: method.iterations for method in methods})
     if stuck := [f"{m.name} ({m.not_converged})" for m in methods if m.not_converged]:
         yield Caution(
@@ -177,10 +163,7 @@ def _estimates(dataset: DatasetReport, methods: Sequence[MethodReport]) -> Itera
     yield Note(_scheme(dataset, methods[0]) + exception * bool(pooled), on_screen=True)
     metrics = dataset.metrics
     width = math.ceil(len(metrics) / math.ceil(len(metrics) / _METRICS_A_TABLE))
-    first, *others = (
-        _estimate_table(dataset, methods, metrics[start : start + width])
-        for start in range(0, len(metrics), width)
-    )
+    first, *others = (_estimate_table(dataset, methods, part) for part in batches(metrics, width))
     # An outcome lists its measures of calibration last, and they say what the first score cannot.
     few = methods if len(methods) <= _ROWS_ON_SCREEN else ranked(methods)
     screen = _estimate_table(dataset, few, [metrics[0], *metrics[1:][-2:]])
@@ -194,8 +177,7 @@ def _estimate_table(
     rows = [[_name(m), *(_estimate(m, metric) for metric in metrics)] for m in methods]
     if constant := dataset.constant:
         rows.append(["(a constant)", *(score_text(m, constant[m.name]) for m in metrics)])
-    header = ["method", *(f"test {metric.label} [95%]" for metric in metrics)]
-    return Table(header, rows, "<" * len(header))
+    return Table(["method", *(f"test {metric.label} [95%]" for metric in metrics)], rows)
 
 
 def _name(method: MethodReport) -> str:
@@ -285,13 +267,11 @@ def _limits(dataset: DatasetReport, methods: Sequence[MethodReport]) -> Iterator
         )
 
 
-def _first_facts(method: MethodReport) -> Facts | None:
-    return next((row.facts for row in method.iterations if row.status == "done"), None)
-
-
-def _conditions(methods: Sequence[MethodReport]) -> Iterator[Note]:
+def _conditions(score: Metric, methods: Sequence[MethodReport]) -> Iterator[Note]:
     """What the scores depend on, beside the data and the split."""
-    facts = next(filter(None, map(_first_facts, methods)), Facts())
+    done = {m.name: [row for row in m.iterations if row.status == "done"] for m in methods}
+    by_method = {name: rows[0].facts for name, rows in done.items() if rows}
+    facts = reduce(Facts.__or__, by_method.values(), Facts())
     if facts.weights:
         yield Note(f"Fits and scores are weighted by the column {facts.weights!r}.", on_screen=True)
     if facts.horizon:
@@ -302,12 +282,6 @@ def _conditions(methods: Sequence[MethodReport]) -> Iterator[Note]:
             f"The AUC and the calibration slope are means over the {facts.n_classes} classes, "
             "each against the rest."
         )
-
-
-def _judging(score: Metric, methods: Sequence[MethodReport]) -> Iterator[Note]:
-    """How error bars and relative errors bear on the scores."""
-    by_method = {method.name: found for method in methods if (found := _first_facts(method))}
-    facts = reduce(Facts.__or__, by_method.values(), Facts())
     largest = "R², RMSE, MAE and the slope are decided by the largest values"
     if facts.sigma:
         yield Note(

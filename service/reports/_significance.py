@@ -6,9 +6,9 @@ repeat with no score. Results have one entry a pair, in the order of `np.triu_in
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -20,11 +20,6 @@ ALPHA = 0.05
 SIGNS = {2: ">>", 1: ">", 0: "", -1: "<", -2: "<<"}
 # R² of 1 and of 0.9999999999999998 differ by rounding alone, however often it repeats.
 TIE_DECIMALS = 12
-_EFFECTS = {
-    "rank_sum": "superiority",
-    "corrected_t": "mean_difference",
-    "resampled_t": "mean_difference",
-}
 _LEAST_LEAD = 1e-12  # a smaller difference is rounding
 _LEAST_SPREAD = 1e-9  # differences that vary less have no interval
 _LARGEST_EXACT_SAMPLE = 8  # as in scipy.stats.mannwhitneyu
@@ -100,29 +95,14 @@ def t_quantile(freedom: int) -> float:
     return float(stdtrit(freedom, 1 - ALPHA / 2))
 
 
-def resampled_t(
-    scores: np.ndarray, resampled: np.ndarray, n_units: int
-) -> tuple[PairTests, np.ndarray]:
-    """For fixed models, scored on the same resamples of `n_units` test rows or groups.
-
-    It also gives the margins of the differences' intervals, as methods × methods.
-    """
-    usable = np.isfinite(resampled[np.isfinite(scores)]).all(axis=0)
-    errors = np.full((len(scores), len(scores)), np.nan)
-    first, second = np.triu_indices(len(scores), 1)
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        if n_units >= FEWEST_UNITS and usable.sum() > 1:
-            kept = resampled[:, usable]
-            spreads = [(kept - samples).std(axis=1) for samples in kept]
-            errors = np.array(spreads) * math.sqrt(n_units / (n_units - 1))
-        lead = scores[first] - scores[second]
-        t = np.where(np.abs(lead) < _LEAST_LEAD, 0, lead / errors[first, second])
-    p = 2 * stdtr(n_units - 1, -np.abs(t))
-    return PairTests(np.sign(t), p, lead), t_quantile(n_units - 1) * errors
+def around(value: float, margin: float) -> Interval:
+    return Interval(value, value - margin, value + margin)
 
 
-def holm(p: np.ndarray) -> np.ndarray:
-    """Holm's adjusted p-values. A NaN stays NaN and is no part of the family."""
+def corrected(p: np.ndarray, correction: str) -> np.ndarray:
+    """Holm's adjusted p-values, if asked for. A NaN stays NaN and is no part of the family."""
+    if correction != "holm":
+        return p
     family = np.count_nonzero(~np.isnan(p))
     order = np.argsort(p)[:family]
     adjusted = np.full(len(p), np.nan)
@@ -130,25 +110,55 @@ def holm(p: np.ndarray) -> np.ndarray:
     return adjusted
 
 
-def corrected(p: np.ndarray, correction: str) -> np.ndarray:
-    return holm(p) if correction == "holm" else p
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Comparison:
     methods: Sequence[str]
-    verdicts: np.ndarray  # methods × methods, keys of SIGNS: the row against the column
-    decisive: int  # the verdict that counts towards being the best
-    p_values: dict[str, np.ndarray]  # by test, one a pair in np.triu_indices order
-    effects: dict[str, np.ndarray]  # likewise
-    scores: np.ndarray  # methods × repeats, times `sign`, and no worse than the floor
+    tests: Mapping[str, PairTests]  # by name; the rank-sum test, if it has a say, comes first
+    correction: str
+    scores: np.ndarray  # methods × repeats, times `sign`
     sign: int  # −1 where lower scores are better
-    floor: float = math.nan
+    floor: float = -math.inf  # to which the t-test raises lower `scores`
     test_to_train: float = math.nan
-    floored: int = 0  # scores that the t-test raised to the floor
-    repeats_needed: int | None = None  # set when there are too few for any pair to differ
     margins: np.ndarray | None = None  # methods × methods, if they come from no spread over splits
-    unfloored: np.ndarray | None = None  # the scores as the rank-sum test takes them
+
+    @cached_property
+    def adjusted(self) -> dict[str, np.ndarray]:
+        """By test, the p-values after the correction."""
+        return {name: corrected(test.p, self.correction) for name, test in self.tests.items()}
+
+    @property
+    def decisive(self) -> int:
+        """The verdict that counts towards being the best."""
+        return 1 if list(self.tests) == ["rank_sum"] else 2
+
+    @cached_property
+    def verdicts(self) -> np.ndarray:
+        """Methods × methods, keys of SIGNS: the row against the column."""
+        first, *others = (
+            np.where(self.adjusted[name] < ALPHA, test.direction, 0)
+            for name, test in self.tests.items()
+        )
+        # After the rank-sum test, a paired one only strengthens its finding, in the same direction.
+        strength = 1 + (others[0] == first) if others else self.decisive
+        verdicts = np.zeros((len(self.methods),) * 2, dtype=np.int8)
+        verdicts[np.triu_indices(len(self.methods), 1)] = first * strength
+        return verdicts - verdicts.T
+
+    @property
+    def floored(self) -> int:
+        """How many scores the t-test raised to the floor."""
+        return int((self.scores < self.floor).sum())
+
+    @cached_property
+    def repeats_needed(self) -> int | None:
+        """None unless there are too few for the rank-sum test to tell any pair apart."""
+        if "rank_sum" not in self.tests or self.verdicts.any():
+            return None
+        level = ALPHA / (math.comb(len(self.methods), 2) if self.correction == "holm" else 1)
+        runner_up, most = sorted((~np.isnan(self.scores)).sum(axis=1).tolist())[-2:]
+        if _smallest_rank_sum_p(runner_up, most) < level:
+            return None
+        return next(n for n in itertools.count(runner_up + 1) if _smallest_rank_sum_p(n, n) < level)
 
     @property
     def best(self) -> str | None:
@@ -157,24 +167,24 @@ class Comparison:
         return self.methods[wins.argmax()] if wins.max() == len(self.methods) - 1 else None
 
     def pair(self, first: int, second: int) -> int:
-        """Where two methods stand in `p_values` and `effects`, in either order."""
+        """Where two methods stand in the results of a test, in either order."""
         first, second = sorted((first, second))
         return first * (2 * len(self.methods) - first - 1) // 2 + second - first - 1
 
     def difference(self, first: int, second: int) -> Interval:
         """The first method's score minus the second's, with the paired test's 95% interval."""
         with np.errstate(invalid="ignore"):
-            differences = self.sign * (self.scores[first] - self.scores[second])
+            a, b = np.maximum(self.scores[[first, second]], self.floor)
+            differences = self.sign * (a - b)
         differences, margin = differences[~np.isnan(differences)], math.nan
         if not len(differences):
             return Interval(math.nan, math.nan, math.nan)
         if self.margins is not None:
             margin = float(self.margins[first, second])
-        elif np.ptp(differences) > _LEAST_SPREAD and "corrected_t_p" in self.p_values:
+        elif np.ptp(differences) > _LEAST_SPREAD and "corrected_t" in self.tests:
             variance = (1 / len(differences) + self.test_to_train) * differences.var(ddof=1)
             margin = t_quantile(len(differences) - 1) * math.sqrt(variance)
-        mean = float(differences.mean())
-        return Interval(mean, mean - margin, mean + margin)
+        return around(float(differences.mean()), margin)
 
     def level_with(self, method: str) -> list[str]:
         """The other methods that are not shown to be better or worse than this one."""
@@ -209,22 +219,14 @@ def compare(
     tested = {} if test == "paired" else {"rank_sum": rank_sum(scores)}
     if test != "rank-sum":
         tested["corrected_t"] = corrected_t(np.maximum(scores, floor), test_to_train)
-    verdicts, p_values = _verdicts(tested, len(scores), correction)
-    family = math.comb(len(scores), 2) if correction == "holm" else 1
-    may_lack_repeats = test != "paired" and not verdicts.any()
     return Comparison(
         methods=list(itertools.compress(methods, scored)),
-        verdicts=verdicts,
-        decisive=1 if test == "rank-sum" else 2,
-        p_values=p_values,
-        effects={_EFFECTS[name]: found.effect for name, found in tested.items()},
-        scores=np.maximum(scores, floor),
+        tests=tested,
+        correction=correction,
+        scores=scores,
         sign=sign,
-        floor=sign * floor,
+        floor=floor,
         test_to_train=test_to_train,
-        floored=int((scores < floor).sum()),
-        repeats_needed=_repeats_needed(scores, ALPHA / family) if may_lack_repeats else None,
-        unfloored=scores,
     )
 
 
@@ -237,39 +239,24 @@ def compare_fixed(
     correction: str,
     sign: int,
 ) -> Comparison:
-    """Compare fitted models by their scores on one cohort, and on the same resamples of it."""
-    found, margins = resampled_t(sign * scores, sign * resampled, n_units)
-    verdicts, p_values = _verdicts({"resampled_t": found}, len(scores), correction)
+    """Compare fitted models by their scores on the same resamples of `n_units` rows or groups."""
+    scores = sign * scores
+    usable = np.isfinite(resampled[np.isfinite(scores)]).all(axis=0)
+    errors = np.full((len(scores), len(scores)), np.nan)
+    first, second = np.triu_indices(len(scores), 1)
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        if n_units >= FEWEST_UNITS and usable.sum() > 1:
+            kept = resampled[:, usable]
+            spreads = [(kept - samples).std(axis=1) for samples in kept]
+            errors = np.array(spreads) * math.sqrt(n_units / (n_units - 1))
+        lead = scores[first] - scores[second]
+        t = np.where(np.abs(lead) < _LEAST_LEAD, 0, lead / errors[first, second])
+    p = 2 * stdtr(n_units - 1, -np.abs(t))
     return Comparison(
         methods=methods,
-        verdicts=verdicts,
-        decisive=2,
-        p_values=p_values,
-        effects={_EFFECTS["resampled_t"]: found.effect},
-        scores=sign * scores[:, None],
+        tests={"resampled_t": PairTests(np.sign(t), p, lead)},
+        correction=correction,
+        scores=scores[:, None],
         sign=sign,
-        margins=margins,
+        margins=t_quantile(n_units - 1) * errors,
     )
-
-
-def _verdicts(
-    tested: dict[str, PairTests], n_methods: int, correction: str
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    p_values: dict[str, np.ndarray] = {}
-    findings = []
-    for name, (direction, p, _) in tested.items():
-        adjusted = corrected(p, correction)
-        p_values |= {f"{name}_p": p, f"{name}_p_adjusted": adjusted}
-        findings.append(np.where(adjusted < ALPHA, direction, 0))
-    # After the rank-sum test, a paired one only strengthens its finding, in the same direction.
-    strength = sum(finding == findings[0] for finding in findings) if "rank_sum" in tested else 2
-    verdicts = np.zeros((n_methods, n_methods), dtype=np.int8)
-    verdicts[np.triu_indices(n_methods, 1)] = findings[0] * strength
-    return verdicts - verdicts.T, p_values
-
-
-def _repeats_needed(scores: np.ndarray, threshold: float) -> int | None:
-    runner_up, most = sorted((~np.isnan(scores)).sum(axis=1).tolist())[-2:]
-    if _smallest_rank_sum_p(runner_up, most) < threshold:
-        return None
-    return next(n for n in itertools.count(runner_up + 1) if _smallest_rank_sum_p(n, n) < threshold)

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpq.service._records import Json
+from gpq.service._text import counted, some
 from gpq.service.models._model import ReadableModel, StoredModel, StoredPatterns, split_terms
 from gpq.service.models._reading import required_model
 from gpq.service.outcomes._classification import Margin
 from gpq.service.reports._analysis import DatasetAnalysis, Part, runs_with_predictions
-from gpq.service.reports._document import Block, Note, Table, counted, section, some
+from gpq.service.reports._document import Block, Note, Table, section
 from gpq.service.reports._method import MethodReport
 from gpq.service.runs._restoring import PredictionReader, Predictions
 
@@ -136,7 +137,7 @@ def _summary(by_method: Mapping[str, Stability], combining: str) -> Iterator[Blo
         for name, found in by_method.items()
     ]
     header = ["method", "formulas", "spread of", "median row", "95th percentile", "between rows"]
-    yield Table(header, rows, "<><>>>")
+    yield Table(header, rows, "<><>")
     yield Note(
         "Formulas count as different if their terms are. A row's spread is the standard deviation "
         "of its prediction over the runs, for the median row and for the 95th percentile. The "

@@ -1,4 +1,4 @@
-"""What gpq has to know about an algorithm."""
+"""What gpq has to know about an algorithm, and what it takes from a fitted estimator."""
 
 import inspect
 import math
@@ -8,15 +8,23 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+from scipy.special import logit
+
+from gpq.engine._budget import TracePoint
 from gpq.engine._errors import InputError
-from gpq.service._records import Json
+from gpq.engine._front import Constant
+from gpq.engine.expression._formula import Formula
+from gpq.service._records import Facts, Json
 from gpq.service._text import unknown
-from gpq.service.runs._fitted import Fitted, predictions
+from gpq.service.models._model import ReadableModel
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _SEED = "random_state"
+# A forest can be unanimous, and one such miss would make its log loss infinite.
+_LEAST_PROBABILITY = 1e-15
 
 
 class Job(NamedTuple):
@@ -27,6 +35,45 @@ class Job(NamedTuple):
 
 
 FIT = Job("gpq.service.study._dataset:Dataset.from_snapshot", "gpq.service.runs._fitting:run_fit")
+
+
+@dataclass(frozen=True)
+class FrontFormula:
+    """A model on the size-accuracy front."""
+
+    formulas: tuple[Formula, ...]
+    train_loss: float | None = None
+    constants: Sequence[Constant] | None = None  # of a law
+    tau: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fitted:
+    output: Callable[["pd.DataFrame"], np.ndarray]  # for encoded rows, on the scale of the link
+    # Makes the model, given its `frame`. Without it, the run is stored as a recipe.
+    readable: Callable[..., ReadableModel] | None = None
+    on_link_scale: bool = True  # False for a margin, which only ranks rows
+    counts_constants: bool = False  # whether a formula's numbers are all that was fitted
+    front: Sequence[FrontFormula] = ()
+    trace: Sequence[TracePoint] = ()
+    facts: Facts = field(default_factory=Facts)
+
+
+def predictions(estimator: Any) -> Fitted:
+    """For a black box whose `predict` is on the scale of the link."""
+    return Fitted(output=estimator.predict)
+
+
+def probabilities(estimator: Any) -> Fitted:
+    bounds = _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY
+
+    def log_odds(X: "pd.DataFrame") -> np.ndarray:
+        chances = estimator.predict_proba(X).clip(*bounds)
+        if chances.shape[1] == 2:
+            return logit(chances[:, 1])
+        return np.log(chances[:, 1:] / chances[:, :1])
+
+    return Fitted(output=log_odds)
 
 
 @dataclass(frozen=True)

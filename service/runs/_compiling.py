@@ -3,10 +3,8 @@
 `python -m gpq.service.runs._compiling [ALGORITHM ...]` fills the cache, for an image or an install.
 """
 
-import multiprocessing
 import os
 import sys
-import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from multiprocessing.connection import wait
@@ -15,7 +13,7 @@ from typing import Any
 
 from joblib import cpu_count
 
-from gpq.service._process import seldom_collecting, start_child
+from gpq.service._process import follow_parent, seldom_collecting, start_child
 from gpq.service.runs._algorithm import Algorithm
 from gpq.service.runs._table import ALGORITHMS
 
@@ -95,18 +93,12 @@ def _loads(algorithm: Algorithm, settings: Collection[str] | None) -> bool:
 
 
 def _fill_cache(algorithms: Sequence[Algorithm], settings: Collection[str] | None) -> None:
-    threading.Thread(target=_follow_parent, daemon=True).start()
+    follow_parent()
     try:
         for algorithm in algorithms:
             algorithm.prepare(settings)
     finally:
         os._exit(0)
-
-
-def _follow_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
 
 
 if __name__ == "__main__":

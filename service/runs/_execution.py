@@ -6,7 +6,6 @@ The worker only waits, so it renews its lease even if that code never lets anoth
 
 import ctypes
 import faulthandler
-import math
 import os
 import pkgutil
 import platform
@@ -20,18 +19,18 @@ from functools import cache, partial
 from importlib import metadata
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import NoReturn
 
 import psutil
 
 from gpq.engine._errors import GpqError, InputError
-from gpq.service._process import describe_exit
+from gpq.service._process import describe_error, describe_exit
 from gpq.service._records import Inputs, Result, RunSpec, Snapshot
 from gpq.service.runs._algorithm import Algorithm
 from gpq.service.runs._compiling import built_in_algorithms, load_kernels
 from gpq.service.runs._outside import installed_packages
 from gpq.service.runs._table import ALGORITHMS, algorithm_of
-from gpq.service.store._software import revision_text, this_release
+from gpq.service.store._attempts import revision_text, this_release
 
 _PACKAGES = ("gpq", "numba", "numpy", "scikit-learn")
 _KEPT = 4
@@ -39,6 +38,7 @@ _KEPT_BYTES = 20_000_000  # as stored, beside the one in use
 
 
 _recent: dict[str, tuple[object, int]] = {}  # data and its bytes; the last used comes last
+_step = cache(pkgutil.resolve_name)
 
 
 def prepare(
@@ -51,7 +51,7 @@ def prepare(
 
     `settings` are the parameters that the runs set, or None for any.
     """
-    run_limits()  # a wrong setting shows now
+    _limits()  # a wrong setting shows now
     algorithms = built_in_algorithms(names)
 
     def import_jobs() -> None:
@@ -118,11 +118,6 @@ def _data(algorithm: Algorithm, key: str, load_snapshot: Callable[[str], Snapsho
 
 
 @cache
-def _step(name: str) -> Callable[..., Any]:
-    return pkgutil.resolve_name(name)
-
-
-@cache
 def _versions() -> Mapping[str, str]:
     return {"python": platform.python_version()} | {p: metadata.version(p) for p in _PACKAGES}
 
@@ -134,25 +129,21 @@ _POLL_SECONDS = 0.1
 _SET_PARENT_DEATH_SIGNAL = 1  # PR_SET_PDEATHSIG
 
 
-class Limits(NamedTuple):
-    seconds: float
-    megabytes: float  # beyond what the worker holds already
-
-
-def run_limits() -> Limits:
+def _limits() -> tuple[float, float]:
+    """A run's seconds, and its megabytes beyond what the worker holds already."""
     memory = psutil.virtual_memory().total * _USUAL_SHARE_OF_MEMORY / 1e6
-    return Limits(_setting(_SECONDS, _USUAL_SECONDS), _setting(_MEGABYTES, memory))
+    return _setting(_SECONDS, _USUAL_SECONDS), _setting(_MEGABYTES, memory)
 
 
 def isolated(compute: Callable[[], Result]) -> Result:
-    limits, worker = run_limits(), psutil.Process()
+    worker = psutil.Process()
     reader, writer = Pipe(duplex=False)
     # Not `multiprocessing`, which lets no worker have children.
     if (pid := os.fork()) == 0:
         _serve(compute, writer, worker.pid)
     try:
         writer.close()
-        answer = _await(reader, psutil.Process(pid), limits, worker.memory_info().rss)
+        answer = _await(reader, psutil.Process(pid), worker.memory_info().rss)
     finally:
         reader.close()
         for kill in os.killpg, os.kill:  # also the processes that it started
@@ -164,22 +155,21 @@ def isolated(compute: Callable[[], Result]) -> Result:
     raise GpqError(answer or f"The estimator crashed: its process {describe_exit(code)}.")
 
 
-def _await(
-    reader: Connection, child: psutil.Process, limits: Limits, held: int
-) -> Result | str | None:
+def _await(reader: Connection, child: psutil.Process, held: int) -> Result | str | None:
     """The result, the cause of a failure, or None if the process ended without a word."""
-    deadline = time.monotonic() + limits.seconds
+    seconds, megabytes = _limits()
+    deadline = time.monotonic() + seconds
     while not reader.poll(_POLL_SECONDS):
         if child.status() == psutil.STATUS_ZOMBIE and not reader.poll():
             return None  # a process that it started holds the pipe open
         if time.monotonic() > deadline:
             return (
-                f"The estimator was stopped at the limit of {limits.seconds:g} s. "
+                f"The estimator was stopped at the limit of {seconds:g} s. "
                 f"To allow more, set {_SECONDS} where the runs are computed."
             )
-        if _bytes_taken(child, held) > limits.megabytes * 1e6:
+        if _bytes_taken(child, held) > megabytes * 1e6:
             return (
-                f"The estimator was stopped at the limit of {limits.megabytes:,.0f} MB of memory. "
+                f"The estimator was stopped at the limit of {megabytes:,.0f} MB of memory. "
                 f"To allow more, set {_MEGABYTES} where the runs are computed."
             )
     with suppress(EOFError, OSError):
@@ -206,14 +196,13 @@ def _serve(compute: Callable[[], Result], writer: Connection, worker: int) -> No
         if os.getppid() == worker:
             writer.send(compute())
     except BaseException as error:
-        is_expected = isinstance(error, GpqError)
-        writer.send(str(error) if is_expected else f"{type(error).__name__}: {error}")
+        writer.send(describe_error(error))
     finally:
         os._exit(0)
 
 
 def _setting(name: str, usual: float) -> float:
     with suppress(ValueError):
-        if 0 < (value := float(os.environ.get(name) or usual)) <= math.inf:
+        if (value := float(os.environ.get(name) or usual)) > 0:
             return value
     raise InputError(f"{name} must be a number above 0.")

@@ -23,7 +23,7 @@ from gpq.service.outcomes._outcome import (
 )
 from gpq.service.outcomes._regression import judging_facts
 from gpq.service.radiotherapy._matching import cohort_ranges, matching_scores
-from gpq.service.runs._fitted import Fitted, FrontFormula
+from gpq.service.runs._algorithm import Fitted, FrontFormula
 from gpq.service.runs._problem import Predictor, Problem, tuned
 from gpq.service.runs._table import algorithm_of
 from gpq.service.study._dataset import Dataset, Observed
@@ -33,13 +33,9 @@ _SAMPLE_ROWS = 32
 
 
 def run_fit(spec: RunSpec, dataset: Dataset) -> Result:
-    problem, choice = tuned(Problem.of(spec, dataset), _fit)
-    result = _describe(_fit(problem), problem)
+    problem, choice = tuned(Problem.of(spec, dataset), Problem.fit)
+    result = _describe(problem.fit(), problem)
     return replace(result, facts=result.facts | choice)
-
-
-def _fit(problem: Problem) -> Fitted:
-    return problem.fit(problem.estimator())
 
 
 def _describe(fitted: Fitted, problem: Problem, features: Sequence[Formula] = ()) -> Result:
@@ -70,10 +66,7 @@ def _describe(fitted: Fitted, problem: Problem, features: Sequence[Formula] = ()
         formula=readable.text if readable else None,
         model=model.to_json(),
         front=[_on_front(member, frame, fitted, problem) for member in fitted.front],
-        trace=[
-            {name: strict(value) for name, value in point._asdict().items()}
-            for point in fitted.trace
-        ],
+        trace=[dict(zip(point._fields, map(strict, point), strict=True)) for point in fitted.trace],
         outputs=outputs.to_bytes() if len(kept) or len(resampled) else None,
     )
 
@@ -107,15 +100,23 @@ def _scored(
     problem: Problem,
     on_front: bool = False,
 ) -> tuple[Scores, Facts]:
-    scores, is_untestable = problem.scores(predict, link, on_front)
-    scores = {**scores, **matching_scores(predict, problem)}
+    """On training and test rows."""
+    outcome = outcome_of(problem.dataset).on(problem.dataset.observed)
+    scores: dict[str, float | None] = {}
+    for part, rows in ("train", problem.train), ("test", problem.test):
+        forecast = link.forecast(rows.output(predict))
+        named = outcome.scores(rows.data.observed, forecast, on_front)
+        scores |= {f"{part}_{name}": strict(value) for name, value in named.items()}
+    # The last forecast is the test rows'. The fault is theirs if it is finite and has no score.
+    is_undefined = math.isnan(named[outcome.headline.name]) and len(forecast.output)
+    is_untestable = bool(is_undefined and np.isfinite(forecast.output).all())
+    scores |= matching_scores(predict, problem)
     seen, chi2 = problem.train.data.observed, scores.get("train_chi2")
     has_plain_rows = problem.copies is None and seen.weights is None
     if chi2 is not None and isinstance(model, StoredFormula) and fitted.counts_constants:
         n_rows = len(seen.values)
         if has_plain_rows and (freedom := n_rows - model.n_fitted) >= 1:
-            reduced = strict(chi2 * n_rows / freedom)
-            scores = {**scores, "train_reduced_chi2": reduced, "train_freedom": freedom}
+            scores.update(train_reduced_chi2=strict(chi2 * n_rows / freedom), train_freedom=freedom)
     return scores, Facts(untestable=is_untestable or None)
 
 
@@ -175,9 +176,6 @@ _SAMPLES_OF_A_GROUP = 400  # there may be hundreds of groups, and each is a run
 _NUDGE = 1e-4  # of a stratum's weight, for a derivative
 
 
-_Named = Iterator[tuple[str, float]]
-
-
 def _uncertainty(
     output: np.ndarray, link: Link, problem: Problem
 ) -> tuple[Scores, Facts, np.ndarray]:
@@ -209,9 +207,8 @@ def _uncertainty(
 def pooling_facts(whole: Observed, test_rows: np.ndarray) -> Facts:
     """With a fold's RMSE, they give its part in the R² of all folds together."""
     share = float(whole.counts[test_rows].sum() / len(whole.values))
-    return Facts(
-        target_sd=strict(standardise(whole.values, whole.weights).spread), n_test_share=share
-    )
+    spread = standardise(whole.values, whole.weights).spread
+    return Facts(target_sd=strict(spread), n_test_share=share)
 
 
 def _interval(name: str, score: float, samples: np.ndarray, n_units: int) -> dict[str, float]:
@@ -221,7 +218,7 @@ def _interval(name: str, score: float, samples: np.ndarray, n_units: int) -> dic
     return {f"{name}_low": interval.low, f"{name}_high": interval.high, f"{name}_se": error}
 
 
-def _of_the_mix(tested: Forecast, problem: Problem) -> _Named:
+def _of_the_mix(tested: Forecast, problem: Problem) -> Iterator[tuple[str, float]]:
     """The standard error that a score owes to the table's mix of classes, or of events.
 
     Stratified splits all have the same mix, so their spread does not show that another table would
@@ -288,21 +285,15 @@ def run_iteration(spec: RunSpec, dataset: Dataset, before: Json | None = None) -
     """One step of feature construction: add a feature, and score the learner with it."""
     earlier = read_model(spec.kind, before).frame.features if before else []
 
-    def resumed(current: Problem) -> Any:
-        constructor = current.estimator()
-        constructor._resume(
-            current.named(current.train.X), current.train.y, earlier, current.groups
-        )
-        return constructor
+    def extended(current: Problem) -> tuple[Any, Fitted]:
+        constructor, train = current.estimator(), current.train
+        constructor._resume(current.named(train.X), train.y, earlier, current.groups)
+        return constructor, fit_enriched(current, constructor, constructor.expressions_)
 
-    def fit(inner: Problem) -> Fitted:
-        constructor = resumed(inner)
-        return fit_enriched(inner, constructor, constructor.expressions_)
-
-    problem, choice = tuned(Problem.of(spec, dataset), fit)
-    constructor = resumed(problem)
+    problem, choice = tuned(Problem.of(spec, dataset), lambda inner: extended(inner)[1])
+    constructor, fitted = extended(problem)
     features = constructor.expressions_
-    result = _describe(fit_enriched(problem, constructor, features), problem, features)
+    result = _describe(fitted, problem, features)
     scores = dict(result.scores)
     if not earlier:
         plain = _describe(problem.fit(constructor._learner(spec.seed)), problem).scores

@@ -10,7 +10,7 @@ import random
 import re
 import sys
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
@@ -18,9 +18,10 @@ from importlib import metadata
 from importlib.machinery import all_suffixes
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gpq.engine._errors import InputError
 from gpq.engine.expression._formula import Formula, telling_rows
@@ -29,30 +30,26 @@ from gpq.service._process import thread_pools
 from gpq.service._records import RESERVED_PARAMETERS, Facts, Json
 from gpq.service._text import listing
 from gpq.service.models._model import StoredFormula
-from gpq.service.runs._algorithm import Algorithm, normalised
-from gpq.service.runs._fitted import Fitted, FrontFormula, probabilities
+from gpq.service.runs._algorithm import Algorithm, Fitted, FrontFormula, normalised, probabilities
 
 ENTRY_POINTS = "gpq.algorithms"
 SKLEARN = "sklearn:"
+_providers = cache(metadata.packages_distributions)
 
 
-class Installed(NamedTuple):
-    estimator_class: Any
-    package: str  # names and versions of all that decides its results
-
-
-def installed(name: str) -> Installed | None:
+def _installed(name: str) -> tuple[Any, str] | None:
+    """The class, and the names and versions of all that decides its results."""
     if name.startswith(SKLEARN):
         found = _sklearn_classes().get(name)
-        return Installed(found, _sklearn_package()) if found else None
-    entry, *others = _entry_points().get(name, [None])
-    if entry is None:
+        return (found, _sklearn_package()) if found else None
+    if not (offers := _entry_points().select(name=name)):
         return None
+    entry, *others = offers
     if others:
-        owners = listing(offer.dist.name for offer in _entry_points()[name] if offer.dist)
+        owners = listing(offer.dist.name for offer in offers if offer.dist)
         raise InputError(f"the packages {owners} all offer {name!r}. Uninstall all but one.")
     try:
-        return Installed(entry.load(), _package_of(entry))
+        return entry.load(), _package_of(entry)
     except (Exception, SystemExit) as error:
         raise InputError(
             f"{name!r} cannot be loaded from {_package_of(entry)}: {type(error).__name__}: "
@@ -63,13 +60,12 @@ def installed(name: str) -> Installed | None:
 def installed_names(like: str) -> list[str]:
     """For suggestions: scikit-learn's many names only where `like` may mean one of them."""
     means_sklearn = ":" in like or like.startswith("sklearn") or like[:1].isupper()
-    return [*_entry_points(), *(_sklearn_classes() if means_sklearn else ())]
+    return [*(e.name for e in _entry_points()), *(_sklearn_classes() if means_sklearn else ())]
 
 
 def installed_packages() -> list[str]:
     """Every `package` for which this process can compute runs. It imports no plug-in."""
-    entries = (entry for offered in _entry_points().values() for entry in offered)
-    by_module = {(entry.dist and entry.dist.name, entry.module): entry for entry in entries}
+    by_module = {(entry.dist and entry.dist.name, entry.module): entry for entry in _entry_points()}
     return sorted({_sklearn_package(), *map(_package_of, by_module.values())})
 
 
@@ -85,11 +81,8 @@ def _sklearn_package() -> str:
 
 
 @cache
-def _entry_points() -> Mapping[str, list[metadata.EntryPoint]]:
-    found: dict[str, list[metadata.EntryPoint]] = {}
-    for entry in metadata.entry_points(group=ENTRY_POINTS):
-        found.setdefault(entry.name, []).append(entry)
-    return found
+def _entry_points() -> metadata.EntryPoints:
+    return metadata.entry_points(group=ENTRY_POINTS)
 
 
 def _package_of(entry: metadata.EntryPoint) -> str:
@@ -142,11 +135,6 @@ def _imported(source: bytes) -> set[str]:
     return {name.partition(".")[0] for name in names}
 
 
-@cache
-def _providers() -> Mapping[str, list[str]]:
-    return metadata.packages_distributions()
-
-
 def _requirements(distribution: metadata.Distribution) -> Iterator[str]:
     for line in distribution.requires or ():
         if "extra" not in line.partition(";")[2]:
@@ -156,9 +144,6 @@ def _requirements(distribution: metadata.Distribution) -> Iterator[str]:
 def _canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 # How far a formula may be from `predict`, as shares of the predictions' spread and of their size.
 # That allows for a library that computes in single precision.
@@ -175,7 +160,7 @@ class ExternalEstimator:
 
     def fit(
         self,
-        X: "pd.DataFrame",
+        X: pd.DataFrame,
         y: np.ndarray,
         sample_weight: np.ndarray | None = None,
         groups: np.ndarray | None = None,
@@ -184,27 +169,25 @@ class ExternalEstimator:
         from sklearn.utils.validation import has_fit_parameter
 
         extras = {} if sample_weight is None else {"sample_weight": sample_weight.copy()}
-        is_one_a_row = groups is not None and groups.size == len(y)  # a pair has two
-        if groups is not None and is_one_a_row and has_fit_parameter(self.estimator, "groups"):
+        takes_groups = has_fit_parameter(self.estimator, "groups")
+        if takes_groups and groups is not None and groups.size == len(y):  # a pair has two
             extras["groups"] = groups.flatten()
         self.y, self.weights = y, sample_weight
         with self._contained() as caught:
             self.estimator.fit(_copy(X), y.astype(int if self.classifies else float), **extras)
-        self.converged = not any(
-            issubclass(warning.category, ConvergenceWarning) for warning in caught
-        )
+        self.converged = not any(issubclass(w.category, ConvergenceWarning) for w in caught)
 
-    def predict(self, X: "pd.DataFrame") -> np.ndarray:
+    def predict(self, X: pd.DataFrame) -> np.ndarray:
         return self._call("predict", X).reshape(len(X))
 
-    def predict_proba(self, X: "pd.DataFrame") -> np.ndarray:
+    def predict_proba(self, X: pd.DataFrame) -> np.ndarray:
         return self._call("predict_proba", X)
 
-    def margin(self, X: "pd.DataFrame") -> np.ndarray:
+    def margin(self, X: pd.DataFrame) -> np.ndarray:
         has_margin = hasattr(self.estimator, "decision_function")
         return self._call("decision_function" if has_margin else "predict", X).reshape(len(X))
 
-    def _call(self, method: str, X: "pd.DataFrame") -> np.ndarray:
+    def _call(self, method: str, X: pd.DataFrame) -> np.ndarray:
         with self._contained():
             return np.array(getattr(self.estimator, method)(_copy(X)), dtype=np.float64)
 
@@ -230,11 +213,11 @@ class ExternalEstimator:
                 np.random.set_state(states[1])
 
 
-def _copy(X: "pd.DataFrame") -> np.ndarray:
+def _copy(X: pd.DataFrame) -> np.ndarray:
     return np.array(X, dtype=np.float64, order="C")
 
 
-def _as_fitted(external: ExternalEstimator, parts: Sequence["pd.DataFrame"]) -> Fitted:
+def _as_fitted(external: ExternalEstimator, parts: Sequence[pd.DataFrame]) -> Fitted:
     """With its formula, if that gives its predictions on all `parts`. The first trained it."""
     if not external.classifies:
         box = Fitted(output=external.predict)
@@ -258,7 +241,7 @@ def _as_fitted(external: ExternalEstimator, parts: Sequence["pd.DataFrame"]) -> 
     )
 
 
-def _read(text: object, training: "pd.DataFrame") -> Formula | None:
+def _read(text: object, training: pd.DataFrame) -> Formula | None:
     if not isinstance(text, str):
         return None
     try:
@@ -268,7 +251,7 @@ def _read(text: object, training: "pd.DataFrame") -> Formula | None:
     return Formula(program, tuple(training.columns), telling_rows(training.to_numpy()))
 
 
-def _agree(formula: Formula, box: Fitted, X: "pd.DataFrame", limit: float) -> bool:
+def _agree(formula: Formula, box: Fitted, X: pd.DataFrame, limit: float) -> bool:
     ours, theirs = (values.clip(-limit, limit) for values in (formula.evaluate(X), box.output(X)))
     is_defined = np.isfinite(theirs)
     if ours.shape != theirs.shape or (np.isfinite(ours) != is_defined).any():
@@ -279,7 +262,7 @@ def _agree(formula: Formula, box: Fitted, X: "pd.DataFrame", limit: float) -> bo
 
 
 def _front(
-    external: ExternalEstimator, chosen: Formula, training: "pd.DataFrame"
+    external: ExternalEstimator, chosen: Formula, training: pd.DataFrame
 ) -> list[FrontFormula]:
     """Of the formulas on offer, each that fits the training rows better than all smaller ones."""
     offered = getattr(external.estimator, "front_", ())
@@ -294,10 +277,7 @@ def _front(
                 losses = (output - external.y) ** 2
             return np.nan_to_num(np.average(losses, weights=external.weights), nan=np.inf).item()
 
-    scored = [
-        (formula.size, loss(formula), formula)
-        for formula in filter(None, [*read, chosen] if read else ())
-    ]
+    scored = [(f.size, loss(f), f) for f in filter(None, [*read, chosen] if read else ())]
     front, least = [], float(np.finfo(float).max)
     for _, train_loss, formula in sorted(scored, key=lambda entry: entry[:2]):
         if train_loss < least:
@@ -305,9 +285,6 @@ def _front(
             least = train_loss
     return front
 
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _SEEDS = ("random_state", "random_seed", "seed")
 _THREADS = ("n_jobs", "n_threads", "nthread", "num_threads", "thread_count")
@@ -368,11 +345,8 @@ class OutsideAlgorithm(Algorithm):
         estimator = self._unfitted({**self.validate(params), **settled})
         return ExternalEstimator(estimator, seed, classifies="classification" in self.kinds)
 
-    def fitted(self, estimator: ExternalEstimator, parts: Sequence["pd.DataFrame"]) -> Fitted:
+    def fitted(self, estimator: ExternalEstimator, parts: Sequence[pd.DataFrame]) -> Fitted:
         return _as_fitted(estimator, parts)
-
-    def prepare(self, settings: Collection[str] | None = None) -> None:
-        """Finding it has imported it."""
 
     def _unfitted(self, params: Json) -> Any:
         with warnings.catch_warnings(action="ignore"):
@@ -409,7 +383,7 @@ class OutsideAlgorithm(Algorithm):
 
 @cache
 def outside_algorithm(name: str) -> OutsideAlgorithm | None:
-    if (found := installed(name)) is None:
+    if (found := _installed(name)) is None:
         return None
     kind, package = found
     methods = "fit", "predict", "get_params"

@@ -11,21 +11,12 @@ from sklearn.utils.validation import has_fit_parameter
 
 from gpq.engine._errors import GpqError, InputError
 from gpq.engine._splits import cross_validation_folds
-from gpq.service._records import (
-    INNER_FOLDS,
-    Facts,
-    Json,
-    RunSpec,
-    Scores,
-    combinations,
-    settings_of,
-    strict,
-)
+from gpq.service._records import INNER_FOLDS, Facts, Json, RunSpec, combinations, settings_of
 from gpq.service._splits import Split, read_split
 from gpq.service.outcomes import outcome_of
 from gpq.service.outcomes._outcome import Link
 from gpq.service.outcomes._regression import judged_on
-from gpq.service.runs._fitted import Fitted
+from gpq.service.runs._algorithm import Fitted
 from gpq.service.runs._knowledge import KNOWLEDGE, encoded, encoded_knowledge
 from gpq.service.runs._table import algorithm_of
 from gpq.service.study._dataset import Dataset, Encoding
@@ -61,15 +52,10 @@ class Problem(NamedTuple):
     held_out_groups: np.ndarray | None  # None if the split takes no heed of groups
 
     @classmethod
-    def of(cls, spec: RunSpec, dataset: Dataset) -> Self:
+    def of(cls, spec: RunSpec, dataset: Dataset, sides: Sequence[np.ndarray] = ()) -> Self:
+        """`sides` are the training rows and the test rows, by default those of the run's split."""
         split = read_split(spec.split)
-        return cls.divided(spec, dataset, split, split.rows(dataset))
-
-    @classmethod
-    def divided(
-        cls, spec: RunSpec, dataset: Dataset, split: Split, sides: Sequence[np.ndarray]
-    ) -> Self:
-        """`sides` are the training rows and the test rows: the split's, or some within it."""
+        sides = sides or split.rows(dataset)
         parts = [dataset.take(rows) for rows in sides]
         encoding = Encoding.learn(parts[0], algorithm_of(spec).contrasts)
         train, test = (
@@ -103,7 +89,10 @@ class Problem(NamedTuple):
     def named(self, X: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(X, columns=self.encoding.names, copy=False)
 
-    def fit(self, estimator: Any) -> Fitted:
+    def fit(self, estimator: Any = None) -> Fitted:
+        """By default, the run's estimator."""
+        estimator = self.estimator() if estimator is None else estimator
+        algorithm = algorithm_of(self.spec)
         validates = self.groups is not None and has_fit_parameter(estimator, "groups")
         training, seen = self.train.data, self.train.data.observed
         extras = {
@@ -113,16 +102,13 @@ class Problem(NamedTuple):
             "sample_weight": None if seen.weights is None else seen.counts,
             "exposure": seen.exposure,
         }
-        if seen.sigma is not None:
-            algorithm = algorithm_of(self.spec)
-            if algorithm.takes_knowledge:
-                extras["sigma"] = seen.sigma
-            elif algorithm.heeds_sigma:
-                extras["sample_weight"] = seen.precisions
+        if algorithm.takes_knowledge:
+            extras["sigma"] = seen.sigma
+        elif seen.sigma is not None and algorithm.heeds_sigma:
+            extras["sample_weight"] = seen.precisions
         given = {name: value for name, value in extras.items() if value is not None}
         estimator.fit(self.named(self.train.X), outcome_of(training).y(training), **given)
-        parts = [self.named(side.X) for side in (self.train, self.test)]
-        return algorithm_of(self.spec).fitted(estimator, parts)
+        return algorithm.fitted(estimator, [self.named(side.X) for side in (self.train, self.test)])
 
     def predictor(self, fitted: Fitted) -> Predictor:
         return lambda X: fitted.output(self.named(X))
@@ -130,18 +116,6 @@ class Problem(NamedTuple):
     def link(self, predict: Predictor, fitted: Fitted) -> Link:
         output = self.train.output(predict)
         return outcome_of(self.dataset).link(self.train.data, output, fitted.on_link_scale)
-
-    def scores(self, predict: Predictor, link: Link, on_front: bool = False) -> tuple[Scores, bool]:
-        """On training and test rows, and whether the test rows give no model a score."""
-        outcome = outcome_of(self.dataset).on(self.dataset.observed)
-        scores: dict[str, float | None] = {}
-        for part, rows in ("train", self.train), ("test", self.test):
-            forecast = link.forecast(rows.output(predict))
-            named = outcome.scores(rows.data.observed, forecast, on_front)
-            scores |= {f"{part}_{name}": strict(value) for name, value in named.items()}
-        # The last forecast is the test rows'. The fault is theirs if it is finite and has no score.
-        is_undefined = math.isnan(named[outcome.headline.name]) and len(forecast.output)
-        return scores, bool(is_undefined and np.isfinite(forecast.output).all())
 
 
 _FIX = "Add rows, or set the parameters in place of `tune`."
@@ -189,16 +163,14 @@ def _inner_problems(problem: Problem) -> Iterator[Problem]:
     counts = np.bincount(strata)
     is_stratified = np.count_nonzero(counts) > 1
     # A fold has a score only with two rows, or with two kinds of row.
-    n_folds = int(
-        np.clip(np.sort(counts)[-2] if is_stratified else len(strata) // 2, 2, INNER_FOLDS)
-    )
+    most = np.sort(counts)[-2] if is_stratified else len(strata) // 2
+    n_folds = int(np.clip(most, 2, INNER_FOLDS))
     rng, events = np.random.RandomState(problem.spec.seed), strata if is_stratified else None
     folds = cross_validation_folds(len(strata), n_folds, rng, problem.groups, events, _FIX)
     for masks in folds:
         if np.isin(strata, strata[masks[0]]).all() or not training.data.target.levels:
             # Encoded afresh, so that the fold's test rows have no say in what fills the gaps.
-            sides = [training.rows[mask] for mask in masks]
-            yield Problem.divided(problem.spec, problem.dataset, problem.split, sides)
+            yield Problem.of(problem.spec, problem.dataset, [training.rows[mask] for mask in masks])
 
 
 def _score(inner: Problem, fit: Fit) -> float:

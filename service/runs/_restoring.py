@@ -4,17 +4,17 @@ import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from gpq.engine._errors import InputError
-from gpq.service._records import Snapshot, Source, StoredRun
+from gpq.service._records import Snapshot, StoredRun
 from gpq.service._splits import read_split
 from gpq.service._text import rows
 from gpq.service.models._model import ReadableModel, Recipe, StoredModel
-from gpq.service.models._reading import Outputs, model_of, panel_rows, required_model
+from gpq.service.models._reading import Outputs, model_of, panel_rows, required_model, with_size
 from gpq.service.outcomes._classification import Softmax
 from gpq.service.outcomes._counts import without_exposure
 from gpq.service.outcomes._outcome import Forecast, Link
@@ -22,7 +22,7 @@ from gpq.service.runs._fitting import fit_enriched
 from gpq.service.runs._problem import Predictor, Problem, as_chosen
 from gpq.service.store._sources import source_of_run, sources_of
 from gpq.service.store._store import Store
-from gpq.service.study._dataset import Dataset, Encoding, Observed
+from gpq.service.study._dataset import Dataset, Encoding
 from gpq.service.study._new_rows import NewRows, read_exposure, read_new_rows
 from gpq.service.tables._cells import MISSING
 
@@ -124,17 +124,20 @@ class Model:
         return output
 
 
-def with_training_facts(
-    run: StoredRun, source: Source | None, load_snapshot: Callable[[str], Snapshot]
-) -> StoredRun:
-    """The run, with a model that knows its file's spelling and the ranges of its training rows."""
+def sides_of(run: StoredRun, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that trained the run, and those that tested it."""
+    return read_split(run.spec.split).rows(dataset)
+
+
+def run_as_used(store: Store, id: int, size: int | None) -> StoredRun:
+    """The run within a size. Its model knows its file's spelling and its training rows' ranges."""
+    run, source = with_size(store.run(id), size), source_of_run(store, id)
     if run.result is None or (stored := model_of(run)) is None:
         return run
     model, encoding = dict(run.result.model), stored.frame.encoding
     if any(feature.has_gaps is None for feature in encoding.features):
-        dataset = Dataset.from_snapshot(load_snapshot(run.spec.snapshot))
-        training, _ = read_split(run.spec.split).rows(dataset)
-        learnt = Encoding.learn(dataset.take(training)).features
+        dataset = Dataset.from_snapshot(store.snapshot(run.spec.snapshot))
+        learnt = Encoding.learn(dataset.take(sides_of(run, dataset)[0])).features
         features = tuple(
             replace(feature, span=again.span, has_gaps=again.has_gaps)
             for feature, again in zip(encoding.features, learnt, strict=True)
@@ -147,12 +150,8 @@ def with_training_facts(
     model["encoding"] = {**model["encoding"], "na_values": na_values}
     if source:
         decimal = source.decimal if source.decimal == "," or source.decimal_is_given else None
-        model["encoding"] = {
-            **model["encoding"],
-            "decimal": decimal,
-            "missing_codes": source.missing_codes,
-            "headers": source.headers,
-        }
+        spelling = {"missing_codes": source.missing_codes, "headers": source.headers}
+        model["encoding"] |= {"decimal": decimal, **spelling}
         if "classes" in model:
             model["classes"] = [source.labels.get(label, label) for label in model["classes"]]
     return replace(run, result=replace(run.result, model=model))
@@ -165,8 +164,8 @@ def restore_model(run: StoredRun, load_snapshot: Callable[[str], Snapshot]) -> M
         return Model(stored, stored.output)
     spec = as_chosen(run.spec, run.result.facts.tuned if run.result else None)
     problem = Problem.of(spec, Dataset.from_snapshot(load_snapshot(spec.snapshot)))
-    estimator, features = problem.estimator(), stored.frame.features
-    fitted = fit_enriched(problem, estimator, features) if features else problem.fit(estimator)
+    features = stored.frame.features
+    fitted = fit_enriched(problem, problem.estimator(), features) if features else problem.fit()
     predict = problem.predictor(fitted)
     if isinstance(stored, Recipe) and stored.training_rows:
         _check_refit(run, stored, predict, problem)
@@ -190,92 +189,56 @@ def _check_refit(run: StoredRun, recipe: Recipe, predict: Predictor, problem: Pr
 _RUNS_KEPT = 256  # a report reads one method's runs for several purposes
 
 
-@dataclass(frozen=True, kw_only=True)
-class Predictions:
+class Predictions(NamedTuple):
     """One run's, for some rows."""
 
     run: StoredRun
     rows: np.ndarray  # positions in the dataset
-    numbers: np.ndarray  # among the data rows of their file, from 1
     data: Dataset  # of these rows
     link: Link
     forecast: Forecast
-
-    @property
-    def observed(self) -> Observed:
-        return self.data.observed
 
 
 class PredictionReader:
     """A model without a formula is fitted again only for rows on which it stored nothing."""
 
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self.store = store
         self._dataset = lru_cache(2)(lambda key: Dataset.from_snapshot(store.snapshot(key)))
-        self._run = lru_cache(_RUNS_KEPT)(store.run)
-        self._sources: dict[tuple[str, str], Source | None] = {}
+        self.run = lru_cache(_RUNS_KEPT)(store.run)
         self.sources = lru_cache(1)(partial(sources_of, store))  # of an experiment, by dataset
         self.grid = lru_cache(1)(store.grid)
 
     def dataset(self, run: StoredRun) -> Dataset:
         return self._dataset(run.spec.snapshot)
 
-    def has_rows(self, run: StoredRun) -> bool:
-        """False if an export left them out."""
-        return self._store.has_rows(run.spec.snapshot)
-
-    def source(self, run: StoredRun) -> Source | None:
-        """Runs that first stand in the same experiment and dataset have the same."""
-        place = run.places[0][:2] if run.places else ("", "")
-        if place not in self._sources:
-            self._sources[place] = source_of_run(self._store, run.id)
-        return self._sources[place]
-
-    def models(self, runs: Iterable[int]) -> list[StoredModel]:
-        return [required_model(self._run(run)) for run in runs]
-
     def has_predictions(self, run: int) -> bool:
         """Whether they can be had without a new fit."""
-        if isinstance(required_model(self._run(run)), ReadableModel):
+        if isinstance(required_model(self.run(run)), ReadableModel):
             return True
         return (stored := self.outputs(run)) is not None and len(stored.rows) > 0
 
     def outputs(self, run: int) -> Outputs | None:
-        stored = self._store.outputs(run)
+        stored = self.store.outputs(run)
         return None if stored is None else Outputs.from_bytes(stored)
 
     def tested(self, runs: Iterable[int]) -> list[Predictions]:
         """Of each finished run that has test rows, such as those of one method on one dataset."""
-        found = []
-        for run in (found for found in map(self._run, runs) if found.result and found.spec.split):
-            found.append(self.of_rows(run, read_split(run.spec.split).rows(self.dataset(run))[1]))
-        return found
+        tested = (run for run in map(self.run, runs) if run.result and run.spec.split)
+        return [self.of_rows(run, sides_of(run, self.dataset(run))[1]) for run in tested]
 
     def on_panel(self, runs: Iterable[int]) -> list[Predictions]:
         """Of each finished run, for the same rows, whether it trained on them or not."""
-        finished = (run for run in map(self._run, runs) if run.result)
+        finished = (run for run in map(self.run, runs) if run.result)
         return [self.of_rows(run, panel_rows(len(self.dataset(run)))) for run in finished]
 
     def of_rows(self, run: StoredRun, rows: np.ndarray) -> Predictions:
-        model, dataset, source = required_model(run), self.dataset(run), self.source(run)
-        data, link = dataset.take(rows), model.frame.link
+        model, data = required_model(run), self.dataset(run).take(rows)
         stored = None if isinstance(model, ReadableModel) else self.outputs(run.id)
         if (output := stored.on(rows) if stored else None) is None:
             matrix = model.frame.encoding.apply(data.features)
             if isinstance(model, ReadableModel):
                 output = model.output(matrix)
             else:
-                output = restore_model(run, self._store.snapshot)._predictor(matrix)
-        return Predictions(
-            run=run,
-            rows=rows,
-            numbers=_row_numbers(source, len(dataset))[rows],
-            data=data,
-            link=link,
-            forecast=link.forecast(output),
-        )
-
-
-def _row_numbers(source: Source | None, n_rows: int) -> np.ndarray:
-    stretches = [*source.kept_rows, *source.kept_test_rows] if source else [(1, n_rows)]
-    return np.concatenate([np.arange(first, last + 1) for first, last in stretches])
+                output = restore_model(run, self.store.snapshot)._predictor(matrix)
+        return Predictions(run, rows, data, model.frame.link, model.frame.link.forecast(output))

@@ -1,13 +1,26 @@
-"""The table of algorithms. A new algorithm is an estimator and a row here."""
+"""The table of algorithms, and what is taken from their fits. A new one is a row here."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from gpq.engine._errors import GpqError
-from gpq.service._records import RunSpec
-from gpq.service.runs import _fitted as export
-from gpq.service.runs._algorithm import FIT, Algorithm, Job
+from gpq.engine.expression._formula import Formula
+from gpq.service._records import Facts, RunSpec
+from gpq.service._text import listing
+from gpq.service.models._model import StoredFormula, StoredPatterns, evaluate_all
+from gpq.service.runs._algorithm import (
+    FIT,
+    Algorithm,
+    Fitted,
+    FrontFormula,
+    Job,
+    predictions,
+    probabilities,
+)
 from gpq.service.runs._outside import outside_algorithm
 
 _NUMBERS, _CLASSES = ["regression"], ["classification"]
@@ -23,22 +36,110 @@ _PLAN = Job(
     "gpq.service.radiotherapy._case:from_snapshot", "gpq.service.radiotherapy._plans:run_plan"
 )
 
+
+def _formulas(expression: Formula | tuple[Formula, ...]) -> tuple[Formula, ...]:
+    """An estimator of more than two classes has a tuple."""
+    return expression if isinstance(expression, tuple) else (expression,)
+
+
+def _of_formula(estimator: Any, **rest: Any) -> Fitted:
+    """For an estimator whose `expression_` is its model."""
+    formulas = _formulas(estimator.expression_)
+    readable = partial(StoredFormula, formulas=formulas)
+    return Fitted(output=partial(evaluate_all, formulas), readable=readable, **rest)
+
+
+def _of_plain(estimator: Any) -> Fitted:
+    """For a linear model by maximum likelihood."""
+    facts = _convergence(estimator)._replace(
+        separated=bool(estimator.separated_) or None,
+        collinear=listing(estimator.collinear_) or None,
+    )
+    return _of_formula(estimator, facts=facts)
+
+
+def _of_evolved(estimator: Any) -> Fitted:
+    return _of_formula(
+        estimator,
+        front=[FrontFormula(_formulas(point.expression)) for point in estimator.front_],
+        trace=estimator.trace_,
+        facts=Facts(evaluations=int(estimator.n_evaluations_)),
+    )
+
+
+def _of_guarded(estimator: Any) -> Fitted:
+    """For a search that proves its formulas defined on a box around the training rows."""
+    searched, is_chosen = _of_evolved(estimator), getattr(estimator, "loss", None) == "auto"
+    assert searched.readable
+    constants = getattr(estimator._point, "constants", None)
+    return replace(
+        searched,
+        facts=searched.facts._replace(loss_used=estimator.loss_ if is_chosen else None),
+        readable=partial(searched.readable, domain=estimator._domain, constants=constants),
+        counts_constants=True,
+        front=[
+            FrontFormula(_formulas(p.expression), p.train_loss, getattr(p, "constants", None))
+            for p in estimator.front_
+        ],
+    )
+
+
+def _of_penalised(estimator: Any) -> Fitted:
+    return _of_formula(
+        estimator,
+        front=[FrontFormula(_formulas(p.expression), tau=float(p.tau)) for p in estimator.path_],
+        facts=_convergence(estimator)._replace(
+            tau=float(estimator.tau_),
+            shrunk=not estimator.relaxed and estimator.path_[-1].n_terms > 0,
+        ),
+    )
+
+
+def _of_patterns(estimator: Any) -> Fitted:
+    return Fitted(
+        output=estimator.model_.evaluate,
+        readable=partial(StoredPatterns, patterns=estimator.model_),
+        facts=_convergence(estimator)._replace(
+            shrunk=not estimator.prune and bool(estimator.model_.patterns)
+        ),
+    )
+
+
+def _of_linear_margin(estimator: Any) -> Fitted:
+    return _of_formula(estimator, on_link_scale=False, facts=_convergence(estimator))
+
+
+def _of_margin(estimator: Any) -> Fitted:
+    facts = _convergence(estimator)
+    return Fitted(output=estimator.decision_function, on_link_scale=False, facts=facts)
+
+
+def _of_rates(estimator: Any) -> Fitted:
+    """For a black box whose `predict` is the count for one unit of exposure."""
+    return Fitted(output=lambda X: np.log(estimator.predict(X)))
+
+
+def _convergence(estimator: Any) -> Facts:
+    return Facts(converged=bool(estimator.converged_))
+
+
+_of_linear = partial(_of_formula, counts_constants=True)
 _symbolic = partial(
     Algorithm,
     "symbolic",
-    export=export.guarded,
+    export=_of_guarded,
     revision=4,
     fixed={"callback": None},
     compiles_for={"monotone": {"has_directions": True}},
 )
-_plain = partial(Algorithm, export=export.plain, many_classes=True, contrasts=True)
-_sgp = partial(Algorithm, kinds=_NUMBERS, estimator=_SGP, export=export.evolved, revision=2)
-_penalised = partial(Algorithm, export=export.penalised)
+_plain = partial(Algorithm, export=_of_plain, many_classes=True, contrasts=True)
+_sgp = partial(Algorithm, kinds=_NUMBERS, estimator=_SGP, export=_of_evolved, revision=2)
+_penalised = partial(Algorithm, export=_of_penalised)
 _boosting = partial(Algorithm, "boosting", many_classes=True)
 _distance = partial(Algorithm, job=_DISTANCE)
 
 
-def _construction(learner: str, of_learner: Callable[[Any], export.Fitted]) -> Algorithm:
+def _construction(learner: str, of_learner: Callable[[Any], Fitted]) -> Algorithm:
     return Algorithm(
         f"e{learner}",
         _NUMBERS,
@@ -56,7 +157,7 @@ _ROWS = [
         "gp-gomea",
         _NUMBERS,
         "gpq.engine.gomea._regressor:GPGOMEARegressor",
-        export.evolved,
+        _of_evolved,
         revision=3,
     ),
     _symbolic(
@@ -77,26 +178,26 @@ _ROWS = [
     _sgp("sgp", fixed={"multi_objective": False}),
     _sgp("sgp-bounded", fixed={"multi_objective": False, "max_height": 5}),
     _sgp("sgp-mo", fixed={"multi_objective": True}),
-    Algorithm("lr", _NUMBERS, "gpq.engine.baselines._learners:LinearRegressor", export.linear),
+    Algorithm("lr", _NUMBERS, "gpq.engine.baselines._learners:LinearRegressor", _of_linear),
     Algorithm("svm", _NUMBERS, "gpq.engine.baselines._learners:SVMRegressor"),
     Algorithm("rf", _NUMBERS, "gpq.engine.baselines._learners:ForestRegressor"),
     Algorithm(
         "formula",
         _NUMBERS,
         "gpq.engine.baselines._plain_models:GivenFormulaRegressor",
-        export.formula,
+        _of_formula,
         revision=2,
     ),
-    _construction("lr", export.formula),
-    _construction("svm", export.predictions),
-    _construction("rf", export.predictions),
+    _construction("lr", _of_formula),
+    _construction("svm", predictions),
+    _construction("rf", predictions),
     _penalised("lasso", _NUMBERS, "gpq.engine.sparse._linear:LassoRegressor"),
     _penalised("group-lasso", _NUMBERS, "gpq.engine.sparse._linear:GroupLassoRegressor"),
     Algorithm(
         "pattern-search",
         _CLASSES,
         "gpq.engine.sparse._pattern_search:PatternSearchClassifier",
-        export.patterns,
+        _of_patterns,
     ),
     _penalised("logistic-l1", _CLASSES, "gpq.engine.sparse._linear:LogisticL1Classifier"),
     _penalised("logistic-group", _CLASSES, "gpq.engine.sparse._linear:LogisticGroupClassifier"),
@@ -104,19 +205,19 @@ _ROWS = [
         "svm-linear",
         _CLASSES,
         "gpq.engine.baselines._learners:LinearSVMClassifier",
-        export.linear_margin,
+        _of_linear_margin,
     ),
-    Algorithm("svm", _CLASSES, "gpq.engine.baselines._learners:SVMClassifier", export.margin),
+    Algorithm("svm", _CLASSES, "gpq.engine.baselines._learners:SVMClassifier", _of_margin),
     Algorithm(
         "rf",
         _CLASSES,
         "gpq.engine.baselines._learners:ForestClassifier",
-        export.probabilities,
+        probabilities,
         many_classes=True,
     ),
     _boosting(_NUMBERS, "gpq.engine.baselines._boosting:BoostingRegressor"),
-    _boosting(_CLASSES, "gpq.engine.baselines._boosting:BoostingClassifier", export.probabilities),
-    _boosting(_COUNTS, "gpq.engine.baselines._boosting:BoostingPoisson", export.rates),
+    _boosting(_CLASSES, "gpq.engine.baselines._boosting:BoostingClassifier", probabilities),
+    _boosting(_COUNTS, "gpq.engine.baselines._boosting:BoostingPoisson", _of_rates),
     _boosting(_SURVIVAL, "gpq.engine.baselines._boosting:BoostingSurvival"),
     _distance("overlap", ["distance"], "gpq.engine.radiotherapy._distances:OverlapDistance"),
     _distance(

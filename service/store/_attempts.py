@@ -1,39 +1,52 @@
-"""The changes of state that workers make: claim a run, keep its lease, and end the attempt.
+"""What workers change: register, claim a run, keep its lease, and end it.
 
 Each is conditional on the attempt's token, so a worker presumed dead cannot write later.
 The statements of every run are built once, as building one takes longer than executing it.
+
+A worker lists its software, as texts: its release, the revision of each of gpq's algorithms, and
+each outside package. It takes a run only if it has the run's release, and its revision or package.
 """
 
 import hashlib
 import json
 import secrets
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
+from importlib import metadata
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from gpq.service._records import Json, Result, RunSpec, flattened
 from gpq.service._text import printable_lines
 from gpq.service.store._database import NOW
-from gpq.service.store._schema import experiments, outputs, places, results, runs
-from gpq.service.store._software import Software, fits_worker, worker_values
-from gpq.service.store._store import SPEC_FIELDS, Store, in_experiment, is_claimable, spec_of
+from gpq.service.store._schema import experiments, outputs, places, results, runs, workers
+from gpq.service.store._store import SPEC_FIELDS, Store, in_experiment, spec_of
 
 LEASE_SECONDS = 30.0
 MAX_LOSSES = 3
 _LONGEST_ERROR = 4000
 _NO_LEASE = {"token": None, "lease_expires_at": None}
+_SOFTWARE: sa.BindParameter[Any] = sa.bindparam("software", [], expanding=True, type_=sa.Text)
+_TAKES_ANY = sa.bindparam("takes_any", True, type_=sa.Boolean)
+
+Software = Collection[str]
 
 
 def _first_claimable(run: sa.FromClause, experiment: sa.ColumnElement[bool]) -> sa.Select[Any]:
     """Follows the queue's index past the runs under way, however many are stored."""
+    before = runs.alias("before")
+    status = sa.select(before.c.status).where(before.c.key == run.c.after).scalar_subquery()
+    has_turn = run.c.after.is_(None) | status.not_in(["queued", "running"])
+    # This is `Need.missing` in SQL, with the values of `_worker_values`.
+    revision = run.c.kind + " " + run.c.algorithm + " " + sa.cast(run.c.revision, sa.Text)
+    fits = run.c.release.in_(_SOFTWARE) & sa.func.coalesce(run.c.package, revision).in_(_SOFTWARE)
     # As a range and a sort key, `pending` leaves a planner no index that holds finished places.
     return (
         sa.select(run.c.id)
         .join_from(places, run, places.c.run_id == run.c.id)
-        .where(experiment, places.c.pending > sa.literal_column("false"), is_claimable(run))
-        .where(fits_worker(run))
+        .where(experiment, places.c.pending > sa.literal_column("false"))
+        .where(run.c.status == "queued", has_turn, _TAKES_ANY | fits)
         .order_by(places.c.pending, places.c.position)
         .limit(1)
     )
@@ -83,8 +96,7 @@ _CURRENT = sa.select(
 _CURRENT_IN_NAMED = _CURRENT.where(sa.exists().where(places.c.run_id == runs.c.id, _NAMED))
 
 
-@dataclass(frozen=True, kw_only=True)
-class Attempt:
+class Attempt(NamedTuple):
     """One worker's hold on one run."""
 
     run_id: int
@@ -104,9 +116,8 @@ def count_claimable(
     store: Store, experiment: str, *, most: int, software: Software | None = None
 ) -> int:
     """How many of the experiment's runs could start now, counting no further than `most`."""
-    values = {"experiment": experiment, "most": most, **worker_values(software)}
-    with store.transaction() as connection:
-        return connection.execute(_CLAIMABLE, values).scalar_one()
+    values = {"experiment": experiment, "most": most, **_worker_values(software)}
+    return store.scalar(_CLAIMABLE, values)
 
 
 def advance(
@@ -121,12 +132,14 @@ def advance(
 
     `source` names an experiment, or ranks the waiting ones. Returns the one served, and its run.
     """
+    token = secrets.token_hex(16)
+    values = {"token": token, "worker": worker, "lease": lease_seconds, **_worker_values(software)}
     with store.transaction("write") as connection:
         if finished:
             _finish(connection, *finished)
         for name in [source] if isinstance(source, str) else source(_waiting(connection, software)):
-            if attempt := _claim(connection, name, worker, lease_seconds, software):
-                return name, attempt
+            if row := connection.execute(_CLAIM, {"experiment": name, **values}).first():
+                return name, Attempt(row.id, token, worker, spec_of(row))
     return None
 
 
@@ -173,34 +186,13 @@ def record_loss(store: Store, attempt: Attempt, cause: str) -> None:
 def current_attempts(store: Store, experiment: str | None = None) -> list[Attempt]:
     """The attempts under way, in one experiment or in all."""
     query = _CURRENT if experiment is None else _CURRENT_IN_NAMED
-    with store.transaction() as connection:
-        rows = connection.execute(query, {"experiment": experiment}).all()
-    return [
-        Attempt(
-            run_id=row.id,
-            token=row.token,
-            worker=row.worker,
-            spec=spec_of(row),
-            expired=row.expired,
-        )
-        for row in rows
-    ]
+    rows = store.rows(query, {"experiment": experiment})
+    return [Attempt(row.id, row.token, row.worker, spec_of(row), row.expired) for row in rows]
 
 
 def _waiting(connection: sa.Connection, software: Software | None) -> dict[str, int]:
-    rows = connection.execute(_WAITING, worker_values(software))
+    rows = connection.execute(_WAITING, _worker_values(software))
     return {row.name: row.running for row in rows}
-
-
-def _claim(
-    connection: sa.Connection, experiment: str, worker: str, lease: float, software: Software | None
-) -> Attempt | None:
-    token = secrets.token_hex(16)
-    values = {"experiment": experiment, "token": token, "worker": worker, "lease": lease}
-    row = connection.execute(_CLAIM, values | worker_values(software)).first()
-    if row is None:
-        return None
-    return Attempt(run_id=row.id, token=token, worker=worker, spec=spec_of(row))
 
 
 def _finish(connection: sa.Connection, attempt: Attempt, result: Result) -> bool:
@@ -212,13 +204,8 @@ def _finish(connection: sa.Connection, attempt: Attempt, result: Result) -> bool
 
 def result_summary(result: Result) -> Json:
     """The parts that stand in the run's row."""
-    metrics = flattened(result.scores, result.facts)
-    return {
-        "seconds": result.seconds,
-        "size": result.size,
-        "formula": result.formula,
-        "metrics": metrics,
-    }
+    summary = {name: getattr(result, name) for name in ("seconds", "size", "formula")}
+    return summary | {"metrics": flattened(result.scores, result.facts)}
 
 
 def record_result(connection: sa.Connection, run: int, result: Result) -> None:
@@ -249,3 +236,51 @@ def _end(connection: sa.Connection, attempt: Attempt, **values: Any) -> bool:
     if held:
         connection.execute(_SETTLE, {"run": attempt.run_id, "seconds": values.get("seconds")})
     return held
+
+
+@cache
+def this_release() -> str:
+    return f"gpq {metadata.version('gpq')}"
+
+
+def revision_text(kind: str, algorithm: str, revision: int) -> str:
+    return f"{kind} {algorithm} {revision}"
+
+
+def _worker_values(software: Software | None) -> dict[str, Any]:
+    """None stands for a worker that can compute every run."""
+    return {"software": list(software or ()), "takes_any": software is None}
+
+
+_NAMED_WORKER = workers.c.name.in_(sa.bindparam("names"))
+_OUTDATED = (
+    sa.select(workers.c.name)
+    .where(_NAMED_WORKER | (workers.c.expires_at < NOW))
+    .with_for_update(skip_locked=True)  # two workers that tidy up at once must not deadlock
+)
+_TIDY = workers.delete().where(workers.c.name.in_(_OUTDATED))
+_STRIKE_OFF = workers.delete().where(_NAMED_WORKER)
+_LIST = workers.insert().values(expires_at=NOW + sa.bindparam("lease"))
+_LISTED = sa.select(workers.c.name).where(workers.c.expires_at >= NOW)
+
+
+def register(
+    store: Store,
+    names: Collection[str],
+    lease_seconds: float,
+    *,
+    gone: Collection[str] = (),
+    software: Collection[str] = (),
+) -> None:
+    """List `names` for the length of a lease, and strike off `gone` and all that have lapsed."""
+    with store.transaction("write") as connection:
+        connection.execute(_TIDY, {"names": [*names, *gone]})
+        if names:
+            # This waits for a row that was skipped above, because another was striking it off.
+            connection.execute(_STRIKE_OFF, {"names": list(names)})
+            shared = {"lease": lease_seconds, "packages": list(software)}
+            connection.execute(_LIST, [{"name": name, **shared} for name in names])
+
+
+def registered(store: Store) -> list[str]:
+    return [name for (name,) in store.rows(_LISTED)]

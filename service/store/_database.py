@@ -16,6 +16,7 @@ import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 
 from gpq.engine._errors import GpqError, InputError
+from gpq.service._records import batches
 
 _SQLITE_PASSING = sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL
 # A lost connection, a deadlock, too many clients, a lock that is taken, and a restart.
@@ -166,32 +167,29 @@ class Database:
 
     def allow_concurrent_readers(self) -> None:
         """Put a SQLite file in WAL mode, which it then keeps."""
-        if self.file:
-            deadline = time.monotonic() + _BUSY_SECONDS
-            with self._plain_errors(), self._engine.connect() as connection:
-                while True:
-                    try:
-                        connection.exec_driver_sql("PRAGMA journal_mode = WAL").close()
-                        return
-                    except sa.exc.OperationalError as error:
-                        # This one statement does not wait for a lock that another process holds.
-                        if "locked" not in str(error.orig) or time.monotonic() > deadline:
-                            raise
-                        time.sleep(0.05)
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while True:
+            try:
+                return self._outside_transactions("PRAGMA journal_mode = WAL")
+            except OutageError:  # this one statement does not wait for another process's lock
+                if time.monotonic() > deadline:
+                    raise
+            time.sleep(0.05)
 
     def shrink(self) -> None:
         """Give a SQLite file's free space back, and empty its log. A server does that itself."""
-        if self.file:
-            self._outside_transactions("VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)")
+        self._outside_transactions("VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)")
 
     def make_single_file(self) -> None:
         """Leave WAL mode, so that reading the file puts no others beside it."""
         self._outside_transactions("PRAGMA journal_mode = DELETE")
 
     def _outside_transactions(self, *statements: str) -> None:
-        with self._plain_errors(), self._engine.connect() as connection:
-            for statement in statements:
-                connection.exec_driver_sql(statement).close()
+        """For SQLite only."""
+        if self.file:
+            with self._plain_errors(), self._engine.connect() as connection:
+                for statement in statements:
+                    connection.exec_driver_sql(statement).close()
 
     def disconnect(self) -> None:
         """Close all connections, as is needed before a fork. The next transaction reconnects."""
@@ -275,7 +273,7 @@ def insert_rows(
     columns = ", ".join(map(dialect.identifier_preparer.quote, names))
     insert = f"INSERT INTO {table.name} ({columns})"
     if dialect.name == "sqlite":
-        for batch in _batches(rows):
+        for batch in batches(rows, _ROWS_A_STATEMENT):
             connection.exec_driver_sql(f"{insert} VALUES ({', '.join('?' * len(names))})", batch)
         return
     # Not COPY: no timeout ends that if its client freezes, and all would wait for its lock.
@@ -284,7 +282,7 @@ def insert_rows(
         for index, name in enumerate(names)
     )
     statement = f"{insert} SELECT {values} FROM jsonb_array_elements(CAST(%s AS jsonb)) AS item"
-    for batch in _batches(rows):
+    for batch in batches(rows, _ROWS_A_STATEMENT):
         connection.exec_driver_sql(statement, (json.dumps(batch),))
 
 
@@ -292,15 +290,10 @@ def among(
     connection: sa.Connection, column: sa.ColumnElement[Any], values: Sequence[Any]
 ) -> Iterator[sa.ColumnElement[bool]]:
     """Conditions that together say `column IN values`, each with a single parameter."""
-    for batch in _batches(values):
+    for batch in batches(values, _ROWS_A_STATEMENT):
         text = sa.literal(json.dumps(batch))
         if connection.dialect.name == "sqlite":
             items = sa.func.json_each(text)
         else:
             items = sa.func.json_array_elements_text(sa.cast(text, sa.JSON))
         yield column.in_(sa.select(sa.cast(items.table_valued("value").c.value, column.type)))
-
-
-def _batches(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
-    for start in range(0, len(items), _ROWS_A_STATEMENT):
-        yield items[start : start + _ROWS_A_STATEMENT]

@@ -1,14 +1,15 @@
-"""How far an experiment has come, counted in SQL so that large ones answer quickly."""
+"""How far an experiment has come, counted in SQL to be quick, and what its runs wait for."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 
-from gpq.service.store._database import among
-from gpq.service.store._schema import places, runs
+from gpq.service.store._attempts import Software, revision_text
+from gpq.service.store._database import NOW
+from gpq.service.store._schema import places, runs, workers
 from gpq.service.store._store import Store, experiment_id, in_experiment
 
 
@@ -59,7 +60,7 @@ class Progress:
         return self.counts["done"] == self.total
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Failure:
     """The runs of one method on one dataset that failed with the same cause."""
 
@@ -72,32 +73,23 @@ class Failure:
 
 def progress(store: Store, name: str) -> Progress:
     counts: Counter[str] = Counter()
-    with store.transaction() as connection:
-        for label, count in connection.execute(_COUNTS, {"name": name}):
-            counts[label] += count
+    for label, count in store.rows(_COUNTS, {"name": name}):
+        counts[label] += count
     pending, running = counts.pop("pending", 0), counts.pop("under way", 0)
     counts += Counter(running=running, queued=pending - running)
     return Progress(counts=counts, pending=pending)
 
 
-def pending_algorithms(store: Store, name: str) -> list[str]:
-    query = sa.select(runs.c.algorithm).where(places.c.pending).distinct()
-    return sorted(algorithm for (algorithm,) in _read(store, name, query))
-
-
-def pending_settings(store: Store, name: str) -> set[str]:
-    """The parameters that some waiting run sets or tunes. A cell's runs all have the same."""
-    query = sa.select(sa.func.min(runs.c.id)).where(places.c.pending)
-    first = [run for (run,) in _read(store, name, query.group_by(*places.c["dataset", "method"]))]
-    with store.transaction() as connection:
-        found = [
-            params
-            for wanted in among(connection, runs.c.id, first)
-            for params in connection.scalars(sa.select(runs.c.params).where(wanted))
-        ]
-    return {
-        key for params in found for key, value in (params | params.get("tune", {})).items() if value
-    }
+def pending_methods(store: Store, name: str) -> tuple[set[str], set[str]]:
+    """The algorithms of the waiting runs, and the parameters that they set or tune."""
+    first = (  # a cell's runs all have the same
+        sa.select(sa.func.min(places.c.run_id))
+        .where(in_experiment(name), places.c.pending)
+        .group_by(*places.c["dataset", "method"])
+    )
+    rows = store.rows(sa.select(*runs.c["algorithm", "params"]).where(runs.c.id.in_(first)))
+    settings = (params | params.get("tune", {}) for _, params in rows)
+    return {row.algorithm for row in rows}, {key for s in settings for key in s if s[key]}
 
 
 def failures(store: Store, name: str) -> list[Failure]:
@@ -108,10 +100,7 @@ def failures(store: Store, name: str) -> list[Failure]:
         .group_by(*groups)
         .order_by(sa.func.min(places.c.position))
     )
-    return [
-        Failure(dataset=dataset, method=method, cause=cause, count=count, first_run=first_run)
-        for dataset, method, cause, count, first_run in _read(store, name, query)
-    ]
+    return [Failure(*row) for row in _read(store, name, query)]
 
 
 def seconds_of_work_left(store: Store, name: str) -> float | None:
@@ -119,8 +108,7 @@ def seconds_of_work_left(store: Store, name: str) -> float | None:
     left = sa.func.sum(sa.cast(places.c.pending, sa.Integer))
     groups = places.c.method, places.c.dataset
     query = sa.select(places.c.method, left, sa.func.avg(places.c.seconds)).group_by(*groups)
-    with store.transaction() as connection:
-        rows = connection.execute(query.where(in_experiment(name))).all()
+    rows = store.rows(query.where(in_experiment(name)))
     on_any_dataset = {method: mean for method, _, mean in rows if mean is not None}
     total = 0.0
     for method, count, mean in rows:
@@ -132,5 +120,57 @@ def seconds_of_work_left(store: Store, name: str) -> float | None:
 
 
 def _read(store: Store, name: str, query: sa.Select[*tuple[Any, ...]]) -> Sequence[Any]:
-    with store.transaction() as connection:
-        return connection.execute(query.join_from(places, runs).where(in_experiment(name))).all()
+    return store.rows(query.join_from(places, runs).where(in_experiment(name)))
+
+
+@dataclass(frozen=True)
+class Need:
+    """What some of an experiment's queued runs need."""
+
+    algorithm: str
+    kind: str
+    revision: int
+    release: str
+    package: str | None
+    count: int  # of places
+
+    def missing(self, software: Software) -> str | None:
+        if self.release not in software:
+            return self.release
+        if self.package:
+            return None if self.package in software else self.package
+        has_revision = revision_text(self.kind, self.algorithm, self.revision) in software
+        return None if has_revision else f"revision {self.revision} of that algorithm"
+
+
+def needs_of(store: Store, name: str) -> list[Need]:
+    groups = runs.c["algorithm", "kind", "revision", "release", "package"]
+    query = sa.select(*groups, sa.func.count()).where(places.c.pending, runs.c.status == "queued")
+    return [Need(*row) for row in _read(store, name, query.group_by(*groups).order_by(*groups))]
+
+
+def software_of(store: Store, names: Collection[str]) -> list[Software]:
+    """The distinct installations of these processes of the fleet."""
+    is_listed = workers.c.name.in_(names) & (workers.c.expires_at >= NOW)
+    found = store.rows(sa.select(workers.c.packages).where(is_listed))
+    return list({frozenset(listed or ()) for (listed,) in found})
+
+
+def unmet(needs: Iterable[Need], installations: Sequence[Software]) -> list[tuple[Need, str]]:
+    """The needs that no installation meets, each with what is missing."""
+    gaps = ((need, [need.missing(software) for software in installations]) for need in needs)
+    return [
+        # An installation of the right release comes nearest, so its gap is the one to name.
+        (need, str(next((gap for gap in missing if gap != need.release), need.release)))
+        for need, missing in gaps
+        if missing and all(missing)
+    ]
+
+
+def describe_unmet(gaps: Iterable[tuple[Need, str]], who_lacks: str) -> list[str]:
+    return [
+        f"{need.count:,} {'run' if need.count == 1 else 'runs'} of {need.algorithm} cannot start "
+        f"without {missing}, which {who_lacks}. Install exactly that, or submit the grid "
+        "again with the version that the workers have."
+        for need, missing in gaps
+    ]

@@ -178,7 +178,7 @@ workers = sa.Table(
     metadata,
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("expires_at", sa.Double, nullable=False),
-    sa.Column("packages", sa.JSON),  # what it has installed; see `_software`
+    sa.Column("packages", sa.JSON),  # what it has installed; see `_attempts`
 )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -39,8 +39,7 @@ class Shipment:
     snapshot: Callable[[str], Snapshot]  # with an empty payload if its rows are left out
 
 
-@dataclass(frozen=True, kw_only=True)
-class Merged:
+class Merged(NamedTuple):
     added: int  # runs
     present: int  # runs that were here already, and stay as they were
     differing: int  # of those, the ones that are done on both sides, with other scores
@@ -68,14 +67,13 @@ def only_experiment(store: Store) -> str:
         entries = connection.exec_driver_sql("SELECT type, rootpage FROM sqlite_master").all()
         if any(kind not in ("table", "index") or not page for kind, page in entries):
             raise InputError(f"{label} has views, triggers or virtual tables, unlike gpq's files.")
-    with store.transaction() as connection:
-        names = list(connection.scalars(sa.select(experiments.c.name).where(~IS_VERSION)))
+    names = store.rows(sa.select(experiments.c.name).where(~IS_VERSION))
     if len(names) != 1:
         raise InputError(
             f"{label} holds {len(names):,} experiments. Take one out with "
             f"`gpq export NAME -o FILE --db {label}`, and import that file."
         )
-    return str(names[0])
+    return names[0].name
 
 
 def merge(store: Store, shipment: Shipment) -> Merged:
@@ -102,30 +100,19 @@ def merge(store: Store, shipment: Shipment) -> Merged:
         if experiment is not None:
             known = known_runs(connection, list(ids))
             rows = [
-                (
-                    *(
-                        experiment,
-                        position,
-                        ids[place.key],
-                        place.dataset,
-                        place.method,
-                        place.repeat,
-                    ),
-                    *(place.iteration, False, known[place.key][2]),
-                )
-                for position, place in enumerate(shipment.places)
+                (experiment, position, ids[key], *place, False, known[key][2])
+                for position, (*place, key) in enumerate(shipment.places)
             ]
             insert_rows(connection, places, PLACE_COLUMNS, rows)
-            record_sources(connection, experiment, shipment.sources)
+            record_sources(connection, experiment, shipment.sources, {})
     return Merged(added=added, present=len(ids) - added, differing=differing, renumbered=renumbered)
 
 
 def _whole_run(store: Store, id: int) -> StoredRun:
     run = store.run(id)
     query = sa.select(results.c.checksum, runs.c.formula, results.c.model, results.c.front)
-    with store.transaction() as connection:
-        stored = connection.execute(query.join_from(results, runs).where(runs.c.id == id)).first()
-    if stored and stored.checksum != model_checksum(*stored[1:]):
+    rows = store.rows(query.join_from(results, runs).where(runs.c.id == id))
+    if any(checksum != model_checksum(*parts) for checksum, *parts in rows):
         raise InputError(
             f"The model of run {id} in {store.database.label} is damaged: it is not the one that "
             "was stored. Use another copy of the database, or compute the grid in a new one."

@@ -10,7 +10,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 import sqlalchemy as sa
 
-from gpq.service._records import Snapshot, Source
+from gpq.service._records import Json, Snapshot, Source
 from gpq.service.store._database import among
 from gpq.service.store._schema import (
     IS_VERSION,
@@ -25,21 +25,23 @@ from gpq.service.store._store import Store, experiment_id
 
 
 def record_sources(
-    connection: sa.Connection, experiment: int, by_dataset: Mapping[str, Source]
+    connection: sa.Connection, id: int, by_dataset: Mapping[str, Source], checksums: Json
 ) -> None:
-    connection.execute(sources.delete().where(sources.c.experiment_id == experiment))
-    for dataset, source in by_dataset.items():
-        row = {"experiment_id": experiment, "dataset": dataset, "source": asdict(source)}
-        connection.execute(sources.insert(), row)
+    """In place of those that the experiment had. `checksums` are from `checksums_of`."""
+    for table, rows in (
+        (sources, [{"dataset": name, "source": asdict(s)} for name, s in by_dataset.items()]),
+        (files, [{"path": path, "checksum": checksum} for path, checksum in checksums.items()]),
+    ):
+        connection.execute(table.delete().where(table.c.experiment_id == id))
+        if rows:
+            connection.execute(table.insert().values(experiment_id=id), rows)
 
 
 def sources_of(store: Store, name: str) -> dict[str, Source]:
     """By dataset. An experiment that was stored with schema 0001 has none."""
-    query = sa.select(*sources.c["dataset", "source"]).where(
-        sources.c.experiment_id == experiment_id(name)
-    )
-    with store.transaction() as connection:
-        return {dataset: Source(**source) for dataset, source in connection.execute(query)}
+    query = sa.select(*sources.c["dataset", "source"])
+    rows = store.rows(query.where(sources.c.experiment_id == experiment_id(name)))
+    return {dataset: Source(**source) for dataset, source in rows}
 
 
 def source_of_run(store: Store, run: int) -> Source | None:
@@ -52,9 +54,7 @@ def source_of_run(store: Store, run: int) -> Source | None:
         .order_by(IS_VERSION, sa.func.abs(experiments.c.id))
         .limit(1)
     )
-    with store.transaction() as connection:
-        source = connection.scalar(query)
-    return None if source is None else Source(**source)
+    return None if (source := store.scalar(query)) is None else Source(**source)
 
 
 def checksums_of(paths: Iterable[Path]) -> dict[str, str]:
@@ -66,13 +66,6 @@ def checksums_of(paths: Iterable[Path]) -> dict[str, str]:
     return checksums
 
 
-def record_files(connection: sa.Connection, experiment: int, checksums: Mapping[str, str]) -> None:
-    connection.execute(files.delete().where(files.c.experiment_id == experiment))
-    rows = [{"experiment_id": experiment, "path": p, "checksum": c} for p, c in checksums.items()]
-    if rows:
-        connection.execute(files.insert(), rows)
-
-
 def experiment_read_from(store: Store, file: Path) -> str | None:
     """One that was read from this file or from a copy of it.
 
@@ -82,13 +75,9 @@ def experiment_read_from(store: Store, file: Path) -> str | None:
         return None
     recorded = sa.select(experiments.c.name, *files.c["path", "checksum"])
     named = sa.select(experiments.c.name, sources.c.source).join_from(sources, experiments)
-    with store.transaction() as connection:
-        rows = connection.execute(recorded.join_from(files, experiments)).all()
-        unplaced = connection.execute(
-            named.where(experiments.c.id.not_in(sa.select(files.c.experiment_id)))
-        ).all()
+    unplaced = named.where(experiments.c.id.not_in(sa.select(files.c.experiment_id)))
     names, checksums = {file.name, file.resolve().name}, checksums_of([file]).values()
-    for name, uri, checksum in rows:
+    for name, uri, checksum in store.rows(recorded.join_from(files, experiments)):
         path = Path(os.fsdecode(unquote_to_bytes(urlsplit(uri).path)))
         try:
             is_same = path.samefile(file)
@@ -96,7 +85,7 @@ def experiment_read_from(store: Store, file: Path) -> str | None:
             is_same = path.name in names
         if is_same or checksum in checksums:
             return str(name)
-    for name, source in unplaced:
+    for name, source in store.rows(unplaced):
         if names & {Path(source.get(key) or "").name for key in ("file", "test_file")}:
             return str(name)
     return None

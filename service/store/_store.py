@@ -3,7 +3,7 @@
 import difflib
 import json
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
 from datetime import UTC, datetime
@@ -13,15 +13,7 @@ import sqlalchemy as sa
 
 from gpq.engine._errors import GpqError, InputError
 from gpq.service._process import seldom_collecting
-from gpq.service._records import (
-    Json,
-    Result,
-    RunRow,
-    RunSpec,
-    Snapshot,
-    StoredRun,
-    unflattened,
-)
+from gpq.service._records import Json, Result, RunRow, RunSpec, Snapshot, StoredRun, unflattened
 from gpq.service.store import _schema
 from gpq.service.store._database import Access, Database, Location
 from gpq.service.store._schema import (
@@ -77,13 +69,19 @@ class Store:
             _schema.require_current(self.database, connection)  # a worker may outlive an upgrade
             yield connection
 
+    def rows(self, query: sa.Executable, values: Json | None = None) -> Sequence[Any]:
+        with self.transaction() as connection:
+            return connection.execute(query, values).all()
+
+    def scalar(self, query: sa.Executable, values: Json | None = None) -> Any:
+        with self.transaction() as connection:
+            return connection.scalar(query, values)
+
     def experiments(self) -> dict[str, datetime]:
         """When each was last submitted, the latest first. Earlier versions come after all."""
         latest_first = IS_VERSION, experiments.c.submitted_at.desc(), experiments.c.id.desc()
         query = sa.select(*experiments.c["name", "submitted_at"]).order_by(*latest_first)
-        with self.transaction() as connection:
-            rows = connection.execute(query).all()
-        if not rows:
+        if not (rows := self.rows(query)):
             raise self._nothing_stored()
         return {row.name: datetime.fromtimestamp(row.submitted_at, UTC) for row in rows}
 
@@ -91,13 +89,12 @@ class Store:
         """`name` if there is such an experiment; for None, the one submitted last."""
         names = list(self.experiments())
         if name is None:
-            with self.transaction() as connection:
-                if connection.scalar(sa.select(IS_VERSION).where(experiments.c.name == names[0])):
-                    raise InputError(
-                        f"{self.database.label} has only earlier versions. Name one, such as "
-                        f"{names[0]!r}."
-                    )
-            return str(names[0])
+            if self.is_version(names[0]):
+                raise InputError(
+                    f"{self.database.label} has only earlier versions. Name one, such as "
+                    f"{names[0]!r}."
+                )
+            return names[0]
         if name not in names:
             [nearest] = difflib.get_close_matches(name, names, n=1, cutoff=0)
             raise InputError(
@@ -105,6 +102,10 @@ class Store:
                 f"The nearest name is {nearest!r}."
             )
         return name
+
+    def is_version(self, name: str) -> bool:
+        """Whether it is an earlier version of an experiment."""
+        return bool(self.scalar(sa.select(IS_VERSION).where(experiments.c.name == name)))
 
     @seldom_collecting()
     def runs(self, name: str) -> list[RunRow]:
@@ -120,8 +121,7 @@ class Store:
             .where(in_experiment(name))
             .order_by(places.c.position)
         )
-        with self.transaction() as connection:
-            rows = connection.execute(query).all()
+        rows = self.rows(query)
         # As one document, they are decoded several times faster and share their keys.
         metrics = json.loads(f"[{','.join(row[-1] or '{}' for row in rows)}]")
         return [
@@ -143,12 +143,8 @@ class Store:
             scores, facts = unflattened(row.metrics)
             front = list(map(Result.from_front_entry, row.front))
             plain = "size", "formula", "model", "trace", "versions", "seconds"
-            result = Result(
-                scores=scores,
-                facts=facts,
-                front=front,
-                **{name: getattr(row, name) for name in plain},
-            )
+            parts = {name: getattr(row, name) for name in plain}
+            result = Result(scores=scores, facts=facts, front=front, **parts)
         return StoredRun(
             id=row.id,
             spec=spec_of(row),
@@ -177,25 +173,19 @@ class Store:
         return snapshot
 
     def has_rows(self, snapshot: str) -> bool:
-        with self.transaction() as connection:
-            return bool(stored_length(connection, snapshot))
+        return bool(self.scalar(_stored_length(snapshot)))
 
     def grid(self, name: str) -> str:
-        query = sa.select(experiments.c.grid).where(experiments.c.name == name)
-        with self.transaction() as connection:
-            return connection.scalar(query) or ""
+        return self.scalar(sa.select(experiments.c.grid).where(experiments.c.name == name)) or ""
 
     def model(self, key: str) -> Json | None:
         """The model of the run with this key, if it is done."""
         query = sa.select(results.c.model).join_from(runs, results).where(runs.c.key == key)
-        with self.transaction() as connection:
-            return connection.scalar(query)
+        return self.scalar(query)
 
     def outputs(self, run: int) -> bytes | None:
         """The packed predictions of a run, if it stored any."""
-        query = sa.select(outputs.c.payload).where(outputs.c.run_id == run)
-        with self.transaction() as connection:
-            return connection.scalar(query)
+        return self.scalar(sa.select(outputs.c.payload).where(outputs.c.run_id == run))
 
     def _readable(self) -> Database:
         if self._revision is None:
@@ -239,14 +229,6 @@ def experiment_id(name: str | sa.BindParameter[str]) -> sa.ScalarSelect[int]:
     return sa.select(experiments.c.id).where(experiments.c.name == name).scalar_subquery()
 
 
-def is_claimable(run: sa.FromClause) -> sa.ColumnElement[bool]:
-    """The condition that a run is queued, and that the one it builds on has ended."""
-    before = runs.alias("before")
-    status = sa.select(before.c.status).where(before.c.key == run.c.after).scalar_subquery()
-    has_turn = run.c.after.is_(None) | status.not_in(["queued", "running"])
-    return (run.c.status == "queued") & has_turn
-
-
 def spec_of(row: sa.Row[*tuple[Any, ...]]) -> RunSpec:
     return RunSpec(**{name: getattr(row, name) for name in SPEC_FIELDS})
 
@@ -276,22 +258,21 @@ CHUNK_BYTES = 1 << 25  # few statements for a large table, and little memory for
 
 def record_snapshot(connection: sa.Connection, snapshot: Snapshot) -> None:
     key, payload = snapshot.key, snapshot.payload
-    if (length := stored_length(connection, key)) is None:
-        connection.execute(snapshots.insert(), {"key": key, "payload": payload[:CHUNK_BYTES]})
-    elif length:
+    if length := connection.scalar(_stored_length(key)):
         return
+    first = {"payload": payload[:CHUNK_BYTES]}
+    if length is None:
+        connection.execute(snapshots.insert().values(key=key), first)
     else:
-        fill = snapshots.update().where(snapshots.c.key == key)
-        connection.execute(fill, {"payload": payload[:CHUNK_BYTES]})
+        connection.execute(snapshots.update().where(snapshots.c.key == key), first)
     for start in range(CHUNK_BYTES, len(payload), CHUNK_BYTES):
         chunk = {"snapshot": key, "start": start, "payload": payload[start : start + CHUNK_BYTES]}
         connection.execute(snapshot_chunks.insert(), chunk)
 
 
-def stored_length(connection: sa.Connection, key: str) -> int | None:
+def _stored_length(key: str) -> sa.Executable:
     """Of the first chunk."""
-    query = sa.select(sa.func.length(snapshots.c.payload)).where(snapshots.c.key == key)
-    return connection.scalar(query)
+    return sa.select(sa.func.length(snapshots.c.payload)).where(snapshots.c.key == key)
 
 
 def read_snapshot(connection: sa.Connection, key: str) -> Snapshot | None:

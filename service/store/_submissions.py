@@ -1,4 +1,4 @@
-"""The changes of state that users ask for: submit, cancel and retry.
+"""The changes of state that users ask for: submit, cancel, retry and delete.
 
 Before a changed grid is stored, the experiment is kept as `NAME@1`, `NAME@2`, and so on. Such a
 version is a row of `experiments` with a negative id, which tells it from an experiment that has an
@@ -7,9 +7,9 @@ version is a row of `experiments` with a negative id, which tells it from an exp
 
 import json
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -17,18 +17,22 @@ from gpq.engine._errors import InputError
 from gpq.service._process import seldom_collecting
 from gpq.service._records import Json, Plan, RunSpec
 from gpq.service.store import _schema
-from gpq.service.store._database import NOW, among, insert_rows
+from gpq.service.store._attempts import current_attempts, this_release
+from gpq.service.store._database import NOW, DatabaseError, among, insert_rows
 from gpq.service.store._schema import (
     EXPERIMENT_PARTS,
     IS_VERSION,
     deleted_runs,
     experiments,
     final_fits,
+    outputs,
     places,
+    results,
     runs,
+    snapshot_chunks,
+    snapshots,
 )
-from gpq.service.store._software import this_release
-from gpq.service.store._sources import checksums_of, record_files, record_sources
+from gpq.service.store._sources import checksums_of, record_sources
 from gpq.service.store._store import Store, in_experiment, places_of, record_snapshot
 
 _WORTH_ANALYSING = 500  # places
@@ -45,8 +49,7 @@ _RUN_COLUMNS = (
 _Known = dict[str, tuple[int, str, float | None]]  # runs' id, status and seconds, by key
 
 
-@dataclass(frozen=True, kw_only=True)
-class Submission:
+class Submission(NamedTuple):
     """What a plan comes to, given what is stored under its name."""
 
     version: str | None = None  # the name that keeps the experiment as it was, if it changes
@@ -72,11 +75,10 @@ def record_plan(store: Store, plan: Plan) -> Submission:
     with store.transaction("exclusive") as connection:
         submission = _settle(connection, plan)
         if submission.version:
-            keep_version(connection, plan.name, submission.version)
+            _keep_version(connection, plan.name, submission.version)
         now = connection.execute(sa.select(NOW)).scalar_one()
         experiment_id = _record_experiment(connection, plan, now)
-        record_sources(connection, experiment_id, plan.sources)
-        record_files(connection, experiment_id, checksums)
+        record_sources(connection, experiment_id, plan.sources, checksums)
         _record_final_fit(connection, experiment_id, plan, has_changed=bool(submission.version))
         for snapshot in plan.snapshots:
             record_snapshot(connection, snapshot)
@@ -97,7 +99,7 @@ def record_plan(store: Store, plan: Plan) -> Submission:
         if any(known[key][1] in ("queued", "cancelled") for key in specs.keys() - new.keys()):
             _adopt(connection, plan.name)
         if removed:
-            cancel_unwanted(connection)
+            _cancel_unwanted(connection)
     return submission
 
 
@@ -107,7 +109,7 @@ def cancel(store: Store, name: str) -> tuple[int, int]:
         connection.execute(
             places.update().where(in_experiment(name), places.c.pending).values(pending=False)
         )
-        cancelled = cancel_unwanted(connection)
+        cancelled = _cancel_unwanted(connection)
         spared = sa.select(sa.func.count()).where(_run_of(name), _UNFINISHED)
         return cancelled, connection.execute(spared).scalar_one()
 
@@ -115,7 +117,7 @@ def cancel(store: Store, name: str) -> tuple[int, int]:
 def retry(store: Store, name: str) -> int:
     """Queue an experiment's failed and cancelled runs again. Returns how many."""
     with store.transaction("exclusive") as connection:
-        refuse_version(connection, name, "To compute its runs, submit its grid again.")
+        _refuse_version(connection, name, "To compute its runs, submit its grid again.")
         requeued = _requeue(connection, name, ["failed", "cancelled"])
         _adopt(connection, name)
         unfinished = sa.exists().where(runs.c.id == places.c.run_id, _UNFINISHED)
@@ -126,11 +128,11 @@ def retry(store: Store, name: str) -> int:
 
 
 def _settle(connection: sa.Connection, plan: Plan) -> Submission:
-    refuse_version(connection, plan.name, "Give this experiment another name.")
+    _refuse_version(connection, plan.name, "Give this experiment another name.")
     stored = [place for place, _ in places_of(connection, plan.name)]
     wanted = [(r.dataset, r.method, r.repeat, r.iteration, r.spec.key) for r in plan.runs]
-    version = next_version(connection, plan.name) if stored and stored != wanted else None
-    versions = [*versions_of(connection, plan.name), *filter(None, [version])]
+    version = _next_version(connection, plan.name) if stored and stored != wanted else None
+    versions = [*_versions_of(connection, plan.name), *filter(None, [version])]
     return Submission(version=version, versions=versions)
 
 
@@ -166,16 +168,9 @@ def short_key(key: str) -> str:
 
 
 def known_runs(connection: sa.Connection, keys: Sequence[str]) -> _Known:
-    known: _Known = {}
-    for wanted in among(connection, runs.c.key, keys):
-        known |= _find_runs(connection, wanted)
-    return known
-
-
-def _find_runs(connection: sa.Connection, wanted: sa.ColumnElement[bool]) -> _Known:
-    query = sa.select(*runs.c["key", "id", "status", "seconds"]).where(wanted)
-    rows = connection.execute(query).all()
-    return {key: (id, status, seconds) for key, id, status, seconds in rows}
+    query = sa.select(*runs.c["key", "id", "status", "seconds"])
+    found = (connection.execute(query.where(w)).all() for w in among(connection, runs.c.key, keys))
+    return {key: (id, status, seconds) for rows in found for key, id, status, seconds in rows}
 
 
 def _record_runs(connection: sa.Connection, specs: Collection[RunSpec], now: float) -> _Known:
@@ -197,7 +192,7 @@ def _record_runs(connection: sa.Connection, specs: Collection[RunSpec], now: flo
         for number, spec in enumerate(specs, last_id + 1)
     ]
     insert_rows(connection, runs, _RUN_COLUMNS, rows)
-    return _find_runs(connection, runs.c.id > last_id)
+    return {spec.key: (id, "queued", None) for id, spec in enumerate(specs, last_id + 1)}
 
 
 def _record_places(
@@ -236,7 +231,7 @@ def _adopt(connection: sa.Connection, name: str) -> None:
     connection.execute(waiting.values(release=this_release()))
 
 
-def cancel_unwanted(connection: sa.Connection) -> int:
+def _cancel_unwanted(connection: sa.Connection) -> int:
     """A worker learns that its run was cancelled when its token no longer renews the lease."""
     wanted = sa.exists().where(places.c.run_id == runs.c.id, places.c.pending)
     return connection.execute(
@@ -249,29 +244,24 @@ def cancel_unwanted(connection: sa.Connection) -> int:
 def earlier_versions(store: Store, name: str) -> list[str]:
     """The names of an experiment's earlier versions, the oldest first."""
     with store.transaction() as connection:
-        return versions_of(connection, name)
+        return _versions_of(connection, name)
 
 
-def is_version(store: Store, name: str) -> bool:
-    with store.transaction() as connection:
-        return _is_version(connection, name)
-
-
-def refuse_version(connection: sa.Connection, name: str, remedy: str) -> None:
-    if _is_version(connection, name):
+def _refuse_version(connection: sa.Connection, name: str, remedy: str) -> None:
+    if connection.scalar(sa.select(IS_VERSION).where(experiments.c.name == name)):
         raise InputError(
             f"{name!r} is an earlier version of {_split(name)[0]!r}, and stays as it is. {remedy}"
         )
 
 
-def next_version(connection: sa.Connection, name: str) -> str:
+def _next_version(connection: sa.Connection, name: str) -> str:
     """Numbers only rise, and pass over names that users have taken."""
-    last = max((int(_split(version)[1]) for version in versions_of(connection, name)), default=0)
+    last = max((int(_split(version)[1]) for version in _versions_of(connection, name)), default=0)
     taken = set(connection.scalars(sa.select(experiments.c.name)))
     return next(free for number in count(last + 1) if (free := f"{name}@{number}") not in taken)
 
 
-def keep_version(connection: sa.Connection, name: str, version: str) -> None:
+def _keep_version(connection: sa.Connection, name: str, version: str) -> None:
     """Copy the experiment as it stands. The copy shares its runs."""
     current = connection.execute(sa.select(experiments).where(experiments.c.name == name)).one()
     id = min(connection.execute(sa.select(sa.func.min(experiments.c.id))).scalar_one(), 0) - 1
@@ -283,15 +273,91 @@ def keep_version(connection: sa.Connection, name: str, version: str) -> None:
         connection.execute(table.insert().from_select(table.c.keys(), rows))
 
 
-def versions_of(connection: sa.Connection, name: str) -> list[str]:
+def _versions_of(connection: sa.Connection, name: str) -> list[str]:
     query = sa.select(experiments.c.name).where(IS_VERSION).order_by(experiments.c.id.desc())
     return [version for version in connection.scalars(query) if _split(version)[0] == name]
-
-
-def _is_version(connection: sa.Connection, name: str) -> bool:
-    return bool(connection.scalar(sa.select(IS_VERSION).where(experiments.c.name == name)))
 
 
 def _split(version: str) -> tuple[str, str]:
     name, _, number = version.rpartition("@")
     return name, number
+
+
+class Holdings(NamedTuple):
+    companions: Sequence[str]  # the earlier versions and final fits that go with the experiment
+    deleted_runs: int
+    shared_runs: int  # that another experiment keeps
+    unfinished: int  # places
+    data_users: Sequence[str]  # the other experiments that keep some of its data
+
+
+def holdings(store: Store, name: str) -> Holdings:
+    with store.transaction("write") as connection:
+        return _holdings(connection, name)[0]
+
+
+def delete_experiment(store: Store, name: str) -> Holdings:
+    """A worker on one of its runs stops when its token no longer renews the lease."""
+    with store.transaction("exclusive") as connection:
+        if store.database.file:  # deleted rows would otherwise linger in the file's free pages
+            connection.exec_driver_sql("PRAGMA secure_delete = ON").close()
+        found, ids, keys = _holdings(connection, name)
+        connection.execute(final_fits.delete().where(final_fits.c.grid_name == name))
+        _delete(connection, ids, *(t.c.experiment_id for t in EXPERIMENT_PARTS), experiments.c.id)
+        _delete(connection, list(keys), results.c.run_id, outputs.c.run_id, runs.c.id)
+        gone = [(id, short_key(key)) for id, key in keys.items()]
+        insert_rows(connection, deleted_runs, ("id", "key"), gone)
+        used = set(connection.scalars(sa.select(runs.c.snapshot).distinct()))
+        unused = [key for key in connection.scalars(sa.select(snapshots.c.key)) if key not in used]
+        _delete(connection, unused, snapshot_chunks.c.snapshot, snapshots.c.key)
+        _cancel_unwanted(connection)
+    # Shrinking locks the file for longer than a lease may last. Later runs reuse the space anyway.
+    with suppress(DatabaseError):
+        if not current_attempts(store):
+            store.database.shrink()
+    return found
+
+
+def _delete(connection: sa.Connection, values: Sequence[int | str], *columns: Any) -> None:
+    for column in columns:
+        for listed in among(connection, column, values):
+            connection.execute(column.table.delete().where(listed))
+
+
+def _family(connection: sa.Connection, name: str) -> dict[str, int]:
+    """The ids of all that goes, by name. A fit stays if another grid has asked for it too."""
+    fits = (
+        sa.select(final_fits.c.experiment_id)
+        .group_by(final_fits.c.experiment_id)
+        .having(sa.func.count() == 1, sa.func.min(final_fits.c.grid_name) == name)
+    )
+    named = experiments.c.name.in_([name, *_versions_of(connection, name)])
+    query = sa.select(*experiments.c["name", "id"]).where(named | experiments.c.id.in_(fits))
+    return {row.name: row.id for row in connection.execute(query.order_by(experiments.c.name))}
+
+
+def _holdings(connection: sa.Connection, name: str) -> tuple[Holdings, list[int], dict[int, str]]:
+    """Also the ids of the experiments that go, and the keys of the runs that go, by id."""
+    family = _family(connection, name)
+    ids, other = list(family.values()), places.alias("other")
+    in_family = places.c.experiment_id.in_(ids)
+    is_shared = sa.exists().where(other.c.run_id == runs.c.id, other.c.experiment_id.not_in(ids))
+    of_family = runs.c.id.in_(sa.select(places.c.run_id).where(in_family))
+    rows = connection.execute(sa.select(runs.c.id, runs.c.key, is_shared).where(of_family)).all()
+    keys = {id: key for id, key, shared in rows if not shared}
+    data = sa.select(runs.c.snapshot).where(of_family).correlate(None)
+    users = (
+        sa.select(experiments.c.name)
+        .select_from(experiments.join(places).join(runs))
+        .where(~in_family, runs.c.snapshot.in_(data))
+        .distinct()
+    )
+    pending = sa.select(sa.func.count()).where(in_family, places.c.pending)
+    found = Holdings(
+        companions=[member for member in family if member != name],
+        deleted_runs=len(keys),
+        shared_runs=len(rows) - len(keys),
+        unfinished=connection.execute(pending).scalar_one(),
+        data_users=sorted(connection.scalars(users)),
+    )
+    return found, ids, keys

@@ -18,15 +18,9 @@ _TASK = "gpq.wake"
 _TIMEOUT_SECONDS = 3
 _TLS_FILES = "ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile"
 _TLS_TEXTS = "ssl_ca_data", "ssl_ciphers", "ssl_password"
+_CERTIFICATES = "required", "optional", "none"
 _TLS_CHOICES = {
-    "ssl_cert_reqs": (
-        "required",
-        "optional",
-        "none",
-        "CERT_REQUIRED",
-        "CERT_OPTIONAL",
-        "CERT_NONE",
-    ),
+    "ssl_cert_reqs": (*_CERTIFICATES, *(f"CERT_{choice.upper()}" for choice in _CERTIFICATES)),
     "ssl_check_hostname": ("true", "false", "True", "False"),
 }
 

@@ -18,12 +18,11 @@ from typing import TypeVar
 import psutil
 from sqlalchemy.exc import StatementError
 
-from gpq.engine._errors import GpqError
+from gpq.service._process import describe_error
 from gpq.service._records import Inputs, Result, RunSpec
 from gpq.service.store import _attempts
-from gpq.service.store._attempts import LEASE_SECONDS, Attempt
+from gpq.service.store._attempts import LEASE_SECONDS, Attempt, Software, registered
 from gpq.service.store._database import DatabaseError, OutageError, SchemaError
-from gpq.service.store._software import Software, registered
 from gpq.service.store._store import Store
 
 HEARTBEAT_SECONDS = 1.0
@@ -88,7 +87,7 @@ def work(
         except SchemaError:  # not the run's fault
             raise
         except Exception as error:  # also the database's: the next worker would only meet it again
-            _fail(store, attempt, _cause(error))
+            _fail(store, attempt, describe_error(error))
             attempt = advance()
         else:
             attempt = record(attempt, result)
@@ -117,10 +116,6 @@ def _record(store: Store, attempt: Attempt, result: Result) -> None:
 
 def _fail(store: Store, attempt: Attempt, cause: str) -> None:
     patiently(partial(_attempts.fail, store, attempt, cause))
-
-
-def _cause(error: Exception) -> str:
-    return str(error) if isinstance(error, GpqError) else f"{type(error).__name__}: {error}"
 
 
 @contextmanager

@@ -6,6 +6,6 @@ import importlib
 from gpq.service.runs._execution import prepare
 
 prepare(settings=None)
-for name in "_computing", "grid._plan", "reports.formats._rendering", "workers._fleet":
+for name in "_experiments", "grid._plan", "reports.formats._rendering", "workers._pool":
     importlib.import_module(f"gpq.service.{name}")
 gc.freeze()

@@ -78,7 +78,7 @@ def test_a_region_from_ranges_or_a_mask():
 def test_files_that_change_or_move_after_submission():
     patients("a,scans/10.nrrd", "b,scans/20.nrrd", "c,scans/30.nrrd", "d,scans/40.nrrd")
     with Store("sqlite:///gpq.db") as store:
-        record_plan(store, plan_pairs(Path("patients.csv"), "overlap", {}).plan)
+        record_plan(store, plan_pairs(Path("patients.csv"), "overlap", {})[0])
     save_rod("scans/30.nrrd", 50)
     Path("scans/40.nrrd").rename("40.nrrd")
     failed = gpq("retry --workers 1")

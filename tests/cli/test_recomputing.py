@@ -11,7 +11,7 @@ from plans import plan_of, result_of, statuses
 from plugins import forget_plugins, write_toys
 
 from gpq.service.runs._execution import installed_software
-from gpq.service.store import _software
+from gpq.service.store import _attempts
 from gpq.service.store._submissions import record_plan, retry
 from gpq.service.workers._loop import work
 
@@ -72,7 +72,7 @@ def test_a_worker_leaves_the_runs_of_another_version(command, store, database_ur
     if awaited == "gpq 99":
         with store.transaction("write") as connection:
             connection.exec_driver_sql("UPDATE runs SET release = 'gpq 99' WHERE id = 1")
-    _software.register(store, ["elsewhere:1"], 600, software=software)
+    _attempts.register(store, ["elsewhere:1"], 600, software=software)
     work(store, None, result_of, software=software)
     assert statuses(store, "a") == ["queued", "done"]
     assert f"without {awaited}" in command(f"status --db {database_url}").stdout

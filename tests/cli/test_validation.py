@@ -225,10 +225,10 @@ def test_a_large_table_stores_its_test_rows_and_a_panel(command, submit, monkeyp
             read([1, 2, 3])
             for read in (PredictionReader(store).tested, PredictionReader(store).on_panel)
         )
-    assert all(part.numbers.tolist() == [*range(1, 121, 12)] for part in panel)
+    assert all(part.rows.tolist() == [*range(0, 120, 12)] for part in panel)
     for part in tested[1], panel[1]:
         assert part.forecast.output == pytest.approx(whole[part.rows])
-        assert part.observed.values == pytest.approx(TABLE.y[part.rows])
+        assert part.data.observed.values == pytest.approx(TABLE.y[part.rows])
 
 
 @pytest.mark.usefixtures("all_resamples")

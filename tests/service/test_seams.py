@@ -14,7 +14,6 @@ from gpq.service.grid._plan import plan_grid
 from gpq.service.outcomes import OUTCOMES
 from gpq.service.outcomes._outcome import Metric
 from gpq.service.outcomes._regression import REGRESSION
-from gpq.service.runs import _fitted as export
 from gpq.service.runs._algorithm import Algorithm
 from gpq.service.runs._table import ALGORITHMS
 
@@ -56,7 +55,9 @@ class EveryNth(Split):
 
 
 def middle():
-    algorithm = Algorithm("middle", ["regression"], "Middle", export.formula)
+    algorithm = Algorithm(
+        "middle", ["regression"], "Middle", ALGORITHMS["regression"]["formula"].export
+    )
     vars(algorithm)["estimator_class"] = Middle  # a test module has no name to be imported by
     return algorithm
 

@@ -86,7 +86,7 @@ def _block(block: Block, depth: int, place: int, is_moved: bool) -> str:
 def _table(table: Table) -> str:
     def row(cells: Sequence[str], tag: str) -> str:
         parts = []
-        for cell, side in zip(cells, table.align, strict=True):
+        for cell, side in zip(cells, table.sides, strict=True):
             text = f"<strong>{_text(cell)}</strong>" if isinstance(cell, Strong) else _text(cell)
             kind = _SIDES[side] + " long" * (len(cell) > _LONGEST_UNBROKEN)
             parts.append(f'<{tag} class="{kind}">{text}</{tag}>')

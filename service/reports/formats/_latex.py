@@ -96,7 +96,7 @@ def _block(block: Block, depth: int = 0) -> str:
 def _table(table: Table) -> str:
     columns = [
         r"p{7cm}" if any(len(row[j]) > _LONGEST_UNBROKEN for row in table.rows) else _SIDES[side]
-        for j, side in enumerate(table.align)
+        for j, side in enumerate(table.sides)
     ]
     head = [_row(table.header), r"\midrule"] if table.header else []
     lines = [rf"\begin{{longtable}}[{'c' if table.caption else 'l'}]{{{''.join(columns)}}}"]

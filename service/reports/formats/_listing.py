@@ -1,22 +1,20 @@
 """One record for each run, as data, CSV or a table."""
 
-import csv
-import io
 import itertools
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gpq.service._records import Json, RunRow, flattened
+from gpq.service._records import RunRow, flattened
 from gpq.service._splits import read_split
-from gpq.service._text import csv_text
+from gpq.service._text import csv_table
 from gpq.service.outcomes import OUTCOMES
 from gpq.service.outcomes._regression import as_judged
 from gpq.service.reports._cautions import settings_text
 from gpq.service.reports._document import Table
 from gpq.service.reports._estimates import score_text
-from gpq.service.reports.formats._text import table_text
+from gpq.service.reports.formats._text import listing_text
 from gpq.service.store._store import Store
 
 _LEADING = "id", "dataset", "method", "repeat", "fold", "algorithm", "status", "attempts", "seconds"
@@ -52,32 +50,19 @@ def run_records(rows: Sequence[RunRow]) -> list[dict[str, Any]]:
 
 def render_runs(rows: Sequence[RunRow], format: str) -> str:
     """The runs in one of `LISTING_FORMATS`, with no final newline."""
-    return {"text": _text, "csv": _csv, "json": _json}[format](rows)
+    if format == "json":
+        encode = json.JSONEncoder(allow_nan=False).encode
+        return "[\n" + ",\n".join(map(encode, run_records(rows))) + "\n]"
+    return records_csv(run_records(rows)) if format == "csv" else _text(rows)
 
 
-def _json(rows: Sequence[RunRow]) -> str:
-    encode = json.JSONEncoder(allow_nan=False).encode
-    return "[\n" + ",\n".join(map(encode, run_records(rows))) + "\n]"
-
-
-def _csv(rows: Sequence[RunRow]) -> str:
-    return records_csv(run_records(rows)) if rows else ",".join([*_LEADING, *_TRAILING])
-
-
-def records_csv(records: Sequence[Json]) -> str:
+def records_csv(records: Sequence[dict[str, Any]]) -> str:
     keys = list(dict.fromkeys(key for record in records for key in record))
-    output = io.StringIO()
-    writer = csv.writer(output, lineterminator="\n")
-    writer.writerow(keys)
-    writer.writerows(map(_csv_cell, keys, map(record.get, keys)) for record in records)
-    return output.getvalue().removesuffix("\n")
-
-
-def _csv_cell(key: str, value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    # A spreadsheet would compute -2*x1 from its cell X1. In brackets it is text, and still Python.
-    return csv_text(f"({value})" if key == "formula" and value.startswith("-") else value)
+    for record in records:
+        # A spreadsheet would compute -2*x1 from its cell X1. In brackets it is text, and Python.
+        if (record.get("formula") or "").startswith("-"):
+            record["formula"] = f"({record['formula']})"
+    return csv_table([keys, *(map(record.get, keys) for record in records)]).removesuffix("\n")
 
 
 def _text(rows: Sequence[RunRow]) -> str:
@@ -109,4 +94,4 @@ def _text(rows: Sequence[RunRow]) -> str:
     if any(row.facts.tuned for row in rows):
         columns["tuned"] = [settings_text(row.facts.tuned or {}) or "-" for row in rows]
     align = "".join("<" if name in _TEXT_COLUMNS else ">" for name in columns)
-    return table_text(Table.of_columns(columns, align))
+    return listing_text(Table.of_columns(columns, align))

@@ -13,7 +13,7 @@ from gpq.service.reports._document import Block, Equation, Note, Section, Strong
 _PROSE_WIDTH = 80
 _TABLE_WIDTH = 100
 _NARROWEST_WRAPPED_COLUMN = 20
-_GAP = 2  # spaces that tabulate puts between columns
+_GAP = "  "  # that tabulate puts between columns
 _INDENT = "    "
 _SIDES = {"<": "left", "^": "center", ">": "right"}
 _RULES = {"<": ":--", "^": ":-:", ">": "--:"}
@@ -35,28 +35,42 @@ def to_text(block: Block, depth: int = 0) -> str:
             glossary = [_fill(f"where {entry}", _INDENT) for entry in block.glossary]
             return "\n".join([_fill(block.caption), formula, *glossary])
         case Table():
-            return "\n".join(filter(None, [_fill(block.caption), table_text(block, _TABLE_WIDTH)]))
+            return "\n".join(filter(None, [_fill(block.caption), _table_text(block)]))
     return ""
 
 
-def table_text(table: Table, max_width: int | None = None) -> str:
-    """Aligned columns. To keep within `max_width`, the widest column of text is wrapped."""
+def _table_text(table: Table) -> str:
+    """Aligned columns. To keep within the width, the widest column of text is wrapped."""
     rows = [[printable(cell) for cell in row] for row in [table.header, *table.rows] if row]
-    limits: list[int | None] | None = None
-    if max_width:
-        widths = [max(map(wcswidth, column)) for column in zip(*rows, strict=True)]
-        if (excess := sum(widths) + _GAP * (len(widths) - 1) - max_width) > 0:
-            widest = max(range(len(widths)), key=lambda i: (table.align[i] == "<", widths[i]))
-            limit = max(widths[widest] - excess, _NARROWEST_WRAPPED_COLUMN)
-            limits = [limit if i == widest else None for i in range(len(widths))]
+    widths, limits = [max(map(wcswidth, column)) for column in zip(*rows, strict=True)], None
+    if (excess := sum(widths) + len(_GAP) * (len(widths) - 1) - _TABLE_WIDTH) > 0:
+        widest = max(range(len(widths)), key=lambda i: (table.sides[i] == "<", widths[i]))
+        limit = max(widths[widest] - excess, _NARROWEST_WRAPPED_COLUMN)
+        limits = [limit if i == widest else None for i in range(len(widths))]
     # The header goes in as a row, since tabulate would pad it and not wrap it.
     text = tabulate(
         [rows[0], SEPARATING_LINE, *rows[1:]] if table.header and table.rows else rows,
-        colalign=[_SIDES[side] for side in table.align],
+        colalign=[_SIDES[side] for side in table.sides],
         maxcolwidths=limits,
         disable_numparse=True,
     )
     return "\n".join(text.split("\n")[1:-1])  # without the rules above and below
+
+
+def listing_text(table: Table) -> str:
+    """Without wrapping, and for any number of rows.
+
+    tabulate takes microseconds for each cell, so it is given each column's distinct cells only.
+    """
+    columns = []
+    for cells, side in zip(zip(table.header, *table.rows, strict=True), table.sides, strict=True):
+        distinct = dict.fromkeys(cells)
+        rows = [[printable(cell)] for cell in distinct]
+        framed = tabulate(rows, tablefmt="orgtbl", colalign=[_SIDES[side]], disable_numparse=True)
+        aligned = dict(zip(distinct, (line[2:-2] for line in framed.split("\n")), strict=True))
+        header, *body = map(aligned.__getitem__, cells)
+        columns.append([header, "-" * wcswidth(header), *body])
+    return "\n".join(_GAP.join(row).rstrip() for row in zip(*columns, strict=True))
 
 
 def _fill(text: str, indent: str = "") -> str:
@@ -82,8 +96,8 @@ def to_markdown(block: Block, depth: int = 0) -> str:
             code = f"    {printable(block.line)}"
             return "\n\n".join([_paragraph(block.caption), code, *glossary])
         case Table():
-            header = block.header or [""] * len(block.align)
-            rule = [_RULES[side] for side in block.align]
+            header = block.header or [""] * len(block.sides)
+            rule = [_RULES[side] for side in block.sides]
             caption = f"{_paragraph(block.caption)}\n\n" * bool(block.caption)
             return caption + "\n".join(map(_table_row, [header, rule, *block.rows]))
     return ""

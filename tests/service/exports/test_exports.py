@@ -15,10 +15,9 @@ from servers import find_binary
 from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._operators import OPERATORS, Call, Operator, in_formulas
 from gpq.engine.expression._program import Variable, weighted_sum
-from gpq.service._applying import run_as_used
 from gpq.service._records import StoredRun
 from gpq.service.exports._formats import export_text, export_workbook
-from gpq.service.runs._restoring import restore_model
+from gpq.service.runs._restoring import restore_model, run_as_used
 from gpq.service.store._store import Store
 from gpq.service.tables._names import tidy
 

@@ -189,7 +189,7 @@ def test_a_new_part_is_one_entry_in_the_list(command, monkeypatch):
         return section("Spread", [Note("in full"), Caution(f"up to {spread(analysis).ends[1]}")])
 
     part = Part(blocks, needs_rows=True, records=lambda analysis: {"spread": spread(analysis)})
-    for module in "_parts", "formats._data":
+    for module in "_parts", "formats._rendering":
         monkeypatch.setattr(f"gpq.service.reports.{module}.PARTS", [*PARTS, part])
     Path("t.csv").write_text("x,y\n1,0.5\n2,1.7\n4,2.5\n7,3.25\n")
     command("fit t.csv --target y --algorithm lr")

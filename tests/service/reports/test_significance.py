@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from gpq.service.reports._significance import compare, corrected_t, holm, rank_sum
+from gpq.service.reports._significance import compare, corrected, corrected_t, rank_sum
 
 
 def ragged_scores(rng, counts):
@@ -52,7 +52,7 @@ def test_corrected_t_without_variance_or_pairs(other, p):
 
 
 def test_holm_steps_down_and_skips_untested_pairs():
-    adjusted = holm(np.array([0.04, np.nan, 0.01, 0.011, 0.6, 0.7]))
+    adjusted = corrected(np.array([0.04, np.nan, 0.01, 0.011, 0.6, 0.7]), "holm")
     np.testing.assert_allclose(adjusted, [0.12, np.nan, 0.05, 0.05, 1, 1])
 
 

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 from plans import claim, plan_of, result_of, statuses
 
-from gpq.service.store import _attempts, _software
+from gpq.service.store import _attempts
 from gpq.service.store._database import SchemaError
 from gpq.service.store._submissions import record_plan
 from gpq.service.workers import _loop
@@ -56,10 +56,10 @@ def test_only_a_process_known_to_be_dead_loses_its_run_before_its_lease_ends(sto
 
 
 def test_registrations_lapse_or_are_withdrawn(store):
-    _software.register(store, ["a:1", "a:2"], 600)
-    _software.register(store, ["b:1"], -1)
+    _attempts.register(store, ["a:1", "a:2"], 600)
+    _attempts.register(store, ["b:1"], -1)
     assert sorted(fleet_workers(store)) == ["a:1", "a:2"]
-    _software.register(store, ["a:2", "a:3"], 600, gone=["a:1"])
+    _attempts.register(store, ["a:2", "a:3"], 600, gone=["a:1"])
     assert sorted(fleet_workers(store)) == ["a:2", "a:3"]
 
 

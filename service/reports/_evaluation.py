@@ -1,7 +1,7 @@
 """A stored model's scores on a table of new rows with their outcomes."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,18 +9,23 @@ import pandas as pd
 
 from gpq.engine._errors import InputError
 from gpq.service._records import Json, Source
-from gpq.service._text import listing, rows
+from gpq.service._text import counted, listing, rows
 from gpq.service.outcomes import outcome_of
 from gpq.service.outcomes._outcome import (
     FEWEST_UNITS,
     Forecast,
     Interval,
     Link,
+    Metric,
     count_units,
     score_intervals,
 )
 from gpq.service.outcomes._regression import CHI2, judged_on
 from gpq.service.outcomes._survival import kaplan_meier
+from gpq.service.reports._cautions import unsupported_text
+from gpq.service.reports._document import Note, Section, Table
+from gpq.service.reports._estimates import range_text, score_text
+from gpq.service.reports._experiment import constant_forecast
 from gpq.service.runs._restoring import Model
 from gpq.service.study._dataset import Column, Dataset, Observed
 from gpq.service.study._groups import read_groups
@@ -41,14 +46,14 @@ _IF_LACKING = {"weights": "every row counts alike", "sigma": "there is no χ²"}
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    task: str
     n: int
     n_unsupported: int  # rows that `predict` would give no number, and that are scored all the same
     n_events: int | None  # for survival and for two classes
     n_groups: int | None  # if groups were resampled
     horizon: float | None
     weights: str | None
-    metrics: Mapping[str, Interval]
+    metrics: Sequence[Metric]
+    scores: Mapping[str, Interval]  # by name, of the metrics that the model allows
     constant: Mapping[str, float]  # the scores of the training rows' best constant
     # Predicted and observed. A model can be wrong by a constant and still have a slope of 1.
     averages: tuple[float, float] | None
@@ -76,25 +81,23 @@ def evaluate(
     output = model._output(table, matrix, new, np.ones(len(table), bool))
     if not np.isfinite(output).all():
         warnings.warn(f"{where}: no score is defined while a prediction is not.", stacklevel=2)
-    forecast = model._stored.frame.link.forecast(output)
+    link = model._stored.frame.link
+    forecast = link.forecast(output)
     groups = _groups(training, table, source.group if source else None, where)
 
-    best = outcome.constant(training)
-    in_training, here = (np.full((n, *np.shape(best)), best) for n in (len(training), len(table)))
-    constant = outcome.link(training, in_training, True).forecast(here)
     events = seen.values if len(training.target.levels) == 2 else seen.events
     return Evaluation(
-        task=training.task,
         n=len(table),
         n_unsupported=new.n_unsupported(),
         n_events=None if events is None else int(events.sum()),
         n_groups=None if groups is None else count_units(len(table), groups),
         horizon=training.horizon,
         weights=None if seen.weights is None else training.roles["weights"].name,
-        metrics=score_intervals(outcome, seen, forecast, groups),
-        constant=outcome.scores(seen, constant),
-        averages=_averages(training, model._stored.frame.link, seen, forecast),
-        probability_of=model._stored.frame.link.probability_of,
+        metrics=metrics,
+        scores=score_intervals(outcome, seen, forecast, groups),
+        constant=outcome.scores(seen, constant_forecast(outcome, training, len(table))),
+        averages=_averages(training, link, seen, forecast),
+        probability_of=link.probability_of,
     )
 
 
@@ -194,15 +197,57 @@ def _groups(
         problem = "This run does not record the name of a `group` column"
     elif _find(table, name, where) is None:
         problem = f"{where} lacks the `group` column {name!r}"
-    elif (
-        count_units(
-            len(table),
-            groups := read_groups(table, columns_meant([name], table.columns)[0], where)[0],
-        )
-        < FEWEST_UNITS
-    ):
-        problem = f"{where} has under {FEWEST_UNITS} groups in {name!r}, too few to resample"
     else:
-        return groups
+        groups = read_groups(table, columns_meant([name], table.columns)[0], where)[0]
+        if count_units(len(table), groups) >= FEWEST_UNITS:
+            return groups
+        problem = f"{where} has under {FEWEST_UNITS} groups in {name!r}, too few to resample"
     warnings.warn(f"{problem}, so the intervals take the rows to be independent.", stacklevel=2)
     return None
+
+
+def evaluation_record(found: Evaluation) -> Json:
+    predicted, observed = found.averages or (None, None)
+    keys = "n", "n_events", "n_groups", "n_unsupported", "horizon"
+    return {
+        **{key: getattr(found, key) for key in keys},
+        "probability_of": found.probability_of or None,
+        "mean_predicted": predicted,
+        "mean_observed": observed,
+        "metrics": {
+            name: {**vars(interval), "constant": found.constant[name]}
+            for name, interval in found.scores.items()
+        },
+    }
+
+
+def evaluation_section(found: Evaluation, title: str) -> Section:
+    metrics, lines = [metric for metric in found.metrics if metric.name in found.scores], []
+    for metric in metrics:
+        score, constant = found.scores[metric.name], found.constant[metric.name]
+        cells = score_text(metric, score.value), range_text(metric, score)
+        lines.append([metric.label, *cells, score_text(metric, constant)])
+    scored = counted(found.n, "row")
+    scored += "" if found.n_events is None else f" with {counted(found.n_events, 'event')}"
+    scored += f", weighted by {found.weights!r}" if found.weights else ""
+    scored += f". The horizon is {found.horizon:.10g}." if found.horizon else "."
+    units = counted(found.n_groups, "group") if found.n_groups else "rows"
+    notes = [
+        f"The intervals come from resampling the {units}, with the model held fixed. The constant "
+        "is the model without predictors, fitted on the same training rows. These are test scores "
+        "only if none of these rows was used to fit the model.",
+        " ".join(metric.meaning.partition(" Splits")[0] for metric in metrics if metric.meaning),
+    ]
+    if found.averages:
+        spelling = "{:.1%}" if found.probability_of else "{:.4g}"
+        predicted, observed = map(spelling.format, found.averages)
+        mean = f"On average, {found.probability_of or 'the value'} is predicted as {predicted}"
+        notes.insert(0, f"{mean}, against {observed} observed.")
+    if found.n_unsupported:
+        notes.append(f"The scores include {unsupported_text(found.n_unsupported, 'row')}.")
+    if any(ends.low == ends.high for ends in found.scores.values()):
+        notes.append(
+            "An interval of no width means that these rows are too few to show the spread."
+        )
+    table = Table(["metric", "score", "95% interval", "constant"], lines, "<>")
+    return Section(title, [Note(scored), table, *map(Note, notes)])
