@@ -3,18 +3,16 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from gpq.engine._errors import InputError
 from gpq.engine.expression._printing import identifiers
 from gpq.engine.expression._program import Node, Variable, fold
 from gpq.service._records import StoredRun
-from gpq.service.exports._expressions import Expression, call
+from gpq.service.exports._expressions import call
 from gpq.service.models._model import ReadableModel, StoredPatterns, describe_inputs, split_terms
-from gpq.service.models._reading import model_of
-from gpq.service.outcomes._outcome import ExportedColumn
+from gpq.service.outcomes._outcome import ExportedColumn, Expression
 from gpq.service.study._dataset import Feature
 from gpq.service.tables._cells import NO_NUMBER, TRUTH_KEYS, as_number, unique_keys
 from gpq.service.tables._names import tidy
@@ -85,79 +83,50 @@ class ExportedFormula(NamedTuple):
     terms: Sequence[tuple[str, Expression]]  # each as it is printed, and its value
 
 
-@dataclass(frozen=True, kw_only=True)
 class Calculation:
-    title: str
-    inputs: Sequence[Input]
-    steps: Mapping[str, Expression]  # each uses only inputs and earlier steps
-    sums: Sequence[ExportedFormula]
-    outputs: Sequence[ExportedColumn]
-    described_inputs: Sequence[tuple[str, str, str]]
+    """It starts with the encoded `columns`. `add_outputs` completes it from the formulas."""
+
+    def __init__(self, run: StoredRun, model: ReadableModel) -> None:
+        self._model, self._encoding, target = model, model.frame.encoding, model.frame.target
+        self.title = f"The model of gpq run {run.id} ({run.spec.algorithm}) for {target!r}"
+        self._taken: set[str] = set()
+        self._copies: Counter[str] = Counter()
+        self.inputs: list[Input] = []
+        self.steps: dict[str, Expression] = {}  # each uses only inputs and earlier steps
+        self.sums: list[ExportedFormula] = []
+        self.outputs: list[ExportedColumn] = []
+        inputs = self._encoding.inputs
+        self._cells = {at: self._input(inputs[at]) for at in sorted(model.used_inputs)}
+        self.columns = {position: self._column(position) for position in model.variables}
 
     @property
     def comments(self) -> list[str]:
+        inputs = describe_inputs(self._model)
         return [
             self.title,
             *(f"{output.heading}: {output.meaning}" for output in self.outputs),
             "The model is untested outside these values of its columns:",
-            *(
-                f"  {name!r}: {valid}; if missing, {fill}"
-                for name, valid, fill in self.described_inputs
-            ),
+            *(f"  {name!r}: {valid}; if missing, {fill}" for name, valid, fill in inputs),
         ]
 
-
-def calculation_of(run: StoredRun, language: str) -> Calculation:
-    model = model_of(run)
-    if run.result is None:
-        raise InputError(f"Run {run.id} is {run.status}, so it has no model. See `gpq status`.")
-    if not isinstance(model, ReadableModel):
-        use = f"To use it: gpq predict {run.id} FILE" if model else f"See `gpq show {run.id}`."
-        raise InputError(
-            f"Run {run.id} ({run.spec.algorithm}) has no formula to write as {language}. {use}"
-        )
-    builder = _Builder(model)
-    sums = builder.sums()
-    outputs = model.frame.link.exported(model.frame.target, [total.step for total in sums], builder)
-    return Calculation(
-        title=f"The model of gpq run {run.id} ({run.spec.algorithm}) for {model.frame.target!r}",
-        inputs=builder.inputs,
-        steps=builder.steps,
-        sums=sums,
-        outputs=outputs,
-        described_inputs=describe_inputs(model),
-    )
-
-
-class _Builder:
-    def __init__(self, model: ReadableModel) -> None:
-        self._model, self._encoding = model, model.frame.encoding
-        self._taken: set[str] = set()
-        self._copies: Counter[str] = Counter()
-        self.inputs: list[Input] = []
-        self.steps: dict[str, Expression] = {}
-        self._cells = {
-            position: self._input(self._encoding.inputs[position])
-            for position in sorted(self._encoding.inputs_of(model.variables))
-        }
-        self._columns = {position: self._column(position) for position in model.variables}
-
-    def sums(self) -> list[ExportedFormula]:
-        sums = []
-        for (meaning, _), (intercept, terms) in zip(
-            self._model.frame.link.outputs, self._terms(), strict=True
-        ):
+    def add_sums(self) -> list[str]:
+        """The step that holds each formula, as the sum of its terms."""
+        frame = self._model.frame
+        for (meaning, _), (intercept, terms) in zip(frame.link.outputs, self._terms(), strict=True):
             total: Expression = intercept
             for count, (_, term) in enumerate(terms, 1):
                 total = call("add", total, term)
                 if count % _TERMS_IN_A_STEP == 0:
                     total = self.step("subtotal", total)
-            meaning = meaning.removeprefix(", ") or self._model.frame.target
-            sums.append(ExportedFormula(meaning, self.step("formula", total), intercept, terms))
-        return sums
+            meaning, step = meaning.removeprefix(", ") or frame.target, self.step("formula", total)
+            self.sums.append(ExportedFormula(meaning, step, intercept, terms))
+        return [total.step for total in self.sums]
 
-    def step(self, stem: str, value: object) -> str:
-        self.steps[name := self._new_name(stem)] = _expression(value)
+    def add_outputs(self, formulas: Sequence[str]) -> None:
+        self.outputs += self._model.frame.link.exported(self._model.frame.target, formulas, self)
+
+    def step(self, stem: str, value: Expression) -> str:
+        self.steps[name := self._new_name(stem)] = value
         return name
 
     def exposure(self, column: str) -> str:
@@ -169,7 +138,7 @@ class _Builder:
             for pattern in self._model.patterns.patterns:
                 value: Expression = pattern.coefficient
                 for factor in pattern.factors:
-                    holds = call("above", self._columns[factor.column], float(factor.cutpoint))
+                    holds = call("above", self.columns[factor.column], float(factor.cutpoint))
                     value = call("mul", value, holds if factor.above else call("sub", 1.0, holds))
                 terms.append((f"{pattern.coefficient:.4g} if {pattern.label}", value))
             return [(self._model.patterns.intercept, terms)]
@@ -183,7 +152,7 @@ class _Builder:
 
     def _node(self, node: Node, *operands: Expression) -> Expression:
         if isinstance(node, Variable):
-            return self._columns[node.position]
+            return self.columns[node.position]
         return call(node, *operands) if isinstance(node, str) else node
 
     def _input(self, feature: Feature, is_exposure: bool = False) -> str:
@@ -225,11 +194,6 @@ class _Builder:
             name = f"{stem}_{self._copies[stem] + 1}"
         self._taken.add(name)
         return name
-
-
-def _expression(value: Any) -> Expression:
-    """A link writes its operations as plain tuples."""
-    return call(value[0], *map(_expression, value[1:])) if type(value) is tuple else value
 
 
 def _slug(column: str) -> str:

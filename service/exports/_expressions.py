@@ -10,14 +10,7 @@ import numpy as np
 
 from gpq.engine._errors import InputError
 from gpq.engine.expression._operators import OPERATORS
-
-
-class Operation(NamedTuple):
-    operator: str
-    operands: tuple["Expression", ...]
-
-
-Expression = Operation | str | float  # a text names an input or a step
+from gpq.service.outcomes._outcome import Expression
 
 
 def call(operator: str, *operands: Expression) -> Expression:
@@ -26,7 +19,7 @@ def call(operator: str, *operands: Expression) -> Expression:
         with np.errstate(all="ignore"):
             if math.isfinite(value := float(OPERATORS[operator].numpy(*operands))):
                 return value
-    return Operation(operator, operands)
+    return operator, *operands
 
 
 class Syntax(NamedTuple):
@@ -41,6 +34,7 @@ class Syntax(NamedTuple):
     javascript: str
     excel: str
     sql: str
+    numpy: str = ""  # not for the operators of a formula, whose table names their function
 
 
 def _function(name: str, sql: str = "") -> Syntax:
@@ -101,20 +95,22 @@ _SYNTAX = {
     "asin": _function("asin", "CASE WHEN ABS({0}) <= 1 THEN ASIN({0}) END"),
     **{name: _function(name) for name in ("abs", "sin", "cos", "tanh", "atan")},
     # The rest are no operators of a formula. They code categories, and make up the links.
-    "above": _flag(">", "<="),
-    "equals": _flag("=", "<>"),
-    "decay": _EXP,  # of an operand that is never positive
+    "above": _flag(">", "<=")._replace(numpy="np.heaviside({0} - {b}, 0)"),
+    "equals": _flag("=", "<>")._replace(numpy="(1.0*({0} == {1}))"),
+    "decay": _EXP._replace(numpy="np.exp({0})"),  # of an operand that is never positive
     "amount": Syntax(
         "ifelse({0} < 0, NA, {0})",
         "({0} < 0 ? NaN : {0})",
         "IF({0}<0,NA(),{0})",
         "CASE WHEN {0} >= 0 THEN {0} END",
+        "{a}",
     ),
     "logistic": Syntax(
         "plogis({0})",
         "(1/(1 + Math.exp(-{a})))",
         "IF({0}<-700,0,IF({0}>700,1,1/(1+EXP(-{a}))))",
         "CASE WHEN {0} < -700 THEN 0.0 WHEN {0} > 700 THEN 1.0 ELSE 1/(1 + EXP(-{a})) END",
+        "np.exp(-np.logaddexp(0, -{a}))",
     ),
     # From a log cumulative hazard. Without expm1, a small risk keeps its digits by a series.
     "risk": Syntax(
@@ -123,6 +119,7 @@ _SYNTAX = {
         "IF({0}<-700,0,IF({0}<-12,EXP({0})*(1-EXP({0})/2),IF({0}>5,1,1-EXP(-EXP({0})))))",
         "CASE WHEN {0} < -700 THEN 0.0 WHEN {0} < -12 THEN EXP({0})*(1 - EXP({0})/2)"
         " WHEN {0} > 5 THEN 1.0 ELSE 1 - EXP(-EXP({0})) END",
+        "(-np.expm1(-np.exp({0})))",
     ),
 }
 # These can give numbers near the ends of the range of doubles, and SQL then needs guards.
@@ -188,7 +185,7 @@ class Writer:
     def __init__(
         self,
         steps: Mapping[str, Expression],
-        language: Literal["r", "javascript", "excel", "sql"],
+        language: Literal["r", "javascript", "excel", "sql", "numpy"],
         refer: Callable[[str], str] = str,
     ) -> None:
         self._language, self._refer = language, refer
@@ -201,9 +198,9 @@ class Writer:
             if (step := self.steps.get(value)) is None:
                 return Piece(self._refer(value))
             return Piece(self._refer(value), _LEAF, step.level + 1, step.is_extreme)
-        if not isinstance(value, Operation):
+        if not isinstance(value, tuple):
             return Piece(repr(float(value)))
-        operator, operands = value
+        operator, operands = value[0], value[1:]
         if operator not in _SYNTAX and operator not in _SIGNS:
             return self.write(_from_sympy(operator, operands))
         pieces = [self.write(operand) for operand in operands]
@@ -228,6 +225,8 @@ class Writer:
                 return _SQL_AFTER_EXTREME[operator]
             if operator == "div" and not (isinstance(operands[1], float) and operands[1]):
                 return "({a}/NULLIF({1}, 0))"
+        if self._language == "numpy" and operator in _SYNTAX and (row := OPERATORS.get(operator)):
+            return f"np.{row.numpy.__name__}({', '.join(['{0}', '{1}'][: row.arity])})"
         return getattr(_SYNTAX[operator], self._language) if operator in _SYNTAX else ""
 
     def _named(self, piece: Piece) -> Piece:

@@ -5,14 +5,16 @@ import json
 from importlib.resources import files
 from string import Template
 
+from gpq.engine._errors import InputError
 from gpq.service._records import StoredRun
-from gpq.service.exports._calculation import Calculation, Input, calculation_of
+from gpq.service.exports._calculation import Calculation, Input
 from gpq.service.exports._expressions import Writer
 from gpq.service.exports._python import to_python
 from gpq.service.exports._r import to_r
 from gpq.service.exports._spreadsheet import to_cells, to_workbook
 from gpq.service.exports._sql import to_sql
-from gpq.service.models._model import valid_values
+from gpq.service.models._model import ReadableModel, valid_values
+from gpq.service.models._reading import model_of
 
 
 def to_calculator(calculation: Calculation) -> str:
@@ -75,8 +77,21 @@ def export_text(run: StoredRun, format: str) -> str:
     if format == "python":
         return to_python(run)
     language, write = _FORMATS[format]
-    return write(calculation_of(run, language))
+    return write(_calculation_of(run, language))
 
 
 def export_workbook(run: StoredRun) -> bytes:
-    return to_workbook(calculation_of(run, _FORMATS["excel"][0]))
+    return to_workbook(_calculation_of(run, _FORMATS["excel"][0]))
+
+
+def _calculation_of(run: StoredRun, language: str) -> Calculation:
+    if run.result is None:
+        raise InputError(f"Run {run.id} is {run.status}, so it has no model. See `gpq status`.")
+    if not isinstance(model := model_of(run), ReadableModel):
+        use = f"To use it: gpq predict {run.id} FILE" if model else f"See `gpq show {run.id}`."
+        raise InputError(
+            f"Run {run.id} ({run.spec.algorithm}) has no formula to write as {language}. {use}"
+        )
+    calculation = Calculation(run, model)
+    calculation.add_outputs(calculation.add_sums())
+    return calculation

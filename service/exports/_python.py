@@ -10,11 +10,14 @@ from collections.abc import Iterator
 from gpq.engine._errors import InputError
 from gpq.engine.expression._operators import numpy_import
 from gpq.service._records import StoredRun
+from gpq.service.exports._calculation import Calculation, Input
+from gpq.service.exports._expressions import Writer
 from gpq.service.models._model import ReadableModel
 from gpq.service.models._reading import model_of
-from gpq.service.study._dataset import Encoding, Feature
+from gpq.service.outcomes._counts import without_exposure
+from gpq.service.study._dataset import Encoding
 from gpq.service.tables._cells import NO_NUMBER, missing_labels
-from gpq.service.tables._names import loose
+from gpq.service.tables._names import cased_unit, loose
 
 # Python's compiler recurses once for each term of a sum, and gives up at a few thousand.
 _TERMS_IN_A_STATEMENT = 100
@@ -36,23 +39,43 @@ _MISSING = {missing!r}
 _NO_NUMBER = {no_number!r}
 _DECIMAL = {decimal!r}
 '''
-_OUTPUT = """
-def _output(table):
+_FUNCTIONS = """{classes}
+
+def predict(table):
+    return _outputs(table)[0]
+{probability}
+
+def _outputs(table):
     column = _finder(table)
-    x = [{columns}
-    ]
-    n_rows = len(x[0] if x else table[next(iter(table))])
+    {inputs}
+    # 0 for each row, or NaN if one of its cells allows no prediction.
+    gaps = np.where(np.isnan([{cells}]).any(axis=0), np.nan, 0.0)
     with np.errstate(all="ignore"):
-        output = {result}
-    output[np.isnan([np.zeros(n_rows), *x]).any(axis=0)] = np.nan
-    return output
-
-
-def _formula({parameters}):
-{body}
+        {steps}
+    return [{outputs}]
 """
-_ONE = "np.zeros(n_rows) + _formula({})"
-_SEVERAL = "np.column_stack([np.zeros(n_rows) + part for part in _formula({})])"
+_PROBABILITY = """
+
+def probability(table):
+    {!r}
+    return {}
+"""
+_CLASSES = """
+def _classes(positions):
+    labels = np.array(CLASSES, dtype=object)[np.nan_to_num(positions).astype(int)]
+    return np.where(np.isnan(positions), None, labels)
+"""
+_EXPOSURE = """
+def _exposure(column, name, warning):
+    try:
+        exposure = _numbers(column(name), np.nan)
+    except KeyError:
+        warnings.warn(warning, stacklevel=4)
+        return 1.0
+    if (exposure < 0).any():
+        raise ValueError("An exposure cannot be negative.")
+    return exposure
+"""
 _READING = r'''
 def _finder(table):
     """Finds a column whatever its spaces, the form of its accents and, if need be, its case."""
@@ -67,8 +90,10 @@ def _finder(table):
             exact.setdefault(f"{copy[1]}_1", exact[copy[1]])
             exact.setdefault(f"{copy[1]}_{int(copy[2]) + 1}", exact[name])
 
-    def column(name, any_case=True):
-        keys = exact.get(name) or alike.get(name.casefold().lstrip("# "), []) * any_case
+    def column(name, cased=""):
+        """`cased` is the end of the name whose case counts, such as a unit."""
+        others = alike.get(name.casefold().lstrip("# "), [])
+        keys = exact.get(name) or [key for key in others if str(key).strip().endswith(cased)]
         if len(keys) != 1:
             raise KeyError(f"The table needs one column named {name!r}.")
         return table[keys[0]]
@@ -145,13 +170,28 @@ def to_python(run: StoredRun) -> str:
             f"Run {run.id} has no formula to write as Python. For a fitted SVM or forest, use "
             f"`gpq predict {run.id} FILE` or gpq.service.load_model({run.id})."
         )
-    encoding = model.frame.encoding
-    used = sorted(encoding.inputs_of(model.variables))
-    cells = {position: f"x[{index}]" for index, position in enumerate(used)}
+    calculation, encoding = Calculation(run, model), model.frame.encoding
+    # Each formula stays as it is printed, in a function of its columns.
+    functions, formulas = [], []
+    for number, text in enumerate(model.python(), 1):
+        name = f"_formula_{number}" if model.formulas[1:] else "_formula"
+        body = "".join(f"    {line}\n" for line in _statements(model, text))
+        functions.append(f"\ndef {name}({', '.join(model.variables.values())}):\n{body}")
+        call = f"gaps + {name}({', '.join(calculation.columns.values())})"
+        formulas.append(calculation.step("formula", call))
+    cells = ", ".join(cell.name for cell in calculation.inputs)
+    calculation.add_outputs(formulas)
+    prediction, *chances = calculation.outputs
+    probability = ""
+    if chances[1:]:
+        meaning = "Gives a column for each class, in the order of CLASSES."
+        probability = _PROBABILITY.format(meaning, "np.column_stack(_outputs(table)[1:])")
+    elif chances:
+        probability = _PROBABILITY.format(f"Gives {chances[0].meaning}.", "_outputs(table)[1]")
     spellings = Counter(loose(feature.name) for feature in encoding.inputs)
-    features = [encoding.inputs[position] for position in used]
-    columns = (_column(feature, model, spellings[loose(feature.name)] == 1) for feature in features)
-    arguments = (_argument(encoding, column, cells) for column in model.variables)
+    inputs = [f"{cell.name} = {_input(cell, encoding, spellings)}" for cell in calculation.inputs]
+    steps = Writer(calculation.steps, "numpy").steps
+    outputs = [f"_classes({out.step})" if out.labels else out.step for out in calculation.outputs]
     parts = [
         _HEAD.format(
             id=run.id,
@@ -159,46 +199,39 @@ def to_python(run: StoredRun) -> str:
             missing=missing_labels(encoding.na_values),
             no_number=sorted(NO_NUMBER.difference(missing_labels(encoding.na_values))),
             decimal=encoding.decimal,
+        )
+        + _FUNCTIONS.format(
+            classes=f"CLASSES = {list(prediction.labels)!r}\n" * bool(prediction.labels),
+            probability=probability,
+            inputs="\n    ".join(inputs),
+            cells=cells or "np.zeros(len(table[next(iter(table))]))",
+            steps="\n        ".join(f"{name} = {piece.text}" for name, piece in steps.items()),
+            outputs=", ".join(outputs),
         ),
-        model.frame.link.python(),
-        _OUTPUT.format(
-            columns="".join(f"\n        {column}," for column in columns),
-            result=(_SEVERAL if model.formulas[1:] else _ONE).format(", ".join(arguments)),
-            parameters=", ".join(model.variables.values()),
-            body="\n".join(
-                f"    {line}" for text in model.python() for line in _statements(model, text)
-            ),
-        ),
+        *functions,
+        _CLASSES * bool(prediction.labels),
+        _EXPOSURE * bool(model.frame.link.exposure),
         _READING,
+        _CATEGORIES * any(cell.feature.kind != "number" for cell in calculation.inputs),
     ]
-    if any(feature.kind != "number" for feature in features):
-        parts.append(_CATEGORIES)
-    return "\n".join(parts).rstrip("\n")
+    return "\n".join(filter(None, parts)).rstrip("\n")
 
 
-def _column(feature: Feature, model: ReadableModel, any_case: bool) -> str:
-    encoding = model.frame.encoding
-    cells = f"column({str(feature.name)!r}{'' if any_case else ', any_case=False'})"
-    levels = list(map(str, feature.levels))
-    fill = float(feature.typical) if encoding.impute else "np.nan"
+def _input(cell: Input, encoding: Encoding, spellings: Counter[str]) -> str:
+    feature, name = cell.feature, str(cell.feature.name)
+    if cell.is_exposure:
+        return f"_exposure(column, {name!r}, {f'The table {without_exposure(name)}'!r})"
+    cased = name if spellings[loose(name)] > 1 else cased_unit(name)
+    cells = f"column({name!r}{f', cased={cased!r}' * bool(cased)})"
+    fill = "np.nan" if cell.fill is None else cell.fill
     if feature.kind == "number":
-        limits = None if model.extrapolates else feature.limits
-        codes = list(map(str, encoding.missing_codes.get(feature.name, ())))
-        return f"_numbers({cells}, {fill}, {limits!r}{f', {codes!r}' * bool(codes)})"
+        codes = list(map(str, encoding.missing_codes.get(name, ())))
+        return f"_numbers({cells}, {fill}, {cell.limits!r}{f', {codes!r}' * bool(codes)})"
     blanked = ""
     if level := feature.blanked_level:
-        note = f"Column {feature.name!r}: {feature.blanking_note}"
+        note = f"Column {name!r}: {feature.blanking_note}"
         blanked = f", ({str(level)!r}, {not feature.has_gaps}, {note!r})"
-    return f"_codes({cells}, {levels!r}, {fill}{blanked})"
-
-
-def _argument(encoding: Encoding, position: int, cells: dict[int, str]) -> str:
-    """A column of the encoded matrix, in terms of the table's columns."""
-    inputs, level, is_gap = encoding.origin(position)
-    sides = [cells[side] if level is None else f"1.0*({cells[side]} == {level})" for side in inputs]
-    if len(sides) == 1:
-        return sides[0]
-    return f"np.abs({' - '.join(sides)})" if is_gap else f"({' + '.join(sides)})/2"
+    return f"_codes({cells}, {list(map(str, feature.levels))!r}, {fill}{blanked})"
 
 
 def _statements(model: ReadableModel, text: str) -> Iterator[str]:
@@ -215,4 +248,4 @@ def _statements(model: ReadableModel, text: str) -> Iterator[str]:
     for stop in starts[_TERMS_IN_A_STATEMENT::_TERMS_IN_A_STATEMENT]:
         yield f"{total} = {so_far}{text[start:stop]}"
         start, so_far = stop, total
-    yield f"{'yield' if model.formulas[1:] else 'return'} {so_far}{text[start:]}"
+    yield f"return {so_far}{text[start:]}"

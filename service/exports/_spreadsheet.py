@@ -2,8 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 from openpyxl import Workbook
 from openpyxl.styles import Font, PatternFill
@@ -27,31 +26,25 @@ _USAGE = [
 _INPUT_COLOUR = "FFF8D6"
 
 
-@dataclass(frozen=True)
-class _Sheet:
-    inputs: Sequence[tuple[str, str | float]]  # each column's heading, and a typical value
-    formulas: Sequence[tuple[str, str]]
-
-
 def to_cells(calculation: Calculation) -> str:
     """Two lines with tabs between the cells, to paste into A1."""
-    sheet = _lay_out(calculation)
-    columns = [(_as_text(heading), _as_text(value)) for heading, value in sheet.inputs]
-    columns += [(_as_text(heading), formula) for heading, formula in sheet.formulas]
+    columns = [(c.feature.name, _as_text(c.feature.typical_cell)) for c in calculation.inputs]
+    columns = [(_as_text(heading), cell) for heading, cell in columns + _formulas(calculation)]
     return "\n".join("\t".join(row) for row in zip(*columns, strict=True))
 
 
 def to_workbook(calculation: Calculation) -> bytes:
-    sheet, book = _lay_out(calculation), Workbook()
+    inputs = [(column.feature.name, column.feature.typical_cell) for column in calculation.inputs]
+    book = Workbook()
     book.properties.creator = "gpq"  # by which `-o` knows that it may replace the file
     model, about = book.active, book.create_sheet("About")
     model.title, model.freeze_panes = "Model", "A2"
-    n_shown = len(sheet.inputs) + len(calculation.outputs) + 1
-    for number, (heading, value) in enumerate([*sheet.inputs, *sheet.formulas], 1):
+    n_shown = len(inputs) + len(calculation.outputs) + 1
+    for number, (heading, value) in enumerate([*inputs, *_formulas(calculation)], 1):
         top, cell = model.cell(1, number, printable(heading)), model.cell(2, number)
         top.data_type, top.font = "s", Font(bold=number <= n_shown)
         model.column_dimensions[get_column_letter(number)].width = min(len(heading), 30) + 6
-        if number > len(sheet.inputs):
+        if number > len(inputs):
             cell.value = value
         else:
             cell.value = _as_text(value) if isinstance(value, str) else value
@@ -62,7 +55,8 @@ def to_workbook(calculation: Calculation) -> bytes:
     return content.getvalue()
 
 
-def _lay_out(calculation: Calculation) -> _Sheet:
+def _formulas(calculation: Calculation) -> list[tuple[str, str]]:
+    """The heading and the formula of each column after the inputs."""
     inputs = calculation.inputs
     # Cells are named until every step is known. No text of the user's has a raw control character.
     formulas: dict[str, str] = {}
@@ -95,7 +89,7 @@ def _lay_out(calculation: Calculation) -> _Sheet:
     ]
     if max(len(formula) for _, formula in placed) > _LONGEST_FORMULA:
         raise _too_large()
-    return _Sheet([(column.feature.name, _typical(column)) for column in inputs], placed)
+    return placed
 
 
 def _too_large() -> InputError:
@@ -106,11 +100,6 @@ def _too_large() -> InputError:
 
 def _refer(name: str) -> str:
     return f"\0{name}\0"
-
-
-def _typical(column: Input) -> str | float:
-    feature = column.feature
-    return feature.levels[int(feature.typical)] if feature.levels else feature.typical
 
 
 def _spaced(cell: str) -> str:

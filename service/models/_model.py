@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from gpq.engine._front import Constant
 from gpq.engine.expression._formula import Formula, doubtful_rows
-from gpq.engine.expression._program import Program, Variable, arity
+from gpq.engine.expression._program import Program, Variable, subtree
 from gpq.engine.sparse._pattern_model import PatternModel
 from gpq.service._records import Json
 from gpq.service.outcomes._outcome import Link
@@ -293,18 +293,21 @@ class SumOfTerms:
 
 def split_terms(formula: Formula) -> SumOfTerms:
     """In the formula's order. A formula that is no sum is one term."""
-    program, ends = formula._program, _subtree_ends(formula._program)
-    constants, terms, pending = [], [], [(0, 1.0)]
-    while pending:
-        start, sign = pending.pop()
-        node, subtree = program[start], program[start : ends[start]]
+    program, start = formula._program, 0
+    constants, terms, signs = [], [], [1.0]  # a sign for each operand that is still to come
+    while signs:
+        node, sign = program[start], signs.pop()
         if node in ("add", "sub"):
-            pending += [(ends[start + 1], -sign if node == "sub" else sign), (start + 1, sign)]
-        elif isinstance(node, float):
+            signs += [-sign if node == "sub" else sign, sign]
+            start += 1
+            continue
+        part = subtree(program, start)
+        start += len(part)
+        if isinstance(node, float):
             constants.append(sign * node)
         else:
-            factor, body = _without_factor(subtree)
-            whole = replace(formula, _program=subtree if sign > 0 else ("mul", -1.0, *subtree))
+            factor, body = _without_factor(part)
+            whole = replace(formula, _program=part if sign > 0 else ("mul", -1.0, *part))
             body_formula = replace(formula, _program=body, _precision=formula._digits)
             terms.append(Term(coefficient=sign * factor, body=body_formula, whole=whole))
     return SumOfTerms(sum(constants) if constants else None, tuple(terms))
@@ -322,16 +325,6 @@ def _without_factor(product: Program) -> tuple[float, Program]:
     return leader, before[:-1] + after if before[-1] == "mul" else (*before, 1.0, *after)
 
 
-def _subtree_ends(program: Program) -> list[int]:
-    ends = [0] * len(program)
-    for start in reversed(range(len(program))):
-        end = start + 1
-        for _ in range(arity(program[start])):
-            end = ends[end]
-        ends[start] = end
-    return ends
-
-
 INPUT_HEADER = ("column", "valid values", "if missing")
 
 
@@ -344,7 +337,8 @@ def describe_inputs(model: ReadableModel) -> list[tuple[str, str, str]]:
     rows = []
     for position in sorted(used):
         feature = encoding.inputs[position]
-        fill = _typical(feature) if encoding.impute else "no prediction"
+        typical = repr(feature.typical_cell) if feature.levels else f"{feature.typical:.10g}"
+        fill = typical if encoding.impute else "no prediction"
         rows.append((feature.name, valid_values(feature, used[position]), fill))
     if exposure := model.frame.link.exposure:
         rows.append((exposure, "0 or more (the exposure)", "no prediction"))
@@ -354,16 +348,10 @@ def describe_inputs(model: ReadableModel) -> list[tuple[str, str, str]]:
 def valid_values(feature: Feature, used: Collection[int | None] = ()) -> str:
     """The categories that are not `used` in a formula are together its reference."""
     if feature.kind == "number":
-        return " to ".join(f"{end:.10g}" for end in feature.span or ()) or "not stored"
+        return feature.span_text or "not stored"
     if feature.kind != "one_hot":
         return ", ".join(f"{level!r} = {code}" for code, level in enumerate(feature.levels))
     return ", ".join(
         repr(level) + " (reference)" * (code not in used)
         for code, level in enumerate(feature.levels)
-    )
-
-
-def _typical(feature: Feature) -> str:
-    return (
-        repr(feature.levels[int(feature.typical)]) if feature.levels else f"{feature.typical:.10g}"
     )

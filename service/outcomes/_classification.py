@@ -16,45 +16,20 @@ from gpq.service._text import listing, unknown
 from gpq.service.outcomes._outcome import (
     ExportedColumn,
     ExportSteps,
+    Expression,
     Forecast,
     Link,
-    Metric,
     Outcome,
     Strata,
+    brier_metric,
+    error_metric,
     likelihood_slope,
+    share_metric,
     slope_metric,
 )
 from gpq.service.study._dataset import Column, Dataset, Observed
 from gpq.service.study._schema import Schema, TargetRules
-from gpq.service.tables._cells import find_category, read_labels, recode
-
-_PREDICT = """
-def predict(table):
-    output = _output(table)
-    labels = np.array({classes!r}, dtype=object)[(output > 0).astype(int)]
-    return np.where(np.isnan(output), None, labels)
-"""
-_PROBABILITY = """
-
-def probability(table):
-    {meaning!r}
-    return np.exp(-np.logaddexp(0, -_output(table)))
-"""
-_SOFTMAX = """
-CLASSES = {classes!r}  # in the order of the columns of `probability`
-
-
-def predict(table):
-    chances = probability(table)
-    labels = np.array(CLASSES, dtype=object)[chances.argmax(axis=1)]
-    return np.where(np.isnan(chances).any(axis=1), None, labels)
-
-
-def probability(table):
-    scores = np.insert(_output(table), 0, 0, axis=1)
-    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-    return odds / odds.sum(axis=1, keepdims=True)
-"""
+from gpq.service.tables._cells import find_category, in_order, read_labels
 
 
 @dataclass(frozen=True)
@@ -78,9 +53,6 @@ class Margin(Link):
     ) -> list[ExportedColumn]:
         position = steps.step("position", ("above", formulas[0], 0.0))
         return [ExportedColumn("prediction", "the predicted class", position, self.classes)]
-
-    def python(self) -> str:
-        return _PREDICT.format(classes=list(self.classes))
 
     def to_json(self) -> Json:
         return {"classes": self.classes, "log_odds": self.gives_probability}
@@ -109,9 +81,6 @@ class LogOdds(Margin):
         meaning = f"the probability that {target!r} is {self.classes[1]!r}"
         chance = steps.step("chance", ("logistic", formulas[0]))
         return [*label, ExportedColumn("probability", meaning, chance)]
-
-    def python(self) -> str:
-        return super().python() + _PROBABILITY.format(meaning=f"Gives {self.probability_of}.")
 
 
 @dataclass(frozen=True)
@@ -164,7 +133,7 @@ class Softmax(Link):
             leader = steps.step("position", ("max", leader, if_it_leads))
             best = steps.step("highest", ("max", best, formula))
         odds = [steps.step("odds", ("decay", ("sub", score, best))) for score in (0.0, *formulas)]
-        total = steps.step("total", reduce(lambda a, b: ("add", a, b), list[object](odds)))
+        total = steps.step("total", reduce(lambda a, b: ("add", a, b), list[Expression](odds)))
         return [ExportedColumn("prediction", "the predicted class", str(leader), self.classes)] + [
             ExportedColumn(
                 f"probability_{label}",
@@ -173,9 +142,6 @@ class Softmax(Link):
             )
             for label, step in zip(self.classes, odds, strict=True)
         ]
-
-    def python(self) -> str:
-        return _SOFTMAX.format(classes=list(self.classes))
 
     def to_json(self) -> Json:
         return {"classes": self.classes, "log_odds": True}
@@ -238,37 +204,18 @@ def _accuracy(seen: Observed, said: Forecast) -> float:
     return seen.mean(Multinomial.with_reference(said.output).argmax(axis=1) == seen.values)
 
 
-CLASS_METRICS = (
-    Metric(name="auc", label="AUC", floor=0.0, bounds=(0, 1), function=_over_classes(_auc)),
-    Metric(
+_METRICS = (
+    share_metric(name="auc", label="AUC", function=_over_classes(_auc)),
+    error_metric(
         name="log_loss",
         label="log loss",
         meaning="Lower is better for the log loss.",
-        higher_is_better=False,
         needs_probability=True,
-        bounds=(0, math.inf),
         follows_mix=True,
         function=_log_loss,
     ),
-    Metric(
-        name="accuracy",
-        label="accuracy",
-        floor=0.0,
-        bounds=(0, 1),
-        follows_mix=True,
-        function=_accuracy,
-    ),
-    Metric(
-        name="brier",
-        label="Brier",
-        meaning="The Brier score is the squared error of the probabilities, so lower is better.",
-        higher_is_better=False,
-        needs_probability=True,
-        bounds=(0, 1),
-        most_of_many_classes=2,
-        follows_mix=True,
-        function=_brier,
-    ),
+    share_metric(name="accuracy", label="accuracy", follows_mix=True, function=_accuracy),
+    brier_metric(most_of_many_classes=2, function=_brier),
     slope_metric(_over_classes(_slope), needs_probability=True),
 )
 
@@ -293,9 +240,7 @@ def _read_target(cells: pd.Series, schema: Schema, where: str) -> Column:
         )
     first = _reference_class(str(cells.name), levels, schema, where)
     order = (first, *(level for level in levels if level != first))
-    return Column(
-        cells.name, "scale", recode(codes, [float(order.index(level)) for level in levels]), order
-    )
+    return Column(cells.name, "scale", in_order(codes, levels, order), order)
 
 
 def _reference_class(name: str, levels: tuple[str, ...], schema: Schema, where: str) -> str:
@@ -361,7 +306,7 @@ CLASSIFICATION = Outcome(
     columns=TargetRules(read=_read_target, review=_review, keys=("positive",)),
     likelihood=_likelihood,
     plain_model=("Logistic", "logistic"),
-    metrics=CLASS_METRICS,
+    metrics=_METRICS,
     constant=_constant,
     link=lambda training, _, is_log_odds: _link_for(training.target.levels, is_log_odds),
     read_link=lambda model: _link_for(tuple(map(str, model["classes"])), model["log_odds"]),

@@ -16,28 +16,13 @@ from gpq.service.outcomes._outcome import (
     ExportSteps,
     Forecast,
     Link,
-    Metric,
     Outcome,
+    error_metric,
     likelihood_slope,
     slope_metric,
 )
 from gpq.service.study._dataset import Column, Dataset, Observed
 from gpq.service.study._schema import Schema, TargetRules, read_amounts
-
-_PREDICT = "\ndef predict(table):\n    return np.exp(_output(table))\n"
-_PREDICT_EXPOSED = """
-def predict(table):
-    rate = np.exp(_output(table))
-    try:
-        cells = _finder(table)({name!r})
-    except KeyError:
-        warnings.warn({warning!r}, stacklevel=2)
-        return rate
-    exposure = _numbers(cells, np.nan)
-    if (exposure < 0).any():
-        raise ValueError("An exposure cannot be negative.")
-    return rate * exposure
-"""
 
 
 def without_exposure(name: str) -> str:
@@ -70,12 +55,6 @@ class LogRate(Link):
         return [
             ExportedColumn("prediction", f"the expected {target!r}", steps.step("count", count))
         ]
-
-    def python(self) -> str:
-        if self.column is None:
-            return _PREDICT
-        warning = f"The table {without_exposure(self.column)}"
-        return _PREDICT_EXPOSED.format(name=self.column, warning=warning)
 
     def to_json(self) -> Json:
         return {"exposure": self.column}
@@ -133,15 +112,13 @@ COUNT = Outcome(
     ),
     plain_model=("Poisson", "poisson"),
     metrics=(
-        Metric(
+        error_metric(
             name="deviance",
             label="deviance",
             meaning=(
                 "The deviance is the mean Poisson deviance of a row, and lower is better. It is "
                 "near 1 for a true model of counts that are not small."
             ),
-            higher_is_better=False,
-            bounds=(0, math.inf),
             function=lambda seen, said: 2 * _loss(seen).value(said.output),
         ),
         slope_metric(_slope),

@@ -4,20 +4,23 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from operator import attrgetter
-from typing import ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 from scipy.special import ndtr, stdtrit
 
-from gpq.engine._errors import InputError
 from gpq.engine._scores import standardise
 from gpq.engine.likelihoods._families import Likelihood
 from gpq.engine.likelihoods._newton import maximise_likelihood
 from gpq.service._records import Json, Result, RunRow
 from gpq.service.study._dataset import Dataset, Observed
 from gpq.service.study._schema import TargetRules
+
+# In an export: a number, the name of an input or a step, or an operator followed by its operands.
+Expression = float | str | tuple[Any, ...]
 
 _ROUNDING = 1e-10  # smaller relative errors do not tell exact formulas apart
 
@@ -88,7 +91,7 @@ class Metric:
 
 
 class ExportedColumn(NamedTuple):
-    """A result of a model that is exported to R, SQL, a spreadsheet or a calculator."""
+    """A result of a model that is exported to another program."""
 
     heading: str  # as in the file that `gpq predict` writes
     meaning: str
@@ -100,11 +103,8 @@ class ExportedColumn(NamedTuple):
 class ExportSteps(Protocol):
     """The calculation to which a link adds its steps. Both methods return a name."""
 
-    def step(self, stem: str, value: object) -> str:
-        """`value` is a float, a name, or a tuple of an operator and such values.
-
-        The operators are those of formulas, and the further ones in `exports/_expressions.py`.
-        """
+    def step(self, stem: str, value: Expression) -> str:
+        """Its operators are those of formulas, and further ones in `exports/_expressions.py`."""
 
     def exposure(self, column: str) -> str:
         """A further input, which is never imputed."""
@@ -112,6 +112,8 @@ class ExportSteps(Protocol):
 
 @dataclass(frozen=True)
 class Link(ABC):
+    """How the output of a model becomes its predictions. By default they are the same."""
+
     latex: ClassVar[str]  # what stands left of a formula's equals sign
 
     @property
@@ -145,28 +147,24 @@ class Link(ABC):
     def forecast(self, output: np.ndarray) -> Forecast:
         return Forecast(output)
 
-    @abstractmethod
     def prediction(self, output: np.ndarray) -> np.ndarray:
         """A value or a label for each row."""
+        return output
 
     @property
-    @abstractmethod
     def meaning(self) -> str:
         """What a formula gives, to follow a caption. Empty if it gives the target itself."""
+        return ""
 
     @abstractmethod
-    def python(self) -> str:
-        """The source of `predict`, and of `probability` if there is one, over `_output`."""
-
     def exported(
         self, target: str, formulas: Sequence[str], steps: ExportSteps
     ) -> list[ExportedColumn]:
-        """What the other exports compute from the steps that hold the values of the formulas."""
-        raise InputError("This kind of outcome can be exported only with --format python.")
+        """What an export computes from the steps that hold the values of the formulas."""
 
-    @abstractmethod
     def to_json(self) -> Json:
         """The keys that it adds to a stored model."""
+        return {}
 
 
 @dataclass(frozen=True)
@@ -220,6 +218,20 @@ class Outcome:
 
 
 _FLAT = 1e-8  # the likelihood's curvature for each row, when the slope runs off to infinity
+
+
+error_metric = partial(Metric, higher_is_better=False, bounds=(0, math.inf))
+share_metric = partial(Metric, floor=0.0, bounds=(0, 1))
+brier_metric = partial(
+    Metric,
+    name="brier",
+    label="Brier",
+    meaning="The Brier score is the squared error of the probabilities, so lower is better.",
+    higher_is_better=False,
+    needs_probability=True,
+    bounds=(0, 1),
+    follows_mix=True,
+)
 
 
 def slope_metric(

@@ -18,15 +18,12 @@ from gpq.service.outcomes._outcome import (
     Link,
     Metric,
     Outcome,
+    error_metric,
     slope_metric,
 )
 from gpq.service.study._dataset import Column, Dataset, Observed
 from gpq.service.study._schema import Schema, TargetRules
 from gpq.service.tables._cells import holds_numbers, read_labels, read_numbers
-
-
-def has_one_sign(values: np.ndarray) -> bool:
-    return bool(values.min() > 0 or values.max() < 0)
 
 
 def _chi2(seen: Observed, said: Forecast) -> float:
@@ -35,18 +32,16 @@ def _chi2(seen: Observed, said: Forecast) -> float:
     return seen.mean(((seen.values - said.output) / seen.sigma) ** 2)
 
 
-RELATIVE_ERROR = Metric(
+RELATIVE_ERROR = error_metric(
     name="relative_error",
     label="relative error",
     meaning="The relative error is the mean of |predicted − observed|/|observed|: 0.05 is 5%.",
-    higher_is_better=False,
     is_ratio=True,
-    bounds=(0, math.inf),
-    applies=lambda seen: has_one_sign(seen.values),
+    applies=lambda seen: bool(seen.values.min() > 0 or seen.values.max() < 0),
     function=lambda seen, said: seen.mean(np.abs(said.output / seen.values - 1)),
 )
 
-CHI2 = Metric(
+CHI2 = error_metric(
     name="chi2",
     label="χ²/n",
     meaning=(
@@ -54,9 +49,7 @@ CHI2 = Metric(
         "so there it is χ² per degree of freedom, and is near 1 if the model and the error bars "
         "are right."
     ),
-    higher_is_better=False,
     is_ratio=True,
-    bounds=(0, math.inf),
     applies=lambda seen: seen.sigma is not None,
     function=_chi2,
 )
@@ -66,23 +59,10 @@ CHI2 = Metric(
 class Identity(Link):
     latex = r"\hat{y}"
 
-    def prediction(self, output: np.ndarray) -> np.ndarray:
-        return output
-
-    @property
-    def meaning(self) -> str:
-        return ""
-
     def exported(
         self, target: str, formulas: Sequence[str], steps: ExportSteps
     ) -> list[ExportedColumn]:
         return [ExportedColumn("prediction", f"the predicted {target!r}", formulas[0])]
-
-    def python(self) -> str:
-        return "\ndef predict(table):\n    return _output(table)\n"
-
-    def to_json(self) -> Json:
-        return {}
 
 
 def _read_target(cells: pd.Series, _schema: Schema, where: str) -> Column:
@@ -124,21 +104,17 @@ REGRESSION = Outcome(
     plain_model=("Linear", "lr"),
     metrics=(
         R2,
-        Metric(
+        error_metric(
             name="rmse",
             label="RMSE",
             meaning="RMSE is the root mean squared error, and MAE the mean absolute error.",
-            higher_is_better=False,
             has_unit=True,
-            bounds=(0, math.inf),
             function=_rmse,
         ),
-        Metric(
+        error_metric(
             name="mae",
             label="MAE",
-            higher_is_better=False,
             has_unit=True,
-            bounds=(0, math.inf),
             function=lambda seen, said: seen.mean(np.abs(seen.values - said.output)),
         ),
         slope_metric(_slope),
@@ -152,14 +128,18 @@ REGRESSION = Outcome(
 )
 
 
+def has_relative_loss(params: Json) -> bool:
+    return "relative" in params.get("tune", {}).get("loss", [params.get("loss")])
+
+
 def judging_facts(dataset: Dataset, params: Json) -> Facts:
     """Those that `as_judged` reads."""
     if dataset.task != "regression":
         return Facts()
-    is_relative = "relative" in params.get("tune", {}).get("loss", [params.get("loss")])
+    is_relative = has_relative_loss(params) and "package" not in params
     return Facts(
         sigma=dataset.roles["sigma"].name if "sigma" in dataset.roles else None,
-        judged_by=RELATIVE_ERROR.name if is_relative and "package" not in params else None,
+        judged_by=RELATIVE_ERROR.name if is_relative else None,
         decades=round(decades_of(dataset.target.values), 1) or None,
     )
 

@@ -18,12 +18,14 @@ from gpq.service._records import Json
 from gpq.service.outcomes._outcome import (
     ExportedColumn,
     ExportSteps,
+    Expression,
     Forecast,
     Link,
-    Metric,
     Outcome,
     Strata,
+    brier_metric,
     likelihood_slope,
+    share_metric,
     slope_metric,
     unstratified,
 )
@@ -83,21 +85,17 @@ def _brier(seen: Observed, said: Forecast) -> float:
     return seen.mean(weights * (happened - np.asarray(said.probability)) ** 2)
 
 
-def _slope(seen: Observed, said: Forecast) -> float:
-    y = times_and_events(seen)
-    return likelihood_slope(Cox(y, seen.counts), said.output) if y["event"].any() else math.nan
-
-
-def _slope_of_folds(seen: Observed, said: Forecast, folds: np.ndarray) -> float:
-    """Stratified, since each fold's model has an arbitrary offset."""
+def _slope(seen: Observed, said: Forecast, folds: np.ndarray | None = None) -> float:
+    """Stratified by any `folds`, since each fold's model has an arbitrary offset."""
     y = times_and_events(seen)
     if not y["event"].any():
         return math.nan
-    return likelihood_slope(StratifiedCox(y, seen.counts, folds), said.output)
+    loss = Cox(y, seen.counts) if folds is None else StratifiedCox(y, seen.counts, folds)
+    return likelihood_slope(loss, said.output)
 
 
-SURVIVAL_METRICS = (
-    Metric(
+_METRICS = (
+    share_metric(
         name="c",
         label="C",
         meaning=(
@@ -105,24 +103,11 @@ SURVIVAL_METRICS = (
             "predicted hazard has its event first. Chance gives 0.5. Uno's C corrects it for "
             "censoring."
         ),
-        floor=0.0,
-        bounds=(0, 1),
         function=lambda seen, said: harrell_c(times_and_events(seen), said.output, seen.counts),
     ),
-    Metric(
-        name="uno_c", label="Uno's C", floor=0.0, bounds=(0, 1), on_front=False, function=_uno_c
-    ),
-    Metric(
-        name="brier",
-        label="Brier",
-        meaning="The Brier score is the squared error of the probabilities, so lower is better.",
-        higher_is_better=False,
-        needs_probability=True,
-        bounds=(0, 1),
-        follows_mix=True,
-        function=_brier,
-    ),
-    slope_metric(_slope, of_folds=_slope_of_folds),
+    share_metric(name="uno_c", label="Uno's C", on_front=False, function=_uno_c),
+    brier_metric(function=_brier),
+    slope_metric(_slope, of_folds=_slope),
 )
 
 
@@ -130,15 +115,6 @@ _MOST_STEPS = 1000  # of a stored baseline, which would otherwise grow with the 
 _FEW_ROWS = 10  # fewer are too few for a stratum, or for a steady risk
 
 _KEYS = ("event", "positive", "censored", "other_time", "horizon")
-
-_PREDICT = "\ndef predict(table):\n    return _output(table)\n"
-_PROBABILITY = """
-
-def probability(table):
-    {meaning!r}
-    with np.errstate(over="ignore"):
-        return -np.expm1(-np.exp(_output(table) + float({log_hazard!r})))
-"""
 
 
 @dataclass(frozen=True)
@@ -164,9 +140,6 @@ class LogHazard(Link):
         with np.errstate(over="ignore", invalid="ignore"):
             return Forecast(output, -np.expm1(-np.exp(output + self._at_horizon)))
 
-    def prediction(self, output: np.ndarray) -> np.ndarray:
-        return output
-
     @property
     def meaning(self) -> str:
         return ", log relative hazard"
@@ -188,17 +161,11 @@ class LogHazard(Link):
         )
         if self.horizon is None:
             return [hazard]
-        risk: object = "mul", 0.0, formula  # before the first event
+        risk: Expression = "mul", 0.0, formula  # before the first event
         if math.isfinite(self._at_horizon):
             risk = "risk", ("add", formula, self._at_horizon)
         meaning = f"the risk of {self.event} by {target!r} = {self.horizon:.10g}"
         return [hazard, ExportedColumn("probability", meaning, steps.step("risk", risk))]
-
-    def python(self) -> str:
-        risk = _PROBABILITY.format(
-            meaning=f"Gives {self.probability_of}.", log_hazard=str(self._at_horizon)
-        )
-        return _PREDICT + risk * self.gives_probability
 
     def to_json(self) -> Json:
         return {"horizon": self.horizon, "event": self.event, **self._baseline(slice(None))}
@@ -284,7 +251,7 @@ SURVIVAL = Outcome(
     columns=TargetRules(read=_read_target, review=_review, keys=_KEYS),
     likelihood=lambda dataset, counts: Cox(times_and_events(dataset.observed), counts),
     plain_model=("Cox", "cox"),
-    metrics=SURVIVAL_METRICS,
+    metrics=_METRICS,
     constant=lambda _: 0.0,
     link=_link,
     read_link=_read_link,

@@ -77,6 +77,10 @@ class Dataset:
     reference: Mapping[str, str] = field(default_factory=dict)  # a category, by one-hot column
 
     @property
+    def columns(self) -> list[Column]:
+        return [*self.features, self.target, *self.roles.values()]
+
+    @property
     def observed(self) -> Observed:
         of = {role: column.values for role, column in self.roles.items()}.get
         return Observed(
@@ -200,6 +204,14 @@ class Feature:
                 ends = np.array([low, high]) + _FARTHEST * (high - low) * np.array([-1, 1])
         lowest, highest = np.sort(ends).clip(-1e300, 1e300).tolist()  # which any program can read
         return lowest, highest
+
+    @property
+    def span_text(self) -> str:
+        return " to ".join(f"{end:.10g}" for end in self.span or ())
+
+    @property
+    def typical_cell(self) -> str | float:
+        return self.levels[int(self.typical)] if self.levels else self.typical
 
     def against(self, reference: str | None) -> Self:
         """With contrasts against this category, or against the first if training lacks it."""

@@ -214,6 +214,12 @@ def recode(codes: np.ndarray, replacements: np.ndarray | list[float]) -> np.ndar
     return np.append(replacements, np.nan)[np.nan_to_num(codes, nan=-1).astype(np.intp)]
 
 
+def in_order(codes: np.ndarray, levels: Sequence[str], order: Sequence[str]) -> np.ndarray:
+    """Positions among the `levels` → positions in `order`, which has them all."""
+    positions = {level: float(position) for position, level in enumerate(order)}
+    return recode(codes, [positions[level] for level in levels])
+
+
 def _numbers_first(label: str) -> tuple[bool, float, str]:
     number = as_number(label)
     return number is None, number or 0.0, label
@@ -343,31 +349,24 @@ class DecimalEvidence:
         # Semicolons come from places where a point groups thousands, whatever other columns do.
         is_open = separator == ";" and "," not in self.certain and not trained.is_given
         if self.among_whole and is_open:
-            row, cell = self.among_whole
-            raise _ambiguous(f"{where}, row {row}", cell)
+            raise _ambiguous(where, *self.among_whole)
         if trained.decimal and _OTHER[trained.decimal] not in self.certain:
             if trained.is_given or _OTHER[trained.decimal] not in self.doubtful:
                 return trained
             if not self.certain:
-                raise self._refusal(_OTHER[trained.decimal], where)
-        if len(self.certain) == 2:
-            if "," in self.doubtful:
-                raise self._refusal(",", where)
-            return Spelling(first)
-        if self.certain:
+                raise _ambiguous(where, *self.doubtful[_OTHER[trained.decimal]])
+        if len(self.certain) == 1:
             return Spelling(min(self.certain))
         if "," in self.doubtful:
-            raise self._refusal(",", where)
+            raise _ambiguous(where, *self.doubtful[","])
+        if self.certain:
+            return Spelling(first)
         if "." in self.doubtful and separator == ";":
-            raise self._refusal(".", where)
+            raise _ambiguous(where, *self.doubtful["."])
         return Spelling("." if self.doubtful else None)
 
-    def _refusal(self, mark: str, where: str) -> InputError:
-        row, cell = self.doubtful[mark]
-        return _ambiguous(f"{where}, row {row}", cell)
 
-
-def respelt(text: str, decimal: str) -> str:
+def _respelt(text: str, decimal: str) -> str:
     """A number as Python spells it. Other text stays as it is."""
     if not _SPELT_WITH[decimal].fullmatch(bare := text.strip()):
         return text
@@ -388,8 +387,8 @@ def with_points(cells: pd.Series, spelling: Spelling, place: str | None) -> pd.S
         return cells.map(texts) if plain else cells
     for cell in written:
         if place and not is_sure and GROUPED["."].fullmatch(texts[cell].strip()):
-            raise _ambiguous(f"{place}, {rows(cells.index[cells == cell][:1])}", cell.strip())
-        texts[cell] = respelt(texts[cell], mark)
+            raise _ambiguous(place, cells.index[cells == cell][0], cell.strip())
+        texts[cell] = _respelt(texts[cell], mark)
     return cells.map(texts)
 
 
@@ -407,7 +406,7 @@ def _plain_column(cells: Sequence[str], mark: str) -> dict[str, str]:
     """The cells that `_plain` changes, if that makes numbers of all. Labels stay as they are."""
     changed = {}
     for cell in cells:
-        if as_number(respelt(text := _plain(cell), mark)) is None:
+        if as_number(_respelt(text := _plain(cell), mark)) is None:
             return {}
         if text != cell.strip():
             changed[cell] = text
@@ -418,8 +417,8 @@ def _plain_column(cells: Sequence[str], mark: str) -> dict[str, str]:
     return {} if are_grades or len(currencies) > 1 else changed
 
 
-def _ambiguous(place: str, cell: str) -> InputError:
+def _ambiguous(place: str, row: int, cell: str) -> InputError:
     return InputError(
-        f"{place}: {cell!r} can be read with a decimal mark or with a thousands mark. "
+        f"{place}, row {row}: {cell!r} can be read with a decimal mark or with a thousands mark. "
         'Set `decimal` to "," or ".".'
     )

@@ -81,7 +81,7 @@ def find_columns(wanted: Sequence[str], names: Iterable[object]) -> dict[str, li
 
     def in_any_case(name: str) -> list[int]:
         found = alike[loose(name)] if rivals[loose(name)] == 1 else []
-        return [at for at in found if not _differ_in_unit(name, spelt[at])]
+        return [at for at in found if len({cased_unit(name), cased_unit(spelt[at])} - {""}) < 2]
 
     return {name: exact.get(tidy(name)) or in_any_case(name) for name in wanted}
 
@@ -94,11 +94,11 @@ def find_cells(table: pd.DataFrame, names: Sequence[str], where: str) -> dict[st
     return {name: table.iloc[:, at[0]].rename(name) for name, at in found.items() if at}
 
 
-def _differ_in_unit(first: str, second: str) -> bool:
-    """As `P [mW]` and `P [MW]` do."""
-    units = [re.search(r"[\[(]([^\])]+)[\])]$", name) for name in (first, second)]
-    found = {unit[1] for unit in units if unit and is_symbol(unit[1])}
-    return len(found) > 1
+def cased_unit(name: str) -> str:
+    """The unit that ends a name, with its brackets, if its case counts as in `P [mW]`."""
+    unit = re.search(r"[\[(]([^\])]+)[\])]$", name)
+    symbols = rf"(?:(?:{_SYMBOL})(?:\^?-?\d)?(?:[ /*·.]|$))+"
+    return unit[0] if unit and re.fullmatch(symbols, unit[1][:_LONGEST_UNIT]) else ""
 
 
 _SYMBOL = (
@@ -129,11 +129,6 @@ class Units(dict[str, str]):
 def is_unit(text: str) -> bool:
     is_amount = re.match(r"[<>~]?\s*\d[\d.,]*\s*[%°€$£]|[$€£]\s*\d|\(\d[\d.,]*\)", text)
     return len(text) <= _LONGEST_UNIT and not is_amount and bool(_UNIT.fullmatch(text))
-
-
-def is_symbol(text: str) -> bool:
-    """Whether it is made of symbols such as mW, whose case counts, and not of words."""
-    return bool(re.fullmatch(rf"(?:(?:{_SYMBOL})(?:\^?-?\d)?(?:[ /*·.]|$))+", text[:_LONGEST_UNIT]))
 
 
 def bare_unit(text: str) -> str:

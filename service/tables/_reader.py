@@ -47,7 +47,7 @@ class Purpose:
     trained: Spelling = field(default_factory=Spelling)  # that of a model's training file
 
 
-SETTLE = "If it was misread, set `separator` or `header`."
+_SETTLE = "If it was misread, set `separator` or `header`."
 
 
 class _Top(NamedTuple):
@@ -62,7 +62,7 @@ class _Top(NamedTuple):
     width: int
 
 
-def parse(
+def _parse(
     text: str,
     separator: str,
     reading: Reading,
@@ -73,7 +73,8 @@ def parse(
     top = _find_top(text, separator, reading.header, where)
     check_shape(where, 0, top.width)
     notes: list[str] = []
-    names = distinct(top.header.cells if top.header else _numbered(top.width), notes)
+    headers = top.header.cells if top.header else [f"x{j + 1}" for j in range(top.width)]
+    names = distinct(headers, notes)
     as_text = [j for j, name in enumerate(names) if name.lower() in verbatim]
     wanted = set(purpose.used(names))
     used = [j for j, name in enumerate(names) if name in wanted and j not in as_text]
@@ -99,8 +100,7 @@ def parse(
             if cells.dropna().str.fullmatch(r"\s*\d+\s*").all():
                 table[j] = cells
 
-    table = table.dropna(how="all")
-    table = table[~_is_blank(table)]
+    table = table.drop(_blank_rows(table))
     _check_widths(table, len(names), separator, where)
     names += [""] * (top.width - len(names))
     for j in [j for j in table if not holds_numbers(table[j])]:
@@ -129,14 +129,10 @@ def parse(
         "read_as": read_as,
         "notes": notes,
         "spelling": spelling,
-        "headers": spelt_otherwise(top.header.cells if top.header else ()),
+        "headers": spelt_otherwise(headers),
         "units": Units((name, unit) for name, unit in units if name and unit),
     }
     return table
-
-
-def _numbered(width: int) -> list[str]:
-    return [f"x{j + 1}" for j in range(width)]
 
 
 def _find_top(text: str, separator: str, header_row: int | None, where: str) -> _Top:
@@ -222,19 +218,12 @@ def _evidence(
     return evidence
 
 
-def _is_blank(table: pd.DataFrame) -> pd.Series:
-    """The rows that hold nothing but white space."""
-    is_blank = pd.Series(True, table.index)
-    for j in sorted(table, key=lambda j: not holds_numbers(table[j])):
-        cells = table.loc[is_blank, j].dropna()
-        is_blank[
-            cells.index
-            if holds_numbers(cells)
-            else cells.index[cells.astype(str).str.strip() != ""]
-        ] = False
-        if not is_blank.any():
-            break
-    return is_blank
+def _blank_rows(table: pd.DataFrame) -> pd.Index:
+    """Those that hold nothing but white space. Numbers rule most rows out quickly."""
+    blank = table.index[table.select_dtypes("number").isna().all(axis=1)]
+    for _, cells in table.loc[blank].select_dtypes(exclude="number").items():
+        blank = blank[cells[blank].astype(str).fillna("").str.strip() == ""]
+    return blank
 
 
 def _check_widths(table: pd.DataFrame, n_names: int, separator: str, where: str) -> None:
@@ -242,7 +231,7 @@ def _check_widths(table: pd.DataFrame, n_names: int, separator: str, where: str)
     if (longer := table.iloc[:, n_names:].notna().any(axis=1)).any():
         raise InputError(
             f"{where}: {rows(table.index[longer][:1])} has more cells than the header. Name every "
-            f"column. {SETTLE}"
+            f"column. {_SETTLE}"
         )
     if separator == WHITESPACE and (shorter := table.iloc[:, n_names - 1].isna()).any():
         raise InputError(
@@ -301,9 +290,9 @@ def read_table(
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
     except pd.errors.ParserWarning as error:
-        raise InputError(f"{path}: a row has more cells than the header. {SETTLE}") from error
+        raise InputError(f"{path}: a row has more cells than the header. {_SETTLE}") from error
     except (pd.errors.ParserError, csv.Error, OverflowError) as error:
-        raise InputError(f"{path} is not a table: {str(error).strip()}. {SETTLE}") from error
+        raise InputError(f"{path} is not a table: {str(error).strip()}. {_SETTLE}") from error
     if table.empty:
         raise InputError(f"{path} has a header but no rows.")
     table.attrs = {"units": Units(), "comments": (), "left_out": [], **table.attrs}
@@ -318,7 +307,7 @@ def _read(path: Path, reading: Reading, verbatim: Sequence[str], purpose: Purpos
         raise InputError(f"{path}: gpq does not read {suffix} files. Save it as .xlsx or CSV.")
     if suffix in WORKBOOKS:
         text, sheet, others = read_workbook(path, reading.sheet, purpose.target)
-        table = parse(text, ",", reading, verbatim, purpose, str(path))
+        table = _parse(text, ",", reading, verbatim, purpose, str(path))
         table.attrs["read_as"].insert(0, f"sheet {sheet!r}")
         if others:
             table.attrs["notes"].append(
@@ -340,7 +329,7 @@ def _read_plain(
 ) -> pd.DataFrame:
     text, encoding = read_text(path, reading.encoding)
     text, separator, comments = without_comments(text, reading.separator, reading.header)
-    table = parse(text, separator, reading, verbatim, purpose, str(path))
+    table = _parse(text, separator, reading, verbatim, purpose, str(path))
     table.attrs["read_as"][:0] = [encoding, _SEPARATOR_NAMES.get(separator, repr(separator))]
     notes = table.attrs["notes"]
     if not reading.encoding and not encoding.startswith(("utf", "ascii")):

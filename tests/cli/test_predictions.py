@@ -177,3 +177,6 @@ def test_a_unit_in_a_name_keeps_its_case(command):
     for header, code in ("p [mW]", 0), ("P [MW]", 2):
         Path("new.csv").write_text(f"{header}\n3\n")
         command("predict 1 new.csv", code=code)
+    assert exported(command)({"p [mW]": [3]}) == pytest.approx([6])
+    with pytest.raises(KeyError, match="needs one column"):
+        exported(command)({"P [MW]": [3]})

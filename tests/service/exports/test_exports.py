@@ -187,6 +187,17 @@ def check(cases, results):
             np.testing.assert_allclose(found, expected, 1e-9, atol, err_msg=f"case {at}")
 
 
+def test_python(cases):
+    results = []
+    for case in cases:
+        exec(case.export("python"), module := {})
+        result = pd.DataFrame({"prediction": module["predict"](case.typed)})
+        if chances := list(case.expected)[1:]:
+            result[chances] = np.c_[module["probability"](case.typed)]
+        results.append(result)
+    check(cases, results)
+
+
 def test_r(cases, tmp_path):
     check(cases, programs.in_r(cases, tmp_path))
 
