@@ -115,7 +115,7 @@ def submit(
 
 def _preview(store: "Store", plan: "Plan") -> Iterator[str]:
     """What submitting the plan would do."""
-    from gpq.service.grid._loading import has_default_budget, most_seconds
+    from gpq.service.grid._methods import has_default_budget, most_seconds
     from gpq.service.store._database import DatabaseError
     from gpq.service.store._submissions import Submission, preview_plan
 

@@ -18,6 +18,9 @@ from gpq.service.study._dataset import Dataset
 
 MIN_A_SIDE = 2  # no score means anything on one row
 _CHECKED_SPLITS = 200  # drawing more would slow a submission
+_FEWEST_SAMPLED = 5  # units; samples of fewer are too often all alike or leave nothing out
+_MOST_DRAWS = 1000  # a class with two rows is missed by one sample in seven
+_MOST_GROUPS = 1000
 # How the scores of a method's runs become one estimate: as the mean of overlapping splits, as a
 # correction of the apparent score, pooled over groups, or as the one score of a fixed model.
 Combining = Literal["mean", "optimism", "pooled", "fixed"]
@@ -64,9 +67,9 @@ class Split(ABC):
         return design.repeats
 
     @classmethod
-    @abstractmethod
     def plan(cls, dataset: Dataset, design: SplitDesign) -> Sequence["Split"]:
         """One split for each run of a method. Raises `InputError` if the data do not allow it."""
+        raise NotImplementedError  # only those in `SPLITS` are planned
 
     @abstractmethod
     def rows(self, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
@@ -127,10 +130,6 @@ class AllRows(Split):
 
     scheme: str = "none"
 
-    @classmethod
-    def plan(cls, dataset: Dataset, design: SplitDesign) -> Sequence[Self]:
-        return [cls()]
-
     def rows(self, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
         return np.arange(len(dataset)), np.arange(0)
 
@@ -159,11 +158,11 @@ class HoldOut(Split):
         return self.held_out(dataset) if self.by_groups else None
 
 
-def unit_name(dataset: Dataset, by_groups: bool) -> str:
+def _unit_name(dataset: Dataset, by_groups: bool) -> str:
     return ("patients" if dataset.pairing else "groups") if by_groups else "rows"
 
 
-def unit_strata(dataset: Dataset, by_groups: bool) -> np.ndarray:
+def _unit_strata(dataset: Dataset, by_groups: bool) -> np.ndarray:
     """Each unit's stratum. A group is of the rarest one that any of its rows is."""
     codes = outcome_of(dataset).strata(dataset).codes
     if not by_groups or dataset.groups is None:
@@ -174,26 +173,26 @@ def unit_strata(dataset: Dataset, by_groups: bool) -> np.ndarray:
     return strata
 
 
-def strata_of_rows(dataset: Dataset, by_groups: bool) -> tuple[np.ndarray, np.ndarray]:
+def _strata_of_rows(dataset: Dataset, by_groups: bool) -> tuple[np.ndarray, np.ndarray]:
     """The stratum of each row's unit, and how many units each stratum has."""
-    strata = unit_strata(dataset, by_groups)
+    strata = _unit_strata(dataset, by_groups)
     of_rows = strata[dataset.groups[:, 0]] if by_groups and dataset.groups is not None else strata
     return of_rows, np.bincount(strata)
 
 
-def check_sides(splits: Sequence[Split], dataset: Dataset, fix: str) -> None:
+def _check_sides(splits: Sequence[Split], dataset: Dataset, fix: str) -> None:
     """Groups differ in size and make-up, so only drawing them shows whether a side is usable."""
     strata = outcome_of(dataset).strata(dataset)
     for repeat, split in enumerate(splits[:_CHECKED_SPLITS]):
         for rows in split.rows(dataset):
             if (flaw := _flaw(rows, strata)) is not None:
                 raise InputError(
-                    f"holding out {unit_name(dataset, True)} leaves one side of repeat {repeat} "
+                    f"holding out {_unit_name(dataset, True)} leaves one side of repeat {repeat} "
                     f"with {len(rows)} rows{flaw}. {fix}"
                 )
 
 
-def check_training(splits: Sequence[Split], dataset: Dataset, fix: str) -> None:
+def _check_training(splits: Sequence[Split], dataset: Dataset, fix: str) -> None:
     """For splits whose test rows may lack a class, which only leaves them without a score."""
     strata = outcome_of(dataset).strata(dataset)
     for index, split in enumerate(splits[:_CHECKED_SPLITS]):
@@ -211,11 +210,6 @@ def _flaw(rows: np.ndarray, strata: Strata) -> str | None:
     if len(lacking) and len(rows):
         return f", none of {strata.names[lacking[0]]}"
     return "" if len(rows) < MIN_A_SIDE else None
-
-
-_FEWEST_SAMPLED = 5  # units; samples of fewer are too often all alike or leave nothing out
-_MOST_DRAWS = 1000  # a class with two rows is missed by one sample in seven
-_MOST_GROUPS = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -236,14 +230,14 @@ class Resplit(HoldOut):
             for repeat in range(design.repeats)
         ]
         if design.by_groups:
-            check_sides(splits, dataset, "Add rows or change `test_fraction`.")
+            _check_sides(splits, dataset, "Add rows or change `test_fraction`.")
         return splits
 
     def kept_strata(self, dataset: Dataset) -> tuple[np.ndarray, np.ndarray] | None:
-        return strata_of_rows(dataset, self.by_groups) if self.n_test[1:] else None
+        return _strata_of_rows(dataset, self.by_groups) if self.n_test[1:] else None
 
     def held_out(self, dataset: Dataset) -> np.ndarray:
-        strata = unit_strata(dataset, self.by_groups) * (len(self.n_test) > 1)
+        strata = _unit_strata(dataset, self.by_groups) * (len(self.n_test) > 1)
         return first_of_each(hashed_order(self.seed, len(strata)), strata, self.n_test)
 
 
@@ -254,11 +248,11 @@ def _test_counts(dataset: Dataset, design: SplitDesign) -> list[int]:
     def is_too_few(count: int) -> bool:
         return min(n_held_out(count), count - n_held_out(count)) < MIN_A_SIDE
 
-    counts = np.bincount(unit_strata(dataset, design.by_groups)).tolist()
+    counts = np.bincount(_unit_strata(dataset, design.by_groups)).tolist()
     if design.by_groups and any(map(is_too_few, counts)):
         counts = [sum(counts)]  # as when nearly every group has both classes
     names = outcome_of(dataset).strata(dataset).names if counts[1:] else ["the dataset"]
-    unit = unit_name(dataset, design.by_groups)
+    unit = _unit_name(dataset, design.by_groups)
     for name, count in zip(names, counts, strict=False):
         if is_too_few(count):
             raise InputError(
@@ -298,11 +292,11 @@ class Fold(HoldOut):
             for fold in range(design.folds)
         ]
         if design.by_groups:
-            check_training(splits, dataset, "Add rows, or merge classes.")
+            _check_training(splits, dataset, "Add rows, or merge classes.")
         return splits
 
     def kept_strata(self, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
-        return strata_of_rows(dataset, self.by_groups)
+        return _strata_of_rows(dataset, self.by_groups)
 
     def overlap(self, runs: Sequence[Facts]) -> float:
         return 1 / (self.folds - 1)
@@ -312,7 +306,7 @@ class Fold(HoldOut):
 
     def held_out(self, dataset: Dataset) -> np.ndarray:
         """Units are shuffled, sorted by stratum, and given to the folds in turn."""
-        strata = unit_strata(dataset, self.by_groups)
+        strata = _unit_strata(dataset, self.by_groups)
         order = hashed_order(self.seed, len(strata))
         is_held_out = np.zeros(len(strata), dtype=bool)
         is_held_out[order[strata[order].argsort(kind="stable")][self.fold :: self.folds]] = True
@@ -321,7 +315,7 @@ class Fold(HoldOut):
 
 def most_folds(dataset: Dataset, by_groups: bool) -> int:
     """The largest number of folds that all have a score."""
-    counts = np.bincount(unit_strata(dataset, by_groups))
+    counts = np.bincount(_unit_strata(dataset, by_groups))
     if by_groups:
         return min(int(counts.sum()), len(dataset) // MIN_A_SIDE)
     # Of more than two classes, a fold may lack the rare ones.
@@ -340,7 +334,7 @@ def _check_folds(dataset: Dataset, design: SplitDesign) -> None:
         )
     if design.folds > (most := most_folds(dataset, design.by_groups)):
         if design.by_groups:
-            found = f"{len(unit_strata(dataset, True)):,} {unit_name(dataset, True)}"
+            found = f"{len(_unit_strata(dataset, True)):,} {_unit_name(dataset, True)}"
         else:
             scarce = int(counts.argsort()[-2:][0])
             found = f"{counts[scarce]:,} rows in {strata.names[scarce]}"
@@ -374,7 +368,7 @@ class BootstrapSample(Split):
         ]
         if (n_units := samples[0]._units(dataset).max() + 1) < _FEWEST_SAMPLED:
             other = ', or set `validation` to "leave-group-out"' * design.by_groups
-            unit = unit_name(dataset, design.by_groups)
+            unit = _unit_name(dataset, design.by_groups)
             raise InputError(
                 f"the bootstrap needs at least {_FEWEST_SAMPLED} {unit}, and there are {n_units}. "
                 f"Add {unit}{other}."
@@ -448,7 +442,7 @@ class GroupLeftOut(HoldOut):
             cls(scheme="group", group=group, label=label)
             for group, label in enumerate(design.group_labels)
         ]
-        check_training(splits, dataset, "Merge groups or classes.")
+        _check_training(splits, dataset, "Merge groups or classes.")
         return splits
 
     def held_out(self, dataset: Dataset) -> np.ndarray:
@@ -470,12 +464,7 @@ class External(Split):
     schemes = ("external",)
     combining = "fixed"
 
-    scheme: str = "external"
     n_train: int
-
-    @classmethod
-    def plan(cls, dataset: Dataset, design: SplitDesign) -> Sequence[Self]:
-        raise InputError("An external cohort is given by a dataset's `test`.")
 
     def rows(self, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
         return np.arange(self.n_train), np.arange(self.n_train, len(dataset))
@@ -489,9 +478,6 @@ class External(Split):
         """A cohort of a few centres says nothing of other centres, so there rows are drawn."""
         groups = None if dataset.groups is None else dataset.groups[self.n_train :]
         return groups if groups is not None and len(np.unique(groups)) >= FEWEST_UNITS else None
-
-    def to_json(self) -> Json:
-        return {"scheme": self.scheme, "n_train": self.n_train}
 
 
 def _refuse_pairs(dataset: Dataset, validation: str) -> None:

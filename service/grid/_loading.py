@@ -2,19 +2,18 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from gpq.engine._errors import InputError
-from gpq.service._records import INNER_FOLDS, Json, RunSpec, Source, combinations
+from gpq.service._records import Source
 from gpq.service._text import listing
 from gpq.service.grid._specification import DatasetEntry
 from gpq.service.outcomes import OUTCOMES, read_dataset
 from gpq.service.radiotherapy._matching import build_pairs, read_distances, read_patients
-from gpq.service.runs._table import algorithm_of
 from gpq.service.study._dataset import Column, Dataset, Pairing
 from gpq.service.study._groups import read_groups, read_subgroups
 from gpq.service.study._leaks import lone_predictor_notes
@@ -34,10 +33,10 @@ class Loaded:
     dataset: Dataset
     source: Source
     readings: Sequence[str]  # how the columns were read
-    decisions: Sequence[str] = ()  # those of the study, which the source's notes have too
-    group_labels: Sequence[str] = ()  # by the groups' numbers
-    columns: Sequence[str] = ()  # all that the file has
-    units: Mapping[str, str] = field(default_factory=dict)  # those that a search is to use
+    decisions: Sequence[str]  # those of the study, which the source's notes have too
+    group_labels: Sequence[str]  # by the groups' numbers
+    columns: Sequence[str]  # all that the file has
+    units: Mapping[str, str]  # those that a search is to use
     may_impute: bool = False  # the user has not set `missing`, so a cohort's gaps are imputed too
 
 
@@ -64,36 +63,13 @@ def load_dataset(entry: DatasetEntry, folder: Path, asked: Collection[str] = ())
         entry = entry.model_copy(update={"target": entry.target or its_target})
     study = decide(table, entry, where, asked)
     with explained(study.decisions):
-        return replace(_load_study(study, where), may_impute=entry.missing is None)
-
-
-def _load_study(study: Study[DatasetEntry], where: str) -> Loaded:
-    table, entry = study.table, study.schema
-    dataset, notes = read_dataset(table, entry, where)
-    units, remarks = settle_units(entry.units, table, dataset, where)
-    check_unit_of_sigma(entry.units, table, dataset, where)
-    with np.errstate(all="ignore"):
-        remarks += [f"{where}: {note}." for note in lone_predictor_notes(dataset)]
-    source = _source(entry, table, table, dataset, [*study.decisions, *notes, *remarks])
-    subgroups = {} if entry.test else read_subgroups(table, entry.subgroups, dataset, entry.label)
-    source = replace(
-        source,
-        dropped=list(dict.fromkeys([*source.dropped, *study.left_out])),
-        reasons=study.left_out,
-        missing_codes=study.missing_codes,
-        units={**units, **source.units},  # as new files will spell them
-        subgroups=subgroups,
-    )
-    return Loaded(
-        entry=entry,
-        dataset=dataset,
-        source=source,
-        columns=[name for name in table if name],
-        units=units,
-        decisions=study.decisions,
-        readings=[*describe_columns(dataset, table, entry)],
-        group_labels=_group_labels(table, entry.group, dataset) if entry.group else (),
-    )
+        dataset, notes = read_dataset(study.table, study.schema, where)
+        units, remarks = settle_units(study.schema.units, study.table, dataset, where)
+        check_unit_of_sigma(study.schema.units, study.table, dataset, where)
+        with np.errstate(all="ignore"):
+            remarks += [f"{where}: {note}." for note in lone_predictor_notes(dataset)]
+        loaded = _loaded(study, dataset, study.table, notes + remarks, units)
+    return replace(loaded, may_impute=entry.missing is None)
 
 
 def _load_pairs(entry: DatasetEntry, patients: Path, distances: Path) -> Loaded:
@@ -101,50 +77,62 @@ def _load_pairs(entry: DatasetEntry, patients: Path, distances: Path) -> Loaded:
     table, pairs = read_patients(patients, entry, purpose_of(entry)), read_distances(distances)
     pairing: Pairing = "symmetric" if entry.symmetric else "sides"
     dataset, notes = build_pairs(table, pairs, entry, OUTCOMES["regression"].columns, pairing)
-    return Loaded(
-        entry=entry,
-        dataset=dataset,
-        source=_source(entry, table, pairs, dataset, notes),
-        columns=[name for name in table if name],
-        readings=[*describe_columns(dataset, table, entry)],
-    )
+    return _loaded(Study(table, entry, str(patients)), dataset, pairs, notes, {})
 
 
-def _source(
-    entry: DatasetEntry, table: pd.DataFrame, rows: pd.DataFrame, dataset: Dataset, notes: list[str]
-) -> Source:
+def _loaded(
+    study: Study[DatasetEntry],
+    dataset: Dataset,
+    rows: pd.DataFrame,
+    notes: Sequence[str],
+    units: Mapping[str, str],
+) -> Loaded:
     """`rows` is the table whose rows the dataset has: for pairs, that of the distances."""
+    table, entry = study.table, study.schema
     left_out = [name for name in entry.left_out(table) if name != dataset.target.name]
     spelling = table.attrs.get("spelling", Spelling())
-    return Source(
+    kept = rows.index.get_indexer(dataset.file_rows)
+    subgroups = [] if entry.test else entry.subgroups  # `with_cohort` reads those of a cohort
+    source = Source(
         file=str(entry.path or entry.patients or entry.source),
-        notes=[*table.attrs.get("notes", ()), *notes],
+        notes=[*table.attrs.get("notes", ()), *study.decisions, *notes],
         decimal=spelling.decimal,
         decimal_is_given=spelling.is_given,
         na_values=entry.na_values,
         labels=_spelt_labels(table, dataset),
         n_rows=len(rows),
-        kept_rows=_as_runs(rows.index.get_indexer(dataset.file_rows) + 1),
-        dropped=list(dict.fromkeys([*left_out, *table.attrs.get("left_out", ())])),
+        kept_rows=_as_runs(kept + 1),
+        dropped=list(dict.fromkeys([*left_out, *table.attrs.get("left_out", ()), *study.left_out])),
+        reasons=study.left_out,
+        missing_codes=study.missing_codes,
         headers=dict(table.attrs.get("headers", {})),
         other_time=entry.other_time or None,
         frequency=entry.frequency or None,
         id=entry.id or None,
-        units=dict(table.attrs.get("units", {})),
+        units={**units, **table.attrs.get("units", {})},  # as new files will spell them
         group=entry.group or None,
+        subgroups=read_subgroups(table, subgroups, dataset, entry.label),
     )
-
-
-def _group_labels(table: pd.DataFrame, name: str, dataset: Dataset) -> list[str]:
-    codes, labels = read_groups(table, name, "")
-    return [labels[code] for code in np.unique(codes[table.index.get_indexer(dataset.file_rows)])]
+    group_labels = []
+    if entry.group:
+        codes, labels = read_groups(table, entry.group, "")
+        group_labels = [labels[code] for code in np.unique(codes[kept])]
+    return Loaded(
+        entry=entry,
+        dataset=dataset,
+        source=source,
+        readings=[*_describe_columns(dataset, table, entry)],
+        decisions=study.decisions,
+        group_labels=group_labels,
+        columns=list(study.columns),
+        units=units,
+    )
 
 
 def with_cohort(loaded: Loaded, path: Path) -> Loaded:
     """The training rows, followed by those of the external cohort at `path`."""
     entry, training, source = loaded.entry, loaded.dataset, loaded.source
-    columns = [*training.features, training.target, *training.roles.values()]
-    numeric = [column.name for column in columns if column.kind == "number"]
+    numeric = [column.name for column in training.columns if column.kind == "number"]
     purpose = replace(
         purpose_of(entry),
         used=lambda names: columns_meant(numeric, names),
@@ -185,7 +173,7 @@ def _as_runs(numbers: np.ndarray) -> list[list[int]]:
     return np.column_stack([numbers[np.r_[True, breaks]], numbers[np.r_[breaks, True]]]).tolist()
 
 
-def describe_columns(dataset: Dataset, table: pd.DataFrame, schema: Schema) -> Iterator[str]:
+def _describe_columns(dataset: Dataset, table: pd.DataFrame, schema: Schema) -> Iterator[str]:
     how = ", ".join(table.attrs.get("read_as", ["from scikit-learn"]))
     yield f"{len(table):,} rows × {table.shape[1]:,} columns ({how})"
     if dataset.pairing:
@@ -207,37 +195,6 @@ def describe_columns(dataset: Dataset, table: pd.DataFrame, schema: Schema) -> I
     if schema.group and dataset.groups is not None:
         yield f"{schema.group}: {dataset.groups.max() + 1:,} groups"
     yield from (f"{name}: dropped" for name in schema.left_out(table) if name != target.name)
-
-
-def most_seconds(spec: RunSpec) -> float | None:
-    """A run's time limit, or about the time of its default budget of work, if it has either."""
-    from gpq.engine._budget import USUAL_SECONDS
-
-    if spec.package:
-        return None
-    limits = [
-        USUAL_SECONDS if _has_default_budget(spec, params) else params.get("max_seconds")
-        for params in _candidates(spec)
-    ]
-    known = [limit for limit in limits if limit]
-    if len(known) < len(limits):
-        return None
-    return max(known) + INNER_FOLDS * sum(known) * bool(spec.tune)
-
-
-def has_default_budget(spec: RunSpec) -> bool:
-    """Then `most_seconds` is an estimate, and no limit."""
-    return any(_has_default_budget(spec, params) for params in _candidates(spec))
-
-
-def _candidates(spec: RunSpec) -> list[Json]:
-    return [{**spec.params, **choice} for choice in combinations(spec.tune)]
-
-
-def _has_default_budget(spec: RunSpec, params: Json) -> bool:
-    if spec.package or "max_seconds" not in params or algorithm_of(spec).iterations:
-        return False
-    return not any(params[key] for key in ("max_seconds", "max_generations", "max_evaluations"))
 
 
 def _content(column: Column) -> str:

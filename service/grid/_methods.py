@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 from gpq.engine._errors import InputError
 from gpq.engine._scores import decades_of
-from gpq.service._records import Json, PlannedRun, RunSpec, combinations, settings_of
+from gpq.service._records import INNER_FOLDS, Json, PlannedRun, RunSpec, combinations, settings_of
 from gpq.service._text import listing, unknown
-from gpq.service.grid._specification import Grid, MethodEntry
+from gpq.service.grid._specification import Grid, MethodEntry, located
 from gpq.service.outcomes import OUTCOMES
+from gpq.service.outcomes._regression import has_relative_loss
 from gpq.service.runs._algorithm import Algorithm
 from gpq.service.runs._knowledge import (
     COLUMN_PARAMETERS,
@@ -25,7 +26,7 @@ from gpq.service.runs._knowledge import (
     encoded_knowledge,
 )
 from gpq.service.runs._outside import installed_names
-from gpq.service.runs._table import ALGORITHMS, algorithms_named
+from gpq.service.runs._table import ALGORITHMS, algorithm_of, algorithms_named
 from gpq.service.study._dataset import Dataset, Encoding
 
 MAX_CANDIDATES = 1000  # each is fitted several times within a single run
@@ -36,7 +37,6 @@ class Method(NamedTuple):
     name: str
     kind: str
     algorithm: str
-    revision: int
     params: Json
     predictors: tuple[str, ...] | None = None  # None for all of the dataset's
 
@@ -69,18 +69,8 @@ class Method(NamedTuple):
         )
 
     @property
-    def is_relative(self) -> bool:
-        return any(params.get("loss") == "relative" for params in self.candidates)
-
-    @property
     def row(self) -> Algorithm:
         return algorithms_named(self.algorithm)[self.kind]
-
-    @property
-    def candidates(self) -> list[Json]:
-        """The estimator's parameters: one set, or each that tuning chooses from."""
-        choices = combinations(self.params.get("tune", {}))
-        return [{**settings_of(self.params), **choice} for choice in choices]
 
     @property
     def n_runs(self) -> int:
@@ -97,7 +87,7 @@ class Method(NamedTuple):
             spec = RunSpec(
                 kind=self.kind,
                 algorithm=self.algorithm,
-                revision=self.revision,
+                revision=self.row.revision,
                 params={**self.params, counter: iteration} if counter else self.params,
                 snapshot=snapshot,
                 split=split,
@@ -110,6 +100,35 @@ class Method(NamedTuple):
             after = spec.key
 
 
+def _candidates(params: Json) -> list[Json]:
+    """The estimator's parameters: one set, or each that tuning chooses from."""
+    return [{**settings_of(params), **choice} for choice in combinations(params.get("tune", {}))]
+
+
+def most_seconds(spec: RunSpec) -> float | None:
+    """A run's time limit, or about the time of its default budget of work, if it has either."""
+    from gpq.engine._budget import USUAL_SECONDS
+
+    limits = [
+        USUAL_SECONDS if _has_default_budget(spec, params) else params.get("max_seconds") or 0
+        for params in _candidates(spec.params)
+    ]
+    if spec.package or not all(limits):
+        return None
+    return max(limits) + INNER_FOLDS * sum(limits) * bool(spec.tune)
+
+
+def has_default_budget(spec: RunSpec) -> bool:
+    """Then `most_seconds` is an estimate, and no limit."""
+    return any(_has_default_budget(spec, params) for params in _candidates(spec.params))
+
+
+def _has_default_budget(spec: RunSpec, params: Json) -> bool:
+    if spec.package or "max_seconds" not in params or algorithm_of(spec).iterations:
+        return False
+    return not any(params[key] for key in ("max_seconds", "max_generations", "max_evaluations"))
+
+
 def count_methods(entry: MethodEntry) -> int:
     return math.prod(len(values) for values in entry.sweep.values())
 
@@ -117,15 +136,11 @@ def count_methods(entry: MethodEntry) -> int:
 def check_algorithms(entries: Sequence[MethodEntry], where: str) -> None:
     """A misspelt name shows before any table is read."""
     for number, entry in enumerate(entries, 1):
-        place = f"{where}: [[methods]] {number}"
-        try:
-            rows = algorithms_named(entry.algorithm)
-        except InputError as error:
-            raise InputError(f"{place}: {error}") from error
-        if not any(kind in rows for kind in _KINDS):
-            valid = [name for kind in _KINDS for name in ALGORITHMS[kind]]
-            valid += installed_names(entry.algorithm)
-            raise InputError(f"{place}: {unknown('algorithm', entry.algorithm, valid)}")
+        with located(f"{where}: [[methods]] {number}"):
+            if algorithms_named(entry.algorithm).keys().isdisjoint(_KINDS):
+                valid = [name for kind in _KINDS for name in ALGORITHMS[kind]]
+                valid += installed_names(entry.algorithm)
+                raise InputError(unknown("algorithm", entry.algorithm, valid))
 
 
 def asked_for(entries: Sequence[MethodEntry]) -> set[str]:
@@ -165,8 +180,9 @@ def methods_by_kind(
         if len(suited) < len(kinds):
             served = " and ".join(map(_data_of, suited))
             notes.append(f"{place}: {entry.algorithm!r} runs only on {served}.")
-        for kind in suited:
-            methods[kind] += _expand(entry, rows[kind], kind, place)
+        with located(f"{place} ({entry.algorithm})"):
+            for kind in suited:
+                methods[kind] += _expand(entry, rows[kind], kind)
     for kind in kinds:
         if not methods[kind]:
             raise InputError(
@@ -176,11 +192,10 @@ def methods_by_kind(
     return methods, notes
 
 
-def objection(algorithm: Algorithm, dataset: Dataset, params: Json | None = None) -> str | None:
+def _objection(algorithm: Algorithm, dataset: Dataset, params: Json | None = None) -> str | None:
     """Why an algorithm of the dataset's task cannot fit it."""
-    if (n_classes := len(dataset.target.levels)) > 2 and not algorithm.takes_many_classes(
-        params or {}
-    ):
+    n_classes = len(dataset.target.levels)
+    if n_classes > 2 and not algorithm.takes_many_classes(params or {}):
         reason = "gives no probabilities, so it " * bool(algorithm.package)
         return (
             f"{reason}is for exactly two classes, and {dataset.target.name!r} has "
@@ -191,43 +206,38 @@ def objection(algorithm: Algorithm, dataset: Dataset, params: Json | None = None
     return None
 
 
+def able_algorithms(dataset: Dataset) -> list[str]:
+    return [name for name, row in ALGORITHMS[dataset.task].items() if not _objection(row, dataset)]
+
+
 def check_methods(methods: Sequence[Method], dataset: Dataset, columns: Sequence[str]) -> list[str]:
     """The algorithms and their parameters have to fit the dataset. Gives notes.
 
     `columns` are all that the file has.
     """
     notes = []
-    by_predictors, table = (
-        {method.predictors: method for method in methods},
-        ALGORITHMS[dataset.task],
-    )
+    by_predictors = {method.predictors: method for method in methods}
     encoding = cache(lambda predictors: Encoding.learn(by_predictors[predictors].narrowed(dataset)))
-    for method, params in ((m, params) for m in methods for params in m.candidates):
-        if problem := objection(method.row, dataset, params):
-            able = ", ".join(name for name, row in table.items() if not objection(row, dataset))
+    for method, params in ((m, params) for m in methods for params in _candidates(m.params)):
+        if problem := _objection(method.row, dataset, params):
+            able = ", ".join(able_algorithms(dataset))
             raise InputError(f"the algorithm {method.algorithm!r} {problem}. Choose from {able}.")
-        try:
+        with located(place := f"method {method.name!r}"):
             if not method.row.package and any(params.get(name) for name in COLUMN_PARAMETERS):
                 check_names(params, encoding(method.predictors))
             if method.row.takes_knowledge:
                 _check_outcome(params, dataset)
             if method.row.takes_knowledge and any(map(params.get, KNOWLEDGE)):
                 found = _on_knowledge(method.row, params, encoding(method.predictors), columns)
-                notes += [f"method {method.name!r}: {note}." for note in found]
-        except InputError as error:
-            raise InputError(f"method {method.name!r}: {error}") from error
-    heedless = [
-        method.name for method in methods if "sigma" in dataset.roles and not method.row.heeds_sigma
-    ]
-    if heedless:
+                notes += [f"{place}: {note}." for note in found]
+    heedless = [method.name for method in methods if not method.row.heeds_sigma]
+    if heedless and "sigma" in dataset.roles:
         notes.append(
             f"method {listing(heedless)} cannot use error bars, so it is fitted without them, and "
             "scored with them."
         )
-    weights, relative = (
-        dataset.observed.weights,
-        [method.name for method in methods if method.is_relative],
-    )
+    weights = dataset.observed.weights
+    relative = [method.name for method in methods if has_relative_loss(method.params)]
     if relative and weights is not None and decades_of(weights):
         notes.append(
             f"method {listing(relative)} weights its relative errors, and the weights span "
@@ -261,44 +271,35 @@ def _on_knowledge(
     return notes
 
 
-def _expand(entry: MethodEntry, algorithm: Algorithm, kind: str, where: str) -> list[Method]:
-    where = f"{where} ({entry.algorithm})"
+def _expand(entry: MethodEntry, algorithm: Algorithm, kind: str) -> Iterator[Method]:
     given = entry.model_extra or {}
     if entry.predictors and "predictors" in entry.sweep:
-        raise InputError(f"{where}: 'predictors' is both set and swept. Keep one.")
-    if algorithm.takes_knowledge and {"units", "target_units"} & {
-        *given,
-        *entry.sweep,
-        *entry.tune,
-    }:
+        raise InputError("'predictors' is both set and swept. Keep one.")
+    named = {*given, *entry.sweep, *entry.tune}
+    if algorithm.takes_knowledge and named & {"units", "target_units"}:
         raise InputError(
-            f"{where}: units belong to the dataset, the target's too, as in "
+            "units belong to the dataset, the target's too, as in "
             'units = { T = "K", k = "1/s" } under [[datasets]], or --units T=K.'
         )
     for key in given:
         if key in entry.sweep:
-            raise InputError(f"{where}: {key!r} is both set and swept. Keep one.")
+            raise InputError(f"{key!r} is both set and swept. Keep one.")
         if key in Grid.model_fields and key not in algorithm.parameters:
-            raise InputError(f"{where}: `{key}` belongs at the top of the file, above every table.")
+            raise InputError(f"`{key}` belongs at the top of the file, above every table.")
         if key in ("sigma", "units") and key not in algorithm.parameters:
-            raise InputError(f"{where}: `{key}` belongs under [[datasets]].")
+            raise InputError(f"`{key}` belongs under [[datasets]].")
         if key not in algorithm.parameters and not algorithm.refusal(key):
             valid = [*algorithm.parameters, *MethodEntry.model_fields]
-            raise InputError(f"{where}: {unknown('parameter', key, valid)}")
+            raise InputError(unknown("parameter", key, valid))
 
-    methods = []
     for values in itertools.product(*entry.sweep.values()):
         settings = {**given, **dict(zip(entry.sweep, values, strict=True))}
-        try:
-            predictors = _predictors(settings.pop("predictors", entry.predictors), kind)
-            params = _validated(algorithm, settings, entry.tune)
-        except InputError as error:
-            raise InputError(f"{where}: {error}") from error
+        predictors = _predictors(settings.pop("predictors", entry.predictors), kind)
+        params = _validated(algorithm, settings, entry.tune)
         shown = {**settings, **params, "predictors": [*(predictors or ())]}
         swept = ", ".join(f"{key}={_spell(shown[key])}" for key in entry.sweep)
         name = (entry.name or entry.algorithm) + (f" ({swept})" if swept else "")
-        methods.append(Method(name, kind, entry.algorithm, algorithm.revision, params, predictors))
-    return methods
+        yield Method(name, kind, entry.algorithm, params, predictors)
 
 
 def _validated(algorithm: Algorithm, settings: Json, tune: Mapping[str, list[Any]]) -> Json:
@@ -340,9 +341,7 @@ def _predictors(names: object, kind: str) -> tuple[str, ...] | None:
 
 def _data_of(kind: str) -> str:
     """Where a grid has the data for this kind of run."""
-    if kind == "plan":
-        return "[[cases]]"
-    return f'datasets with task = "{kind}"'
+    return "[[cases]]" if kind == "plan" else f'datasets with task = "{kind}"'
 
 
 def _spell(value: Any) -> str:

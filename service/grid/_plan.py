@@ -2,7 +2,6 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -26,6 +25,7 @@ from gpq.service.grid._specification import (
     Grid,
     MethodEntry,
     check_grid,
+    located,
     read_grid,
     tables_of,
     toml_line,
@@ -33,83 +33,114 @@ from gpq.service.grid._specification import (
 )
 from gpq.service.outcomes import OUTCOMES
 from gpq.service.radiotherapy._plans import count_variants, plan_case
-from gpq.service.study._dataset import Dataset
 
 MAX_RUNS = 1_000_000
 DEFAULT_ALGORITHM = "symbolic"
-_Planned = tuple[Sequence[Snapshot], Sequence[PlannedRun], Sequence[str]]
+
+
+def plan_grid(path: Path) -> Plan:
+    return _plan(*read_grid(path), path)
 
 
 @seldom_collecting()
-def plan_grid(path: Path) -> Plan:
-    grid, text = read_grid(path)
-    entries = _numbered_datasets(grid, path)
+def _plan(grid: Grid, text: str, path: Path | None) -> Plan:
+    """Without a `path` it is the grid of `gpq fit`, which tests only on an external cohort."""
+    where, folder = (str(path), path.parent) if path else ("gpq fit", Path())
+    entries = _placed_datasets(grid, path, folder)
     grid = grid.model_copy(update={"datasets": [entry for _, entry in entries]})
-    n_methods = sum(map(count_methods, grid.methods))
-    n_splits = SPLITS[grid.validation].count
-    each = [1 if entry.test else n_splits(grid.design(entry)) for entry in grid.datasets]
-    _check_count(min([*each, *map(count_variants, grid.cases)]) * n_methods, path)
-    check_algorithms(grid.methods, str(path))
-    _check_distinct(
-        [d.label for d in grid.datasets] + [c.label for c in grid.cases], "dataset", path
-    )
+    n_methods, scheme = sum(map(count_methods, grid.methods)), SPLITS[grid.validation]
+    each = [1 if e.test or not path else scheme.count(grid.design(e)) for e in grid.datasets]
+    _check_count(min([*each, *map(count_variants, grid.cases)]) * n_methods, where)
+    check_algorithms(grid.methods, where)
+    labels = [entry.label for entry in grid.datasets] + [case.label for case in grid.cases]
+    _check_distinct(labels, "dataset", where)
 
     # The methods depend on the tasks, and those on the tables.
     asked = asked_for(grid.methods)
     tables: deque[tuple[str, Loaded]] = deque()
     uses: dict[str, int] = Counter()
-    for (number, entry), count in zip(entries, each, strict=True):
-        with _located(place := f"{path}: [[datasets]] {number}"):
-            loaded = load_dataset(with_target(entry, path.parent), path.parent, asked)
+    for (place, entry), count in zip(entries, each, strict=True):
+        with located(place):
+            loaded = load_dataset(with_target(entry, folder), folder, asked)
             _check_inferred_task(grid.methods, entry, loaded)
         tables.append((place, loaded))
         uses[loaded.dataset.task] += count
     if grid.cases:
         uses["plan"] = sum(map(count_variants, grid.cases))
-    _check_count(min(uses.values()) * n_methods, path)
-    methods, notes = methods_by_kind(grid.methods, list(uses), str(path))
-    _check_count(sum(uses[m.kind] * m.n_runs for kind in uses for m in methods[kind]), path)
+    _check_count(min(uses.values()) * n_methods, where)
+    methods, notes = methods_by_kind(grid.methods, list(uses), where)
+    _check_count(sum(uses[m.kind] * m.n_runs for kind in uses for m in methods[kind]), where)
     for kind in uses:
-        _check_distinct((method.name for method in methods[kind]), "method", path)
+        _check_distinct((method.name for method in methods[kind]), "method", where)
 
-    planned: list[_Planned] = []
-    readings, sources = {}, {}
+    runs: list[PlannedRun] = []
+    snapshots: dict[str, Snapshot] = {}
+    readings, sources, data_notes = {}, {}, list[str]()
     while tables:  # popped, to free each table once it is a snapshot
         place, loaded = tables.popleft()
-        entry = loaded.entry
-        with _located(place), explained(loaded.decisions):
-            suited, remarks = _suited(methods[loaded.dataset.task], loaded)
-            notes += [note for note in remarks if note not in notes]
-            splits = _splits(loaded, grid)
+        entry, dataset = loaded.entry, loaded.dataset
+        with located(place), explained(loaded.decisions):
+            target = dataset.target.name
+            suited = [method.with_units(loaded.units, target) for method in methods[dataset.task]]
+            notes += [n for n in check_methods(suited, dataset, loaded.columns) if n not in notes]
+            splits: Sequence[Split] = [AllRows()]
             if entry.test:
-                loaded = with_cohort(loaded, path.parent / entry.test)
-            readings[entry.label], sources[entry.label] = loaded.readings, loaded.source
-            n_runs = len(splits) * sum(method.n_runs for method in suited)
-            _check_count(n_runs + sum(len(runs) for _, runs, _ in planned), path)
-            snapshots, runs = _plan_dataset(entry.label, loaded.dataset, splits, suited, grid.seed)
-            planned.append((snapshots, runs, loaded.source.notes))
+                splits = [External(scheme="external", n_train=len(dataset))]
+                loaded = with_cohort(loaded, folder / entry.test)
+            elif path:
+                with located(repr(entry.label)):
+                    splits = scheme.plan(dataset, grid.design(entry, loaded.group_labels))
+            _check_count(len(runs) + len(splits) * sum(method.n_runs for method in suited), where)
+            runs += _runs(loaded, splits, suited, grid.seed, snapshots)
+        readings[entry.label], sources[entry.label] = loaded.readings, loaded.source
+        data_notes += loaded.source.notes
     for number, case in enumerate(grid.cases, 1):
-        with _located(f"{path}: [[cases]] {number}"):
-            snapshot, plans, remarks = plan_case(case, methods["plan"], path.parent)
-            planned.append(([snapshot], plans, remarks))
+        with located(f"{path}: [[cases]] {number}"):
+            snapshot, plans, remarks = plan_case(case, methods["plan"], folder)
+        snapshots[snapshot.key] = snapshot
+        runs += plans
+        data_notes += remarks
+    files = [file for e in grid.datasets for file in (e.path, e.test, e.patients, e.distances)]
+    files += [case.path for case in grid.cases]
     return Plan(
         name=grid.name,
         grid=text,
-        snapshots=[*{one.key: one for snapshots, _, _ in planned for one in snapshots}.values()],
-        runs=[run for _, runs, _ in planned for run in runs],
-        notes=[*notes, *_unheeded(grid, path)] + [note for *_, told in planned for note in told],
+        snapshots=list(snapshots.values()),
+        runs=runs,
+        notes=[*notes, *_unheeded(grid, where), *data_notes],
         readings=readings,
         sources=sources,
-        files=[path, *_files([*grid.datasets, *grid.cases], path.parent)],
+        files=[*filter(None, [path]), *(folder / file for file in files if file)],
     )
 
 
-def _numbered_datasets(grid: Grid, path: Path) -> list[tuple[int, DatasetEntry]]:
-    """One entry for each table, and the number of the [[datasets]] that asks for it."""
+def _runs(
+    loaded: Loaded,
+    splits: Sequence[Split],
+    methods: Sequence[Method],
+    grid_seed: int,
+    snapshots: dict[str, Snapshot],
+) -> Iterator[PlannedRun]:
+    """Adds the dataset to the `snapshots`, once for each set of predictors."""
+    keys = {}
+    for predictors, method in {method.predictors: method for method in methods}.items():
+        snapshot = method.narrowed(loaded.dataset).to_snapshot()
+        keys[predictors], snapshots[snapshot.key] = snapshot.key, snapshot
+    label = loaded.entry.label
+    # Split by split, so that an unfinished experiment already compares every method.
+    for index, split in enumerate(planned.to_json() for planned in splits):
+        seed = derive_seed("fit", grid_seed, index)
+        for method in methods:
+            key = keys[method.predictors]
+            yield from method.runs(label, index, snapshot=key, split=split, seed=seed)
+
+
+def _placed_datasets(grid: Grid, path: Path | None, folder: Path) -> list[tuple[str, DatasetEntry]]:
+    """One entry for each table, with the place in the grid that asks for it."""
     entries, files = [], dict[str, tuple[str | None, bool]]()
     for number, written in enumerate(grid.datasets, 1):
-        with _located(f"{path}: [[datasets]] {number}"):
-            for entry in tables_of(written, path.parent):
+        with located(place := f"{path}: [[datasets]] {number}" if path else ""):
+            for entry in tables_of(written, folder):
                 is_matched = entry.path != written.path
                 other, was_matched = files.get(entry.label, (None, False))
                 if entry.label in files and (is_matched or was_matched):
@@ -118,7 +149,7 @@ def _numbered_datasets(grid: Grid, path: Path) -> list[tuple[int, DatasetEntry]]
                         f"{entry.path or entry.source}. Narrow the pattern, or rename a file."
                     )
                 files[entry.label] = entry.path, is_matched
-                entries.append((number, entry))
+                entries.append((place, entry))
     return entries
 
 
@@ -136,110 +167,53 @@ def _check_inferred_task(
             )
 
 
-def _suited(methods: Sequence[Method], loaded: Loaded) -> tuple[list[Method], list[str]]:
-    """The methods as they are run on this dataset, once checked against it, and notes."""
-    suited = [method.with_units(loaded.units, loaded.dataset.target.name) for method in methods]
-    return suited, check_methods(suited, loaded.dataset, loaded.columns)
-
-
-def _splits(loaded: Loaded, grid: Grid) -> Sequence[Split]:
-    if (entry := loaded.entry).test:
-        return [External(n_train=len(loaded.dataset))]
-    with _located(repr(entry.label)):
-        return SPLITS[grid.validation].plan(loaded.dataset, grid.design(entry, loaded.group_labels))
-
-
-def _plan_dataset(
-    label: str, dataset: Dataset, splits: Sequence[Split], methods: Sequence[Method], grid_seed: int
-) -> tuple[list[Snapshot], list[PlannedRun]]:
-    by_predictors = {method.predictors: method for method in methods}
-    snapshots = {
-        key: method.narrowed(dataset).to_snapshot() for key, method in by_predictors.items()
-    }
-    runs: list[PlannedRun] = []
-    # Split by split, so that an unfinished experiment already compares every method.
-    for index, split in enumerate(planned.to_json() for planned in splits):
-        seed = derive_seed("fit", grid_seed, index)
-        for method in methods:
-            snapshot = snapshots[method.predictors].key
-            runs += method.runs(label, index, snapshot=snapshot, split=split, seed=seed)
-    return [*snapshots.values()], runs
-
-
-def _unheeded(grid: Grid, path: Path) -> Iterator[str]:
+def _unheeded(grid: Grid, where: str) -> Iterator[str]:
     heeded = SPLITS[grid.validation].keys
     for key in "folds", "repeats", "test_fraction":
         if key in grid.model_fields_set and key not in heeded:
-            yield f'{path}: `{key}` has no effect with validation = "{grid.validation}".'
+            yield f'{where}: `{key}` has no effect with validation = "{grid.validation}".'
     external = [entry.label for entry in grid.datasets if entry.test]
     if external and "validation" in grid.model_fields_set:
         yield (
-            f"{path}: {listing(external)} is scored on its `test` file alone. To use "
+            f"{where}: {listing(external)} is scored on its `test` file alone. To use "
             f'"{grid.validation}" as well, list the dataset again without `test`.'
         )
-
-
-@contextmanager
-def _located(place: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from error
 
 
 def plan_fit(dataset_keys: Json, method_keys: Json, *, seed: int, name: str | None) -> Plan:
     """One run on all rows. The keys are those of a grid's [[datasets]] and [[methods]] tables."""
     method_keys = {"algorithm": DEFAULT_ALGORITHM, **method_keys}
     content = {"name": name or "fit", "datasets": [dataset_keys], "methods": [method_keys]}
-    grid = check_grid(content, "gpq fit")
-    check_algorithms(grid.methods, "gpq fit")
-    entry, *others = tables_of(grid.datasets[0], Path())
-    if others:
+    grid = check_grid({**content, "seed": seed}, "gpq fit")
+    if tables_of(grid.datasets[0], Path())[1:]:
         raise InputError("gpq fit takes one table. For a pattern of files, write a grid.")
-    loaded = load_dataset(entry, Path(), asked_for(grid.methods))
-    task = loaded.dataset.task
-    _check_inferred_task(grid.methods, entry, loaded)
-    methods = methods_by_kind(grid.methods, [task], "gpq fit")[0][task]
-    if methods[1:]:
+    if count_methods(grid.methods[0]) > 1:
         raise InputError("gpq fit makes one run. For a sweep, write a grid.")
-    with explained(loaded.decisions):
-        methods, notes = _suited(methods, loaded)
-        splits = _splits(loaded, grid) if entry.test else [AllRows()]
-        loaded = with_cohort(loaded, Path(entry.test)) if entry.test else loaded
-    snapshots, runs = _plan_dataset(entry.label, loaded.dataset, splits, methods, seed)
     lines = ["# One run on all rows, by `gpq fit`.", f"seed = {seed}"]
     for table, keys in [("datasets", dataset_keys), ("methods", method_keys)]:
         lines.append(f"[[{table}]]")
         lines += [toml_line(key, value) for key, value in keys.items()]
-    return Plan(
-        # Each fit gets another name, so that a second one does not displace the first.
-        name=name or f"fit-{entry.label}-{runs[-1].spec.key[:8]}",
-        grid="\n".join(lines) + "\n",
-        snapshots=snapshots,
-        runs=runs,
-        notes=[*loaded.source.notes, *notes],
-        sources={entry.label: loaded.source},
-        files=_files([entry], Path()),
-    )
+    plan = _plan(grid, "\n".join(lines) + "\n", None)
+    return replace(plan, name=name or _name_of_fit(plan.runs[-1]))
 
 
-def _files(entries: Iterable[object], folder: Path) -> list[Path]:
-    keys = "path", "test", "patients", "distances"
-    return [folder / file for entry in entries for k in keys if (file := getattr(entry, k, None))]
+def _name_of_fit(run: PlannedRun) -> str:
+    """Each fit gets another, so that a second one does not displace the first."""
+    return f"fit-{run.dataset}-{run.spec.key[:8]}"
 
 
-def _check_count(n_runs: int, path: Path) -> None:
+def _check_count(n_runs: int, where: str) -> None:
     if n_runs > MAX_RUNS:
         raise InputError(
-            f"{path} asks for more than the limit of {MAX_RUNS:,} runs. "
+            f"{where} asks for more than the limit of {MAX_RUNS:,} runs. "
             "Lower `repeats`, shorten a sweep or split the grid."
         )
 
 
-def _check_distinct(names: Iterable[str], what: str, path: Path) -> None:
+def _check_distinct(names: Iterable[str], what: str, where: str) -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(
-            f"{path}: duplicate {what} name {listing(repeated)}. Give each {what} its own `name`."
+            f"{where}: duplicate {what} name {listing(repeated)}. Give each {what} its own `name`."
         )
 
 
@@ -254,7 +228,8 @@ class FinalFit:
 
 def plan_final(path: Path, method: str | None, dataset: str | None, name: str | None) -> FinalFit:
     """It is made from the grid's runs, so that nothing but the split can differ from them."""
-    whole, (grid, _) = plan_grid(path), read_grid(path)
+    grid, text = read_grid(path)
+    whole = _plan(grid, text, path)
     runs = [run for run in whole.runs if run.spec.kind in OUTCOMES]
     if not runs:
         raise InputError(f"{path} has no [[datasets]], so there is no model to fit.")
@@ -271,12 +246,12 @@ def plan_final(path: Path, method: str | None, dataset: str | None, name: str | 
     final = [replace(run, repeat=0) for run in runs if is_external or run.spec.split is None]
     spec = runs[-1].spec
     if not final:
-        same = Method(method, spec.kind, spec.algorithm, spec.revision, spec.params)
+        same = Method(method, spec.kind, spec.algorithm, spec.params)
         seed = derive_seed("fit", grid.seed, 0)
         final = list(same.runs(dataset, 0, snapshot=spec.snapshot, split=None, seed=seed))
     source = whole.sources[dataset]
     plan = Plan(
-        name=name or f"fit-{dataset}-{final[-1].spec.key[:8]}",
+        name=name or _name_of_fit(final[-1]),
         grid=f"# By `gpq fit`: the method {method!r} on all rows of {dataset!r}.\n{whole.grid}",
         snapshots=[snapshot for snapshot in whole.snapshots if snapshot.key == spec.snapshot],
         runs=final,

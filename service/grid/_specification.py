@@ -2,13 +2,23 @@
 
 import glob
 import tomllib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import tomli_w
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 from gpq.engine._errors import InputError
@@ -31,7 +41,14 @@ _ROLE_KEYS = {key for key, field in Schema.model_fields.items() if field.annotat
 _SHOWN_PROBLEMS = 10
 
 
+def _one_of(valid: Collection[str], name: str) -> str:
+    if name not in valid:
+        raise ValueError(f"it must be {' or '.join(map(repr, valid))}")
+    return name
+
+
 class DatasetEntry(Schema):
+    task: Annotated[str, AfterValidator(partial(_one_of, OUTCOMES))] | None = None
     name: Name | None = None
     path: str | None = None
     test: str | None = None
@@ -46,11 +63,6 @@ class DatasetEntry(Schema):
     @classmethod
     def _may_be_last(cls, target: object) -> object:
         return LAST_COLUMN if type(target) is int and target == -1 else target
-
-    @field_validator("task")
-    @classmethod
-    def _is_a_task(cls, task: str | None) -> str | None:
-        return None if task is None else _one_of(task, OUTCOMES)
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
@@ -89,7 +101,7 @@ class MethodEntry(BaseModel):
 
 class Grid(Keys):
     name: Name
-    validation: str = "resplit"
+    validation: Annotated[str, AfterValidator(partial(_one_of, SPLITS))] = "resplit"
     repeats: int | None = Field(default=None, ge=1)
     folds: int = Field(default=10, ge=2)
     test_fraction: float = Field(default=0.3, gt=0, lt=1)
@@ -97,11 +109,6 @@ class Grid(Keys):
     datasets: list[DatasetEntry] = Field(default=[])
     cases: list[CaseEntry] = Field(default=[])
     methods: list[MethodEntry] = Field(min_length=1)
-
-    @field_validator("validation")
-    @classmethod
-    def _is_a_split(cls, validation: str) -> str:
-        return _one_of(validation, SPLITS)
 
     def design(self, entry: DatasetEntry, group_labels: Sequence[str] = ()) -> SplitDesign:
         return SplitDesign(
@@ -120,10 +127,13 @@ class Grid(Keys):
         return self
 
 
-def _one_of(name: str, valid: Collection[str]) -> str:
-    if name not in valid:
-        raise ValueError(f"it must be {' or '.join(map(repr, valid))}")
-    return name
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Puts the place in the grid, if there is one, before the message of an error."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}" if place else str(error)) from error
 
 
 def read_grid(path: Path) -> tuple[Grid, str]:

@@ -12,10 +12,9 @@ from gpq.service._records import Json
 from gpq.service._splits import most_folds
 from gpq.service._text import listing, printable
 from gpq.service.grid._loading import Loaded, load_dataset
-from gpq.service.grid._methods import objection
+from gpq.service.grid._methods import able_algorithms
 from gpq.service.grid._specification import check_grid, toml_line
 from gpq.service.outcomes import outcome_of
-from gpq.service.runs._table import ALGORITHMS
 from gpq.service.study._dataset import Dataset
 from gpq.service.study._units import measured_columns, unit_in_name
 
@@ -138,8 +137,7 @@ def _validation_lines(dataset: Dataset) -> Iterator[str]:
 
 def _methods(dataset: Dataset) -> str:
     text = _FORMULA + _PLAIN.format(*outcome_of(dataset).plain_model)
-    table = ALGORITHMS[dataset.task]
-    able = {name for name, algorithm in table.items() if not objection(algorithm, dataset)}
+    able = able_algorithms(dataset)
     text += _SPARSE * ("logistic-l1" in able)
     return text + next((box for name, box in _BLACK_BOXES.items() if name in able), "")
 

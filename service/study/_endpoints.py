@@ -55,17 +55,14 @@ def positive_class(labels: Sequence[str]) -> str:
     """Of two classes: yes, or the death or the disease, or else the last when sorted."""
     if (flags := flag_order(labels)) and flags[1]:
         return flags[1]
+    letters = {label: "".join(words_of(label)) for label in labels}
 
     def weight(label: str) -> int:
-        text, others = _letters(label), [_letters(other) for other in labels if other != label]
-        is_denial = any(re.fullmatch(f"(no[nt]?){re.escape(other)}", text) for other in others)
+        denials = [f"(no[nt]?){re.escape(letters[other])}" for other in labels if other != label]
+        is_denial = any(re.fullmatch(denial, letters[label]) for denial in denials)
         return harm(label) or -bool(is_denial or _COMPARISON.search(label.lower()))
 
     return max(reversed(labels), key=weight)
-
-
-def _letters(label: str) -> str:
-    return "".join(words_of(label))
 
 
 def event_sign(label: str) -> int:
@@ -189,7 +186,7 @@ class Endpoints:
             for flag in self.events
             if flag in paired
             or _endpoint(flag) == "death"
-            or _CENSORING.search(flag.phrase)
+            or is_censoring_flag(flag)
             or (is_endpoint and _endpoint(flag))
         ]
         return [*times, *flags]
@@ -246,7 +243,7 @@ def _is_event(column: Profile, stems: set[frozenset[str]], has_time: bool) -> bo
     is_named &= (
         not (stem := _stem(column)) or _endpoint(column) == "death" or "free" in column.words
     )
-    is_named |= stem in stems or bool(_CENSORING.search(column.phrase))
+    is_named |= stem in stems or is_censoring_flag(column)
     if not (is_named or column.numbers is None) or not column.has_at_most(_MOST_EVENT_CODES):
         return False
     if len(column.counts) < 2 or not (column.numbers is None or column.is_whole):
@@ -316,8 +313,10 @@ def conventional_event(event: Profile) -> str | None:
     if "cnsr" in event.words and "0" in labels and None not in map(as_number, labels):
         return "0"  # CDISC numbers the reasons for censoring from 1
     if flags := flag_order(labels):
-        if (yes_is_event := _yes_is_event(event.phrase)) is None:
+        is_event = not _NAMED_FOR_NO_EVENT.search(event.phrase)
+        if is_event and _NAMED_EITHER_WAY.search(event.phrase):
             return None
+        yes_is_event = is_event != bool(re.match(r"(is )?(no|not) ", event.phrase))
         return flags[yes_is_event] or str(int(yes_is_event))
     signs = [event_sign(label) for label in labels]
     top = max(signs, default=-1)
@@ -326,10 +325,3 @@ def conventional_event(event: Profile) -> str | None:
     if top < 0 or len(others) != len(labels) - 1 or not is_clear or (top == 0 and not others):
         return None
     return labels[signs.index(top)]
-
-
-def _yes_is_event(phrase: str) -> bool | None:
-    is_event = not _NAMED_FOR_NO_EVENT.search(phrase)
-    if is_event and _NAMED_EITHER_WAY.search(phrase):
-        return None
-    return is_event != bool(re.match(r"(is )?(no|not) ", phrase))

@@ -5,7 +5,7 @@ import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -97,15 +97,6 @@ _STEADY_PREDICTOR = 0.1
 _STEADY_TARGET = 0.5
 
 
-class _SubjectEvidence(NamedTuple):
-    """Of the candidates, the greatest is the subject."""
-
-    is_named: bool
-    has_traits: bool  # some predictor hardly changes within a subject
-    # With traits, the coarser column keeps more rows together. Without, it may be a centre.
-    preference: int
-
-
 def may_be_an_id(name: str) -> bool:
     """By its name alone, as for new rows."""
     phrase = " ".join(words_of(name))
@@ -193,10 +184,11 @@ def subject_column(
         n_values = len(column.counts)
         is_named = column in ids and _names_a_subject(column)
         others = [w for w in witnesses if w is not column and _may_be_a_trait(w, column)]
+        # A trait is a predictor that hardly changes within a subject.
         has_traits = any(_is_steady(w, column, _STEADY_PREDICTOR) for w in others)
         if is_named or has_traits or _marks_subjects_alone(column, column in ids, target):
-            preference = -n_values if has_traits else n_values
-            found[column] = _SubjectEvidence(is_named, has_traits, preference)
+            # With traits, a coarser column keeps more rows together. Without, it may be a centre.
+            found[column] = is_named, has_traits, -n_values if has_traits else n_values
     return max(found, key=found.__getitem__, default=None)
 
 
@@ -267,11 +259,9 @@ def _marks_subjects_alone(column: Profile, is_id: bool, target: Profile) -> bool
     is_balanced = bool(np.bincount(counts).max() >= 0.8 * n_values)
     if not is_small:
         return False
-    if column.numbers is not None:
-        return is_balanced and _is_steady(target, column, _STEADY_TARGET)
-    if _are_codes(column.labels):
+    if column.numbers is None and _are_codes(column.labels):
         return True
-    if n_values < _MANY_CODES:
+    if column.numbers is not None or n_values < _MANY_CODES:
         return is_balanced and _is_steady(target, column, _STEADY_TARGET)
     is_design = is_balanced and counts.mean() <= _FEWEST_UNNAMED
     return is_design or _is_steady(target, column, _STEADY_TARGET)
@@ -383,7 +373,7 @@ def read_subgroups(
                 f"{where}: {name!r} is the outcome, and a score among rows that were chosen by "
                 "their outcome means nothing. Remove it."
             )
-        codes, labels = _read(cells, where)
+        codes, labels = _read_subgroup(cells, where)
         if identifies(Profile(str(cells.name), cells)) or _marks_groups(codes, dataset):
             labels = tuple(shown_labels(name, labels))
         codes, labels = _pooled(codes, labels)
@@ -393,7 +383,7 @@ def read_subgroups(
     return found
 
 
-def _read(cells: pd.Series, where: str) -> tuple[np.ndarray, tuple[str, ...]]:
+def _read_subgroup(cells: pd.Series, where: str) -> tuple[np.ndarray, tuple[str, ...]]:
     codes, labels = read_labels(cells)
     if len(labels) > _MOST_NUMBERS and all(as_number(label) is not None for label in labels):
         return _thirds(read_numbers(cells, where))

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -204,20 +203,17 @@ def lone_predictor_notes(dataset: Dataset) -> Iterator[str]:
     """A strong predictor and a leak look alike here, so only the user can tell."""
     enough = _ALMOST_ALL_OF_CLASSES if dataset.target.levels else _ALMOST_ALL
     lone = [c.name for c, x, y in _sampled(dataset) if _explained(c, x, y) >= enough]
-    others = [column for column in dataset.features if column.name not in lone]
+    others_predict = (
+        abs(np.corrcoef(rankdata(x), y)[0, 1]) > _STANDARD_ERRORS / np.sqrt(len(x))
+        for column, x, y in _sampled(dataset)
+        if column.name not in lone
+    )
     # A number that depends on nothing else follows a law in that column.
-    if lone and others and (dataset.target.levels or _any_predicts(others, dataset)):
+    if 0 < len(lone) < len(dataset.features) and (dataset.target.levels or any(others_predict)):
         yield (
             f"column {listing(lone)} predicts the target {dataset.target.name!r} almost alone; if "
             "it is known only once the target is, it leaks the answer: `drop` it"
         )
-
-
-def _any_predicts(columns: Sequence[Column], dataset: Dataset) -> bool:
-    return any(
-        abs(np.corrcoef(rankdata(x), y)[0, 1]) > _STANDARD_ERRORS / np.sqrt(len(x))
-        for _, x, y in _sampled(replace(dataset, features=tuple(columns)))
-    )
 
 
 def _sampled(dataset: Dataset) -> Iterator[tuple[Column, np.ndarray, np.ndarray]]:

@@ -16,10 +16,10 @@ from gpq.service.study._schema import ROLES, Schema, TargetRules, checked, read_
 from gpq.service.tables._cells import (
     Spelling,
     holds_numbers,
+    in_order,
     read_categories,
     read_labels,
     read_numbers,
-    recode,
     with_points,
 )
 from gpq.service.tables._names import find_cells, find_columns
@@ -50,7 +50,7 @@ class NewRows:
                 if level not in known and len(found := np.flatnonzero(column.values == code)):
                     yield found, f"{feature.name} has the unknown category {level!r}"
             if not self.extrapolates and (far := _is_beyond(feature.limits, column)).any():
-                reason = f"{feature.name} is far outside the training range ({_span(feature)})"
+                reason = f"{feature.name} is far outside the training range ({feature.span_text})"
                 yield np.flatnonzero(far), reason
 
     def n_unsupported(self) -> int:
@@ -70,7 +70,7 @@ class NewRows:
         if not (outside := self.outside()):
             return ""
         counts = [
-            f"{feature.name!r} ({_span(feature)}) in {len(at):,}, first in row {index[at[0]]}"
+            f"{feature.name!r} ({feature.span_text}) in {len(at):,}, first in row {index[at[0]]}"
             for feature, at in outside[:_MOST_COLUMNS_NAMED]
         ]
         if rest := outside[_MOST_COLUMNS_NAMED:]:
@@ -85,7 +85,7 @@ class NewRows:
         """By position: why a row has no prediction, or else what makes it doubtful."""
         doubts = [(at, f"{name} is imputed") for name, at in self.gaps()]
         doubts += [
-            (at, f"{feature.name} is outside the training range ({_span(feature)})")
+            (at, f"{feature.name} is outside the training range ({feature.span_text})")
             for feature, at in self.outside()
         ]
         refusals = {at: f"no prediction: {why}" for at, why in _by_row(self.refused()).items()}
@@ -161,38 +161,19 @@ def _as_in_training(encoding: Encoding, cells: pd.Series) -> pd.Series:
 
 
 def _read(encoding: Encoding, feature: Feature, cells: pd.Series, where: str) -> Column:
-    place = f"{where}: column {feature.name!r}"
-    is_from_pandas = "file" not in cells.attrs
+    is_blanked = cells.isna().to_numpy() & ("file" not in cells.attrs)
     cells = _as_in_training(encoding, cells)
     if feature.kind == "number":
         values = read_numbers(cells, where, "Correct the cell, or set `decimal`.")
         codes = [float(code) for code in encoding.missing_codes.get(feature.name, ())]
-        column = Column(
-            feature.name, feature.kind, np.where(np.isin(values, codes), np.nan, values)
-        )
-    else:
-        column = Column(feature.name, feature.kind, *read_categories(cells, feature.levels))
-    if is_from_pandas:
-        column = _with_blanked_category(feature, column, cells.isna().to_numpy(), place)
-    return column
-
-
-def _with_blanked_category(
-    feature: Feature, column: Column, is_nan: np.ndarray, place: str
-) -> Column:
-    """pandas reads a category such as "None" as NaN. Where training had no gaps, NaN is that."""
-    level = feature.blanked_level
-    if level is None or level in column.levels or not is_nan.any():
-        return column
-    warnings.warn(f"{place}: {feature.blanking_note}", stacklevel=2)
-    if feature.has_gaps:
-        return column
-    values = np.where(is_nan, len(column.levels), column.values)
-    return replace(column, values=values, levels=(*column.levels, level))
-
-
-def _span(feature: Feature) -> str:
-    return " to ".join(f"{end:.10g}" for end in feature.span or ())
+        return Column(feature.name, "number", np.where(np.isin(values, codes), np.nan, values))
+    values, levels = read_categories(cells, feature.levels)
+    # pandas reads a category such as "None" as NaN. Where training had no gaps, NaN is that.
+    if (level := feature.blanked_level) and level not in levels and is_blanked.any():
+        warnings.warn(f"{where}: column {feature.name!r}: {feature.blanking_note}", stacklevel=2)
+        if not feature.has_gaps:
+            values, levels = np.where(is_blanked, len(levels), values), (*levels, level)
+    return Column(feature.name, feature.kind, values, levels)
 
 
 _LEAST_DISTINCT = 0.99  # a share of the training rows
@@ -203,10 +184,10 @@ def read_external(
 ) -> tuple[Dataset, list[str]]:
     """The cohort, whose categories are the training file's and then any new ones, and notes."""
     check_no_summary(table, where)
-    columns = [*training.features, training.target, *training.roles.values()]
+    names = [column.name for column in training.columns]
     optional = [name for name in (schema.group, schema.frequency) if name]
-    cells = find_cells(table, [*(column.name for column in columns), *optional], where)
-    if absent := [column.name for column in columns if column.name not in cells]:
+    cells = find_cells(table, names + optional, where)
+    if absent := [name for name in names if name not in cells]:
         raise InputError(
             f"{where} lacks the training file's column {listing(absent)}. Add it, or name the "
             "columns that both files have under `predictors`."
@@ -279,10 +260,7 @@ def _coded(
         place = rows(cells.index[codes == found.index(new[0])])
         problem = unknown("category", new[0], trained.levels)
         raise InputError(f"{where}: column {trained.name!r}, {place}: {problem}")
-    positions = {level: float(position) for position, level in enumerate(levels)}
-    return replace(
-        trained, values=recode(codes, [positions[level] for level in found]), levels=levels
-    )
+    return replace(trained, values=in_order(codes, found, levels), levels=levels)
 
 
 def _differences(training: Dataset, cohort: Dataset) -> Iterator[str]:

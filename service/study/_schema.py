@@ -22,10 +22,10 @@ from gpq.service.tables._cells import (
     as_label,
     find_category,
     holds_numbers,
+    in_order,
     read_categories,
     read_labels,
     read_numbers,
-    recode,
 )
 from gpq.service.tables._files import check_shape
 from gpq.service.tables._names import find_columns
@@ -152,13 +152,15 @@ def checked(
             f"{rows(index[incomplete])}"
         )
     is_idle = np.zeros(len(dataset), dtype=bool)
-    for reason, idle in idle_rows(dataset).items():
+    for reason, idle in _idle_rows(dataset).items():
         is_idle |= idle
         notes += [f"left out {idle.sum():,} of the rows for {reason}"] * bool(idle.any())
     if is_idle.any():
         dataset = dataset.take(~is_idle)
-    if "frequency" in dataset.roles:
-        dataset = _as_individuals(dataset, where)
+    roles = dict(dataset.roles)
+    if frequency := roles.pop("frequency", None):  # so that splits and scores count individuals
+        repeated = rows_of_individuals(frequency.values, len(dataset.features) + 1, where)
+        dataset = replace(dataset, roles=roles).take(repeated)
     if len(dataset) < 2:
         raise InputError(f"{where} has {len(dataset)} usable rows, and a model needs at least 2.")
     if dataset.groups is not None:
@@ -169,34 +171,24 @@ def checked(
     return dataset, [f"{where}: {note}." for note in notes]
 
 
-def _as_individuals(dataset: Dataset, where: str) -> Dataset:
-    """So that splits and scores count individuals."""
-    roles = dict(dataset.roles)
-    repeated = rows_of_individuals(roles.pop("frequency").values, len(dataset.features) + 1, where)
-    return replace(dataset, roles=roles).take(repeated)
-
-
 def _read_reference(
     features: Sequence[Column], target: Column, schema: Schema, where: str
 ) -> dict[str, str]:
     """That of the predictors. A target's reference is its first level."""
     columns = {column.name: column for column in (*features, target)}
-    reference = {
-        name: find_category(level, columns[name].levels if name in columns else ())
-        for name, level in schema.reference.items()
-    }
-    for name, level in reference.items():
-        place = f"{where}: `reference`"
-        if name not in columns:
+    place, reference = f"{where}: `reference`", {}
+    for name, label in schema.reference.items():
+        if (column := columns.get(name)) is None:
             raise InputError(f"{place}: {unknown('predictor', name, columns)}")
-        if columns[name].kind != "one_hot" and not (name == target.name and target.levels):
-            fix = "Remove it." if name == target.name else "List it under `one_hot`."
+        if column is target and target.levels:
+            continue
+        if column.kind != "one_hot":
+            fix = "Remove it." if column is target else "List it under `one_hot`."
             raise InputError(f"{place}: column {name!r} is not read as categories. {fix}")
-        if level not in columns[name].levels:
-            raise InputError(
-                f"{place} of {name!r}: {unknown('category', level, columns[name].levels)}"
-            )
-    return {name: level for name, level in reference.items() if name != target.name}
+        if (level := find_category(label, column.levels)) not in column.levels:
+            raise InputError(f"{place} of {name!r}: {unknown('category', level, column.levels)}")
+        reference[name] = level
+    return reference
 
 
 def check_table(table: pd.DataFrame, schema: Schema, where: str) -> None:
@@ -274,22 +266,21 @@ def _read_feature(cells: pd.Series, schema: Schema, where: str) -> Column:
 
 def _read_scale(cells: pd.Series, order: tuple[str, ...], where: str) -> Column:
     place = f"{where}: `ordinal` column {cells.name!r}"
-    ranks = {level: float(rank) for rank, level in enumerate(order)}
-    if len(ranks) < len(order):
+    if len(set(order)) < len(order):
         raise InputError(f"{place} lists a category twice.")
     codes, levels = read_categories(cells, order)
     for code, level in enumerate(levels):
-        if level not in ranks:
+        if level not in order:
             found = rows(cells.index[codes == code])
             raise InputError(f"{place}, {found}: {unknown('category', level, order)}")
-    return Column(cells.name, "scale", recode(codes, [ranks[level] for level in levels]), order)
+    return Column(cells.name, "scale", in_order(codes, levels, order), order)
 
 
 def _rows_to_drop(dataset: Dataset, index: pd.Index, schema: Schema, where: str) -> np.ndarray:
     incomplete = np.zeros(len(dataset), dtype=bool)
     problems = []
     outcomes = (dataset.target, *dataset.roles.values())
-    for column in (*dataset.features, *outcomes):
+    for column in dataset.columns:
         gaps = np.isnan(column.values)
         if gaps.all():
             raise InputError(f"{where}: column {column.name!r} is empty. Fill it, or `drop` it.")
@@ -358,7 +349,7 @@ def rows_of_individuals(counts: np.ndarray, n_columns: int, where: str) -> np.nd
     return np.arange(len(counts)).repeat(counts.astype(int))
 
 
-def _read_event(cells: pd.Series, schema: "Schema", where: str) -> Column:
+def _read_event(cells: pd.Series, schema: Schema, where: str) -> Column:
     """1 for an event and 0 otherwise. The levels are the column's labels, the event's last."""
     positive = str(schema.positive)
     censored = [str(label) for label in schema.censored_labels]
@@ -378,7 +369,7 @@ def _read_event(cells: pd.Series, schema: "Schema", where: str) -> Column:
 
 
 # By the key of `Schema` that names the column, which is also its key in `Dataset.roles`.
-ROLES: Mapping[str, Callable[[pd.Series, "Schema", str], Column]] = {
+ROLES: Mapping[str, Callable[[pd.Series, Schema, str], Column]] = {
     "event": _read_event,
     "exposure": lambda cells, _, where: read_amounts(cells, "an exposure", where),
     "weights": lambda cells, _, where: read_amounts(cells, "a weight", where),
@@ -407,7 +398,7 @@ def repaired(
     return table
 
 
-def idle_rows(dataset: Dataset) -> dict[str, np.ndarray]:
+def _idle_rows(dataset: Dataset) -> dict[str, np.ndarray]:
     """The rows that say nothing about any model, by the reason."""
     seen, idle = dataset.observed, {}
     if seen.weights is not None:

@@ -1,9 +1,8 @@
 """The task that a target calls for, and the columns that go with that task."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -24,6 +23,9 @@ from gpq.service.study._endpoints import (
 )
 from gpq.service.study._schema import Schema
 from gpq.service.tables._cells import are_dates, find_category
+
+if TYPE_CHECKING:
+    from gpq.service.study._study import Study
 
 _CLASS = re.compile(r"\b(class|type|species|label|category|diagnosis|cultivar|variety|subtype)\b")
 _MOST_NUMBERED_CLASSES = 10
@@ -54,53 +56,36 @@ _MOST_TABULATED_LEVELS, _MOST_LEVELS = 20, 8  # of the target, and of the other 
 _MOSTLY = 0.9
 
 
-@dataclass(frozen=True)
-class Decision:
-    """Keys of the schema that gpq sets, and the line that tells the user, if any is needed."""
-
-    keys: dict[str, Any]
-    line: str = ""
-
-
-def task_decisions(
-    target: Profile, others: Sequence[Profile], endpoints: Endpoints, schema: Schema, where: str
-) -> Iterator[Decision]:
-    """`others` are the columns to which the user has given no job."""
-    task = schema.task or _task_by_keys(schema)
-    event = next((c for c in endpoints.events if c.name == schema.event), None)
-    if task in (None, "survival") and schema.event is None:
-        event, schema = _event_beside(target, others, endpoints, schema, where)
-        task = "survival" if event else task
-    task = task or _task_by_values(target, others)
-    yield Decision({"task": task}, "" if schema.task else _task_line(task, target, event))
+def settle_task(study: "Study", endpoints: Endpoints) -> None:
+    """With its event, its positive class or its exposure."""
+    given, target, others = study.schema, study.target, study.undecided
+    task = given.task or _task_by_keys(given)
+    if task in (None, "survival") and given.event is None:
+        event = _event_beside(study, endpoints, is_survival=bool(task))
+    else:
+        event = study.event
+    task = task or ("survival" if event else _task_by_values(target, others))
+    study.settle("" if given.task else _task_line(task, target, event), task=task)
     if task == "survival" and event:
-        _check_one_endpoint(others, where)
-        positive, censored = _event_labels(event, schema, where)
-        competing = [label for label in event.labels if label not in (positive, *censored)]
-        line = (
-            f"{listing(competing)} count as censored, so the hazard is that of {positive!r} among "
-            "those still free of every event; `censored` lists the labels that are no event"
-        )
-        keys = {"event": event.name, "positive": positive, "censored": censored or None}
-        yield Decision(keys, line * (len(event.labels) > 2 and bool(competing)))
-        yield from _other_time(target, event, positive, endpoints, schema, where)
-    elif task == "classification" and schema.positive is None and target.has_at_most(2):
-        if len(target.labels) == 2 and target.name not in schema.reference:
-            yield Decision({"positive": positive_class(target.labels)})
-    elif task == "count" and schema.exposure is None:
-        usable = [column for column in others if column.name not in schema.drop]
-        if exposure := _exposure(target, usable):
-            line = (
-                f"{exposure.name!r} is taken for the exposure; `exposure` names another, or false"
+        _check_one_endpoint(others, study.where)
+        _settle_event(study, event)
+        if given.other_time is None:
+            _settle_other_time(study, event, endpoints)
+    elif task == "classification" and given.positive is None and target.has_at_most(2):
+        if len(target.labels) == 2 and target.name not in given.reference:
+            study.settle(positive=positive_class(target.labels))
+    elif task == "count" and given.exposure is None:
+        if exposure := _exposure(target, [c for c in others if c.name not in given.drop]):
+            study.settle(
+                f"{exposure.name!r} is taken for the exposure; `exposure` names another, or false",
+                exposure=exposure.name,
             )
-            yield Decision({"exposure": exposure.name}, line)
-    elif task == "regression" and not schema.task:
-        _check_not_censored(target, others, endpoints, where)
+    elif task == "regression" and not given.task:
+        _check_not_censored(target, others, endpoints, study.where)
 
 
 def _task_by_keys(schema: Schema) -> str | None:
-    survival = [schema.event, schema.censored, schema.horizon, schema.other_time or None]
-    if any(key is not None for key in survival):
+    if any(map(schema.sets, ["event", "censored", "horizon", "other_time"])):
         return "survival"
     return "count" if schema.exposure else "regression" if schema.sigma else None
 
@@ -114,36 +99,35 @@ def _task_line(task: str, target: Profile, event: Profile | None) -> str:
     return f"{target.name!r} is taken for {what}; {other}"
 
 
-def _event_beside(
-    target: Profile, others: Sequence[Profile], endpoints: Endpoints, schema: Schema, where: str
-) -> tuple[Profile | None, Schema]:
-    """The column that goes with a target that is a time, and the label if the values show it."""
-    is_survival = bool(schema.task or _task_by_keys(schema))
+def _event_beside(study: "Study", endpoints: Endpoints, is_survival: bool) -> Profile | None:
+    """The column that goes with a target that is a time. Its values may also settle `positive`."""
+    target, others = study.target, study.undecided
     if not (is_survival or target in endpoints.times):
-        return None, schema
+        return None
     events = [event for event in endpoints.events_of(target) if event in others]
     if events[1:]:
+        plain = ' If the target is a plain number, set `task` to "regression".' * (not is_survival)
         raise InputError(
-            f"{where}: each of {listing(event.name for event in events)} could say whether the "
-            f"event happened at the time in {target.name!r}. Set `event` to the right one."
-            + ' If the target is a plain number, set `task` to "regression".'
-            * (not is_survival)
+            f"{study.where}: each of {listing(event.name for event in events)} could say whether "
+            f"the event happened at the time in {target.name!r}. Set `event` to the right one."
+            + plain
         )
     if events:
-        return events[0], schema
-    if (found := event_by_values(target, others)) and schema.positive is None:
-        return found[0], schema.model_copy(update={"positive": found[1]})
+        return events[0]
+    if (found := event_by_values(target, others)) and study.schema.positive is None:
+        study.settle(positive=found[1])
+        return found[0]
     if is_survival:
         raise InputError(
-            f"{where}: survival needs `event`, the column that says whether the event happened "
-            f"at the time in {target.name!r}, or follow-up ended without it."
+            f"{study.where}: survival needs `event`, the column that says whether the event "
+            f"happened at the time in {target.name!r}, or follow-up ended without it."
         )
-    return None, schema
+    return None
 
 
-def _event_labels(event: Profile, schema: Schema, where: str) -> tuple[str, list[str]]:
-    """The label of the event, and those that are known to mean censored."""
-    labels = event.labels
+def _settle_event(study: "Study", event: Profile) -> None:
+    """With its label for the event, and those that are known to mean censored."""
+    labels, schema, where = event.labels, study.schema, study.where
     censored = [find_category(label, labels) for label in schema.censored_labels]
     positive = None if schema.positive is None else find_category(schema.positive, labels)
     for key, label in [*(("censored", label) for label in censored), ("positive", positive)]:
@@ -166,7 +150,12 @@ def _event_labels(event: Profile, schema: Schema, where: str) -> tuple[str, list
             + (' If the target is no time to an event, set `task` to "regression".')
             * (schema.event is None)
         )
-    return positive, censored
+    study.settle(event=event.name, positive=positive, censored=censored or None)
+    if labels[2:] and (competing := [x for x in labels if x not in (positive, *censored)]):
+        study.settle(
+            f"{listing(competing)} count as censored, so the hazard is that of {positive!r} among "
+            "those still free of every event; `censored` lists the labels that are no event"
+        )
 
 
 def _check_one_endpoint(others: Sequence[Profile], where: str) -> None:
@@ -209,13 +198,10 @@ def _exposure(target: Profile, others: Sequence[Profile]) -> Profile | None:
     return None
 
 
-def _other_time(
-    target: Profile, event: Profile, positive: str, endpoints: Endpoints, schema: Schema, where: str
-) -> Iterator[Decision]:
+def _settle_other_time(study: "Study", event: Profile, endpoints: Endpoints) -> None:
     """Registries keep the time to death in one column, and the survivors' time in another."""
-    if schema.other_time is not None:
-        return
-    is_event = np.asarray(happened(event, positive).numbers) == 1
+    target, where = study.target, study.where
+    is_event = np.asarray(happened(event, str(study.schema.positive)).numbers) == 1
     sides = {"the event": is_event, "no event": ~is_event & ~event.gaps}
     times = [time for time in endpoints.times if time is not target]
     for words, side in sides.items():
@@ -231,11 +217,11 @@ def _other_time(
                 f"rows with {words}, and leaving them out would bias every risk. Set `other_time` "
                 "to the column that has their time, or fill the cells."
             )
-        line = (
+        study.settle(
             f"{lacking.sum():,} rows with {words} take their time from {filling[0].name!r}; "
-            "`other_time` names another column"
+            "`other_time` names another column",
+            other_time=filling[0].name,
         )
-        yield Decision({"other_time": filling[0].name}, line)
         return
     for time in times if "follow" in target.phrase and all(map(np.any, sides.values())) else ():
         is_of_events = time.gaps[~is_event].all() and time.gaps[is_event].mean() < 0.5
@@ -276,10 +262,10 @@ def _check_not_censored(
             )
 
 
-def frequency_decision(
-    target: Profile, columns: Sequence[Profile], schema: Schema, where: str
-) -> Iterator[Decision]:
-    """In a table of counts, each row stands for many. `columns` are the possible predictors."""
+def settle_frequency(study: "Study") -> None:
+    """In a table of counts, each row stands for many."""
+    schema, target, where = study.schema, study.target, study.where
+    columns = study.predictors + ([study.columns[schema.weights]] if schema.weights else [])
     if schema.frequency is not None or not target.has_at_most(_MOST_TABULATED_LEVELS):
         return
     # A table of counts has few columns, and a wide one would take long to rule out.
@@ -289,9 +275,8 @@ def frequency_decision(
         others = [other for other in columns if other is not column]
         is_named = _FREQUENCY.fullmatch(column.phrase) or column.name == schema.weights
         # Under any other name, it has to be the only column that is not a few categories.
-        if not is_named and (column.has_at_most(_MOST_LEVELS) or not _are_few([target, *others])):
-            continue
-        if not _is_tabulated(target, others):
+        many_valued = [c for c in (target, *columns) if not c.has_at_most(_MOST_LEVELS)]
+        if not (is_named or many_valued == [column]) or not _is_tabulated(target, others):
             continue
         if not is_named:
             raise InputError(
@@ -306,12 +291,8 @@ def frequency_decision(
                 "splits divide the individuals. If it is a weight, add `frequency = false`."
             )
         line = f"each row stands for as many as {column.name!r} says; `frequency = false` for one"
-        yield Decision({"frequency": column.name}, line)
+        study.settle(line, frequency=column.name)
         return
-
-
-def _are_few(columns: Iterable[Profile]) -> bool:
-    return all(column.has_at_most(_MOST_LEVELS) for column in columns)
 
 
 def _is_tabulated(target: Profile, predictors: Sequence[Profile]) -> bool:

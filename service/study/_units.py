@@ -21,8 +21,7 @@ def settle_units(
     given: Mapping[str, str] | None, table: pd.DataFrame, dataset: Dataset, where: str
 ) -> tuple[dict[str, str], list[str]]:
     """By column, the units that a search is to use, and notes. An empty `given` asks for none."""
-    if given is not None:
-        _check_given(given, table, dataset, where)
+    _check_given(given or {}, table, dataset, where)
     if given and dataset.task != "regression":
         raise InputError(
             f"{where}: `units` guides the search for a measured target, and cannot be used for "
@@ -38,11 +37,10 @@ def settle_units(
         if given:
             raise InputError(f"{problem}. {fix}")
         return {}, [f"{problem}, so no units are used. {fix}"]
-    if not (used := {name: unit for name in names if (unit := units.get(name))}):
-        return {}, []
+    used = {name: unit for name in names if (unit := units.get(name))}
     bare = [name for name in names if name not in units]
     note = f"{where}: column {listing(bare)} has no unit, so it counts as a pure number."
-    return used, [note] * bool(bare)
+    return used, [note] * bool(used and bare)
 
 
 def measured_columns(dataset: Dataset) -> list[str]:
