@@ -136,6 +136,8 @@ class LossChoice(Search[FrontPoint]):
     def _is_law(self, point: FrontPoint) -> bool:
         if point.constants is None or point.train_loss is None or point.train_loss > _MOST_ERROR:
             return False
+        if self._data.evenness * len(self._data.y) <= len(point.constants):
+            return False  # the few rows that carry the weight are fitted exactly by any form
         is_short = point.size <= LAW_LIKE and len(point.constants) <= _MOST_CONSTANTS
         is_given = isinstance(self._relative, FormSearch)
         is_close = point.train_loss <= _PRECISE

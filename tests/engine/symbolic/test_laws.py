@@ -1,4 +1,4 @@
-"""Laws: losses, views, units, what the user knows, and how the result is written."""
+"""Laws: losses, transforms, units, what the user knows, and how the result is written."""
 
 from functools import partial
 
