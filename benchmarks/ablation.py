@@ -15,7 +15,7 @@ import numpy as np
 from suites import SUITES
 
 _SYMBOLIC = "gpq.engine.symbolic"
-_SCORED = ("tables", "extrapolation", "cohorts")  # the other suites count laws
+_SCORED = ("tables", "few_rows", "extrapolation", "cohorts")  # the other suites count laws
 # Each change is a field of `Settings`, or else "module.name" in the symbolic package.
 MECHANISMS: dict[str, dict[str, Any]] = {
     "nothing": {},

@@ -106,6 +106,13 @@ def tables(data: Path, rng: np.random.Generator) -> Iterator[Problem]:
         yield Problem(name, partial(_accuracy, harness.split(X, y, int(rng.integers(2**31)))))
 
 
+def few_rows(data: Path, rng: np.random.Generator) -> Iterator[Problem]:
+    """The same tables, with 25 rows to train on. A short formula then fits by chance."""
+    for name, X, y in _tables(data):
+        train, test = np.split(rng.permutation(len(y)), [25])
+        yield Problem(name, partial(_accuracy, harness.Split(X[train], y[train], X[test], y[test])))
+
+
 def extrapolation(data: Path, rng: np.random.Generator) -> Iterator[Problem]:
     """The test rows are the 30% that lie farthest out along a random direction."""
     for name, X, y in _tables(data):
@@ -144,6 +151,6 @@ SUITES = {
     suite.__name__: suite
     for suite in (
         *(exact_physics, exact_wider, noisy_physics, noisy_wider, laboratory),
-        *(tables, extrapolation, cohorts),
+        *(tables, few_rows, extrapolation, cohorts),
     )
 }
