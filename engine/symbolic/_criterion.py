@@ -22,9 +22,10 @@ _ARITHMETIC_NATS, _FUNCTION_NATS, _CONSTANT_NATS, _COLUMN_NATS = 1.5, 3.0, 1.0, 
 _ARITHMETIC = {"add", "sub", "mul", "div", "square", "pow", "neg"}
 _TERM_NATS = 3 * _ARITHMETIC_NATS  # the least that a constant of 0 takes with it
 # A formula that is far longer than a law is an approximation, whose further terms are no surprise.
-# Nats beyond about the first number count by the second. Recovery was level from 40 to 150 nats and
-# for any share. With 20 nats laws from few rows were lost, and with a share of 0.5 accuracy was.
-_LAW_NATS, _SHARE_BEYOND = 60.0, 0.15
+# Nats up to about this number count in full. Recovery was level from 40 to 150, and fell at 20. The
+# number falls to 0 as the data look less like a law, or a few noisy rows would lose real terms.
+_LAW_NATS = 60.0
+_SHARE_BEYOND = 0.05  # a term then costs about Akaike's one nat; 0.3 lost 0.02 of R² on 25 rows
 _POLE_PENALTY_NATS = 8.0  # added when interval arithmetic cannot rule out a pole: a few nodes
 _POLE_RISK = math.log(4)  # an approximation that may have a pole also has to quarter the error
 _UNIT_PENALTY_NATS = 5.0  # added for each constant that needs a unit: about two nodes
@@ -54,9 +55,10 @@ class Candidate:
         return self.fit.program
 
 
-def _description_length(data_nats: float, formula_nats: float) -> float:
+def _description_length(data_nats: float, formula_nats: float, law_likeness: float) -> float:
     """The nats of a message that gives a formula, and then the target with its help."""
-    within_a_law = _LAW_NATS * -math.expm1(-formula_nats / _LAW_NATS)
+    span = _LAW_NATS * law_likeness
+    within_a_law = span and span * -math.expm1(-formula_nats / span)
     return data_nats + _SHARE_BEYOND * formula_nats + (1 - _SHARE_BEYOND) * within_a_law
 
 
@@ -79,21 +81,26 @@ def formula_nats(program: Program, n_columns: int, free: set[int], precisions: n
 
 
 def ranked(
-    candidates: Sequence[Candidate], n_rows: float, units: TableUnits | None
+    candidates: Sequence[Candidate], n_rows: float, units: TableUnits | None, law_likeness: float
 ) -> list[Candidate]:
-    """The shortest description first. Exact formulas come before all others, by their size."""
+    """The shortest description first. Exact formulas come before all others, by their size.
+
+    `law_likeness`, from 0 to 1, is how far the prior expects a short law.
+    """
     closest = min(candidates, key=lambda candidate: candidate.fit.error)
     n_rows = effective_residuals(closest.fit, n_rows)
 
     def rank(candidate: Candidate) -> tuple[float, ...]:
         if candidate.is_exact:
             return 0, len(candidate.program), len(candidate.fit.free)
-        return 1, _candidate_nats(candidate, n_rows, units)
+        return 1, _candidate_nats(candidate, n_rows, units, law_likeness)
 
     return sorted(candidates, key=rank)
 
 
-def _candidate_nats(candidate: Candidate, n_rows: float, units: TableUnits | None) -> float:
+def _candidate_nats(
+    candidate: Candidate, n_rows: float, units: TableUnits | None, law_likeness: float
+) -> float:
     """Its description length, for so many independent rows."""
     fit, n_free = candidate.fit, len(candidate.fit.free)
     if fit.error == math.inf or not np.isfinite(fit.information).all():
@@ -106,9 +113,8 @@ def _candidate_nats(candidate: Candidate, n_rows: float, units: TableUnits | Non
     if units:
         nats += _UNIT_PENALTY_NATS * units.by_dimension(fit.program, fit.free).n_breaches
     optimism = math.log(n_rows / max(n_rows - n_free, 1))  # of an error on the fitted rows
-    return _description_length(
-        n_rows * (fit.loss.value(fit.predictions) + (optimism + risk) / 2), nats
-    )
+    data_nats = n_rows * (fit.loss.value(fit.predictions) + (optimism + risk) / 2)
+    return _description_length(data_nats, nats, law_likeness)
 
 
 def effective_residuals(fit: ConstantFit, n_rows: float) -> float:

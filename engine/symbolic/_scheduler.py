@@ -138,8 +138,8 @@ class SearchScheduler(Search[FrontPoint]):
 
     def finish(self) -> tuple[list[FrontPoint], FrontPoint]:
         front, chosen = self._plain.finish()
-        selection, is_law_like = self._selection, self._law_likeness() > 0
-        has_rivals = is_law_like or self._candidates or self._guarded_searches()[1:]
+        selection, law_likeness = self._selection, self._law_likeness()
+        has_rivals = law_likeness or self._candidates or self._guarded_searches()[1:]
         if self._all.has_plain_loss and not has_rivals:
             return front, chosen
         plain = selection.as_it_is(chosen.expression._program, self._plain.evolution.chosen_risk())
@@ -151,10 +151,10 @@ class SearchScheduler(Search[FrontPoint]):
         if self._settled_at == math.inf:
             if not self._all.has_plain_loss:
                 contenders += filter(None, [selection.polished(plain)])
-            if is_law_like:
+            if law_likeness:
                 drafts = self._finalists(min(contender.fit.error for contender in contenders))
                 contenders += filter(None, map(selection.refined, drafts))
-        front, chosen, winner = selection.finish(contenders, others)
+        front, chosen, winner = selection.finish(contenders, others, law_likeness)
         if not winner.is_proven:
             self.domain = self._all.data_ranges
         return front, chosen

@@ -155,13 +155,13 @@ class ModelSelection:
         return candidate and replace(candidate, is_refined=True, is_exact=True)
 
     def finish(
-        self, contenders: Sequence[Candidate], others: Sequence[Candidate]
+        self, contenders: Sequence[Candidate], others: Sequence[Candidate], law_likeness: float
     ) -> tuple[list[FrontPoint], FrontPoint, Candidate]:
         """The front, and the contender that the criterion chooses. `others` only fill the front.
 
         Only those on the front of the sample are scored on all rows.
         """
-        chosen = ranked(contenders, self._all.independent_rows, self._all.units)[0]
+        chosen = ranked(contenders, self._all.independent_rows, self._all.units, law_likeness)[0]
         candidates = [*others, *contenders]
         longest = len(chosen.program) if chosen.is_exact else math.inf
         rivals = (c for c in candidates if c.is_proven and len(c.program) <= longest)
