@@ -21,11 +21,9 @@ from gpq.engine.symbolic._measurements import ConstantFit
 _ARITHMETIC_NATS, _FUNCTION_NATS, _CONSTANT_NATS, _COLUMN_NATS = 1.5, 3.0, 1.0, 0.5
 _ARITHMETIC = {"add", "sub", "mul", "div", "square", "pow", "neg"}
 _TERM_NATS = 3 * _ARITHMETIC_NATS  # the least that a constant of 0 takes with it
-# A formula that is far longer than a law is an approximation, whose further terms are no surprise.
-# Nats up to about this number count in full. Recovery was level from 40 to 150, and fell at 20. The
-# number falls to 0 as the data look less like a law, or a few noisy rows would lose real terms.
-_LAW_NATS = 60.0
-_SHARE_BEYOND = 0.05  # a term then costs about Akaike's one nat; 0.3 lost 0.02 of R² on 25 rows
+# Where the data look like a law, a formula pays all its nats. An approximation's further terms are
+# no surprise, and pay this share: about Akaike's one nat each. With 0.3, 25 rows lost 0.02 of R².
+_APPROXIMATION_SHARE = 0.05
 _POLE_PENALTY_NATS = 8.0  # added when interval arithmetic cannot rule out a pole: a few nodes
 _POLE_RISK = math.log(4)  # an approximation that may have a pole also has to quarter the error
 _UNIT_PENALTY_NATS = 5.0  # added for each constant that needs a unit: about two nodes
@@ -53,13 +51,6 @@ class Candidate:
     @property
     def program(self) -> Program:
         return self.fit.program
-
-
-def _description_length(data_nats: float, formula_nats: float, law_likeness: float) -> float:
-    """The nats of a message that gives a formula, and then the target with its help."""
-    span = _LAW_NATS * law_likeness
-    within_a_law = span and span * -math.expm1(-formula_nats / span)
-    return data_nats + _SHARE_BEYOND * formula_nats + (1 - _SHARE_BEYOND) * within_a_law
 
 
 def formula_nats(program: Program, n_columns: int, free: set[int], precisions: np.ndarray) -> float:
@@ -101,7 +92,7 @@ def ranked(
 def _candidate_nats(
     candidate: Candidate, n_rows: float, units: TableUnits | None, law_likeness: float
 ) -> float:
-    """Its description length, for so many independent rows."""
+    """The length of a message that gives the formula, and then the target with its help."""
     fit, n_free = candidate.fit, len(candidate.fit.free)
     if fit.error == math.inf or not np.isfinite(fit.information).all():
         return math.inf
@@ -114,7 +105,7 @@ def _candidate_nats(
         nats += _UNIT_PENALTY_NATS * units.by_dimension(fit.program, fit.free).n_breaches
     optimism = math.log(n_rows / max(n_rows - n_free, 1))  # of an error on the fitted rows
     data_nats = n_rows * (fit.loss.value(fit.predictions) + (optimism + risk) / 2)
-    return _description_length(data_nats, nats, law_likeness)
+    return data_nats + nats * (_APPROXIMATION_SHARE + (1 - _APPROXIMATION_SHARE) * law_likeness**2)
 
 
 def effective_residuals(fit: ConstantFit, n_rows: float) -> float:
