@@ -30,11 +30,12 @@ from gpq.service.study._dataset import Column, Dataset, Feature
 from gpq.service.tables._files import MAX_FILE_BYTES
 from gpq.service.tables._names import shown_labels
 
-SQLITE_HEADER = b"SQLite format 3\0"
+_SQLITE_HEADER = b"SQLite format 3\0"
 _TYPICAL_DIGITS = 2  # the median of an odd number of rows is one row's value
 _RANGES = ("domain", "ranges")
 _NO_CAUSE = "The cause was left out of the export, since it could quote the data."
 _MOST_CASE_BYTES = 10 * MAX_FILE_BYTES
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def export_experiment(store: Store, name: str, file: Path, *, with_rows: bool) -> tuple[int, int]:
@@ -42,7 +43,7 @@ def export_experiment(store: Store, name: str, file: Path, *, with_rows: bool) -
     shipment = shipment_of(store, store.experiment_name(name))
     counts = progress(store, name).counts
     with Store(file) as target:
-        merge(target, shipment if with_rows else without_rows(shipment))
+        merge(target, shipment if with_rows else _without_rows(shipment))
         target.database.make_single_file()
     return len(shipment.ids), counts["queued"] + counts["running"]
 
@@ -52,7 +53,7 @@ def import_experiment(
 ) -> tuple[str, int, int]:
     """Returns the experiment's name, and how many runs were added and were present already."""
     with file.open("rb") as opened:
-        if opened.read(len(SQLITE_HEADER)) != SQLITE_HEADER:
+        if opened.read(len(_SQLITE_HEADER)) != _SQLITE_HEADER:
             raise InputError(f"{file} is no SQLite file. Import one that `gpq export` wrote.")
     try:
         name = name if name is None else check_name(name)
@@ -81,7 +82,7 @@ def _inspected(source: Store, file: Path) -> Shipment:
 
     try:
         shipment = shipment_of(source, name := only_experiment(source))
-        inspect_shipment(shipment)
+        _inspect_shipment(shipment)
         report = load_report(source, name)
         render(report, "text", full=not report.has_many_datasets)
     except Exception as error:  # a stranger's file can be wrong in any way
@@ -90,7 +91,7 @@ def _inspected(source: Store, file: Path) -> Shipment:
     return shipment
 
 
-def without_rows(shipment: Shipment) -> Shipment:
+def _without_rows(shipment: Shipment) -> Shipment:
     for place in shipment.places:
         _check_group_label(shipment, place)
     return replace(
@@ -162,7 +163,7 @@ def _model(model: Json, horizon: float | None) -> Json:
     return kept
 
 
-def inspect_shipment(shipment: Shipment) -> None:
+def _inspect_shipment(shipment: Shipment) -> None:
     """Raises whatever shows that it is damaged. It cannot tell whether the scores are true."""
     if not shipment.places:
         raise GpqError("It has no runs.")
@@ -253,8 +254,3 @@ def _check_fields(record: Any) -> None:
 def _check_type(value: Any, kind: Any) -> None:
     text = json.dumps(value, allow_nan=False, default=datetime.isoformat)
     _adapter(kind).validate_json(text, strict=True)
-
-
-@cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)

@@ -53,11 +53,6 @@ def required_model(run: StoredRun) -> StoredModel:
     return model
 
 
-def formula_of(run: StoredRun) -> Formula | None:
-    """None unless the model is a single formula."""
-    return formulas[0] if len(formulas := formulas_of(run)) == 1 else None
-
-
 def formulas_of(run: StoredRun) -> tuple[Formula, ...]:
     """The one formula, or with more than two classes that of each but the reference."""
     model = model_of(run)

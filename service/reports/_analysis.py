@@ -52,10 +52,6 @@ class PooledPredictions:
             self, **arrays, observed=self.observed.take(kept), forecast=self.forecast.take(kept)
         )
 
-    def by_run(self) -> list[Self]:
-        starts = np.flatnonzero(np.diff(self.runs)) + 1
-        return [self.take(positions) for positions in np.split(np.arange(len(self.runs)), starts)]
-
 
 @dataclass(frozen=True)
 class DatasetAnalysis:
@@ -203,11 +199,14 @@ def _pooled(
     dataset = predictions.dataset(found[0].run)
     rows = np.concatenate([run.rows for run in found])
     shares, seen = 1 / np.bincount(rows)[rows], dataset.observed.take(rows)
+    # The independent unit is a row's group, or the row itself if one or a few centres are tested.
+    by_groups = split.combining in ("mean", "optimism") or split.test_clusters(dataset) is not None
+    units = dataset.groups[rows, 0] if by_groups and dataset.groups is not None else rows
     parts = zip(*(_comparable(run, dataset) for run in found), strict=True)
     return PooledPredictions(
         rows=rows,
         runs=np.repeat(np.arange(len(found)), [len(run.rows) for run in found]),
-        units=np.unique(_units(dataset, split)[rows], return_inverse=True)[1],
+        units=np.unique(units, return_inverse=True)[1],
         shares=shares,
         observed=seen._replace(weights=shares * seen.counts),
         forecast=Forecast._make(
@@ -223,13 +222,3 @@ def _comparable(run: Predictions, dataset: Dataset) -> Forecast:
     seen = dataset.observed
     time = seen.horizon or float(np.median(seen.values[seen.events == 1]))
     return run.forecast._replace(output=run.forecast.output + run.link.baseline_at(time))
-
-
-def _units(dataset: Dataset, split: Split) -> np.ndarray:
-    """Each row's independent unit: its group, or itself if one or a few centres are tested."""
-    is_clustered = split.combining in ("mean", "optimism") or (
-        split.test_clusters(dataset) is not None
-    )
-    if dataset.groups is None or not is_clustered:
-        return np.arange(len(dataset))
-    return dataset.groups[:, 0]

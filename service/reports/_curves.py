@@ -141,7 +141,8 @@ def mean_roc(tested: PooledPredictions) -> tuple[np.ndarray, np.ndarray] | None:
     from sklearn.metrics import roc_curve
 
     grid, curves = np.linspace(0, 1, 501), []
-    for run in tested.by_run():
+    starts = np.flatnonzero(np.diff(tested.runs)) + 1
+    for run in map(tested.take, np.split(np.arange(len(tested.runs)), starts)):
         truth = run.observed.values
         if np.ptp(truth):
             weights = run.observed.counts / run.shares

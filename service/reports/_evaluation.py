@@ -1,8 +1,8 @@
 """A stored model's scores on a table of new rows with their outcomes."""
 
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -44,20 +44,25 @@ _OTHER_FLAG = {"0": "1", "false": "true", "yes": "no", "no": "yes"}
 _IF_LACKING = {"weights": "every row counts alike", "sigma": "there is no χ²"}
 
 
+@dataclass(frozen=True)
+class EvaluatedScore(Interval):
+    constant: float  # the score of the training rows' best constant
+    metric: Metric = field(repr=False)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
     n: int
-    n_unsupported: int  # rows that `predict` would give no number, and that are scored all the same
     n_events: int | None  # for survival and for two classes
     n_groups: int | None  # if groups were resampled
+    n_unsupported: int  # rows that `predict` would give no number, and that are scored all the same
     horizon: float | None
-    weights: str | None
-    metrics: Sequence[Metric]
-    scores: Mapping[str, Interval]  # by name, of the metrics that the model allows
-    constant: Mapping[str, float]  # the scores of the training rows' best constant
-    # Predicted and observed. A model can be wrong by a constant and still have a slope of 1.
-    averages: tuple[float, float] | None
-    probability_of: str
+    probability_of: str | None
+    # A model can be wrong by a constant and still have a slope of 1.
+    mean_predicted: float | None
+    mean_observed: float | None
+    metrics: Mapping[str, EvaluatedScore]
+    weights: str | None = field(repr=False)
 
 
 def evaluate(
@@ -86,6 +91,9 @@ def evaluate(
     groups = _groups(training, table, source.group if source else None, where)
 
     events = seen.values if len(training.target.levels) == 2 else seen.events
+    scores = score_intervals(outcome, seen, forecast, groups)
+    constant = outcome.scores(seen, constant_forecast(outcome, training, len(table)))
+    predicted, observed = _averages(training, link, seen, forecast) or (None, None)
     return Evaluation(
         n=len(table),
         n_unsupported=new.n_unsupported(),
@@ -93,11 +101,14 @@ def evaluate(
         n_groups=None if groups is None else count_units(len(table), groups),
         horizon=training.horizon,
         weights=None if seen.weights is None else training.roles["weights"].name,
-        metrics=metrics,
-        scores=score_intervals(outcome, seen, forecast, groups),
-        constant=outcome.scores(seen, constant_forecast(outcome, training, len(table))),
-        averages=_averages(training, link, seen, forecast),
-        probability_of=link.probability_of,
+        metrics={
+            m.name: EvaluatedScore(**vars(scores[m.name]), constant=constant[m.name], metric=m)
+            for m in metrics
+            if m.name in scores
+        },
+        mean_predicted=predicted,
+        mean_observed=observed,
+        probability_of=link.probability_of or None,
     )
 
 
@@ -206,27 +217,11 @@ def _groups(
     return None
 
 
-def evaluation_record(found: Evaluation) -> Json:
-    predicted, observed = found.averages or (None, None)
-    keys = "n", "n_events", "n_groups", "n_unsupported", "horizon"
-    return {
-        **{key: getattr(found, key) for key in keys},
-        "probability_of": found.probability_of or None,
-        "mean_predicted": predicted,
-        "mean_observed": observed,
-        "metrics": {
-            name: {**vars(interval), "constant": found.constant[name]}
-            for name, interval in found.scores.items()
-        },
-    }
-
-
 def evaluation_section(found: Evaluation, title: str) -> Section:
-    metrics, lines = [metric for metric in found.metrics if metric.name in found.scores], []
-    for metric in metrics:
-        score, constant = found.scores[metric.name], found.constant[metric.name]
-        cells = score_text(metric, score.value), range_text(metric, score)
-        lines.append([metric.label, *cells, score_text(metric, constant)])
+    scores, lines = found.metrics.values(), []
+    for score in scores:
+        value, constant = (score_text(score.metric, v) for v in (score.value, score.constant))
+        lines.append([score.metric.label, value, range_text(score.metric, score), constant])
     scored = counted(found.n, "row")
     scored += "" if found.n_events is None else f" with {counted(found.n_events, 'event')}"
     scored += f", weighted by {found.weights!r}" if found.weights else ""
@@ -236,16 +231,16 @@ def evaluation_section(found: Evaluation, title: str) -> Section:
         f"The intervals come from resampling the {units}, with the model held fixed. The constant "
         "is the model without predictors, fitted on the same training rows. These are test scores "
         "only if none of these rows was used to fit the model.",
-        " ".join(metric.meaning.partition(" Splits")[0] for metric in metrics if metric.meaning),
+        " ".join(s.metric.meaning.partition(" Splits")[0] for s in scores if s.metric.meaning),
     ]
-    if found.averages:
+    if found.mean_observed is not None:
         spelling = "{:.1%}" if found.probability_of else "{:.4g}"
-        predicted, observed = map(spelling.format, found.averages)
+        predicted, observed = map(spelling.format, (found.mean_predicted, found.mean_observed))
         mean = f"On average, {found.probability_of or 'the value'} is predicted as {predicted}"
         notes.insert(0, f"{mean}, against {observed} observed.")
     if found.n_unsupported:
         notes.append(f"The scores include {unsupported_text(found.n_unsupported, 'row')}.")
-    if any(ends.low == ends.high for ends in found.scores.values()):
+    if any(score.low == score.high for score in scores):
         notes.append(
             "An interval of no width means that these rows are too few to show the spread."
         )

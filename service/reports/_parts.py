@@ -1,7 +1,6 @@
 """The list of a report's parts, and how they make a document with its legend."""
 
 import shlex
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from gpq.service._text import counted
@@ -67,18 +66,12 @@ def lay_out_screen(report: Report) -> Section:
 
 
 def _titled(report: Report, blocks: Sequence[Block]) -> Section:
-    return Section(
-        f"Experiment {report.name}", [Note(_progress(report.runs), on_screen=True), *blocks]
-    )
-
-
-def _progress(statuses: Counter[str]) -> str:
-    runs = counted(statuses.total(), "run")
-    if statuses["done"] == statuses.total():
-        return f"{runs}, all done." if statuses.total() else "No runs."
-    order = ("done", "failed", "cancelled", "running", "queued")
+    statuses, order = report.runs, ("done", "failed", "cancelled", "running", "queued")
     counts = ", ".join(f"{statuses[status]:,} {status}" for status in order if statuses[status])
-    return f"{runs}: {counts}. Scores and tests cover only the runs that are done."
+    state = f": {counts}. Scores and tests cover only the runs that are done."
+    state = ", all done." if statuses["done"] == statuses.total() else state
+    progress = Note(counted(statuses.total(), "run") + state, on_screen=True)
+    return Section(f"Experiment {report.name}", [progress, *blocks])
 
 
 def _dataset(report: Report, dataset: DatasetReport) -> Section:

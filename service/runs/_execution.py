@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from importlib import metadata
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
@@ -35,7 +35,11 @@ from gpq.service.store._attempts import revision_text, this_release
 _PACKAGES = ("gpq", "numba", "numpy", "scikit-learn")
 _KEPT = 4
 _KEPT_BYTES = 20_000_000  # as stored, beside the one in use
-
+_SECONDS, _MEGABYTES = "GPQ_RUN_SECONDS", "GPQ_RUN_MEGABYTES"
+_USUAL_SECONDS = 3600.0
+_USUAL_SHARE_OF_MEMORY = 0.5
+_POLL_SECONDS = 0.1
+_SET_PARENT_DEATH_SIGNAL = 1  # PR_SET_PDEATHSIG
 
 _recent: dict[str, tuple[object, int]] = {}  # data and its bytes; the last used comes last
 _step = cache(pkgutil.resolve_name)
@@ -89,7 +93,12 @@ def execute(spec: RunSpec, inputs: Inputs) -> Result:
         arguments.append(inputs.model(spec.after))
         if arguments[-1] is None:
             raise GpqError("An earlier iteration did not finish, and this one builds on it.")
-    compute = partial(_timed, _step(algorithm.job.run), spec, *arguments)
+    run = _step(algorithm.job.run)
+
+    def compute() -> Result:
+        start = time.perf_counter()
+        return replace(run(spec, *arguments), seconds=time.perf_counter() - start)
+
     try:
         result = isolated(compute) if algorithm.package else compute()
     except GpqError:
@@ -97,12 +106,6 @@ def execute(spec: RunSpec, inputs: Inputs) -> Result:
         raise
     outside = (part.split(" ", 1) for part in spec.package.split(", ")) if spec.package else ()
     return replace(result, versions={**_versions(), **dict(outside)})
-
-
-def _timed(run: Callable[..., Result], *arguments: object) -> Result:
-    start = time.perf_counter()
-    result = run(*arguments)
-    return replace(result, seconds=time.perf_counter() - start)
 
 
 def _data(algorithm: Algorithm, key: str, load_snapshot: Callable[[str], Snapshot]) -> object:
@@ -120,13 +123,6 @@ def _data(algorithm: Algorithm, key: str, load_snapshot: Callable[[str], Snapsho
 @cache
 def _versions() -> Mapping[str, str]:
     return {"python": platform.python_version()} | {p: metadata.version(p) for p in _PACKAGES}
-
-
-_SECONDS, _MEGABYTES = "GPQ_RUN_SECONDS", "GPQ_RUN_MEGABYTES"
-_USUAL_SECONDS = 3600.0
-_USUAL_SHARE_OF_MEMORY = 0.5
-_POLL_SECONDS = 0.1
-_SET_PARENT_DEATH_SIGNAL = 1  # PR_SET_PDEATHSIG
 
 
 def _limits() -> tuple[float, float]:

@@ -3,6 +3,8 @@
 A change of the tables needs a migration, and `REVISION` set to it.
 """
 
+from functools import partial
+
 import sqlalchemy as sa
 
 from gpq.engine._errors import InputError
@@ -148,13 +150,13 @@ sources = sa.Table(
     sa.Column("source", sa.JSON, nullable=False),
 )
 
+_cascading = partial(sa.ForeignKey, "experiments.id", ondelete="CASCADE")
+
 # The files that an experiment was read from, which no output may replace. Exports leave them out.
 files = sa.Table(
     "files",
     metadata,
-    sa.Column(
-        "experiment_id", sa.ForeignKey("experiments.id", ondelete="CASCADE"), primary_key=True
-    ),
+    sa.Column("experiment_id", _cascading(), primary_key=True),
     sa.Column("path", sa.Text, primary_key=True),  # as a URI, which can spell any file's name
     sa.Column("checksum", sa.Text, nullable=False),
 )
@@ -163,9 +165,7 @@ files = sa.Table(
 final_fits = sa.Table(
     "final_fits",
     metadata,
-    sa.Column(
-        "experiment_id", sa.ForeignKey("experiments.id", ondelete="CASCADE"), primary_key=True
-    ),
+    sa.Column("experiment_id", _cascading(), primary_key=True),
     sa.Column("grid_name", sa.Text, primary_key=True),
 )
 

@@ -217,12 +217,8 @@ def fleet_workers(store: Store) -> list[str]:
 
 def live_workers(store: Store, experiment: str) -> list[str]:
     """The fleet's processes, and the local ones that are computing a run of the experiment."""
-    attempts = _attempts.current_attempts(store, experiment)
-    return sorted({*fleet_workers(store), *(a.worker for a in attempts if _is_live(a))})
-
-
-def _is_live(attempt: Attempt) -> bool:
-    return not attempt.expired and not _has_ended(attempt.worker)
+    busy = (a.worker for a in _attempts.current_attempts(store, experiment) if not a.expired)
+    return sorted(name for name in {*registered(store), *busy} if not _has_ended(name))
 
 
 def _has_ended(worker: str) -> bool:

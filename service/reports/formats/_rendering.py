@@ -16,7 +16,7 @@ from gpq.service.radiotherapy._report import weights_csv
 from gpq.service.reports._across import rankings
 from gpq.service.reports._analysis import DatasetAnalysis
 from gpq.service.reports._document import Section, one_screen
-from gpq.service.reports._evaluation import Evaluation, evaluation_record, evaluation_section
+from gpq.service.reports._evaluation import Evaluation, evaluation_section
 from gpq.service.reports._experiment import DatasetReport, Report
 from gpq.service.reports._method import MethodReport
 from gpq.service.reports._pairs import MOST_WITH_INTERVALS, comparison_records
@@ -77,9 +77,7 @@ def render_fit(store: Store, run: StoredRun, validation: Sequence[Section], *, f
 
 
 def render_evaluation(found: Evaluation, title: str, format: str) -> str:
-    if format == "json":
-        return _json(evaluation_record(found))
-    return to_text(evaluation_section(found, title))
+    return _json(found) if format == "json" else to_text(evaluation_section(found, title))
 
 
 def _dumped(record: Any) -> Any:
