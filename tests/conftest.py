@@ -64,6 +64,20 @@ def few_resamples():
         yield
 
 
+@pytest.fixture(scope="module")
+def without_forks():
+    """Runs are computed in the test's process. A new worker costs more than a few small runs."""
+    from gpq.service.store._progress import progress
+    from gpq.service.workers._loop import work
+
+    def run_here(store, name, execute, _workers, _watch, software, _warn):
+        work(store, name, execute, software=software)
+        return progress(store, name)
+
+    with mock.patch("gpq.service.workers._pool.run_locally", run_here):
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _rough_figures(request, monkeypatch):
     """Figures are drawn in full, but only one test pays for their layout and their pixels."""

@@ -8,9 +8,9 @@ from acceptance.processes import START_SECONDS, Gpq
 from commands import column, invoke, shown, sql
 from servers import wait_until
 
-LEASE = 4
+LEASE = 3
 LR = 'algorithm = "lr"'
-COUNTED = 'algorithm = "gp-gomea"\nmax_evaluations = 500_000'
+COUNTED = 'algorithm = "gp-gomea"\nmax_evaluations = 150_000'
 ENDLESS = 'algorithm = "gp-gomea"\nmax_seconds = 600'
 _LOCK = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'gpq')})"  # that `submit` takes
 

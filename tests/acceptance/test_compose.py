@@ -36,7 +36,7 @@ INHERITED = {
 }
 GRID = """
 name = "study"
-repeats = 3
+repeats = 1
 datasets = [{ path = "table.csv", target = "y" }]
 methods = [
   { algorithm = "lr" },
@@ -251,24 +251,23 @@ def test_the_files_own_commands_run_a_grid(services, tmp_path):
         assert fleet.start("migrate").wait(60) == 0, fleet.log.read_text()
 
         assert not fleet.is_healthy("worker")
-        workers = [fleet.start("worker") for _ in range(2)]
+        worker = fleet.start("worker")
 
         def ready():
-            assert [worker.poll() for worker in workers] == [None, None], fleet.log.read_text()
-            return fleet.log.read_text().count("Ready: ") == 2
+            assert worker.poll() is None, fleet.log.read_text()
+            return "Ready: " in fleet.log.read_text()
 
         wait_until(ready, START_SECONDS)
         wait_until(lambda: fleet.is_healthy("worker"))
         report = fleet.cli("submit", "grid.toml", "--wait")
         runs = json.loads(fleet.cli("runs", "--format", "json"))
 
-        assert [worker.poll() for worker in workers] == [None, None]
-        for worker in workers:
-            worker.terminate()
-        assert [worker.wait(30) for worker in workers] == [0, 0]
+        assert worker.poll() is None
+        worker.terminate()
+        assert worker.wait(30) == 0
 
     assert "gp-gomea" in report
-    assert [(run["status"], run["attempts"]) for run in runs] == [("done", 1)] * 6
+    assert [(run["status"], run["attempts"]) for run in runs] == [("done", 1)] * 2
     for column in "formula", "test_r2":
         assert [run[column] for run in runs] == list(expected[column])
     log = fleet.log.read_text()

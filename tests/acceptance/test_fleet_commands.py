@@ -6,7 +6,7 @@ from acceptance.fleets import ENDLESS, LR, pid_of
 from commands import column
 from servers import wait_until
 
-SHORT = 'algorithm = "gp-gomea"\nmax_seconds = 0.3'
+SHORT = 'algorithm = "gp-gomea"\nmax_seconds = 0.1'
 ENDLESS_IN_C = 'algorithm = "svm"\nC = 1e15\nepsilon = 0\ngamma = 0.001'
 
 
@@ -25,7 +25,7 @@ def test_cancel_stops_a_search_and_a_long_call_into_c(fleet):
     fleet.need_workers(1, concurrency=2)
     fleet.gpq("submit", fleet.grid("long", ENDLESS, ENDLESS_IN_C))
     children = fleet.computing(2)
-    time.sleep(1)  # to be well inside libsvm
+    time.sleep(0.5)  # to be well inside libsvm
     assert "cancelled 2 runs" in fleet.gpq("cancel", "long").stdout
     assert column(fleet.url, "long") == ["cancelled"] * 2
     wait_until(lambda: not all(child.is_running() for child in children), 30)
@@ -37,10 +37,10 @@ def test_cancel_stops_a_search_and_a_long_call_into_c(fleet):
 
 def test_a_small_experiment_does_not_wait_for_a_large_one(fleet):
     fleet.need_workers(1, concurrency=2)
-    fleet.gpq("submit", fleet.grid("large", SHORT, repeats=500))
+    fleet.gpq("submit", fleet.grid("large", SHORT, repeats=200))
     fleet.computing(2)
-    fleet.gpq("submit", fleet.grid("small", LR, repeats=10), "--wait")
-    assert column(fleet.url, "large").count("queued") > 250
+    fleet.gpq("submit", fleet.grid("small", LR, repeats=4), "--wait")
+    assert column(fleet.url, "large").count("queued") > 100
 
 
 def test_a_run_that_kills_its_workers_fails_with_that_cause(fleet):

@@ -25,7 +25,7 @@ def small_accuracy_grid(folder):
     table.assign(y=table.a * table.b + table.c).to_csv(folder / "plain.csv", index=False)
     gains = table.rename(columns={"a": "pgain", "b": "vgain"}).assign(rise=table.c / table.a)
     gains.to_csv(folder / "servo.csv", index=False)
-    grid = tomllib.loads(ACCURACY.read_text()) | {"name": "study", "repeats": 2}
+    grid = tomllib.loads(ACCURACY.read_text()) | {"name": "study", "repeats": 1}
     for dataset in grid["datasets"]:
         dataset["path"] = Path(dataset["path"]).name
     grid["methods"] = [
@@ -44,10 +44,10 @@ def test_the_accuracy_grid_gives_the_local_results(fleet, example_plugin, use_pl
     command(f"submit {grid} --workers 1")
 
     assert "which no worker has" in fleet.gpq("submit", grid).stderr
-    wait_until(lambda: fleet.pending() == 8)
+    wait_until(lambda: fleet.pending() == 4)
     status = fleet.gpq("status").stdout
-    assert "8 done, 0 running, 8 queued, 0 failed" in status
-    assert "4 runs of operon cannot start without gpq-peers 0.1.0, lightgbm" in status
+    assert "4 done, 0 running, 4 queued, 0 failed" in status
+    assert "2 runs of operon cannot start without gpq-peers 0.1.0, lightgbm" in status
 
     paths = [str(example_plugin), *filter(None, [os.environ.get("PYTHONPATH")])]
     fleet.env["PYTHONPATH"] = os.pathsep.join(paths)

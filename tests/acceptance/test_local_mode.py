@@ -18,7 +18,7 @@ from gpq.service import load_runs, submit
 
 LR = 'algorithm = "lr"'
 GP = 'algorithm = "gp-gomea"\npopulation_size = 100\nmax_generations = 3'
-SHORT = 'algorithm = "gp-gomea"\nmax_seconds = 1'
+SHORT = 'algorithm = "gp-gomea"\nmax_seconds = 0.7'
 ENDLESS = 'algorithm = "gp-gomea"\nmax_seconds = 600'
 
 

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+pytestmark = pytest.mark.usefixtures("without_forks")
+
 GRID = """repeats = 2
 [[datasets]]
 path = "t.csv"

@@ -11,6 +11,8 @@ import statsmodels.formula.api as smf
 from grids import write_grid
 from servers import find_binary
 
+pytestmark = pytest.mark.usefixtures("without_forks")
+
 LOGISTIC = "--target yes --task classification --algorithm logistic"
 COX = "--target time --task survival --event dead --algorithm cox"
 POISSON = "--target n --task count --exposure years --algorithm poisson"

@@ -9,7 +9,7 @@ from commands import main
 
 from gpq.service import load_model, load_runs, submit
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_forks")]
 
 GRID = """repeats = 3
 [[datasets]]
@@ -51,7 +51,7 @@ def test_a_longer_chain_continues_the_shorter(chain):
     assert load_model(longer.id.iloc[-1], db=url).predict(table) == pytest.approx(table.y, abs=0.05)
 
 
-def test_the_report_tables_the_last_iteration_and_draws_all(chain, tmp_path):
+def test_the_report_tables_the_last_iteration_and_draws_all(chain, tmp_path, one_method_drawn):
     url, runs, _ = chain(2)
     arguments = ["report", "--db", url, "--figures", str(tmp_path / "out"), "--figure-format=svg"]
     report = json.loads(CliRunner().invoke(main, [*arguments, "--format=json"]).stdout)

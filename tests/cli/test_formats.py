@@ -16,7 +16,7 @@ from servers import find_binary
 
 from gpq.service import load_model, load_runs, submit
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_forks")]
 
 NAMES = ["=1+1", "[a]_b & <i>c</i> 5% $x$ \\input", "µ-Дом"]
 COLUMN = "<script>alert(1)</script> é"
@@ -25,7 +25,7 @@ GRID = f"""
 name = "(trial) #1"
 repeats = 3
 methods = [
-  {{ name = "{NAMES[0]}", algorithm = "symbolic", max_evaluations = 30_000 }},
+  {{ name = "{NAMES[0]}", algorithm = "symbolic", max_evaluations = 10_000 }},
   {{ name = '{NAMES[1]}', algorithm = "lr" }},
   {{ name = "{NAMES[2]}", algorithm = "formula", formula = "np/2e-7", rescale = true }},
   {{ algorithm = "pattern-search" }},

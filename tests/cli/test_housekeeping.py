@@ -16,7 +16,7 @@ from servers import without_workers
 
 from gpq.service import submit
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_forks")]
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(RNG.uniform(1, 9, (81, 3)).round(7), columns=["a", "b", "time"])

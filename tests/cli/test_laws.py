@@ -13,6 +13,8 @@ from scipy.optimize import curve_fit
 
 from gpq.service.grid._plan import plan_grid
 
+pytestmark = pytest.mark.usefixtures("without_forks", "few_resamples")
+
 FUNCTIONS = {**vars(np), "min": np.minimum, "max": np.maximum}
 QUICK = "--set max_evaluations=3000"
 LINEAR = '[[methods]]\nname = "Linear"\nalgorithm = "lr"\n'

@@ -12,7 +12,7 @@ from commands import invoke
 
 from gpq.service import load_model, load_runs
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_forks")]
 
 RNG = np.random.default_rng(0)
 PATIENTS = pd.DataFrame(

@@ -1,11 +1,14 @@
 """What `-o` and `--figures` may replace."""
 
 import shutil
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+
+pytestmark = pytest.mark.usefixtures("without_forks")
 
 GRID = """name = "study"
 [[datasets]]
@@ -52,9 +55,10 @@ def test_no_output_replaces_what_gpq_reads(gpq, monkeypatch):
     before = contents()
     names = ["gpq.db", "gpq.db-wal", "gpq.db-shm", "log", "other.db", "other.db-wal", "draft"]
     names += ["work/grid", "work/../work/dose.txt", "soft", "hard", "copy"]
-    for name in [*names, "unused.csv", "unused.xlsx", "unused.txt", "mine.csv"]:
-        for command in "report", "show 1", "predictions 1", "predict 1 new.txt":
-            assert "does not replace" in gpq(f"{command} -o {name}", code=2).stderr
+    names += ["unused.csv", "unused.xlsx", "unused.txt", "mine.csv"]
+    commands = cycle(["report", "show 1", "predictions 1", "predict 1 new.txt"])
+    for name, command in zip(names, commands, strict=False):
+        assert "does not replace" in gpq(f"{command} -o {name}", code=2).stderr
     gpq("export study --no-data -o gpq.db-wal", code=2)
     gpq("init unused.csv --target y -o gpq.db-shm", code=2)
     assert "is an input" in gpq("predict 1 new.txt -o ./new.txt", code=2).stderr

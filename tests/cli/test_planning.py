@@ -12,7 +12,7 @@ from commands import main
 from scipy import sparse
 from servers import without_workers
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_forks")]
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "planning"
 

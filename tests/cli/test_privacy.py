@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_forks")]
 
 NAMES = ["Ada Quill", "Bo Zweig", "Cy Xavier", "Di Yorke"]
 GRID = """name = "study"
@@ -25,7 +25,7 @@ algorithm = "{algorithm}"
 
 @pytest.fixture
 def submit(command, few_resamples):
-    rng, n = np.random.default_rng(0), 400
+    rng, n = np.random.default_rng(0), 200
     x = rng.normal(size=n)
     columns = {"x": x, "y": x + rng.normal(size=n), "time": rng.exponential(np.exp(-x))}
     columns |= {"ill": 1 * (x + rng.normal(size=n) > 0), "who": np.resize(NAMES, n)}

@@ -8,7 +8,7 @@ import pytest
 from gpq.service import load_runs, submit
 from gpq.service.runs._table import ALGORITHMS
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_forks")]
 
 GRID = """
 name = "study"

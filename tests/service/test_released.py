@@ -11,19 +11,30 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from commands import invoke
 
 from gpq.service import load_model
+
+pytestmark = pytest.mark.usefixtures("without_forks")
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-@pytest.fixture(params=sorted(FIXTURES.glob("release_*.sql")), ids=lambda path: path.stem)
-def expected(request, command):
-    with closing(sqlite3.connect("gpq.db")) as database:
+@pytest.fixture(scope="module", params=sorted(FIXTURES.glob("release_*.sql")), ids=lambda p: p.stem)
+def upgraded(request, tmp_path_factory):
+    """The release's files and its upgraded database, and what the release gave."""
+    folder = tmp_path_factory.mktemp("release")
+    shutil.copytree(request.param.with_suffix(""), folder, dirs_exist_ok=True)
+    with closing(sqlite3.connect(folder / "gpq.db")) as database:
         database.executescript(request.param.read_text("utf-8"))
-    command("db upgrade")
-    shutil.copytree(request.param.with_suffix(""), ".", dirs_exist_ok=True)
-    return json.loads(request.param.with_suffix(".json").read_text("utf-8"))
+    assert invoke(["db", "upgrade", f"--db={folder}/gpq.db"]).exit_code == 0
+    return folder, json.loads(request.param.with_suffix(".json").read_text("utf-8"))
+
+
+@pytest.fixture
+def expected(upgraded, command):
+    shutil.copytree(upgraded[0], ".", dirs_exist_ok=True)
+    return upgraded[1]
 
 
 def query(statement):
@@ -124,7 +135,7 @@ def test_models_predict_what_they_did(expected):
             assert np.ravel(model.probability(row)) == pytest.approx(chances)
 
 
-@pytest.mark.parametrize("expected", [FIXTURES / "release_3.sql"], indirect=True, ids=["release_3"])
+@pytest.mark.parametrize("upgraded", [FIXTURES / "release_3.sql"], indirect=True, ids=["release_3"])
 def test_checksums_final_fits_and_deleted_ids_still_hold(command, expected):
     command("export law --with-data -o law.db")
     [(deleted,)] = query("SELECT id FROM deleted_runs")

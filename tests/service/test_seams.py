@@ -17,6 +17,8 @@ from gpq.service.outcomes._regression import REGRESSION
 from gpq.service.runs._algorithm import Algorithm
 from gpq.service.runs._table import ALGORITHMS
 
+pytestmark = pytest.mark.usefixtures("without_forks")
+
 X = np.arange(60.0) % 17
 Y = 3 * X + np.arange(60) % 5
 WORST_MISS = Metric(

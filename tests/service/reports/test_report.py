@@ -176,6 +176,17 @@ def test_wide_letters_keep_a_table_aligned(command, plant):
     assert wide[2:].replace("日本語", "abcdef") == narrow[2:]
 
 
+def test_a_listing_keeps_cells_that_repeat_or_differ_only_in_spaces(command, plant):
+    plant({"t": {"a": [0.5, 0.5], " a": [0.5], "|-|": [0.25]}})
+    assert command("runs").stdout.splitlines()[1:] == [
+        "--  -------  ------  ------  ------  -------  ----  --------  -------",
+        " 1  t        a            0  done       0.00     5     0.500    0.500",
+        " 2  t        a            1  done       0.00     6     0.500    0.500",
+        " 3  t        a            0  done       0.00     5     0.500    0.500",
+        " 4  t        |-|          0  done       0.00     5     0.250    0.250",
+    ]
+
+
 def test_a_new_part_is_one_entry_in_the_list(command, monkeypatch):
     @dataclass(frozen=True)
     class Spread:

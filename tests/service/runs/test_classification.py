@@ -7,7 +7,10 @@ from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
 from gpq.engine import Formula, InputError
 from gpq.service import load_model
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*t.csv", "ignore:.*is kept as")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*t.csv", "ignore:.*is kept as"),
+    pytest.mark.usefixtures("without_forks"),
+]
 
 TASK = 'task = "classification"\npositive = "case"\n'
 FOREST = 'algorithm = "rf"\nn_estimators = 50'

@@ -9,7 +9,11 @@ from sklearn.metrics import r2_score
 from gpq.engine import Formula, InputError
 from gpq.service import load_model
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*t.csv", "ignore:.*is kept as")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:.*t.csv", "ignore:.*is kept as"),
+    pytest.mark.usefixtures("without_forks"),
+]
 
 LR, SVM = 'algorithm = "lr"', 'algorithm = "svm"'
 RF = 'algorithm = "rf"\nn_estimators = 5'

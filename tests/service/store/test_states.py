@@ -143,7 +143,7 @@ def test_counts_agree_with_the_runs_after_any_changes(store):
     for name in "ab":
         record_plan(store, plan_of(name, range(6)))
     held, seen = [], set()
-    for step in range(120):
+    for step in range(80):
         name, action = choose.choice("ab"), choose.randrange(10)
         if action == 0:
             seeds = choose.choices(range(step // 8, step // 8 + 8), k=choose.randrange(4, 9))

@@ -34,7 +34,8 @@ def test_wake_ups_do_not_pile_up(redis_server):
         assert client.llen(QUEUE) == 4
 
 
-def test_a_frozen_server_is_an_error_and_not_a_hang(redis_server):
+def test_a_frozen_server_is_an_error_and_not_a_hang(redis_server, monkeypatch):
+    monkeypatch.setattr("gpq.service.workers._broker._TIMEOUT_SECONDS", 0.3)
     redis_server.process.send_signal(signal.SIGSTOP)
     try:
         with pytest.raises(BrokerError) as caught:
