@@ -82,7 +82,7 @@ def _last_summaries(numbers: np.ndarray, texts: pd.DataFrame) -> list[int]:
         statistics = {
             "sum": total,
             "mean": total / count,
-            "median": np.ma.median(np.ma.masked_invalid(sample), axis=0).filled(np.nan),
+            "median": _medians(sample),
             "sd": np.sqrt(spread / (count - 1)),
             "population sd": np.sqrt(spread / count),
             "se": np.sqrt(spread / (count - 1) / count),
@@ -97,6 +97,13 @@ def _last_summaries(numbers: np.ndarray, texts: pd.DataFrame) -> list[int]:
         squares = squares + np.nan_to_num(row - centre) ** 2
         low, high = np.fmin(low, row), np.fmax(high, row)
     return []
+
+
+def _medians(sample: np.ndarray) -> np.ndarray:
+    """Of each column, without its gaps. On short tables `nanmedian` is many times slower."""
+    counts = np.count_nonzero(~np.isnan(sample), axis=0)
+    middle = np.array([(counts - 1) // 2, counts // 2])
+    return np.take_along_axis(np.sort(sample, axis=0), middle, axis=0).mean(axis=0)
 
 
 def _summaries_from(start: int, numbers: np.ndarray, texts: pd.DataFrame, body: _Body) -> list[int]:

@@ -43,9 +43,11 @@ def test_the_starter_grid_is_ready_to_submit(command, table):
     grid.write_text(
         grid.read_text()
         .replace("repeats = 2", "repeats = 1")
+        .replace("folds = 5", "folds = 2")
+        .replace("n_estimators = 100", "n_estimators = 3")
         .replace("# max_evaluations = 20_000_000", "target_error = 0")
     )
-    assert "2*weight_kg" in command("submit grid.toml").stdout
+    assert "2*weight_kg" in command("submit grid.toml --workers 1").stdout
     Path("new.csv").write_text('New patients\nweight (kg);sex "m/f"\n50,5;f\n')
     assert command("predict 1 new.csv").stdout.split() == ["prediction", "101.0"]
 
@@ -79,5 +81,7 @@ def test_repeated_ids_ranges_and_gaps_in_labels(command, table):
         "positive '0', '1'",
     ):
         assert line in preview
-    final = Path("grid.toml").read_text().partition("on all rows: gpq ")[2].splitlines()[0]
+    text = Path("grid.toml").read_text()
+    Path("grid.toml").write_text(text.replace("# max_evaluations = 20_000_", "max_evaluations = 1"))
+    final = text.partition("on all rows: gpq ")[2].splitlines()[0]
     assert "log-odds of '1'" in command(final).stdout

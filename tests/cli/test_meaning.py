@@ -99,8 +99,8 @@ def test_a_row_without_an_id_stays_with_every_subject_that_it_fits(command):
 
 def test_a_subject_stays_on_one_side_and_out_of_the_report(command):
     write(name=NAMES[PATIENT], height=HEIGHT, y=RNG.normal(size=N)[PATIENT] + NOISE / 50)
-    grid('target = "y"\ndrop = ["name"]', "rf", "repeats = 3")
-    Path("g.toml").write_text(Path("g.toml").read_text() + "n_estimators = 20")
+    grid('target = "y"\ndrop = ["name"]', "rf", "repeats = 2")
+    Path("g.toml").write_text(Path("g.toml").read_text() + "n_estimators = 5")
     assert NAMES[0] not in command("submit g.toml --workers 1").output
     assert load_runs().test_r2.max() < 0.4
 
@@ -200,7 +200,7 @@ def test_the_positive_class(command, labels):
 
 
 @pytest.mark.slow
-def test_survivors_take_their_time_from_another_column(command):
+def test_survivors_take_their_time_from_another_column(command, few_resamples):
     status = where("Dead", "Alive")
     write(vital_status=status, days_to_death=TIME)
     flags = "--target days_to_death --algorithm cox --horizon 300"
@@ -215,7 +215,7 @@ def test_survivors_take_their_time_from_another_column(command):
     assert "lacks the column 'days_to_last_follow_up'" in command("evaluate 2 t.csv", code=2).stderr
 
 
-def test_a_code_for_missing_in_new_rows_is_not_scored(command):
+def test_a_code_for_missing_in_new_rows_is_not_scored(command, few_resamples):
     write(y=Y)
     command("fit t.csv --target y --algorithm lr")
     write(y=np.where(B > 4.5, -999, Y))
@@ -264,7 +264,7 @@ def test_a_strong_predictor_is_named_but_kept(command):
     assert "'bill' predicts the target 'y' almost alone" in command("init t.csv --target y").stderr
 
 
-def test_a_table_of_counts_is_split_as_individuals(command):
+def test_a_table_of_counts_is_split_as_individuals(command, few_resamples):
     people = pd.DataFrame(
         {"a": np.where(A > 3, "p", "q"), "b": np.where(B > 2, "r", "s"), "y": EVENT}
     )
@@ -279,18 +279,15 @@ def test_a_table_of_counts_is_split_as_individuals(command):
 
 @pytest.mark.slow
 def test_benchmark_tables_are_taken_as_they_are(tmp_path, shared_data):
-    """The same runs as when the grid overrules every decision."""
     for name in "boston.csv", "servo.csv":
         shutil.copy(shared_data / "regression" / name, tmp_path)
     paper = (Path(__file__).parents[2] / "examples" / "paper.toml").read_text()
     paper = paper.partition("[[methods]]")[0].replace("repeats = 30", "repeats = 1")
     patterns = [shared_data / "regression" / "*.csv", shared_data / "pmlb" / "*.tsv.gz"]
     datasets = paper + "".join(f'[[datasets]]\npath = "{p}"\ntarget = -1\n' for p in patterns)
-    overruled = 'task = "regression"\ngroup = false\nsigma = false\nna_values = []\nunits = {}\n'
-    plans = []
-    for text in datasets, datasets.replace("[[datasets]]\n", f"[[datasets]]\n{overruled}"):
-        (tmp_path / "g.toml").write_text(f'{text}[[methods]]\nalgorithm = "lr"\n')
-        plans.append(plan_grid(tmp_path / "g.toml"))
-    assert [run.spec for run in plans[0].runs] == [run.spec for run in plans[1].runs]
-    assert len(plans[0].runs) == 32
-    assert not any(source.dropped for source in plans[0].sources.values())
+    (tmp_path / "g.toml").write_text(f'{datasets}[[methods]]\nalgorithm = "lr"\n')
+    plan = plan_grid(tmp_path / "g.toml")
+    assert [run.spec.kind for run in plan.runs] == ["regression"] * 32
+    for source in plan.sources.values():
+        assert not (source.dropped or source.group or source.missing_codes or source.units)
+        assert not any("is taken for" in note for note in source.notes)

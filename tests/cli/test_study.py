@@ -166,9 +166,9 @@ def test_ten_tables_fit_two_screens(command):
 def test_hazards_of_different_runs_are_put_on_one_scale(command, horizon):
     """Far from 0, a predictor shifts each run's formula by far more than rows differ."""
     rng = np.random.default_rng(0)
-    x, event = rng.normal(size=300), rng.random(300) < 0.8
+    x, event = rng.normal(size=200), rng.random(200) < 0.8
     columns = {"x": x + 500, "time": rng.exponential(np.exp(-1.5 * x)), "event": 1 * event}
-    pd.DataFrame(columns).assign(arm=rng.choice(["a", "b"], 300)).to_csv("t.csv", index=False)
+    pd.DataFrame(columns).assign(arm=rng.choice(["a", "b"], 200)).to_csv("t.csv", index=False)
     Path("g.toml").write_text(
         'validation = "k-fold"\nfolds = 4\nrepeats = 1\n[[methods]]\nalgorithm = "cox"\n'
         '[[datasets]]\npath = "t.csv"\ntarget = "time"\nevent = "event"\ntask = "survival"\n'

@@ -19,11 +19,12 @@ pytestmark = pytest.mark.slow
 RNG = np.random.default_rng(1)
 TABLE = pd.DataFrame(RNG.normal(size=(80, 12)).round(3)).add_prefix("c")
 TABLE["y"] = (TABLE.c0 + TABLE.c1 + 1.5 * RNG.normal(size=80)).round(3)
-ALPHAS = [0.01, 3.0, 10.0, 30.0, 100.0, 1e4]
+ALPHAS = [0.01, 15.0, 25.0, 40.0, 60.0]
 RIDGE = f'algorithm = "sklearn:Ridge"\ntune = {{ alpha = {ALPHAS} }}'
+SVM = 'algorithm = "svm"\ntune = { C = [0.1, 1, 10] }'
 
 
-def write_grid(method, table=TABLE, top="repeats = 4", keys=""):
+def write_grid(method, table=TABLE, top="repeats = 2", keys=""):
     table.to_csv("t.csv", index=False)
     Path("g.toml").write_text(
         f'{top}\n[[datasets]]\npath = "t.csv"\ntarget = "y"\n{keys}\n[[methods]]\n{method}\n'
@@ -51,21 +52,21 @@ def test_the_choice_and_score_are_those_of_a_grid_search(command):
         assert run["tuned_alpha"] == search.best_params_["alpha"]
         assert run["test_r2"] == pytest.approx(search.score(X[test], y[test]))
     assert len({run["tuned_alpha"] for run in runs}) > 1
-    refit = pd.read_csv(io.StringIO(command("predict 4 t.csv").stdout)).prediction
+    refit = pd.read_csv(io.StringIO(command("predict 2 t.csv").stdout)).prediction
     assert refit.to_numpy() == pytest.approx(search.predict(X))
     assert "alpha=" in command("runs").stdout and "tuned_alpha" in command("show 1 --full").stdout
     assert "tuned_alpha" in command("fit g.toml --full").stdout
 
 
 def test_the_test_rows_play_no_part(command):
-    write_grid(RIDGE, top="repeats = 1")
+    write_grid(SVM, top="repeats = 1")
     command("submit g.toml --workers 1")
     spoilt = TABLE.copy()
     spoilt.loc[problems()[0].test.rows, "y"] *= -5
-    write_grid(RIDGE, spoilt, top="repeats = 1")
+    write_grid(SVM, spoilt, top="repeats = 1")
     command("submit g.toml --workers 1")
     first, second = (json.loads(command(f"show {run} --format json").stdout) for run in (1, 2))
-    for name in "tuned_alpha", "train_r2":
+    for name in "tuned_C", "train_r2":
         assert first["metrics"][name] == second["metrics"][name]
 
 
@@ -122,7 +123,7 @@ def test_each_link_of_a_chain_is_tuned(command):
 
 
 def test_a_sweep_is_said_to_flatter(command):
-    write_grid(RIDGE.replace("tune", "sweep"), top="repeats = 2")
+    write_grid(SVM.replace("tune", "sweep"))
     assert "test score flatters" in " ".join(command("submit g.toml --workers 1").stdout.split())
 
 

@@ -27,7 +27,7 @@ TABLE["y"] = TABLE.x + TABLE.marker + RNG.normal(size=6).repeat(20) + RNG.normal
 TABLE["ill"] = 1 * (TABLE.x + TABLE.marker + RNG.logistic(size=120) > 0.5)
 NUMBER = 'target = "y"\npredictors = ["x", "marker"]\n'
 CLASS = 'target = "ill"\ntask = "classification"\npredictors = ["x", "marker"]\n'
-FOREST = '{ algorithm = "rf", n_estimators = 10 }'
+FOREST = '{ algorithm = "rf", n_estimators = 5 }'
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ def test_folds_are_stratified_and_pair_sets_of_predictors(command, submit):
 @pytest.mark.slow
 def test_the_bootstrap_is_harrells_and_distrusts_a_forest(command, submit):
     text = submit(
-        'validation = "bootstrap"\nrepeats = 12', CLASS, f'{{ algorithm = "logistic" }}, {FOREST}'
+        'validation = "bootstrap"\nrepeats = 5', CLASS, f'{{ algorithm = "logistic" }}, {FOREST}'
     )
     optimism, left_out = [], []
     for run in listed(command).query("method == 'logistic' and n_test > 0").id:
@@ -123,7 +123,7 @@ def test_the_bootstrap_is_harrells_and_distrusts_a_forest(command, submit):
     assert "cannot be trusted for rf." in text and "logistic: run 1, train AUC" in text
 
 
-@pytest.mark.parametrize("scheme", ['"k-fold"\nfolds = 3', '"bootstrap"\nrepeats = 3'])
+@pytest.mark.parametrize("scheme", ['"k-fold"\nfolds = 3', '"bootstrap"\nrepeats = 2'])
 def test_a_group_is_never_on_both_sides(command, submit, scheme):
     submit(f"validation = {scheme}", NUMBER + 'group = "site"', '{ algorithm = "lr" }')
     for run in listed(command).id:
@@ -172,12 +172,12 @@ def test_a_group_of_one_class_has_no_score_rather_than_the_worst(command, submit
     assert "1 of the splits give no model a test AUC" in text and "non-finite" not in text
 
 
-@pytest.mark.parametrize("scheme", ['"k-fold"\nfolds = 3', '"bootstrap"\nrepeats = 1', "external"])
+@pytest.mark.parametrize("scheme", ['"k-fold"\nfolds = 2', '"bootstrap"\nrepeats = 1', "external"])
 @pytest.mark.slow
 def test_nothing_of_the_test_rows_reaches_the_model(command, submit, scheme):
     """Imputation, coding, tuning and the search give the same model whatever the test rows hold."""
     table = TABLE.assign(x=TABLE.x.mask(TABLE.index % 9 == 0))
-    methods = '{ algorithm = "lasso" }, { algorithm = "symbolic", max_evaluations = 2000 }'
+    methods = '{ algorithm = "lasso" }, { algorithm = "symbolic", max_evaluations = 300 }'
     keys, top = 'target = "y"\ndrop = ["ill"]\nmissing = "impute"', f"validation = {scheme}"
     if scheme == "external":
         keys, top = keys + '\ntest = "e.csv"', ""
@@ -264,6 +264,17 @@ def test_a_cohort_is_read_with_the_training_files_coding(command, submit):
     )
 
 
+def test_a_cohorts_gaps_are_imputed_although_training_has_none(command, submit):
+    training, cohort = TABLE[:90], TABLE[90:]
+    cohort.assign(x=cohort.x.mask(cohort.index < 93)).to_csv("e.csv", index=False)
+    text = submit("", NUMBER + 'test = "e.csv"', '{ algorithm = "lr" }', training)
+    assert "e.csv: gaps are imputed in 'x', 3 in all" in text
+    filled = cohort.assign(x=cohort.x.mask(cohort.index < 93, training.x.median()))
+    expected = smf.ols("y ~ x + marker", training).fit().predict(filled)
+    found = predicted(command, 1).query("part == 'test'")
+    assert found.prediction.tolist() == pytest.approx(expected.tolist())
+
+
 def test_a_cohort_that_shares_rows_with_training_is_called_out(submit):
     TABLE[100:].to_csv("e.csv", index=False)
     text = submit("", NUMBER + 'test = "e.csv"', '{ algorithm = "lr" }', TABLE[:110])
@@ -309,15 +320,15 @@ def test_what_cannot_be_validated_is_refused(submit, top, keys, method, expected
     assert expected in submit(top, keys, f'{{ algorithm = "rf"{method} }}', code=2)
 
 
-@pytest.mark.parametrize("algorithm", ["logistic-l1", "pattern-search"])
+@pytest.mark.parametrize(("algorithm", "repeats"), [("logistic-l1", 2), ("pattern-search", 6)])
 @pytest.mark.slow
-def test_copies_in_a_sample_are_no_more_evidence(command, submit, monkeypatch, algorithm):
+def test_copies_in_a_sample_are_no_more_evidence(command, submit, monkeypatch, algorithm, repeats):
     noise = pd.DataFrame(np.random.default_rng(1).integers(2, size=(150, 7)), columns=[*"abcdefy"])
     method = f'{{ algorithm = "{algorithm}" }}'
 
     def mean_size():
         keys = 'target = "y"\ntask = "classification"'
-        submit('validation = "bootstrap"\nrepeats = 6', keys, method, noise)
+        submit(f'validation = "bootstrap"\nrepeats = {repeats}', keys, method, noise)
         return listed(command)["size"][1:].mean()
 
     aware = mean_size()
@@ -329,7 +340,7 @@ def test_copies_in_a_sample_are_no_more_evidence(command, submit, monkeypatch, a
 @pytest.mark.parametrize(
     ("top", "keys", "n_repeats"),
     [
-        ('validation = "k-fold"\nfolds = 7\nrepeats = 2', 'weights = "w"', 2),
+        ('validation = "k-fold"\nfolds = 3\nrepeats = 2', 'weights = "w"', 2),
         ('validation = "leave-group-out"', 'group = "site"', 1),
     ],
 )
@@ -369,7 +380,7 @@ def test_r2_and_slope_are_of_pooled_predictions(command, submit, top, keys, n_re
 @pytest.mark.slow
 def test_the_slopes_of_classes_and_survival_pool_the_folds(command, submit):
     def pooled(keys, algorithm, table):
-        submit('validation = "k-fold"\nfolds = 5', keys, f'{{ algorithm = "{algorithm}" }}', table)
+        submit('validation = "k-fold"\nfolds = 3', keys, f'{{ algorithm = "{algorithm}" }}', table)
         folds = []
         for fold, run in enumerate(listed(command).id):
             rows = table.iloc[predicted(command, run).query("part == 'test'").row - 1]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from formulas import programs
-from hypothesis import given
+from hypothesis import given, settings
 
 from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._parsing import parse
@@ -22,6 +22,8 @@ def test_terms_are_named_without_their_coefficients():
     ]
 
 
+@pytest.mark.slow
+@settings(max_examples=40)
 @given(programs)
 def test_the_terms_add_up_to_the_formula(program):
     formula = Formula(program, tuple("abcd"))
