@@ -15,7 +15,7 @@ from gpq.service.models._model import ReadableModel, StoredPatterns, describe_in
 from gpq.service.outcomes._outcome import ExportedColumn, Expression
 from gpq.service.study._dataset import Feature
 from gpq.service.tables._cells import NO_NUMBER, TRUTH_KEYS, as_number, unique_keys
-from gpq.service.tables._names import tidy
+from gpq.service.tables._names import cased_unit, loose, tidy
 
 _TERMS_IN_A_STEP = 40  # every program limits the length or the depth of an expression
 _TRUTH = {key: word for word, key in TRUTH_KEYS.items()}
@@ -29,6 +29,7 @@ class Input:
     name: str
     feature: Feature
     header: str  # the column's name as the training file has it
+    cased: str  # the end of its name whose case counts, such as a unit
     missing: Sequence[str]  # the labels that mean missing
     fill: float | None  # None leaves the row without a prediction
     limits: tuple[float, float] | None  # a number beyond them gets no prediction
@@ -96,6 +97,7 @@ class Calculation:
         self.sums: list[ExportedFormula] = []
         self.outputs: list[ExportedColumn] = []
         inputs = self._encoding.inputs
+        self._spellings = Counter(loose(feature.name) for feature in inputs)
         self._cells = {at: self._input(inputs[at]) for at in sorted(model.used_inputs)}
         self.columns = {position: self._column(position) for position in model.variables}
 
@@ -157,6 +159,7 @@ class Calculation:
 
     def _input(self, feature: Feature, is_exposure: bool = False) -> str:
         missing = self._encoding.missing_labels(feature.name)
+        has_namesake = self._spellings[loose(feature.name)] > 1
         if feature.kind == "number":
             missing += tuple(sorted(NO_NUMBER.difference(missing)))
         self.inputs.append(
@@ -164,6 +167,7 @@ class Calculation:
                 name=self._new_name(_slug(feature.name)),
                 feature=feature,
                 header=self._encoding.headers.get(feature.name, feature.name),
+                cased=feature.name if has_namesake else cased_unit(feature.name),
                 missing=missing,
                 fill=float(feature.typical) if self._encoding.impute and not is_exposure else None,
                 limits=None if self._model.extrapolates else feature.limits,

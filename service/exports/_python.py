@@ -4,7 +4,6 @@ Users' text enters it through `repr`, or as a formula's checked identifiers.
 """
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 
 from gpq.engine._errors import InputError
@@ -17,7 +16,6 @@ from gpq.service.models._reading import model_of
 from gpq.service.outcomes._counts import without_exposure
 from gpq.service.study._dataset import Encoding
 from gpq.service.tables._cells import NO_NUMBER, missing_labels
-from gpq.service.tables._names import cased_unit, loose
 
 # Python's compiler recurses once for each term of a sum, and gives up at a few thousand.
 _TERMS_IN_A_STATEMENT = 100
@@ -188,8 +186,7 @@ def to_python(run: StoredRun) -> str:
         probability = _PROBABILITY.format(meaning, "np.column_stack(_outputs(table)[1:])")
     elif chances:
         probability = _PROBABILITY.format(f"Gives {chances[0].meaning}.", "_outputs(table)[1]")
-    spellings = Counter(loose(feature.name) for feature in encoding.inputs)
-    inputs = [f"{cell.name} = {_input(cell, encoding, spellings)}" for cell in calculation.inputs]
+    inputs = [f"{cell.name} = {_input(cell, encoding)}" for cell in calculation.inputs]
     steps = Writer(calculation.steps, "numpy").steps
     outputs = [f"_classes({out.step})" if out.labels else out.step for out in calculation.outputs]
     parts = [
@@ -217,12 +214,11 @@ def to_python(run: StoredRun) -> str:
     return "\n".join(filter(None, parts)).rstrip("\n")
 
 
-def _input(cell: Input, encoding: Encoding, spellings: Counter[str]) -> str:
+def _input(cell: Input, encoding: Encoding) -> str:
     feature, name = cell.feature, str(cell.feature.name)
     if cell.is_exposure:
         return f"_exposure(column, {name!r}, {f'The table {without_exposure(name)}'!r})"
-    cased = name if spellings[loose(name)] > 1 else cased_unit(name)
-    cells = f"column({name!r}{f', cased={cased!r}' * bool(cased)})"
+    cells = f"column({name!r}{f', cased={cell.cased!r}' * bool(cell.cased)})"
     fill = "np.nan" if cell.fill is None else cell.fill
     if feature.kind == "number":
         codes = list(map(str, encoding.missing_codes.get(name, ())))

@@ -19,7 +19,8 @@ _READING = r"""
     name <- spellings[1]
     given <- spaced(names(data))
     found <- which(given %in% spaced(spellings))
-    if (!length(found)) found <- which(tolower(given) %in% tolower(spaced(spellings)))
+    has_case <- endsWith(given, paste0("", attr(spellings, "cased")))
+    if (!length(found)) found <- which(has_case & tolower(given) %in% tolower(spaced(spellings)))
     # read.csv mends names, and numbers those that then collide.
     mended <- outer(make.names(spellings), c("", ".1"), paste0)
     if (!length(found)) found <- which(given %in% mended)
@@ -102,7 +103,10 @@ def to_r(calculation: Calculation) -> str:
 def _input(cell: Input, missing: str) -> str:
     feature = cell.feature
     names = dict.fromkeys([feature.name, cell.header, unicodedata.normalize("NFD", feature.name)])
-    arguments = [_vector(names), missing, "NA_real_" if cell.fill is None else repr(cell.fill)]
+    spellings = _vector(names)
+    if cell.cased:
+        spellings = f"structure({spellings}, cased = {_quoted(cell.cased)})"
+    arguments = [spellings, missing, "NA_real_" if cell.fill is None else repr(cell.fill)]
     if feature.kind == "number":
         ranges = [_numbers(ends) for ends in (feature.span, cell.limits) if ends]
         return f"numbers({', '.join([*arguments, *ranges])})"

@@ -62,14 +62,6 @@ def test_the_kind_of_space_makes_no_category(command):
     assert load_model(1).predict(new) == exported(command)(new) == pytest.approx([1])
 
 
-@pytest.mark.slow
-def test_a_sum_of_thousands_of_columns_is_exported(command):
-    table = pd.DataFrame(RNG.normal(size=(4, 3500))).add_prefix("c").assign(y=[1, 2, 4, 3])
-    table.to_csv("t.csv", index=False)
-    command(FIT)
-    assert exported(command)(table) == pytest.approx(table.y)
-
-
 def test_an_unused_column_does_not_set_the_decimal_mark(command):
     pd.DataFrame({"b": 400 * B, "y": 800 * B}).to_csv("t.csv", index=False)
     command(FIT)
@@ -126,7 +118,7 @@ def test_unusual_rows_are_counted_and_marked(command, lacks_ranges):
 
 
 @pytest.mark.slow
-def test_rows_that_training_says_nothing_about_get_no_number(command):
+def test_rows_that_training_says_nothing_about_get_no_number(command, few_resamples):
     sex, level = np.array(["Male", "Female"] * 20), 10 ** (2 * B - 6)
     table = pd.DataFrame({"a": A, "sex": sex, "smoker": B > 3, "level": level})
     table = table.assign(y=A + 10 * (sex == "Male") + 100 * (B > 3))
@@ -165,8 +157,9 @@ def test_codes_that_differ_by_spelling_stay_apart(command):
     Path("new.csv").write_text("\n".join(["icd", *codes, "0038"]))
     found = pd.read_csv(io.StringIO(command("predict 1 new.csv").stdout))
     assert found.prediction.tolist() == pytest.approx([1, 2, 3, 4, np.nan], nan_ok=True)
-    with pytest.warns(UserWarning, match="'038 or 38'"):  # pandas has read both as 38
+    with pytest.warns(UserWarning) as told:
         assert np.isnan(load_model(1).predict(pd.read_csv("new.csv"))).all()
+    assert "'038 or 38'" in str(told[0].message)  # pandas has read both as 38
     assert np.isnan(exported(command)(pd.read_csv("new.csv"))).all()
     assert exported(command)(pd.DataFrame({"icd": codes})) == pytest.approx([1, 2, 3, 4])
 

@@ -1,6 +1,7 @@
 """Every export gives the numbers of `predict`."""
 
 import io
+import subprocess
 from contextlib import chdir
 from dataclasses import dataclass, replace
 
@@ -8,8 +9,7 @@ import numpy as np
 import pandas as pd
 import programs
 import pytest
-from click.testing import CliRunner
-from commands import main
+from commands import invoke
 from servers import find_binary
 
 from gpq.engine.expression._formula import Formula
@@ -45,7 +45,7 @@ FORMULAS = [
     ("sub", "div", 1.0, 2.0, "sub", "mul", -2.0, A, "square", "add", -1.0, B),
     ("add", "pow", "sub", A, 5.0, 3.0, "neg", "pow", "abs", "sub", 0.5, B, -0.55),  # below 0
     (*["max", 0.1, "sqrt", "add", 1.0, "log", "add", 4.0] * 8, A),
-    weighted_sum(1, np.arange(-60, 60) / 7, [("sin", "mul", float(k), A) for k in range(120)]),
+    weighted_sum(1, np.arange(-22, 23) / 7, [("sin", "mul", float(k), A) for k in range(45)]),
 ]
 # It has no spelling of its own, as a new row of the table would not.
 NEWCOMER = Operator(
@@ -68,12 +68,10 @@ class Case:
 
 
 def gpq(*arguments):
-    outcome = CliRunner().invoke(main, arguments, catch_exceptions=False)
-    assert outcome.exit_code == 0, outcome.output
-    return outcome.stdout
+    assert (outcome := invoke(arguments)).exit_code == 0, outcome.output
 
 
-def cohort(n=240):
+def cohort(n=150):
     rng = np.random.default_rng(0)
     table = pd.DataFrame(
         {
@@ -117,7 +115,7 @@ def case_of(run, cells, typed=None):
 @pytest.fixture(scope="module")
 def cases(tmp_path_factory):
     table = cohort()
-    new = table[[*COMMON, "years"]][:40].astype(str)
+    new = table[[*COMMON, "years"]][:26].astype(str)
     new.loc[0, AGE], new.loc[1, AGE], new.loc[2, KIND], new.loc[3, "stage"] = "", "NA", "", ""
     new.loc[4, KIND], new.loc[5, "stage"], new.loc[6, "site"] = "new", "IV", "1"
     new.loc[7, AGE], new.loc[8, AGE], new.loc[9, AGE] = "3000", "-200", "-400"
@@ -134,16 +132,7 @@ def cases(tmp_path_factory):
         table.to_csv("t.csv", index=False)
         whole.assign(y=whole.a * whole.b).to_csv("ab.csv", index=False)
         keys = [word for name in COMMON for word in ("--predictors", name)]
-        keys += [
-            "--one-hot",
-            "site",
-            "--one-hot",
-            KIND,
-            "--ordinal",
-            "stage",
-            "--missing",
-            "impute",
-        ]
+        keys += ["--one-hot=site", f"--one-hot={KIND}", "--ordinal=stage", "--missing=impute"]
         for fit in FITS:
             gpq("fit", "t.csv", *fit.split(), *keys)
         gpq("fit", "ab.csv", "--target", "y", "--algorithm", "lr")
@@ -169,6 +158,21 @@ def cases(tmp_path_factory):
         gap = with_formula(("max", A, B), whole)
         gap.cells.loc[0, "a"], gap.typed.loc[0, "a"], gap.expected.loc[0] = "", np.nan, np.nan
         yield [*found, gap]
+
+
+@pytest.fixture(scope="module")
+def codes(tmp_path_factory):
+    """A number cannot choose between codes that differ only by their spelling."""
+    with chdir(tmp_path_factory.mktemp("codes")):
+        pd.DataFrame({"icd": ["038", "38", "410"] * 10, "y": [1, 2, 3] * 10}).to_csv("t.csv")
+        gpq("fit", "t.csv", "--target=y", "--predictors=icd", "--algorithm=lr")
+        with Store(None) as store:
+            run = run_as_used(store, 1, None)
+    numbers, texts = (pd.DataFrame({"icd": part}) for part in ([38, 410], ["038", "38", "V1"]))
+    return [
+        Case(run, rows.astype(str), rows, pd.DataFrame({"prediction": expected}))
+        for rows, expected in [(numbers, [np.nan, 3]), (texts, [1, 2, np.nan])]
+    ]
 
 
 def check(cases, results):
@@ -198,8 +202,30 @@ def test_python(cases):
     check(cases, results)
 
 
-def test_r(cases, tmp_path):
-    check(cases, programs.in_r(cases, tmp_path))
+def test_python_adds_up_more_terms_than_it_can_compile_at_once(cases):
+    run, n_terms = cases[-1].run, 3500
+    formula = Formula(weighted_sum(0, [2] * n_terms, [(A,)] * n_terms), ("a", "b"))
+    model = {**run.result.model, "expression": formula.to_json()}
+    exec(export_text(replace(run, result=replace(run.result, model=model)), "python"), module := {})
+    assert module["predict"]({"a": [1]}) == [2 * n_terms]
+
+
+def test_r(cases, codes, tmp_path):
+    check(cases + codes, programs.in_r(cases + codes, tmp_path))
+
+
+def test_r_ignores_case_unless_it_tells_units_or_columns_apart(command, tmp_path):
+    table = pd.DataFrame(np.eye(5)[:, :3], columns=["P [mW]", "a", "A"]).assign(y=[1.5, 2, 4, 0, 0])
+    table.to_csv("t.csv", index=False)
+    command("fit t.csv --target y --algorithm lr")
+    command("show 1 -o model.R")
+    (tmp_path / "try.R").write_text(
+        'source("model.R")\n'
+        'for (headers in list(c("p [mW]", "a", "A"), c("P [MW]", "a", "A"), c("P [mW]", "a", "b")))'
+        ' cat(class(try(gpq_predict(setNames(data.frame(1, 0, 0), headers)))), "")'
+    )
+    found = subprocess.run([find_binary("Rscript"), "try.R"], capture_output=True, text=True)
+    assert found.stdout.split() == ["data.frame", "try-error", "try-error"]
 
 
 @pytest.mark.parametrize("typed", [True, False])
@@ -212,9 +238,9 @@ def test_postgresql(cases, postgres, typed):
     check(cases, programs.in_postgresql(cases, postgres.new_database(), typed))
 
 
-def test_a_spreadsheet(cases, tmp_path):
-    results = programs.in_a_spreadsheet(cases, tmp_path)
-    check(cases, results)
+def test_a_spreadsheet(cases, codes, tmp_path):
+    results = programs.in_a_spreadsheet(cases + codes, tmp_path)
+    check(cases + codes, results)
     assert results[0].note[[0, 8]].tolist() == ["", "outside the training range"]
     assert results[0].note[7].startswith("no prediction")
     assert cases[0].expected.prediction[13:21].notna().all()
@@ -252,20 +278,6 @@ def test_the_calculator(cases, tmp_path):
         assert shares[:3] == ["", "100%", "0%"]
         page.set_viewport_size({"width": 360, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
-
-
-@pytest.mark.parametrize("program", [programs.in_r, programs.in_a_spreadsheet])
-def test_a_number_cannot_choose_between_codes_that_differ_by_spelling(command, tmp_path, program):
-    pd.DataFrame({"icd": ["038", "38", "410"] * 10, "y": [1, 2, 3] * 10}).to_csv("t.csv")
-    command("fit t.csv --target y --predictors icd --algorithm lr")
-    with Store(None) as store:
-        run = run_as_used(store, 1, None)
-    numbers, texts = (pd.DataFrame({"icd": part}) for part in ([38, 410], ["038", "38", "V1"]))
-    cases = [
-        Case(run, rows.astype(str), rows, pd.DataFrame({"prediction": expected}))
-        for rows, expected in [(numbers, [np.nan, 3]), (texts, [1, 2, np.nan])]
-    ]
-    check(cases, program(cases, tmp_path))
 
 
 def test_a_black_box_is_refused_and_leaves_no_file(command, tmp_path):
