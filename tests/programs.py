@@ -29,7 +29,7 @@ def in_r(cases, folder):
             f'write.csv(gpq_predict(rows), "{at}.out", row.names = FALSE)'
         )
     (folder / "all.R").write_text("\n".join(lines))
-    environment = {**os.environ, "LC_ALL": "C.UTF-8"}
+    environment = {**os.environ, "LC_ALL": "C.UTF-8", "R_ENABLE_JIT": "0"}  # saves time
     subprocess.run([find_binary("Rscript"), "all.R"], cwd=folder, env=environment, check=True)
     return [_read(folder / f"{at}.out") for at in range(len(cases))]
 

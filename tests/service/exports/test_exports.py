@@ -147,12 +147,13 @@ def cases(tmp_path_factory):
             )
 
         patch.setitem(OPERATORS, "cosh", NEWCOMER)
-        alone = [(op.name, *(A, B)[: op.arity]) for op in in_formulas()]
         found += [with_formula(program, whole) for program in FORMULAS]
-        found += [
-            with_formula(program, pd.concat([whole, whole / 4], ignore_index=True))
-            for program in alone
-        ]
+        # An operator that can be undefined stands alone, or it would hide the others in a sum.
+        each = [(op.name, *(A, B)[: op.arity]) for op in in_formulas()]
+        rows = pd.concat([whole, whole / 4], ignore_index=True)
+        total = [p for p in each if np.isfinite(Formula(p, ("a", "b")).evaluate(rows)).all()]
+        together = weighted_sum(0, np.sqrt(2 + np.arange(len(total))), total)
+        found += [with_formula(p, rows) for p in [together, *each] if p not in total]
         found.append(with_formula(("div", A, B), whole))  # of integers
         # Without imputation, a gap leaves no prediction, even inside a maximum.
         gap = with_formula(("max", A, B), whole)
