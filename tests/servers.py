@@ -135,7 +135,10 @@ def redis_server(tmp_path_factory):
 @pytest.fixture(scope="session")
 def postgres():
     # Not under pytest's own temporary folder, which other users cannot enter.
-    with tempfile.TemporaryDirectory() as folder:
+    # In memory if there is room, as each database is hundreds of files to write and to delete.
+    memory = Path("/dev/shm")
+    has_room = os.access(memory, os.W_OK) and shutil.disk_usage(memory).free > 2e9
+    with tempfile.TemporaryDirectory(dir=memory if has_room else None) as folder:
         server = Postgres(Path(folder))
         server.start()
         yield server
