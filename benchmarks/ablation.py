@@ -43,7 +43,7 @@ MECHANISMS: dict[str, dict[str, Any]] = {
 
 
 def switched_off(changes: dict[str, Any]) -> ExitStack:
-    from gpq.engine.symbolic._settings import Settings
+    from gpq.engine.symbolic._search import Settings
 
     patches = {name: value for name, value in changes.items() if "." in name}
     fields = {name: value for name, value in changes.items() if name not in patches}

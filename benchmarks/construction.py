@@ -15,8 +15,8 @@ from sklearn.linear_model import LinearRegression
 
 from gpq.engine import FeatureConstructor
 from gpq.engine._scores import standardise
+from gpq.engine.construction._fitness import FitnessData
 from gpq.engine.construction._forest import N_TREES
-from gpq.service.runs._problem import Problem
 
 SAMPLES = {"lr": 200, "svm": 60, "rf": 6}
 TARGETS = {"lr": 200, "svm": 15, "rf": 50}
@@ -25,7 +25,7 @@ TARGETS = {"lr": 200, "svm": 15, "rf": 50}
 class Recording(FeatureConstructor):
     """Repeats a search, and keeps its candidates."""
 
-    def _fitness(self, problem: Problem) -> Any:
+    def _fitness(self, problem: FitnessData) -> Any:
         fitness = super()._fitness(problem)
         self.problem, self.candidates = problem, []
 

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from harness import parser
 
-from gpq.engine.radiotherapy._volume import simple_itk
+from gpq.engine.radiotherapy._anatomy import simple_itk
 from gpq.service import load_runs
 
 PEER_PAIRS = 20

@@ -10,7 +10,7 @@ import numpy as np
 from harness import parser
 from scipy import optimize, sparse
 
-from gpq.engine.radiotherapy._case import Case, Goal
+from gpq.engine.radiotherapy._anatomy import Case, Goal
 from gpq.engine.radiotherapy._objective import EUDObjective
 from gpq.engine.radiotherapy._planner import EUDPlanner, iterates, minimise
 from gpq.service.radiotherapy._case import read_case

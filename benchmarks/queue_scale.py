@@ -9,7 +9,7 @@ import psycopg
 import sqlalchemy as sa
 from fleet import Fleet, local_servers
 
-from gpq.service._records import Inputs, Result
+from gpq.service._records import Inputs, Result, flattened
 from gpq.service.runs._execution import execute
 from gpq.service.store import _attempts
 from gpq.service.store._store import Store
@@ -17,7 +17,7 @@ from gpq.service.store._store import Store
 METHODS = f"""algorithm = "gp-gomea"
 max_generations = 3
 sweep = {{ population_size = {list(range(100, 200, 10))} }}"""
-CLAIMS = 300
+CLAIMS, LEASE_SECONDS = 300, 60
 
 
 def submit(fleet: Fleet, datasets: int) -> float:
@@ -27,7 +27,8 @@ def submit(fleet: Fleet, datasets: int) -> float:
 
 def finish_share(store: Store, share: float, result: Result) -> None:
     """Give the grid's first runs a copy of one real result, each with scores of its own."""
-    values = {name: json.dumps(getattr(result, name)) for name in ("model", "metrics", "versions")}
+    values = {name: json.dumps(getattr(result, name)) for name in ("model", "versions")}
+    values["metrics"] = json.dumps(flattened(result.scores, result.facts))
     values |= {"share": share, "formula": result.formula, "size": result.size}
     statement = """
         WITH place AS (
@@ -60,7 +61,7 @@ def compare_claims(stores: list[Store], result: Result, when: str) -> None:
     for _ in range(CLAIMS):
         for store, of_store in zip(stores, times, strict=True):
             began = time.perf_counter()
-            attempt = _attempts.claim(store, "large", "benchmark:1")
+            _, attempt = _attempts.advance(store, None, "large", "benchmark:1", LEASE_SECONDS)
             of_store.append(1000 * (time.perf_counter() - began))
             _attempts.finish(store, attempt, result)
     few, many = map(statistics.median, times)

@@ -25,8 +25,8 @@ from gpq.service.grid._plan import plan_grid
 from gpq.service.models._reading import read_model
 from gpq.service.outcomes import OUTCOMES, _outcome
 from gpq.service.reports._experiment import DatasetReport, build_report
+from gpq.service.runs import _fitting
 from gpq.service.runs._execution import execute
-from gpq.service.runs._fitting import _uncertainty
 from gpq.service.runs._restoring import PredictionReader
 from gpq.service.study._dataset import Observed
 
@@ -92,7 +92,8 @@ def validate(grid: str, folder: Path) -> tuple[DatasetReport, dict]:
         result = execute(planned.spec, inputs)
         runs.append(SimpleNamespace(id=id, spec=planned.spec, result=result))
         place = id, planned.dataset, planned.method, planned.repeat, planned.spec.algorithm
-        rows.append(RunRow(*place, "done", 1, 0, None, None, None, metrics=result.metrics))
+        found = {"scores": result.scores, "facts": result.facts}
+        rows.append(RunRow(*place, "done", 1, 0, None, None, None, **found))
     store = SimpleNamespace(
         run=runs.__getitem__, snapshot=inputs.snapshot, outputs=lambda id: runs[id].result.outputs
     )
@@ -168,7 +169,7 @@ def main() -> None:
     threadpool_limits(1)
     # Fewer resamples than gpq takes make the intervals a little noisier, and this much quicker.
     _outcome._MOST_SAMPLES = arguments.resamples
-    _uncertainty._SAMPLES_OF_A_GROUP = arguments.resamples // 5
+    _fitting._SAMPLES_OF_A_GROUP = arguments.resamples // 5
     with tempfile.TemporaryDirectory() as folder:
         for name in OVERFITTERS if arguments.noise_tables else ():
             noise(name, arguments.noise_tables, Path(folder))

@@ -40,10 +40,10 @@ from gpq.engine._errors import InputError
 from gpq.service._text import csv_table
 
 if TYPE_CHECKING:
-    from gpq.service._keys import Reading
     from gpq.service._records import Plan
     from gpq.service.store._progress import Progress
     from gpq.service.store._store import Store
+    from gpq.service.tables._reader import Reading
 
 
 @click.command()

@@ -27,8 +27,8 @@ from gpq.engine._errors import InputError
 from gpq.service._text import csv_table
 
 if TYPE_CHECKING:
-    from gpq.service._keys import Reading
     from gpq.service.store._store import Store
+    from gpq.service.tables._reader import Reading
 
 _TABLE = click.Path(path_type=Path)
 _METHOD_KEYS = ("loss", "form", "guesses", "require", "monotone")

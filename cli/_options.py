@@ -133,7 +133,7 @@ def reading_options(command: Callable[..., None]) -> Callable[..., None]:
     def gathered(**arguments: Any) -> None:
         from pydantic import ValidationError
 
-        from gpq.service._keys import Reading
+        from gpq.service.tables._reader import Reading
 
         keys = {key: arguments.pop(key) for key in _READING_OPTIONS}
         keys["separator"] = {"tab": "\t", "space": " "}.get(keys["separator"], keys["separator"])

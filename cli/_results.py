@@ -117,7 +117,7 @@ def runs(store: "Store", name: str | None, format: str) -> None:
       gpq runs
       gpq runs quickstart --format csv > runs.csv
     """
-    from gpq.service.reports.formats._listing import listed_runs, render_runs
+    from gpq.service.reports.formats._rendering import listed_runs, render_runs
 
     click.echo(render_runs(listed_runs(store, name), format))
 
@@ -175,7 +175,7 @@ def show(
         grid = store.grid(store.experiment_name(run))
         write_result(grid if output else _without_controls(grid), output)
     elif format in EXPORT_FORMATS:
-        from gpq.service.exports._formats import export_text, export_workbook
+        from gpq.service.exports import export_text, export_workbook
         from gpq.service.runs._restoring import run_as_used
 
         used = run_as_used(store, _as_id(run), size)

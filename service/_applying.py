@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gpq.service._keys import Reading
 from gpq.service._records import Source
 from gpq.service.models._reading import required_model
 from gpq.service.radiotherapy._matching import rank_candidates, read_patients
@@ -21,12 +20,12 @@ from gpq.service.runs._restoring import (
 )
 from gpq.service.store._sources import source_of_run
 from gpq.service.store._store import Store
+from gpq.service.study._columns import check_row_of_units
 from gpq.service.study._dataset import Dataset, Feature
 from gpq.service.study._groups import may_be_an_id
-from gpq.service.study._units import check_row_of_units
 from gpq.service.tables._cells import Spelling, as_number
 from gpq.service.tables._names import columns_meant, find_columns, loose
-from gpq.service.tables._reader import Purpose, read_table
+from gpq.service.tables._reader import Purpose, Reading, read_table
 
 Rows = Sequence[Sequence[object]]  # the header comes first
 _Note = Callable[[str], None]

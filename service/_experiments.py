@@ -81,7 +81,7 @@ def load_runs(name: str | None = None, *, db: Location = None) -> "pd.DataFrame"
     """One row for each run of an experiment, by default the latest, as `gpq runs` lists them."""
     import pandas as pd
 
-    from gpq.service.reports.formats._listing import listed_runs, run_records
+    from gpq.service.reports.formats._rendering import listed_runs, run_records
 
     with Store(db) as store:
         return pd.DataFrame(run_records(listed_runs(store, name)))

@@ -13,7 +13,6 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from gpq.engine._errors import GpqError, InputError
-from gpq.service._keys import Name, check_name
 from gpq.service._records import Json, Result, Snapshot, StoredRun, check_packed
 from gpq.service._splits import read_split
 from gpq.service.grid._plan import MAX_RUNS
@@ -29,6 +28,7 @@ from gpq.service.store._store import Place, Store
 from gpq.service.study._dataset import Column, Dataset, Feature
 from gpq.service.tables._files import MAX_FILE_BYTES
 from gpq.service.tables._names import shown_labels
+from gpq.service.tables._reader import Name, check_name
 
 _SQLITE_HEADER = b"SQLite format 3\0"
 _TYPICAL_DIGITS = 2  # the median of an odd number of rows is one row's value

@@ -22,9 +22,8 @@ from gpq.engine.construction._fitness import (
     training_first,
 )
 from gpq.engine.kernels._compilation import kernel, step
-from gpq.engine.kernels._elementary import exp
 from gpq.engine.kernels._machine import aligned_zeros, padded_length
-from gpq.engine.kernels._simd import LANES, broadcast, load, multiply_add, store
+from gpq.engine.kernels._simd import LANES, broadcast, exp, load, multiply_add, store
 
 _LEAST_CURVATURE = 1e-12
 _NOWHERE = -1

@@ -11,8 +11,8 @@ import numpy as np
 
 from gpq.engine.expression._program import Node, Program, Variable, fold
 from gpq.engine.kernels._compilation import kernel, routine, step
-from gpq.engine.kernels._elementary import EXP_UNDERFLOW, LARGEST_ANGLE
 from gpq.engine.kernels._primitives import OP, arity, derivative_bounds
+from gpq.engine.kernels._simd import EXP_UNDERFLOW, LARGEST_ANGLE
 
 Interval = tuple[float, float]
 

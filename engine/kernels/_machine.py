@@ -11,23 +11,29 @@ from numpy.typing import DTypeLike
 
 from gpq.engine._errors import InputError
 from gpq.engine.kernels._compilation import Index, any_int, dtype_of, routine, step
-from gpq.engine.kernels._elementary import angle, exp, log, sine, single_exp, single_log, tanh
 from gpq.engine.kernels._intervals import image, is_defined
 from gpq.engine.kernels._primitives import FIRST_COLUMN, MAX_COLUMNS, OP, arity, printed_size
 from gpq.engine.kernels._simd import (
     LANES,
     Vector,
     absolute,
+    angle,
     as_doubles,
     as_singles,
     broadcast,
+    exp,
     filled_like,
     greater,
     lesser,
     load,
+    log,
     multiply_add,
+    sine,
+    single_exp,
+    single_log,
     square_root,
     store,
+    tanh,
 )
 
 

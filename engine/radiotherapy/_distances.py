@@ -10,7 +10,7 @@ from scipy import ndimage, sparse
 
 from gpq.engine._errors import GpqError, InputError
 from gpq.engine._estimators import Estimator, Interval, check_parameters, with_parameters
-from gpq.engine.radiotherapy._volume import Volume, profiles, simple_itk
+from gpq.engine.radiotherapy._anatomy import Volume, profiles, simple_itk
 
 # Grids that drift apart by less than this many voxels for each voxel are parallel.
 _PARALLEL = 1e-5

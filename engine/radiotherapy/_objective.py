@@ -16,7 +16,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from gpq.engine.kernels._compilation import kernel, step
-from gpq.engine.radiotherapy._case import Case, Goal
+from gpq.engine.radiotherapy._anatomy import Case, Goal
 
 _ONE, _FOUR = np.uint64(1), np.uint64(4)
 

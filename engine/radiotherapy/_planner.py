@@ -22,7 +22,7 @@ from gpq.engine._estimators import (
     check_parameters,
     with_parameters,
 )
-from gpq.engine.radiotherapy._case import Case, Goal, equivalent_uniform_dose
+from gpq.engine.radiotherapy._anatomy import Case, Goal, equivalent_uniform_dose
 from gpq.engine.radiotherapy._objective import EUDObjective, Hessian, Point
 from gpq.engine.sparse._penalties import Penalty, SumOfL2, SumOfLinf
 

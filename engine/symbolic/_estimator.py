@@ -39,8 +39,7 @@ from gpq.engine.kernels._primitives import PAPER_FUNCTIONS, function_symbols, se
 from gpq.engine.likelihoods._cox import Baseline, Cox, survival_target
 from gpq.engine.likelihoods._families import Likelihood, Multinomial, class_likelihood
 from gpq.engine.symbolic._likelihood_search import LikelihoodSearch
-from gpq.engine.symbolic._search import Knowledge, Search, SearchOptions, check_knowledge
-from gpq.engine.symbolic._settings import Settings
+from gpq.engine.symbolic._search import Knowledge, Search, SearchOptions, Settings, check_knowledge
 from gpq.engine.symbolic._sum_search import LeastSquaresSearch
 from gpq.engine.symbolic._terms import SMALLEST_TERM
 from gpq.engine.symbolic._workspace import merged_copies, sampled_cells

@@ -18,8 +18,7 @@ from gpq.engine.expression._program import Program
 from gpq.engine.kernels._compilation import Records, kernel, step
 from gpq.engine.symbolic._improvement import improve_a_term, start_task
 from gpq.engine.symbolic._risks import EXACT, appraise, penalised_loss
-from gpq.engine.symbolic._search import SearchOptions
-from gpq.engine.symbolic._settings import FEW_TERMS
+from gpq.engine.symbolic._search import FEW_TERMS, SearchOptions
 from gpq.engine.symbolic._terms import (
     MAX_TERMS,
     SMALLEST_TERM,

@@ -24,8 +24,7 @@ from gpq.engine.likelihoods._newton import (
 )
 from gpq.engine.symbolic._evolution import Evolution
 from gpq.engine.symbolic._risks import complexity_cost
-from gpq.engine.symbolic._search import SearchOptions
-from gpq.engine.symbolic._settings import Settings
+from gpq.engine.symbolic._search import SearchOptions, Settings
 from gpq.engine.symbolic._sum_search import SumSearch
 from gpq.engine.symbolic._terms import (
     MAX_TERMS,

@@ -20,7 +20,7 @@ from gpq.engine.kernels._primitives import (
 )
 from gpq.engine.kernels._simd import LANES, broadcast, load, multiply_add, total
 from gpq.engine.symbolic._least_squares import INTERCEPT, solve_last, solve_new_part
-from gpq.engine.symbolic._settings import Settings
+from gpq.engine.symbolic._search import Settings
 from gpq.engine.symbolic._terms import SMALLEST_TERM, Summand, SumModel, subtree_end
 from gpq.engine.symbolic._variation import INVALID, plan
 from gpq.engine.symbolic._workspace import State

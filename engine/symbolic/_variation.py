@@ -19,7 +19,7 @@ from gpq.engine.kernels._primitives import (
     random_fraction,
 )
 from gpq.engine.symbolic._least_squares import TUNED_AT_ONCE, add_rows, extend, solve_last
-from gpq.engine.symbolic._settings import PLAIN_FACTORS
+from gpq.engine.symbolic._search import PLAIN_FACTORS
 from gpq.engine.symbolic._terms import (
     LONGEST_OPERAND,
     LONGEST_TERM,

@@ -25,7 +25,7 @@ from gpq.engine.symbolic._least_squares import (
     GramFactor,
     level_stops,
 )
-from gpq.engine.symbolic._settings import Settings, frequency
+from gpq.engine.symbolic._search import Settings, frequency
 from gpq.engine.symbolic._terms import LONGEST_TERM, TERM_CAPACITY, Summand, SumModel
 
 _STACK_DEPTH = LONGEST_TERM // 2 + 1

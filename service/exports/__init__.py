@@ -1,1 +1,97 @@
-"""A stored model as code for other programs: R, SQL, a spreadsheet and a web page."""
+"""A stored model as code for other programs: Python, R, SQL, a spreadsheet and a web page."""
+
+import html
+import json
+from importlib.resources import files
+from string import Template
+
+from gpq.engine._errors import InputError
+from gpq.service._records import StoredRun
+from gpq.service.exports._calculation import Calculation, Input
+from gpq.service.exports._expressions import Writer
+from gpq.service.exports._python import to_python
+from gpq.service.exports._r import to_r
+from gpq.service.exports._spreadsheet import to_cells, to_workbook
+from gpq.service.exports._sql import to_sql
+from gpq.service.models._model import ReadableModel, valid_values
+from gpq.service.models._reading import model_of
+
+
+def to_calculator(calculation: Calculation) -> str:
+    """A web page in one file, which needs no network."""
+    writer = Writer(calculation.steps, "javascript")
+    inputs, outputs, sums = calculation.inputs, calculation.outputs, calculation.sums
+    terms = [", ".join(writer.write(term).text for _, term in total.terms) for total in sums]
+    lines = [f"const {cell.name} = cells[{at}];" for at, cell in enumerate(inputs)]
+    lines += [f"const {name} = {piece.text};" for name, piece in writer.steps.items()]
+    lines += [
+        "return {",
+        f"  outputs: [{', '.join(output.step for output in outputs)}],",
+        f"  sums: [{', '.join(total.step for total in sums)}],",
+        f"  terms: [{', '.join(f'[{listed}]' for listed in terms)}],",
+        "};",
+    ]
+    model = {
+        "inputs": list(map(_field, inputs)),
+        "outputs": [output._asdict() for output in outputs],
+        "sums": [
+            {"meaning": s.meaning, "intercept": s.intercept, "terms": [text for text, _ in s.terms]}
+            for s in sums
+        ],
+    }
+    page, script = (
+        (files(__package__) / name).read_text("utf-8") for name in ("_page.html", "_page.js")
+    )
+    return Template(page.rstrip()).substitute(
+        title=html.escape(calculation.title),
+        # A < in a user's text could end the script.
+        model=json.dumps(model, allow_nan=False).replace("<", r"\u003c"),
+        steps="\n  ".join(lines),
+        script=script,
+    )
+
+
+def _field(cell: Input) -> dict[str, object]:
+    feature = cell.feature
+    return {
+        "name": feature.name,
+        "levels": None if feature.kind == "number" else feature.levels,
+        "typical": feature.typical,
+        "span": feature.span,
+        "limits": cell.limits,
+        "hint": valid_values(feature) if feature.span else "the exposure" * cell.is_exposure,
+        "fill": cell.fill,
+        "missing": cell.missing_numbers(below=1e308),
+    }
+
+
+_FORMATS = {
+    "r": ("R", to_r),
+    "excel": ("a spreadsheet", to_cells),
+    "sql": ("SQL", to_sql),
+    "html": ("a calculator", to_calculator),
+}
+
+
+def export_text(run: StoredRun, format: str) -> str:
+    if format == "python":
+        return to_python(run)
+    language, write = _FORMATS[format]
+    return write(_calculation_of(run, language))
+
+
+def export_workbook(run: StoredRun) -> bytes:
+    return to_workbook(_calculation_of(run, _FORMATS["excel"][0]))
+
+
+def _calculation_of(run: StoredRun, language: str) -> Calculation:
+    if run.result is None:
+        raise InputError(f"Run {run.id} is {run.status}, so it has no model. See `gpq status`.")
+    if not isinstance(model := model_of(run), ReadableModel):
+        use = f"To use it: gpq predict {run.id} FILE" if model else f"See `gpq show {run.id}`."
+        raise InputError(
+            f"Run {run.id} ({run.spec.algorithm}) has no formula to write as {language}. {use}"
+        )
+    calculation = Calculation(run, model)
+    calculation.add_outputs(calculation.add_sums())
+    return calculation

@@ -14,13 +14,13 @@ from gpq.service._text import listing
 from gpq.service.grid._specification import DatasetEntry
 from gpq.service.outcomes import OUTCOMES, read_dataset
 from gpq.service.radiotherapy._matching import build_pairs, read_distances, read_patients
+from gpq.service.study._columns import check_row_of_units, check_unit_of_sigma, settle_units
 from gpq.service.study._dataset import Column, Dataset, Pairing
 from gpq.service.study._groups import read_groups, read_subgroups
 from gpq.service.study._leaks import lone_predictor_notes
 from gpq.service.study._new_rows import joined, read_external
 from gpq.service.study._schema import Schema
 from gpq.service.study._study import Study, as_in_training, decide, purpose_of
-from gpq.service.study._units import check_row_of_units, check_unit_of_sigma, settle_units
 from gpq.service.tables._cells import Spelling, find_category
 from gpq.service.tables._files import load_source
 from gpq.service.tables._names import columns_meant

@@ -22,7 +22,6 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from gpq.engine._errors import InputError
-from gpq.service._keys import Keys, Name, Reading
 from gpq.service._records import Json
 from gpq.service._splits import SPLITS, SplitDesign
 from gpq.service._text import listing, unknown
@@ -30,7 +29,7 @@ from gpq.service.outcomes import OUTCOMES
 from gpq.service.radiotherapy._plans import CaseEntry
 from gpq.service.study._schema import Role, Schema
 from gpq.service.tables._names import shown_labels
-from gpq.service.tables._reader import Purpose, read_table
+from gpq.service.tables._reader import Keys, Name, Purpose, Reading, read_table
 
 LAST_COLUMN = "\0"  # stands for `target = -1`; no column can have this name
 _MAX_GRID_BYTES = 10_000_000

@@ -15,8 +15,8 @@ from gpq.service.grid._loading import Loaded, load_dataset
 from gpq.service.grid._methods import able_algorithms
 from gpq.service.grid._specification import check_grid, toml_line
 from gpq.service.outcomes import outcome_of
+from gpq.service.study._columns import measured_columns, unit_in_name
 from gpq.service.study._dataset import Dataset
-from gpq.service.study._units import measured_columns, unit_in_name
 
 _SPLITS = 10  # for each method, so that the formula takes under a minute on one core
 _FOLDS = 5

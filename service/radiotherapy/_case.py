@@ -15,7 +15,7 @@ import numpy as np
 from scipy import io, sparse
 
 from gpq.engine._errors import InputError
-from gpq.engine.radiotherapy._case import Case, Goal
+from gpq.engine.radiotherapy._anatomy import Case, Goal
 from gpq.service._records import Snapshot, pack, unpack
 from gpq.service._text import listing, unknown
 

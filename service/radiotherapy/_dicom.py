@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from gpq.engine._errors import InputError
-from gpq.engine.radiotherapy._volume import Volume, imaging_library, simple_itk
+from gpq.engine.radiotherapy._anatomy import Volume, imaging_library, simple_itk
 from gpq.service._text import listing, unknown
 
 MAX_VOXELS = 512 * 512 * 4096

@@ -12,8 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 from gpq.engine._errors import InputError
-from gpq.engine.radiotherapy._volume import imaging_library, simple_itk
-from gpq.service._keys import Reading
+from gpq.engine.radiotherapy._anatomy import imaging_library, simple_itk
 from gpq.service._records import Json, Plan, PlannedRun, Result, RunSpec
 from gpq.service._text import listing
 from gpq.service.radiotherapy._images import (
@@ -28,6 +27,7 @@ from gpq.service.radiotherapy._images import (
 from gpq.service.radiotherapy._matching import read_ids, read_patients
 from gpq.service.runs._table import ALGORITHMS, algorithm_of
 from gpq.service.tables._cells import as_number
+from gpq.service.tables._reader import Reading
 
 MAX_PATIENTS = 1_000  # about half a million pairs
 _FAULTS_SHOWN = 20

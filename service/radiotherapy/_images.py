@@ -16,8 +16,8 @@ from typing import Any, Literal
 import numpy as np
 
 from gpq.engine._errors import GpqError, InputError
+from gpq.engine.radiotherapy._anatomy import Volume, simple_itk
 from gpq.engine.radiotherapy._distances import check_scan
-from gpq.engine.radiotherapy._volume import Volume, simple_itk
 from gpq.service._records import Snapshot
 from gpq.service.radiotherapy._dicom import check_size, read_header, read_series, read_structure
 

@@ -11,7 +11,6 @@ import pandas as pd
 
 from gpq.engine._errors import InputError
 from gpq.engine._scores import standardise
-from gpq.service._keys import Reading
 from gpq.service._records import Json, strict
 from gpq.service._text import listing, rows, unknown
 from gpq.service.study._dataset import SIDES, Column, Dataset, Pairing
@@ -19,7 +18,7 @@ from gpq.service.study._new_rows import read_new_rows
 from gpq.service.study._schema import Schema, TargetRules, check_table, checked, read_features
 from gpq.service.tables._cells import read_numbers
 from gpq.service.tables._files import check_shape
-from gpq.service.tables._reader import Purpose, read_table
+from gpq.service.tables._reader import Purpose, Reading, read_table
 
 if TYPE_CHECKING:
     from gpq.service.runs._problem import Predictor, Problem

@@ -10,12 +10,12 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from gpq.engine._errors import InputError
-from gpq.engine.radiotherapy._case import Case, Goal, dose_at_volume
-from gpq.service._keys import Keys, Name
+from gpq.engine.radiotherapy._anatomy import Case, Goal, dose_at_volume
 from gpq.service._records import Facts, Json, PlannedRun, Result, RunSpec, Snapshot
 from gpq.service._text import unknown
 from gpq.service.radiotherapy._case import check_goals, read_case, to_snapshot
 from gpq.service.runs._table import algorithm_of
+from gpq.service.tables._reader import Keys, Name
 
 if TYPE_CHECKING:
     from gpq.service.grid._methods import Method

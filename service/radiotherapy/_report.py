@@ -58,7 +58,7 @@ def _distance_blocks(runs: UnscoredReport) -> Iterator[Block]:
         )
 
 
-class _Plan(NamedTuple):
+class _PlanRow(NamedTuple):
     row: RunRow
     model: Json  # without the weights
     objective: float
@@ -163,17 +163,17 @@ def weights_csv(result: Result) -> str:
     return "\n".join(lines)
 
 
-def _finished(case: UnscoredReport) -> list[_Plan]:
+def _finished(case: UnscoredReport) -> list[_PlanRow]:
     plans = []
     for row in case.rows:
         if row.status == "done" and (result := case.load_run(row.id).result):
             kept = result.model.keys() - {"weights", "beamlet_beams"}
             model = {key: result.model[key] for key in kept}
-            plans.append(_Plan(row, model, row.scores["objective"] or 0, row.facts.n_beams or 0))
+            plans.append(_PlanRow(row, model, row.scores["objective"] or 0, row.facts.n_beams or 0))
     return plans
 
 
-def _by_goals(plans: Sequence[_Plan]) -> list[list[_Plan]]:
+def _by_goals(plans: Sequence[_PlanRow]) -> list[list[_PlanRow]]:
     """Objectives compare only among plans with the same goals."""
     groups = defaultdict(list)
     for plan in plans:
@@ -181,7 +181,7 @@ def _by_goals(plans: Sequence[_Plan]) -> list[list[_Plan]]:
     return list(groups.values())
 
 
-def _settings(plan: _Plan) -> list[str]:
+def _settings(plan: _PlanRow) -> list[str]:
     return [
         f"{goal['structure']} {goal['bound']} {key}={str(goal[key]).removesuffix('.0')}"
         for goal in plan.model["goals"]
@@ -189,7 +189,7 @@ def _settings(plan: _Plan) -> list[str]:
     ]
 
 
-def _differences(groups: Sequence[Sequence[_Plan]]) -> list[str]:
+def _differences(groups: Sequence[Sequence[_PlanRow]]) -> list[str]:
     """For each group, the settings of its goals that not all groups share."""
     settings = [_settings(group[0]) for group in groups]
     varies = [len(set(values)) > 1 for values in zip(*settings, strict=True)]
@@ -198,7 +198,7 @@ def _differences(groups: Sequence[Sequence[_Plan]]) -> list[str]:
     ]
 
 
-def _answer(name: str, groups: Sequence[Sequence[_Plan]], n_runs: int) -> str:
+def _answer(name: str, groups: Sequence[Sequence[_PlanRow]], n_runs: int) -> str:
     # Objectives that are printed alike tie, and then fewer beams are better.
     best = min(groups[0], key=lambda plan: (round(plan.objective, 6), plan.n_beams))
     leanest = min(groups[0], key=lambda plan: (plan.n_beams, plan.objective))
@@ -250,7 +250,7 @@ def _draw_dvh(model: Json, axes: Axes) -> None:
     axes.grid(alpha=0.3)
 
 
-def _draw_objectives(groups: Sequence[Sequence[_Plan]], axes: Axes) -> None:
+def _draw_objectives(groups: Sequence[Sequence[_PlanRow]], axes: Axes) -> None:
     """A dot for each plan, and for each set of goals a line through the best."""
     for group in groups:
         lowest = {p.n_beams: p.objective for p in sorted(group, key=lambda p: -p.objective)}

@@ -1,8 +1,10 @@
-"""A column's profile, and whether it holds codes in place of amounts, or no values at all."""
+"""A column's profile and unit, and whether it holds codes in place of amounts, or no values."""
 
 import json
+import math
 import re
-from collections.abc import Collection, Sequence
+import unicodedata
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +12,9 @@ import numpy as np
 import pandas as pd
 
 from gpq.engine._errors import InputError
-from gpq.service._text import rows
+from gpq.engine._units import read_unit
+from gpq.service._text import listing, rows, unknown
+from gpq.service.study._dataset import Dataset
 from gpq.service.tables._cells import (
     are_dates,
     are_ids,
@@ -22,6 +26,7 @@ from gpq.service.tables._cells import (
     read_labels,
     read_numbers,
 )
+from gpq.service.tables._names import is_unit
 
 _FIRST_ROWS = 1000  # they rule most things out, and spare a pass over a long table
 
@@ -217,3 +222,124 @@ def _stands_apart(code: float, others: np.ndarray, column: Profile) -> bool:
         return bool(gap > 3 * np.median(np.diff(others)))
     # One row at 99 or -100 may just be the largest of a skewed column.
     return bool(gap > np.ptp(others)) and (is_repeated or _is_long_code(code))
+
+
+_BARE_POWER = re.compile(r"(?<=[A-Za-z])(-?[1-4])\b")  # as in kg/m3 and s-1
+_AFTER_THE_NAME = re.compile(r".*\S\s*\[([^\]]+)\]|.*\S\s+\(([^)]+)\)")
+
+
+def settle_units(
+    given: Mapping[str, str] | None, table: pd.DataFrame, dataset: Dataset, where: str
+) -> tuple[dict[str, str], list[str]]:
+    """By column, the units that a search is to use, and notes. An empty `given` asks for none."""
+    _check_given(given or {}, table, dataset, where)
+    if given and dataset.task != "regression":
+        raise InputError(
+            f"{where}: `units` guides the search for a measured target, and cannot be used for "
+            f'task = "{dataset.task}". Remove it.'
+        )
+    if dataset.task != "regression" or given == {}:
+        return {}, []
+    in_file, names = table.attrs.get("units", {}), measured_columns(dataset)
+    units = {**{n: in_pint(in_file[n]) for n in names if n in in_file}, **(given or {})}
+    if unread := [name for name, unit in units.items() if unit is None]:
+        problem = f"{where}: the unit {in_file[unread[0]]!r} of column {unread[0]!r} is not known"
+        fix = 'Give that column under `units`, as in "kg*m/s**2", or as "1" for a pure number.'
+        if given:
+            raise InputError(f"{problem}. {fix}")
+        return {}, [f"{problem}, so no units are used. {fix}"]
+    used = {name: unit for name in names if (unit := units.get(name))}
+    bare = [name for name in names if name not in units]
+    note = f"{where}: column {listing(bare)} has no unit, so it counts as a pure number."
+    return used, [note] * bool(used and bare)
+
+
+def measured_columns(dataset: Dataset) -> list[str]:
+    return [
+        column.name for column in (*dataset.features, dataset.target) if column.kind == "number"
+    ]
+
+
+def in_pint(text: str) -> str | None:
+    """A file's unit as Pint reads it, or None if it cannot."""
+    for spelling in text, _BARE_POWER.sub(r"**\1", text):
+        try:
+            read_unit(spelling, "")
+        except InputError:
+            continue
+        return spelling
+    return None
+
+
+def unit_in_name(name: str) -> str | None:
+    """As in `T [K]` or `Force (N)`."""
+    found = _AFTER_THE_NAME.fullmatch(name)
+    text = (found[1] or found[2]).strip() if found else ""
+    return in_pint(text) if text and is_unit(text) else None
+
+
+def check_row_of_units(
+    units: Mapping[str, str], owner: str, table: pd.DataFrame, where: str
+) -> None:
+    """gpq converts nothing, so a file that states other units is refused."""
+    for name, text in table.attrs.get("units", {}).items():
+        if name in units and not _is_same(text, units[name]):
+            raise InputError(
+                f"{where}: the row of units gives column {name!r} in {text!r}, but {owner} has "
+                f"it in {units[name]!r}. No values are converted, so correct one of them."
+            )
+
+
+def _check_given(
+    given: Mapping[str, str], table: pd.DataFrame, dataset: Dataset, where: str
+) -> None:
+    categories = {
+        column.name for column in (*dataset.features, dataset.target) if column.kind != "number"
+    }
+    for name, text in given.items():
+        if name not in table:
+            raise InputError(f"{where}: `units`: {unknown('column', name, filter(None, table))}")
+        try:
+            unit = read_unit(text, repr(name))
+        except InputError as error:
+            raise InputError(f"{where}: `units`: {error}") from error
+        if name in categories and unit.symbols:
+            raise InputError(f"{where}: `units`: column {name!r} holds categories. Remove it.")
+    # Where Pint cannot read the file's unit, `units` is how the user says what it means.
+    in_file = table.attrs.get("units", {})
+    readable = {name: text for name, text in given.items() if in_pint(in_file.get(name, ""))}
+    check_row_of_units(readable, "`units`", table, where)
+
+
+def check_unit_of_sigma(
+    given: Mapping[str, str] | None, table: pd.DataFrame, dataset: Dataset, where: str
+) -> None:
+    if (sigma := dataset.roles.get("sigma")) is None:
+        return
+    units = {**table.attrs.get("units", {}), **(given or {})}
+    texts = [units.get(column.name) for column in (sigma, dataset.target)]
+    if texts[0] and texts[1] and not _is_same(texts[0], texts[1], as_differences=True):
+        raise InputError(
+            f"{where}: the error bars {sigma.name!r} are in {texts[0]!r}, but the target is in "
+            f"{texts[1]!r}. Convert them to the target's unit."
+        )
+
+
+def _is_same(first: str, second: str, *, as_differences: bool = False) -> bool:
+    """However they are spelt, as N and kg*m/s**2. A difference of 1 K is one of 1 °C.
+
+    Units that Pint cannot read are the same only if their letters are.
+    """
+    if first == second:
+        return True
+    if not ((one := in_pint(first)) and (other := in_pint(second))):
+        return _letters(first) == _letters(second)
+    a, b = read_unit(one, ""), read_unit(other, "")
+    has_same_zero = as_differences or a.offset == b.offset
+    return a.dimensions == b.dimensions and has_same_zero and math.isclose(a.step, b.step)
+
+
+def _letters(unit: str) -> str:
+    """Without case, spaces, the signs of powers, or the plural of a word."""
+    text = unicodedata.normalize("NFKC", unit).casefold().replace("μ", "u")
+    return re.sub(r"(?<=[a-z]{3})s\b|[\s^*]|\.(?!\d)", "", text)

@@ -22,8 +22,8 @@ from gpq.service.tables._cells import (
     read_numbers,
     with_points,
 )
+from gpq.service.tables._layout import check_no_summary
 from gpq.service.tables._names import find_cells, find_columns
-from gpq.service.tables._summaries import check_no_summary
 
 _MOST_COLUMNS_NAMED = 10
 

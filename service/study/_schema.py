@@ -10,7 +10,6 @@ import pandas as pd
 from pydantic import Field
 
 from gpq.engine._errors import InputError
-from gpq.service._keys import Reading
 from gpq.service._text import listing, rows, unknown
 from gpq.service.study._dataset import Column, Dataset
 from gpq.service.study._groups import read_groups
@@ -28,8 +27,9 @@ from gpq.service.tables._cells import (
     read_numbers,
 )
 from gpq.service.tables._files import check_shape
+from gpq.service.tables._layout import check_no_summary
 from gpq.service.tables._names import find_columns
-from gpq.service.tables._summaries import check_no_summary
+from gpq.service.tables._reader import Reading
 
 Label = str | int | float | bool
 # A column, or false for none where gpq would choose one.

@@ -16,6 +16,7 @@ from gpq.service.study._columns import (
     holds_codes,
     may_hold_codes,
     missing_codes,
+    unit_in_name,
     unusable,
 )
 from gpq.service.study._dataset import Dataset
@@ -31,7 +32,6 @@ from gpq.service.study._leaks import (
 )
 from gpq.service.study._schema import ROLES, Schema, check_table, repaired
 from gpq.service.study._tasks import settle_frequency, settle_task
-from gpq.service.study._units import unit_in_name
 from gpq.service.tables._names import find_columns, loose, tidy
 from gpq.service.tables._reader import Purpose
 

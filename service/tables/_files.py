@@ -36,9 +36,8 @@ from sklearn import datasets
 from gpq.engine._errors import InputError
 from gpq.service._text import listing, unknown
 from gpq.service.tables._cells import GROUPED, has_lost_digits
-from gpq.service.tables._layout import cell_kind
+from gpq.service.tables._layout import SUMMARY_LABEL, cell_kind
 from gpq.service.tables._names import loose, tidy
-from gpq.service.tables._summaries import SUMMARY_LABEL
 
 MAX_ROWS = 10_000_000
 MAX_COLUMNS = 10_000

@@ -1,5 +1,6 @@
-"""The one reader of users' tables, for every command."""
+"""The one reader of users' tables, for every command, and the keys that steer it."""
 
+import codecs
 import csv
 import io
 import re
@@ -8,12 +9,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import pandas as pd
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
 
 from gpq.engine._errors import InputError
-from gpq.service._keys import Reading
 from gpq.service._text import listing, rows
 from gpq.service.tables._cells import (
     MISSING,
@@ -33,6 +34,51 @@ from gpq.service.tables._layout import (
     without_comments,
 )
 from gpq.service.tables._names import Units, bare_unit, distinct, spelt_otherwise
+
+
+class Keys(BaseModel):
+    """A table of a grid file."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+
+_LONGEST_NAME = 200
+
+
+def check_name(name: str) -> str:
+    """Of an experiment, a dataset, a case or a method."""
+    if not (name.strip() and name.isprintable() and len(name) <= _LONGEST_NAME):
+        raise ValueError(f"a name is 1 to {_LONGEST_NAME} printable characters")
+    return name
+
+
+Name = Annotated[str, AfterValidator(check_name)]
+
+
+class Reading(Keys):
+    """The grid's keys that settle how a file is read. Each is found out if it is not given."""
+
+    sheet: str | int | None = None
+    encoding: str | None = None
+    separator: Literal[",", ";", "\t", "|", " "] | None = None
+    decimal: Literal[".", ","] | None = None
+    header: Annotated[int, Field(ge=0, le=10_000)] | None = None  # its row; 0 for none
+    na_values: list[str] | None = None  # in place of the usual texts that mean missing
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_known(cls, name: str | None) -> str | None:
+        try:
+            return name and codecs.lookup(name).name
+        except LookupError:
+            raise ValueError('no such encoding; try "utf-8" or "cp1250"') from None
+
+    @field_validator("na_values", mode="before")
+    @classmethod
+    def _as_texts(cls, codes: object) -> object:
+        if not isinstance(codes, list):
+            return codes
+        return [str(code) if type(code) in (int, float) else code for code in codes]
 
 
 @dataclass(frozen=True, kw_only=True)

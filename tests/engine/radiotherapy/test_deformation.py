@@ -6,8 +6,8 @@ from estimators import DeformationDistance
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from gpq.engine.radiotherapy._anatomy import Volume
 from gpq.engine.radiotherapy._distances import deformation_effort
-from gpq.engine.radiotherapy._volume import Volume
 
 QUICK = DeformationDistance(n_resolutions=2, n_iterations=100, n_samples=500, max_step=1)
 

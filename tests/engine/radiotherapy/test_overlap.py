@@ -4,7 +4,7 @@ from estimators import OverlapDistance
 from scipy.spatial.transform import Rotation
 
 from gpq.engine import InputError
-from gpq.engine.radiotherapy._volume import Volume
+from gpq.engine.radiotherapy._anatomy import Volume
 
 overlap = OverlapDistance().measure
 

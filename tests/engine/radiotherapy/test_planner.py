@@ -6,7 +6,7 @@ from estimators import EUDPlanner
 from scipy import optimize, sparse
 
 from gpq.engine import GpqError
-from gpq.engine.radiotherapy._case import Case, Goal, dose_at_volume, equivalent_uniform_dose
+from gpq.engine.radiotherapy._anatomy import Case, Goal, dose_at_volume, equivalent_uniform_dose
 from gpq.engine.radiotherapy._objective import EUDObjective
 from gpq.engine.radiotherapy._planner import BeamPath, minimise
 from gpq.service.radiotherapy._case import read_case

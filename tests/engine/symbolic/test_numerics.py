@@ -16,7 +16,7 @@ from gpq.engine.likelihoods._families import residuals_of
 from gpq.engine.symbolic._improvement import _focus, _race, start_task, was_tried
 from gpq.engine.symbolic._least_squares import correlation_with_incumbent
 from gpq.engine.symbolic._measurements import ConstantFit
-from gpq.engine.symbolic._settings import Settings
+from gpq.engine.symbolic._search import Settings
 from gpq.engine.symbolic._terms import MAX_TERMS, constant_sums
 from gpq.engine.symbolic._variation import plan, tune
 from gpq.engine.symbolic._workspace import TASK, build_workspaces, draw_sample

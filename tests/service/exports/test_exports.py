@@ -16,7 +16,7 @@ from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._operators import OPERATORS, Call, Operator, in_formulas
 from gpq.engine.expression._program import Variable, weighted_sum
 from gpq.service._records import StoredRun
-from gpq.service.exports._formats import export_text, export_workbook
+from gpq.service.exports import export_text, export_workbook
 from gpq.service.runs._restoring import restore_model, run_as_used
 from gpq.service.store._store import Store
 from gpq.service.tables._names import tidy

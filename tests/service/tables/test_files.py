@@ -12,8 +12,7 @@ from odf.table import TableCell
 from tables import dataset_of
 
 from gpq.engine import InputError
-from gpq.service._keys import Reading
-from gpq.service.tables._reader import read_table
+from gpq.service.tables._reader import Reading, read_table
 
 TABLE = pd.DataFrame(
     {"dose (Gy)": [1 / 4, 2e-9, np.nan, 1234.5], "côté": list("éaéb"), "y": [1, 2, 3, 4]}

@@ -7,11 +7,10 @@ import xlwt
 from tables import dataset_of
 
 from gpq.engine import InputError
-from gpq.service._keys import Reading
 from gpq.service.grid._loading import load_dataset
 from gpq.service.grid._specification import DatasetEntry
-from gpq.service.tables._reader import read_table
-from gpq.service.tables._summaries import check_no_summary
+from gpq.service.tables._layout import check_no_summary
+from gpq.service.tables._reader import Reading, read_table
 
 XY = {"T": [1.5, 2.5, 4.0], "k": [3, 5, 8]}
 

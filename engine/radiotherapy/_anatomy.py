@@ -1,15 +1,18 @@
-"""A 3D image and its place in the patient.
+"""What is known of a patient: a 3D image, or a case with its structures, beams and doses.
 
 The libraries of the `imaging` extra are imported when first used, as a worker may lack them.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
 from itertools import permutations
-from typing import Any, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
 
 from gpq.engine._errors import GpqError
 
@@ -120,3 +123,53 @@ def profiles(mask: np.ndarray) -> list[np.ndarray]:
     """For each axis, the number of true voxels at each index."""
     lines = mask.sum(axis=2, dtype=np.int32)
     return [lines.sum(axis=1), lines.sum(axis=0), mask.sum(axis=0, dtype=np.int32).sum(axis=0)]
+
+
+class Goal(NamedTuple):
+    """A soft bound on a structure's EUD. `n` is the steepness of its logistic penalty."""
+
+    structure: str
+    bound: Literal["min", "max"]
+    a: float
+    eud: float
+    n: float
+
+    @property
+    def steepness(self) -> float:
+        """`n`, negative where more dose is better."""
+        return self.n if self.bound == "max" else -self.n
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Case:
+    matrix: sparse.csc_array  # (voxels, beamlets) of doubles: dose for a unit weight
+    structures: Mapping[str, np.ndarray]  # each one's rows, which others may share
+    volumes: np.ndarray  # (voxels,)
+    beams: np.ndarray  # (beamlets,) each one's beam, from 0
+    gantry: np.ndarray  # (beams,) degrees
+    couch: np.ndarray  # (beams,) degrees
+
+    def beamlets_of(self, beams: np.ndarray) -> np.ndarray:
+        """These beams' columns, beam by beam."""
+        columns = np.flatnonzero(np.isin(self.beams, beams))
+        return columns[np.argsort(self.beams[columns], kind="stable")]
+
+
+def dose_at_volume(dose: np.ndarray, volumes: np.ndarray, percents: ArrayLike) -> np.ndarray:
+    """Dx for each x: the highest dose that at least x% of the volume receives.
+
+    It is always some voxel's dose. D0 is the maximum and D100 the minimum.
+    """
+    hottest_first = np.argsort(-dose, kind="stable")
+    covered = volumes[hottest_first].cumsum()
+    # Rounding in the sum must not pass over the voxel that completes exactly x%.
+    wanted = np.asarray(percents) / 100 * covered[-1] * (1 - 1e-10)
+    return dose[hottest_first[np.searchsorted(covered, wanted)]]
+
+
+def equivalent_uniform_dose(dose: np.ndarray, volumes: np.ndarray, a: float) -> float:
+    """(Σ vᵢ·dᵢᵃ)^(1/a), with volume fractions v. For a < 0, one voxel without dose makes it 0."""
+    extreme = dose.max() if a > 0 else dose.min()
+    if extreme == 0:
+        return 0.0
+    return float(extreme * np.average((dose / extreme) ** a, weights=volumes) ** (1 / a))
