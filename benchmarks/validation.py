@@ -95,7 +95,10 @@ def validate(grid: str, folder: Path) -> tuple[DatasetReport, dict]:
         found = {"scores": result.scores, "facts": result.facts}
         rows.append(RunRow(*place, "done", 1, 0, None, None, None, **found))
     store = SimpleNamespace(
-        run=runs.__getitem__, snapshot=inputs.snapshot, outputs=lambda id: runs[id].result.outputs
+        run=runs.__getitem__,
+        snapshot=inputs.snapshot,
+        grid=lambda name: grid,
+        outputs=lambda id: runs[id].result.outputs,
     )
     (report,) = build_report("", rows, PredictionReader(store)).datasets
     if report.split.combining in ("fixed", "optimism"):
