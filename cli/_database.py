@@ -227,6 +227,8 @@ def export(store: "Store", name: str, output: Path, with_data: bool, no_data: bo
         n_runs, unfinished = export_experiment(store, name, draft, with_rows=with_data)
     if unfinished:
         note(f"{unfinished:,} of the runs are unfinished, and count as cancelled in {output}.")
+    if fits := [fit for fit, grid in store.final_fits() if grid == name]:
+        note(f"final fits are not in {output}. Export each by its name: {', '.join(fits)}.")
     rows = "without the data's rows" if no_data else "with a copy of the data"
     echo(f"Wrote {output}: {name}, {count_runs(n_runs)}, {rows}.")
 

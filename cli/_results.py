@@ -1,6 +1,7 @@
 """The commands that read results: report, runs, show and predictions."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,12 +34,20 @@ if TYPE_CHECKING:
 
 _SUFFIXES = {"md": "markdown", "tex": "latex", "py": "python", "toml": "grid", "xlsx": "excel"}
 _SUFFIXES |= {format: format for format in ("json", "csv", "r", "sql", "html")}
+_NOT_TEXT = "pdf", "doc", "docx", "odt", "ppt", "pptx", "xls", "xlsx", "png", "jpg", "svg"
 _SHOW_FORMATS = (*RUN_FORMATS, "grid")
 
 
 def _format_of(output: Path | None, formats: Sequence[str]) -> str:
-    format = _SUFFIXES.get(output.suffix[1:].lower()) if output else None
-    return format if format and format in formats else "text"
+    suffix = output.suffix[1:].lower() if output else ""
+    if (format := _SUFFIXES.get(suffix)) and format in formats:
+        return format
+    if suffix in _NOT_TEXT:
+        raise InputError(
+            f"This command cannot write a .{suffix} file. Give -o a name that ends in .html, and "
+            "print or convert that."
+        )
+    return "text"
 
 
 @click.command()
@@ -88,12 +97,16 @@ def report(
       gpq report quickstart --format html -o report.html
       gpq report --test rank-sum --correction none
     """
-    from gpq.service.reports._experiment import load_report
+    from gpq.service.reports._experiment import allows_rank_sum, load_report
     from gpq.service.reports._parts import lay_out
     from gpq.service.reports.formats._rendering import render
 
     format = format or _format_of(output, REPORT_FORMATS)
     built = load_report(store, **choices)
+    if not choices["name"] and (grid := dict(store.final_fits()).get(built.name)):
+        note(f"this is a final fit. For its validation, run `gpq report {shlex.quote(grid)}`.")
+    if built.test != TESTS[0] and not all(allows_rank_sum(d.split) for d in built.datasets):
+        note("the rank-sum test is for resplits only, so other schemes keep the paired test.")
     # The text comes first, as figures are slow and may fail.
     write_result(render(built, format, full=full or bool(output)) + "\n", output)
     if figures:
@@ -179,7 +192,7 @@ def show(
         from gpq.service.runs._restoring import run_as_used
 
         used = run_as_used(store, _as_id(run), size)
-        if format == "excel" == _format_of(output, _SHOW_FORMATS):
+        if format == "excel" and output and output.suffix.lower() == ".xlsx":
             write_result(export_workbook(used), output)
         else:
             write_result(export_text(used, format) + "\n", output)
@@ -200,8 +213,8 @@ def predictions(store: "Store", run: int, output: Path | None) -> None:
     """Print what RUN predicted for the rows that trained and tested it.
 
     The result is CSV: `row` counts the file's data rows from 1, `part` is train or test, and then
-    come `observed`, `prediction` and any `probability`. A bootstrap sample lists a row as often as
-    it drew it.
+    come `observed`, `prediction`, and any `probability` and `event`. A bootstrap sample lists a row
+    as often as it drew it.
 
     \b
     Example:

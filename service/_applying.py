@@ -139,6 +139,8 @@ def _observed_and_predicted(
     if chances is not None:
         names = ["probability"] if chances.ndim == 1 else [f"probability_{c}" for c in classes]
         columns |= dict(zip(names, np.c_[chances].T.tolist(), strict=True))
+    if seen.events is not None:
+        columns["event"] = seen.events.astype(int).tolist()
     return columns
 
 

@@ -165,7 +165,7 @@ def to_python(run: StoredRun) -> str:
     model = model_of(run)
     if not isinstance(model, ReadableModel):
         raise InputError(
-            f"Run {run.id} has no formula to write as Python. For a fitted SVM or forest, use "
+            f"Run {run.id} has no formula to write as Python. For a black box, use "
             f"`gpq predict {run.id} FILE` or gpq.service.load_model({run.id})."
         )
     calculation, encoding = Calculation(run, model), model.frame.encoding

@@ -271,9 +271,9 @@ def _paragraph(analysis: DatasetAnalysis) -> Iterator[Block]:
     items += ["23 (performance)"] * any(method.estimate for method in analysis.dataset.methods)
     rest = (
         f"This report gives material for the TRIPOD+AI items {some(items, ' and', 10)}. "
-        "For item 22, the full model, run `gpq fit GRID --full`. The rest is yours to write, such "
-        "as the source of the data, who was eligible, and any analyses that you tried before this "
-        "one."
+        "For item 22, the full model, run `gpq fit GRID --method NAME --full`. "
+        "The rest is yours to write, such as the source of the data, who was eligible, and any "
+        "analyses that you tried before this one."
     )
     yield Section("Methods, for a paper", [Note(" ".join(sentences)), Note(rest)], folded=True)
 

@@ -100,11 +100,10 @@ def _formulas(analysis: DatasetAnalysis, methods: Sequence[MethodReport]) -> Ite
 
 def _formula(method: MethodReport, shown: MedianRun) -> Iterator[Note | Table | Equation]:
     run, metric = shown.run, method.score
-    # The score as `gpq runs` lists it. Folds are ranked by an R² over the whole table's variance.
-    stored = run.result.scores if run.result and not method.n_features else {}
-    value = stored.get(f"{shown.part}_{metric.name}") or shown.score
-    score = f"{shown.part} {metric.label} {score_text(metric, value)}"
-    caption = f"{method.name}: run {run.id}, {score}"
+    caption = f"{method.name}: run {run.id}"
+    # One fold's R² is far below the pooled one that the tables show.
+    if not (method.estimate and method.estimate.basis == "out-of-fold"):
+        caption += f", {shown.part} {metric.label} {score_text(metric, shown.score)}"
     if method.n_features:
         caption += f" with {counted(method.n_features, 'feature')}"
     else:

@@ -61,7 +61,7 @@ def lay_out_screen(report: Report) -> Section:
         blocks += [_dataset(report, dataset) for dataset in report.datasets]
         methods = (m for d in report.datasets if d.split.combining != "fixed" for m in d.methods)
         if any(method.size and method.test and not method.final_run for method in methods):
-            more += " A formula above is the median run's. The one to publish: `gpq fit GRID`."
+            more += " A formula above is the median run's. To publish: gpq fit GRID --method NAME"
     return one_screen(_titled(report, [*blocks, *_unscored(report)]), more)
 
 
@@ -90,7 +90,7 @@ def _unscored(report: Report) -> Iterator[Section]:
 def _legend(report: Report) -> Iterator[str]:
     methods = [method for dataset in report.datasets for method in dataset.methods]
     yield (
-        "Cells give the mean (standard deviation) over repeats, and methods are ranked by the "
+        "Cells give the mean (standard deviation) over splits, and methods are ranked by the "
         "mean. One extreme split can dominate a mean, so the median is shown beside it. Size "
         "counts a formula's nodes: its variables, constants and operators."
     )
@@ -106,7 +106,8 @@ def _legend(report: Report) -> Iterator[str]:
         yield (
             "Under folds or left-out groups, a split's test R² is 1 less its mean squared error "
             "over the variance of the whole table. The standard deviation, the median and the "
-            "tests are of those, and their mean is weighted by the splits' sizes."
+            "tests are of those. Their mean is weighted by the splits' sizes, but a difference "
+            "between methods is not."
         )
     if any(dataset.split.combining == "optimism" for dataset in report.datasets):
         yield (

@@ -20,6 +20,7 @@ from gpq.service.store._schema import (
     IS_VERSION,
     REVISION,
     experiments,
+    final_fits,
     outputs,
     places,
     results,
@@ -102,6 +103,14 @@ class Store:
                 f"The nearest name is {nearest!r}."
             )
         return name
+
+    def final_fits(self) -> list[tuple[str, str]]:
+        """The name of each final fit, and that of the experiment whose grid it is of."""
+        grids = sa.select(experiments.alias().c.name)
+        query = sa.select(experiments.c.name, final_fits.c.grid_name).join_from(
+            final_fits, experiments
+        )
+        return [*map(tuple, self.rows(query.where(final_fits.c.grid_name.in_(grids))))]
 
     def is_version(self, name: str) -> bool:
         """Whether it is an earlier version of an experiment."""

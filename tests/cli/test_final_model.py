@@ -66,6 +66,27 @@ def test_the_validated_method_is_fitted_on_all_rows(command, table):
     assert "has changed since the grid was run" in final(command)[1]
 
 
+def test_a_final_fit_is_not_taken_for_its_experiment(command, table):
+    write_grid('validation = "k-fold"\nrepeats = 1')
+    command("submit g.toml")
+    assert "final fit" not in command("report").stderr
+    command("fit g.toml --method Few --name few")
+    assert "`gpq report study`" in command("report").stderr
+    assert "by its name: few" in command("export study --no-data -o out.db").stderr
+    assert "resplits only" in command("report study --test rank-sum").stderr
+    assert "cannot write a .pdf" in command("report study -o out.pdf", code=2).stderr
+    assert not Path("out.pdf").exists()
+
+
+def test_survival_predictions_say_which_times_ended_in_the_event(command, table):
+    table = table.assign(time=np.exp(-table.y / 3), died=1 * (table.index % 3 > 0))
+    table[["x", "time", "died"]].to_csv("s.csv", index=False)
+    command("fit s.csv --target time --event died --algorithm cox")
+    for _ in range(2):  # the file is known as gpq's, and so is replaced
+        command("predictions 1 -o p.csv")
+    assert pd.read_csv("p.csv").event.tolist() == table.died.tolist()
+
+
 @pytest.mark.parametrize(
     ("top", "dataset"), [('validation = "bootstrap"\nrepeats = 3', ""), ("", 'test = "new.csv"')]
 )
