@@ -24,9 +24,7 @@ _FLAT = 1.5  # a ratio of variances
 _ALWAYS_ROUND = 0.02
 _SURE_HALF = 0.05  # a standard error under which ½ can be told from its neighbours
 _ROUGH = 0.05  # with more unexplained, a column that seems a mere factor may be more
-_STEEPEST_GROUP = 4
-_GROUP_DEGREE, _RANK_DEGREE = 7, 4
-_ROBUST_ROUNDS = 3  # a target that crosses zero has wild logarithms
+_RANK_DEGREE = 4
 _LEAST_SPREAD = 1e-9
 
 
@@ -63,14 +61,8 @@ class LogPlane:
         self._all_curves, self._owners = self._features()
         self._roots = np.ones(len(y))
         expected = self._target - self._fit(self._logs)[1]
-        reliable = 1 / np.hypot(1, np.exp((np.log(floor) - expected).clip(-50, 50)))
-        curves = self._all_curves
-        self.has_room = len(y) >= _ROWS_PER_FEATURE * (1 + X.shape[1] + curves.shape[1])
-        self._roots = reliable
-        for _ in range(_ROBUST_ROUNDS * self.has_room):
-            residuals = np.abs(self._fit(self._logs, curves)[1] * reliable)
-            bound = max(3 * float(np.median(residuals)), _LEAST_SPREAD)
-            self._roots = reliable * np.sqrt(bound / np.maximum(residuals, bound))
+        self._roots = 1 / np.hypot(1, np.exp((np.log(floor) - expected).clip(-50, 50)))
+        self.has_room = len(y) >= _ROWS_PER_FEATURE * (1 + X.shape[1] + self._all_curves.shape[1])
 
     def exponents(self) -> np.ndarray:
         """Of the best product of real powers. A column of both signs gets a whole one."""
@@ -101,7 +93,6 @@ class LogPlane:
             is_round &= (halves % 1 == 0) | (errors < _SURE_HALF)
             inputs = [j for j in self._columns if j in curved or not is_round[j]]
             product = np.where(np.isin(self._columns, inputs), product, halves)
-            yield from self._one_group(inputs)
             halves[inputs] = 0
             yield Ansatz(exponents_of(halves), tuple(columns[j] for j in inputs))
             yield Ansatz(exponents_of(product), tuple(columns[j] for j in inputs))
@@ -123,31 +114,6 @@ class LogPlane:
             if gain > _CURVED * n_dropped * least or not self._has_log[j]:
                 curved.append(j)
         return curved
-
-    def _one_group(self, inputs: list[int]) -> Iterator[Ansatz]:
-        """If the plane curves along one direction only, that is the only input."""
-        if not (2 <= len(inputs) <= _MOST_CROSSED and self._has_log[inputs].all()):
-            return
-        pairs = list(combinations_with_replacement(inputs, 2))
-        products = np.column_stack([self._logs[:, i] * self._logs[:, j] for i, j in pairs])
-        hessian = np.zeros((len(self._columns),) * 2)
-        hessian[*np.transpose(pairs)] = self._fit(products, self._logs)[0][: len(pairs)]
-        curvatures, axes = np.linalg.eigh(hessian + hessian.T)
-        axis = axes[:, np.abs(curvatures).argmax()]
-        axis = axis / axis[np.abs(axis).argmax()]
-        to_beat = self._variance(self._logs, products)
-        for group in dict.fromkeys(exponents_of(np.rint(k * axis)) for k in (1, 2)):
-            along = self._logs @ group
-            curve = np.polynomial.chebyshev.chebvander(along / np.abs(along).max(), _GROUP_DEGREE)
-            if np.count_nonzero(group) > 1 and self._variance(self._logs, curve[:, 2:]) < to_beat:
-                slopes = self._fit(self._logs, curve[:, 2:])[0][: len(axis)]
-                # The group's own power is left to the search, less the part that fits the plane.
-                pivot = int(np.abs(group).argmax())
-                power = slopes[pivot] / group[pivot]
-                whole = round(power) if abs(power) <= _STEEPEST_GROUP else 0
-                rest = self._halves(slopes - power * np.array(group))
-                yield Ansatz(exponents_of(rest + whole * np.array(group)), (group,))
-                return
 
     def _halves(self, slopes: np.ndarray, errors: np.ndarray | float = 0.0) -> np.ndarray:
         """Whole numbers are likelier, and a column of both signs can have no other."""

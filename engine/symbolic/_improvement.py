@@ -148,26 +148,23 @@ def improve_a_term(space: Workspace, task: Task, donors: Records[SumModel]) -> N
         _remove(state, focus)
         _focus(state, model["n_terms"])
 
-    last_level = state["fit"]["n_levels"] - 1
     is_untuned = False
     for count in range(settings.burst):
         if state["evaluations_left"] == 0:
             return
-        tuning_level = -1
-        if is_untuned and (count == settings.burst - 1 or one_in(rng, settings.retuning_one_in)):
+        is_last = count == settings.burst - 1
+        tunes = is_untuned and (is_last or one_in(rng, settings.retuning_one_in))
+        if tunes:
             copy_term(state["trial"], model["terms"][state["focus"]])
-            tuning_level = last_level
+            is_untuned = False
         elif not propose(state, donors):
             continue
-        elif _has_constant(state["trial"], True) and random_fraction(rng) < settings.tuning:
-            tuning_level = min(settings.quick_tuning_level, last_level)
-        is_untuned &= tuning_level != last_level
-        if _try(space, state, task, tuning_level):
-            is_untuned = tuning_level != last_level and _has_constant(state["trial"], False)
+        if _try(space, state, task, tunes):
+            is_untuned = not tunes and _has_constant(state["trial"])
 
 
 @step
-def _try(space: Workspace, state: State, task: Task, tuning_level: int) -> bool:
+def _try(space: Workspace, state: State, task: Task, tunes: bool) -> bool:
     """Put the trial in the place of the term in focus, unless that makes the model worse."""
     machine, model, trial, focus = space.machine, state["model"], state["trial"], state["focus"]
     is_new = focus == model["n_terms"]
@@ -175,10 +172,10 @@ def _try(space: Workspace, state: State, task: Task, tuning_level: int) -> bool:
     appraise(state, trial)
     if model["size"] + trial["size"] - replaced["size"] > task["max_size"]:
         return False
-    if tuning_level < 0 and was_tried(state):
+    if not tunes and was_tried(state):
         return False
-    if tuning_level >= 0 and state["settings"].tuning_steps:
-        tune(machine, state, tuning_level)
+    if tunes and state["settings"].tuning_steps:
+        tune(machine, state)
     n_instructions = plan(machine, state, trial)
     if n_instructions == INVALID:
         return False
@@ -290,9 +287,8 @@ def _remove(state: State, j: int) -> None:
 
 
 @step
-def _has_constant(term: Summand, undrawn: bool) -> bool:
+def _has_constant(term: Summand) -> bool:
     found = False
     for node in range(term["length"]):
-        is_wanted = (term["constants"][node] == UNDRAWN) | (not undrawn)
-        found |= (term["symbols"][node] == CONSTANT) & is_wanted
+        found |= term["symbols"][node] == CONSTANT
     return found

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
 import numpy as np
 
@@ -21,8 +21,7 @@ from gpq.engine.symbolic._terms import terms_of_formula
 from gpq.engine.symbolic._transforms import (
     LONGEST_LAW,
     TransformedSearch,
-    TransformRanking,
-    next_search,
+    TransformProposer,
     transformed_rows,
 )
 from gpq.engine.symbolic._workspace import spans_decades
@@ -32,8 +31,7 @@ _ROUGH, _PRECISE = 0.05, 0.005
 _MOST_FOR_LAWS, _WITH_UNITS = 0.8, 0.7
 # A narrow table may hide a law that the plain search cannot approach, such as a fast wave.
 _NARROW, _EXPLORATION = 10, 0.3
-_SKEWED = 10.0  # a target whose ninth decile is this many times its first gets a logarithm
-_LOGARITHM_SHARE = {"squared": 0.5, "relative": 0.9}  # of the time that the laws leave
+_LOGARITHM_SHARE = 0.9  # of the time that the laws leave, under the relative loss
 _FIRST_REVIEW, _REVIEW_GROWTH = 20_000, 1.7  # in evaluations
 _NOISE_WIDTH = 4.0  # root-mean-square errors
 _NEAR = 4.0  # times the leader's error: a product that is further off is no law
@@ -58,9 +56,9 @@ LAW_LIKE = 32  # nodes, at most
 class SearchScheduler(Search[FrontPoint]):
     """Shares the budget between the searches of a number, and collects what they propose.
 
-    The plain search always runs. That of the logarithm joins it for a skewed target, and those of
-    other transforms when the data look like a law. The leader is the formula whose residuals are
-    likeliest so far, which tells whether the noise is even or relative.
+    The plain search always runs. That of the logarithm joins it under the relative loss. Those of
+    other transforms take turns when the data look like a law. The leader is the formula whose
+    residuals are likeliest so far, which tells whether the noise is even or relative.
     """
 
     def __init__(
@@ -70,7 +68,7 @@ class SearchScheduler(Search[FrontPoint]):
         self._law_options = replace(options, functions=law_functions)
         self._loss, self._X = measurements.sample_loss, measurements.sample.X
         self._selection = ModelSelection(measurements, options)
-        self._ranking = TransformRanking(measurements)
+        self._proposer = TransformProposer(measurements)
         self._candidates: list[Candidate] = []
         self._polished: dict[LeastSquaresSearch, tuple[float, int]] = {}
         self._law_searches: list[TransformedSearch] = []
@@ -86,9 +84,9 @@ class SearchScheduler(Search[FrontPoint]):
         self._guesses = [terms_of_formula(guess) for guess in guesses]
         for program in guesses:
             self.offer(program)
-        if self._ranking.is_applicable:
-            self._note(product := self._ranking.power_product())
-            if self._ranking.unexplained < _ROUGH and self._ranking.plane.is_flat:
+        if self._proposer.is_applicable:
+            self._note(product := self._proposer.power_product())
+            if self._proposer.unexplained < _ROUGH and self._proposer.plane.is_flat:
                 self.offer(product)
         self._start_plain()
         self.domain = self._plain.domain
@@ -108,11 +106,12 @@ class SearchScheduler(Search[FrontPoint]):
         if spent >= self._next_review and self._plain_spent:
             self._next_review = max(spent * _REVIEW_GROWTH, _FIRST_REVIEW)
             self._review()
-        share = _LOGARITHM_SHARE.get(self._all.kind, 0.0)
         if self._law_searches and self._law_spent < self._law_share * spent:
-            self._run(next_search(self._law_searches))
+            self._run(min(self._law_searches, key=attrgetter("spent")))
             self._law_spent += self._budget.evaluations - before
-        elif logarithm and logarithm.spent < share * (logarithm.spent + self._plain_spent):
+        elif logarithm and logarithm.spent < _LOGARITHM_SHARE * (
+            logarithm.spent + self._plain_spent
+        ):
             self._run(logarithm)
         else:
             explained = self._plain.advance()
@@ -132,15 +131,14 @@ class SearchScheduler(Search[FrontPoint]):
     def seconds_to_finish(self) -> float:
         of_sums = [search.seconds_to_finish() for search in self._guarded_searches()]
         refining = self._n_finalists * _SECONDS_FOR_EACH * (self._law_likeness() > 0)
-        is_rescored = bool(refining or of_sums[1:] or not self._all.has_plain_loss)
+        is_rescored = bool(refining or not self._all.has_plain_loss)
         refining = min(refining, self._options.settings.finishing_share * self._budget.max_seconds)
         return refining + (1 + is_rescored) * sum(of_sums)
 
     def finish(self) -> tuple[list[FrontPoint], FrontPoint]:
         front, chosen = self._plain.finish()
         selection, law_likeness = self._selection, self._law_likeness()
-        has_rivals = law_likeness or self._candidates or self._guarded_searches()[1:]
-        if self._all.has_plain_loss and not has_rivals:
+        if self._all.has_plain_loss and not (law_likeness or self._candidates):
             return front, chosen
         plain = selection.as_it_is(chosen.expression._program, self._plain.evolution.chosen_risk())
         contenders = [plain, *self._candidates]
@@ -166,7 +164,7 @@ class SearchScheduler(Search[FrontPoint]):
         expected = fit.error * (n_rows + spent) / max(n_rows - spent, 0.5)
         self._least_expected = min(self._least_expected, expected)
         self._explained = max(self._explained, 1 - fit.error)
-        floor, error = self._ranking.likeliest_floor(fit.predictions)
+        floor, error = self._proposer.likeliest_floor(fit.predictions)
         if error < self._leader_error:
             self._leader, self._floor, self._leader_error = program, floor, error
 
@@ -197,19 +195,16 @@ class SearchScheduler(Search[FrontPoint]):
         last_error, last_size = self._polished.get(inner, (math.inf, 0))
         if error < _RETRY_GAIN * last_error or (error <= last_error and size < last_size):
             self._polished[inner] = error, size
-            exact = self._selection.exact(outer.formula(size) if outer else inner.draft(size))
-            self._keep(exact)
-            if outer:
-                outer.is_stuck = error <= EXACT and not exact
+            self._keep(self._selection.exact(outer.formula(size) if outer else inner.draft(size)))
 
     def _review(self) -> None:
         """Set the laws' share of the time, and restart them if the noise looks different."""
         if self._all.kind == "huber":
             self._renew_outliers()
-        if self._all.kind == "relative" and self._logarithm and self._logarithm.has_started:
+        if self._logarithm and self._logarithm.has_started:
             best = self._logarithm.formula(self._logarithm.inner.evolution.chosen_size())
             self._explained = max(self._explained, 1 - self._loss.error(run(best, self._X)))
-        is_narrow = self._X.shape[1] <= _NARROW and self._ranking.is_applicable
+        is_narrow = self._X.shape[1] <= _NARROW and self._proposer.is_applicable
         self._law_share = _MOST_FOR_LAWS * max(self._law_likeness(), _EXPLORATION * is_narrow)
         if self._law_share or not self._all.has_plain_loss:
             self._note(self._plain.draft(self._plain.evolution.chosen_size()))
@@ -218,11 +213,11 @@ class SearchScheduler(Search[FrontPoint]):
 
     def _law_likeness(self) -> float:
         """From 0 to 1: how much the data look like a law."""
-        if not self._ranking.is_applicable:
+        if not self._proposer.is_applicable:
             return 0.0
         errors = [search.evolution.expected_error() for search in self._guarded_searches()]
-        if self._X.shape[1] <= _NARROW or self._ranking.plane.is_flat:
-            errors.append(self._ranking.unexplained)  # among many columns, curves fit anything
+        if self._X.shape[1] <= _NARROW or self._proposer.plane.is_flat:
+            errors.append(self._proposer.unexplained)  # among many columns, curves fit anything
         error = max(min(self._least_expected, *errors), EXACT)
         ramp = math.log(_ROUGH / error) / math.log(_ROUGH / _PRECISE)
         return min(max(ramp, _WITH_UNITS * bool(self._all.units), 0.0), 1.0)
@@ -250,11 +245,11 @@ class SearchScheduler(Search[FrontPoint]):
         """Afresh, since the rows' weights have changed."""
         self._laws_floor, self._laws_error = self._floor, math.inf
         predictions = run(self._leader, self._X)
-        y, roots = self._loss.winsorised(predictions), self._ranking.roots(self._floor)
+        y, roots = self._loss.winsorised(predictions), self._proposer.roots(self._floor)
         residuals = (y - predictions) * (roots / roots.max())
         noise = _NOISE_WIDTH * math.hypot(*residuals) / math.sqrt(len(y))
         to_beat = min(_ROUGH, _NEAR * self._loss.error(predictions))
-        transforms, products = self._ranking.proposals(y, self._floor)
+        transforms, products = self._proposer.proposals(y, self._floor)
         for product in products:
             if self._loss.error(run(product, self._X)) < to_beat:
                 self.offer(product)
@@ -267,10 +262,8 @@ class SearchScheduler(Search[FrontPoint]):
 
     def _logarithm_search(self) -> TransformedSearch | None:
         """A search of log(target) with the guards of the plain one, for a noisy table."""
-        data, transform, kind = self._all.data, self._ranking.logarithm(), self._all.kind
-        low, high = np.quantile(np.abs(self._loss.y), [0.1, 0.9])
-        is_due = kind == "relative" or (kind == "squared" and high > _SKEWED * low)
-        if not (is_due and self._selection.allows(transform.operators)):
+        data, transform = self._all.data, self._proposer.logarithm()
+        if not (self._all.kind == "relative" and self._selection.allows(transform.operators)):
             return None
         roots = self._all.loss.linear_roots
         if not (rows := transformed_rows(transform, data.X, data.y, roots, 0.0, data.groups)):

@@ -82,9 +82,7 @@ class Settings(NamedTuple):
     nearest_origin: float = 0.01  # the zero of a shift, in ranges beyond the end of the range
     farthest_origin: float = 2.0
 
-    # Tuning costs several evaluations, so few trials get it before they have won.
-    tuning: float = 0.03  # the chance that a trial's new constants are tuned first
-    quick_tuning_level: int = 1  # on the rows of this level alone
+    # Tuning costs several evaluations, so only a trial that has won gets it.
     retuning_one_in: int = 4  # the next trial tunes a new winner, on all rows
     tuning_steps: int = 4
     shortenings: int = 3  # tries at a step that overshoots

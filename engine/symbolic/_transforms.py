@@ -149,7 +149,7 @@ _MOST_COLUMNS = 30  # no law has more, and the plane's cost grows with their cub
 _FEWEST_NONZERO = 4
 
 
-class TransformRanking:
+class TransformProposer:
     """Says which transforms are worth a search, and how the noise grows.
 
     Noise is proportional to the target above a floor, which is either next to 0 or infinite.
@@ -228,8 +228,6 @@ class TransformRanking:
 
 
 LONGEST_LAW = 45  # nodes; a transform that needs more does not suit the law
-_SCORE_PER_NODE = 0.15  # in log error: a short fit is a better sign than a close one
-_RANK_OFFSET = 3.0  # shares fall slowly with rank, as the leader may be a mere approximation
 _FOLDED_NODES = 2  # the transform's own constants merge with the formula's
 # Laws are short and precise, so nodes are dear, and the guards against noisy tables are off.
 _FOR_LAWS: dict[str, Any] = {
@@ -253,8 +251,6 @@ class TransformedSearch:
     ) -> None:
         self.transformed, self.seeks_law = transformed, seeks_law
         self.spent = 0
-        self.is_stuck = False  # it fits exactly by its own measure, but not on the target itself
-        self.rank_score = math.inf  # the lower, the better
         # A transform of the plain columns keeps their directions, or turns all of them round.
         sign, known = 1 if transformed.unit > 0 else -1, options.knowledge
         known = replace(known, directions=tuple((j, sign * d) for j, d in known.directions))
@@ -277,16 +273,13 @@ class TransformedSearch:
 
     @property
     def has_started(self) -> bool:
-        return self.rank_score < math.inf
+        return self.spent > 0
 
     def advance(self) -> None:
         budget = self._options.budget
         before = budget.evaluations
         self.inner.advance()
         self.spent += max(budget.evaluations - before, 1)
-        errors = self.log_errors()
-        self.rank_score = float((errors + _SCORE_PER_NODE * np.arange(len(errors))).min())
-        self.rank_score += _SCORE_PER_NODE * len(self.transformed.transform.prefactor)
 
     def log_errors(self) -> np.ndarray:
         """On the target, for each size."""
@@ -295,12 +288,3 @@ class TransformedSearch:
 
     def formula(self, size: int) -> Program:
         return self.transformed.formula(self.inner.draft(size))
-
-
-def next_search(searches: Sequence[TransformedSearch]) -> TransformedSearch:
-    """Each has one turn, in order. After that their shares fall with their rank, as ⅓, ¼, ⅕…"""
-    for search in searches:
-        if not search.has_started:
-            return search
-    ranked = sorted(searches, key=lambda search: (search.is_stuck, search.rank_score))
-    return min(enumerate(ranked), key=lambda pair: pair[1].spent * (pair[0] + _RANK_OFFSET))[1]

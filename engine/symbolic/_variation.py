@@ -247,14 +247,14 @@ _NUDGED_COLLINEAR = 1e-13  # a nudged copy differs so little that only rounding 
 
 
 @routine
-def tune(machine: Machine, state: State, level: int) -> None:
-    """Improve the trial's constants on the rows up to a level.
+def tune(machine: Machine, state: State) -> None:
+    """Improve the trial's constants.
 
     A copy of the term with one constant nudged joins the fit for each constant. The share of the
     total weight that a copy gets tells how many nudges that constant should move.
     """
     trial, backup, fit = state["trial"], state["backup"], state["fit"]
-    settings = state["settings"]
+    settings, level = state["settings"], fit["n_levels"] - 1
     nodes, count, k = state["tuned_nodes"], _choose_constants(state), state["n_basis"]
     error = _error(machine, state, k, level) if count else math.inf
     for _ in range(settings.tuning_steps):

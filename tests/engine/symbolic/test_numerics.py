@@ -36,7 +36,7 @@ def run_trial(space, tasks, parents, tunes, limit):
     machine, state = space.machine, space.state[0]
     start_task(space, state, tasks[0], parents[0])
     if tunes:
-        tune(machine, state, state["fit"]["n_levels"] - 1)
+        tune(machine, state)
     return _race(machine, state, plan(machine, state, state["trial"]), limit)
 
 
