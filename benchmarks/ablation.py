@@ -29,7 +29,6 @@ MECHANISMS: dict[str, dict[str, Any]] = {
     "donors": {"mixing": 0.0},
     "dropping a term": {"shake": 0.0},
     "stopping on a sample": {"patience": 1e6},
-    "models of few terms": {"few_terms": 0.0},
     "renewal": {"renewal": 0.0},
     "cost of complexity": {"strict": 0.0, "lenient": 0.0, "freedom_cost": 0.0},
     "costs of straying": {"reach_cost": 0.0, "concentration_cost": 0.0, "safe_margin": 0.0},

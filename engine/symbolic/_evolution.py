@@ -18,7 +18,7 @@ from gpq.engine.expression._program import Program
 from gpq.engine.kernels._compilation import Records, kernel, step
 from gpq.engine.symbolic._improvement import improve_a_term, start_task
 from gpq.engine.symbolic._risks import EXACT, appraise, penalised_loss
-from gpq.engine.symbolic._search import FEW_TERMS, SearchOptions
+from gpq.engine.symbolic._search import SearchOptions
 from gpq.engine.symbolic._terms import (
     MAX_TERMS,
     SMALLEST_TERM,
@@ -161,9 +161,6 @@ class Evolution:
             ThreadArchive(constant_sums(n_sizes), np.zeros(n_sizes), np.zeros(n_sizes, np.int64))
             for _ in spaces
         ]
-        self._max_terms = np.full(largest, MAX_TERMS)
-        narrow = np.flatnonzero(np.diff(np.floor(np.arange(largest + 1) * settings.few_terms)))
-        self._max_terms[narrow] = np.resize(FEW_TERMS, len(narrow))
         self._ages = np.zeros(largest, np.int64)
         self._size = min(settings.first_population, largest)
         self._tasks_per_call, self._stalled = len(spaces), 0
@@ -171,10 +168,10 @@ class Evolution:
         seeds = [self._admitted(guess) for guess in guesses]
         if start is None:
             start = seeds.pop() if seeds else constant_sums(1)[0]
-        wide = n_sizes + np.flatnonzero(self._max_terms == MAX_TERMS)
-        self._pool.models[wide[:: round(1 / settings.plain_start)]] = start
+        members = n_sizes + np.arange(largest)
+        self._pool.models[members[:: round(1 / settings.plain_start)]] = start
         # A guess enters the archive, and while there is room the population too.
-        for places in range(2, n_sizes), wide[1::2]:
+        for places in range(2, n_sizes), members[1::2]:
             for place, seed in zip(places, seeds, strict=False):
                 self._pool.models[place] = seed
         self.retarget(
@@ -253,7 +250,7 @@ class Evolution:
         pool.models[0] = start  # no model has size 0, so its place is free
         places = np.r_[1, np.flatnonzero(pool.models["n_terms"][: pool.n_sizes + self._size])]
         tasks = np.zeros(len(places), TASK)
-        tasks["parent"], tasks["max_size"], tasks["max_terms"] = places, self._max_size, MAX_TERMS
+        tasks["parent"], tasks["max_size"] = places, self._max_size
         for losses in pool.losses, *(found.losses for found in self._found):
             losses[:] = math.inf
         pool.next_task[0] = 0
@@ -274,11 +271,10 @@ class Evolution:
         size, n_sizes, each = self._size, self._pool.n_sizes, self._settings.task_evaluations
         tasks = np.zeros(size + self._count_front_tasks(size), TASK)
         tasks["seed"] = self._rng.integers(2**63, size=len(tasks))
-        tasks["max_size"], tasks["max_terms"] = self._max_size, MAX_TERMS
+        tasks["max_size"] = self._max_size
         population, front = tasks[:size], tasks[size:]
         population["parent"] = n_sizes + np.arange(size)
         population["price"] = self._settings.node_price
-        population["max_terms"] = self._max_terms[:size]
         losses = self._pool.losses[:n_sizes]
         for task, limit in zip(
             front, self._rng.integers(1 + SMALLEST_TERM, n_sizes, len(front)), strict=True
@@ -323,15 +319,13 @@ class Evolution:
         pool, size = self._pool, self._size
         self._ages[:size] += 1
         losses = pool.losses[pool.n_sizes :][:size]
-        for is_narrow in False, True:
-            group = np.flatnonzero((self._max_terms[:size] < MAX_TERMS) == is_narrow)
-            group = group[self._ages[group] > self._settings.protected_age]
-            ranked = group[np.argsort(losses[group], kind="stable")]
-            count = int(len(group) * self._settings.renewal + self._rng.random())
-            for member in ranked[1:][::-1][:count]:
-                is_plain = not is_narrow and self._rng.random() < self._settings.plain_start
-                pool.models[pool.n_sizes + member] = self._start if is_plain else pool.models[0]
-                losses[member], self._ages[member] = math.inf, 0
+        grown = np.flatnonzero(self._ages[:size] > self._settings.protected_age)
+        ranked = grown[np.argsort(losses[grown], kind="stable")]
+        count = int(len(grown) * self._settings.renewal + self._rng.random())
+        for member in ranked[1:][::-1][:count]:
+            is_plain = self._rng.random() < self._settings.plain_start
+            pool.models[pool.n_sizes + member] = self._start if is_plain else pool.models[0]
+            losses[member], self._ages[member] = math.inf, 0
 
     def _count_front_tasks(self, population_size: int) -> int:
         return 1 + population_size // self._settings.models_per_front_task

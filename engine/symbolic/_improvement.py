@@ -32,6 +32,7 @@ from gpq.engine.symbolic._risks import (
     wrong_way,
 )
 from gpq.engine.symbolic._terms import (
+    MAX_TERMS,
     SMALLEST_TERM,
     Summand,
     SumModel,
@@ -109,9 +110,7 @@ def start_task(space: Workspace, state: State, task: Task, parent: SumModel) -> 
     for j in range(SLOTS - FIRST_TERM):
         state["slots"][j] = FIRST_TERM + j
     shaken = random_fraction(rng) < state["settings"].shake and task["evaluations"] > 0
-    while model["n_terms"] and (
-        shaken or model["size"] > task["max_size"] or model["n_terms"] > task["max_terms"]
-    ):
+    while model["n_terms"] and (shaken or model["size"] > task["max_size"]):
         _remove(state, random_below(rng, model["n_terms"]))
         shaken = False
 
@@ -141,7 +140,7 @@ def improve_a_term(space: Workspace, task: Task, donors: Records[SumModel]) -> N
     state = space.state[0]
     model, rng, settings = state["model"], state["rng"], state["settings"]
     n_terms = model["n_terms"]
-    has_room = n_terms < task["max_terms"] and model["size"] + SMALLEST_TERM <= task["max_size"]
+    has_room = n_terms < MAX_TERMS and model["size"] + SMALLEST_TERM <= task["max_size"]
     focus = random_below(rng, n_terms + has_room)
     _focus(state, focus)
     if focus < n_terms and _is_dead(state, task):

@@ -31,7 +31,6 @@ class Settings(NamedTuple):
     largest_population: int = 768
     stall: int = 8  # generations without progress
     progress: float = 0.003  # in penalised loss: about 0.3% of the error
-    few_terms: float = 0.25  # the share of models held to `FEW_TERMS`, as most laws are short
     renewal: float = 0.125  # the share of the population replaced in each generation
     protected_age: int = 3  # generations for a new model to grow before it can be replaced
     plain_start: float = 0.5  # the chance that a replacement starts from the plain model
@@ -137,8 +136,6 @@ class Settings(NamedTuple):
     dead_share: float = 1e-10  # a term with less of the target's spread is dropped
 
 
-# The limits on terms that the short models take in turn.
-FEW_TERMS = (1, 2, 1, 3)
 # Signs, doubles, halves and turns: the factors that laws have inside functions.
 PLAIN_FACTORS = (-1.0, -1.0, 2.0, -2.0, 0.5, -0.5, math.pi, math.tau)
 # A sum of terms adds already, so products are the operators most needed inside a term.

@@ -232,7 +232,6 @@ _FOLDED_NODES = 2  # the transform's own constants merge with the formula's
 # Laws are short and precise, so nodes are dear, and the guards against noisy tables are off.
 _FOR_LAWS: dict[str, Any] = {
     "largest_population": 48,
-    "few_terms": 0.5,
     "node_price": 0.02,
     "safe_margin": 0.0,
     "reach_cost": 0.0,

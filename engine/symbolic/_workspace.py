@@ -84,7 +84,6 @@ class Task(TypedDict):
     seed: np.uint64
     evaluations: int
     max_size: int
-    max_terms: int
     price: float  # of a node: makes terms compete for the room under `max_size`
 
 

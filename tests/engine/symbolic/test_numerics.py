@@ -17,7 +17,7 @@ from gpq.engine.symbolic._improvement import _focus, _race, start_task, was_trie
 from gpq.engine.symbolic._least_squares import correlation_with_incumbent
 from gpq.engine.symbolic._measurements import ConstantFit
 from gpq.engine.symbolic._search import Settings
-from gpq.engine.symbolic._terms import MAX_TERMS, constant_sums
+from gpq.engine.symbolic._terms import constant_sums
 from gpq.engine.symbolic._variation import plan, tune
 from gpq.engine.symbolic._workspace import TASK, build_workspaces, draw_sample
 
@@ -67,7 +67,7 @@ class Trial:
             write_term(term, text)
         write_term(self.state["trial"], trial)
         tasks["seed"], tasks["evaluations"] = seed, 1000
-        tasks["max_size"], tasks["max_terms"] = 1000, MAX_TERMS
+        tasks["max_size"] = 1000
         self.error = run_trial(space, tasks, parents, tunes, limit)
 
     @property
