@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from gpq.engine.construction._constructor import FeatureConstructor
+from gpq.engine import FeatureConstructor
 from gpq.engine.symbolic._estimator import SymbolicEstimator
 
 RELEASE = Path(__file__).parents[1] / "fixtures" / "release_2"

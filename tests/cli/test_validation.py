@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from estimators import ForestClassifier, ForestRegressor
 from lifelines import CoxPHFitter
 from lifelines.utils import concordance_index
 from scipy import stats
 from sklearn.metrics import r2_score, roc_auc_score
 from statsmodels.stats.meta_analysis import combine_effects
 
-from gpq.engine.baselines._learners import ForestClassifier, ForestRegressor
 from gpq.service import load_model
 from gpq.service.outcomes._outcome import _MOST_SAMPLES
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from gpq.engine import Formula
 from gpq.engine._estimators import FormulaRegressor, column_names
-from gpq.engine.expression._formula import Formula
 from gpq.service._splits import SPLITS, Split, read_split
 from gpq.service.grid._plan import plan_grid
 from gpq.service.outcomes import OUTCOMES

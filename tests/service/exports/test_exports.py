@@ -12,7 +12,7 @@ import pytest
 from commands import invoke
 from servers import find_binary
 
-from gpq.engine.expression._formula import Formula
+from gpq.engine import Formula
 from gpq.engine.expression._operators import OPERATORS, Call, Operator, in_formulas
 from gpq.engine.expression._program import Variable, weighted_sum
 from gpq.service._records import StoredRun

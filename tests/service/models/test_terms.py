@@ -3,7 +3,7 @@ import pytest
 from formulas import programs
 from hypothesis import given, settings
 
-from gpq.engine.expression._formula import Formula
+from gpq.engine import Formula
 from gpq.engine.expression._parsing import parse
 from gpq.service.models._model import split_terms
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from gpq.engine._errors import InputError
+from gpq.engine import InputError
 from gpq.service.radiotherapy._images import checksum, read_image, read_mask
 
 pytestmark = pytest.mark.slow

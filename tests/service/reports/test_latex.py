@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from servers import find_binary
 
-from gpq.engine.expression._formula import Formula
+from gpq.engine import Formula
 from gpq.engine.expression._parsing import parse
 from gpq.service.reports._document import Equation, Note, Section
 from gpq.service.reports.formats._latex import equation, in_ascii, to_latex

@@ -12,7 +12,7 @@ import pytest
 from plans import plan_of, result_of, statuses
 
 from gpq.cli._output import write_result
-from gpq.engine._errors import InputError
+from gpq.engine import InputError
 from gpq.service.store._database import DatabaseError
 from gpq.service.store._store import Store
 from gpq.service.store._submissions import record_plan, retry

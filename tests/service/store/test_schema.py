@@ -4,7 +4,7 @@ import pytest
 import sqlalchemy as sa
 from plans import plan_of
 
-from gpq.engine._errors import GpqError, InputError
+from gpq.engine import GpqError, InputError
 from gpq.service.store._store import Store
 from gpq.service.store._submissions import record_plan
 

@@ -8,7 +8,7 @@ import pytest
 from plans import SNAPSHOT, claim, plan_of, result_of, statuses
 from sqlalchemy.exc import StatementError
 
-from gpq.engine._errors import InputError
+from gpq.engine import InputError
 from gpq.service.store import _attempts
 from gpq.service.store._progress import failures, progress, seconds_of_work_left
 from gpq.service.store._submissions import cancel, record_plan, retry

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 from plans import claim, plan_of, result_of, statuses
 
-from gpq.engine._errors import InputError
+from gpq.engine import InputError
 from gpq.service.store import _attempts
 from gpq.service.store._progress import progress
 from gpq.service.store._submissions import earlier_versions, record_plan, retry

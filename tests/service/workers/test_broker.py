@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from gpq.engine._errors import InputError
+from gpq.engine import InputError
 from gpq.service.workers._broker import QUEUE, Broker, BrokerError
 
 
