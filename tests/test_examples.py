@@ -47,6 +47,18 @@ def test_the_demos_tables_are_its_scripts_and_the_formula_wins(command):
         assert formula > max(plain + 0.05, forest)
 
 
+def test_the_demos_law_is_found_without_further_terms(command):
+    """Its noise is large, and an approximation would then gain from a threshold or two."""
+    table = EXAMPLES / "simulated" / "clearance.csv"
+    Path("g.toml").write_text(
+        f'repeats = 6\n[[datasets]]\npath = "{table}"\ntarget = "clearance"\n'
+        '[[methods]]\nalgorithm = "symbolic"\nmax_evaluations = 500_000\n'
+    )
+    command("submit g.toml --workers 1")
+    sizes = [run["size"] for run in json.loads(command("runs --format json").stdout)]
+    assert sizes.count(9) >= 5
+
+
 def test_from_phantoms_to_a_match(command):
     pytest.importorskip("SimpleITK", reason="the `imaging` extra is not installed")
     runpy.run_path(EXAMPLES / "phantoms" / "make_phantoms.py")["make_cohort"](Path(), 14)

@@ -21,12 +21,15 @@ from gpq.engine.symbolic._measurements import ConstantFit
 _ARITHMETIC_NATS, _FUNCTION_NATS, _CONSTANT_NATS, _COLUMN_NATS = 1.5, 3.0, 1.0, 0.5
 _ARITHMETIC = {"add", "sub", "mul", "div", "square", "pow", "neg"}
 _TERM_NATS = 3 * _ARITHMETIC_NATS  # the least that a constant of 0 takes with it
-# Where the data look like a law, a formula pays its nats in full, up to those of a long law. With
-# 40, laws from few rows were lost. With no limit, so was the accuracy of precise approximations.
+# A formula pays its nats in full up to those of a long law. With 40, laws from few rows were lost.
+# With no limit, so was the accuracy of precise approximations.
 _LAW_NATS = 60.0
 # An approximation's further terms are no surprise, and pay this share: about Akaike's one nat each.
 # With 0.3, fits of 25 rows lost 0.02 of R².
 _APPROXIMATION_SHARE = 0.05
+# On fewer rows, the full price would drop real terms, so it holds only as far as the data look like
+# a law. Accuracy and recovery were level from 100 to 500.
+_AMPLE_ROWS = 250
 _POLE_PENALTY_NATS = 8.0  # added when interval arithmetic cannot rule out a pole: a few nodes
 _POLE_RISK = math.log(4)  # an approximation that may have a pole also has to quarter the error
 _UNIT_PENALTY_NATS = 5.0  # added for each constant that needs a unit: about two nodes
@@ -108,7 +111,8 @@ def _candidate_nats(
         nats += _UNIT_PENALTY_NATS * units.by_dimension(fit.program, fit.free).n_breaches
     optimism = math.log(n_rows / max(n_rows - n_free, 1))  # of an error on the fitted rows
     data_nats = n_rows * (fit.loss.value(fit.predictions) + (optimism + risk) / 2)
-    of_a_law = (1 - _APPROXIMATION_SHARE) * law_likeness**2 * min(nats, _LAW_NATS)
+    strictness = min(law_likeness**2 + n_rows / _AMPLE_ROWS, 1)
+    of_a_law = (1 - _APPROXIMATION_SHARE) * strictness * min(nats, _LAW_NATS)
     return data_nats + _APPROXIMATION_SHARE * nats + of_a_law
 
 
