@@ -103,9 +103,14 @@ class Inference(NamedTuple):
     """For each formula in turn: its intercept, if it has one, and then its terms."""
 
     coefficients: np.ndarray  # NaN for a term that the others determine
-    errors: np.ndarray
+    covariance: np.ndarray  # with 0 for such a term
     freedom: float  # the degrees of freedom of Student's t, or infinity
     output: np.ndarray
+
+    @property
+    def errors(self) -> np.ndarray:
+        errors = np.sqrt(self.covariance.diagonal().clip(0))
+        return np.where(np.isnan(self.coefficients), np.nan, errors)
 
 
 def infer(
@@ -145,9 +150,9 @@ def infer(
         freedom = loss.total - width
         covariance *= 2 * fit.nats / freedom
     units = np.where(back.any(axis=1), unit, np.nan)
-    errors = np.sqrt(np.einsum("ij,jk,ik->i", back, covariance, back, optimize=True).clip(0))
+    covariance = (unit * back) @ covariance @ (unit * back).T
     output = unit * fit.z.reshape(len(blocks), -1).T
-    return Inference(units * (back @ fit.weights), units * errors, freedom, output)
+    return Inference(units * (back @ fit.weights), covariance, freedom, output)
 
 
 def _whitened(loss: Likelihood, terms: Terms) -> tuple[np.ndarray, np.ndarray]:

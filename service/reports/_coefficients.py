@@ -1,7 +1,7 @@
 """A model as a journal asks for it: its terms, with their uncertainty on its training rows."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -15,13 +15,10 @@ from gpq.engine.likelihoods._cox import Cox
 from gpq.engine.likelihoods._families import Likelihood, Poisson
 from gpq.engine.likelihoods._inference import Inference, Terms, infer
 from gpq.service._records import Facts, StoredRun
-from gpq.service._text import significant, some
 from gpq.service.models._model import (
-    INPUT_HEADER,
     ReadableModel,
     StoredFormula,
     SumOfTerms,
-    describe_inputs,
     split_terms,
 )
 from gpq.service.models._reading import model_of
@@ -29,39 +26,11 @@ from gpq.service.outcomes import outcome_of
 from gpq.service.outcomes._classification import LogOdds, Margin
 from gpq.service.outcomes._outcome import FEWEST_UNITS
 from gpq.service.outcomes._regression import loss_of_run
-from gpq.service.reports._document import Block, Note, Section, Table
 from gpq.service.runs._problem import Problem, as_chosen
 from gpq.service.store._store import Store
 from gpq.service.study._dataset import Dataset, Observed
 
-_RATIOS = {"classification": "odds ratio", "survival": "hazard ratio", "count": "rate ratio"}
-_OBSTACLES = {
-    "penalty": "the penalty has shrunk the coefficients. Fit with `relaxed = true` to get them",
-    "separation": "the columns separate the outcomes",
-    "pairs": "pairs that share a patient are not independent",
-    "copies": "this run was fitted on a bootstrap sample. See `gpq fit GRID --method NAME`",
-    "loss": "they are derived only for the squared error and the likelihoods",
-    "monotone": "a refit of the terms need not keep the directions that `monotone` holds",
-    "nested": (
-        "it would hold the constants inside the terms fixed, and so be far too small. To get the "
-        "errors of all constants, give the formula as a `form`"
-    ),
-    "exact": "the formula fits the rows exactly",
-    "no maximum": "there are too few rows, or without shrinkage a coefficient would be infinite",
-}
-_ERRORS = {
-    "model": "They are the model's own, and assume independent rows.",
-    "dispersion": (
-        "They are robust (sandwich) estimates, because the counts vary {dispersion:.3g} times as "
-        "much as Poisson's law allows."
-    ),
-    "weights": "They are robust (sandwich) estimates, which allow for the weights.",
-    "sigma": "They come from the error bars, widened if the rows scatter more than those allow.",
-    "groups": "They are robust (sandwich) estimates, which allow for {n_groups:,} groups of rows.",
-}
-_FEW_GROUPS = 30
-_LARGEST_LOG = 700
-_INTERCEPT = "(intercept)"
+INTERCEPT = "(intercept)"
 _MOST_TERMS = 300  # nobody reads a longer table
 _SAME = 1e-4  # the spread of the difference between two outputs, beside that of one
 _EXACT = 1e-7  # residuals this small beside the target's spread are rounding
@@ -86,12 +55,15 @@ class Coefficient:
 @dataclass(frozen=True, kw_only=True)
 class Coefficients:
     rows: Sequence[Coefficient]
-    obstacle: str | None = None  # why there are no standard errors, as a key of `_OBSTACLES`
+    obstacle: str | None = (
+        None  # why there are no standard errors, as a key of `OBSTACLES`
+    )
     is_refitted: bool = False  # whether the estimates give other predictions than the model
     errors: Literal["model", "weights", "dispersion", "groups", "sigma"] = "model"
     n_groups: int | None = None
     dispersion: float | None = None  # of counts, if it is clearly above 1
     baseline: Sequence[tuple[float, float]] = ()  # times, and the log cumulative hazard by each
+    inference: Inference | None = None  # in the order of `rows`; None if there is an obstacle
 
 
 def coefficients_of(run: StoredRun, store: Store) -> Coefficients | None:
@@ -122,7 +94,7 @@ def coefficients_of(run: StoredRun, store: Store) -> Coefficients | None:
         sums = [replace(parts, intercept=None) for parts in sums]
     rows = []
     for place, parts in enumerate(sums):
-        named = [(_INTERCEPT, parts.intercept), *((t.name, t.coefficient) for t in parts.terms)]
+        named = [(INTERCEPT, parts.intercept), *((t.name, t.coefficient) for t in parts.terms)]
         rows += [Coefficient(place, name, value) for name, value in named if value is not None]
     if not np.isfinite(output).all():
         return None
@@ -148,7 +120,7 @@ def coefficients_of(run: StoredRun, store: Store) -> Coefficients | None:
     if found and bare.errors == "weights" and counts.sum() < min(_FEW_ROWS, len(counts) / 2):
         by_model = infer(likelihood(train.data, counts), terms, None)
         found = by_model and found._replace(
-            errors=np.maximum(found.errors, by_model.errors),
+            covariance=_with_errors(found, np.maximum(found.errors, by_model.errors)),
             freedom=max(np.sum(counts) - np.isfinite(found.coefficients).sum(), 1),
         )
     if found is None:
@@ -157,13 +129,19 @@ def coefficients_of(run: StoredRun, store: Store) -> Coefficients | None:
         bare, found = replace(bare, errors="sigma"), _within_error_bars(found, seen)
     refit = zip(np.c_[output].T, found.output.T, strict=True)
     differs = any(standardise(a - b).spread > _SAME * standardise(b).spread for a, b in refit)
-    return replace(bare, rows=_with_estimates(rows, found), is_refitted=differs)
+    return replace(bare, rows=_with_estimates(rows, found), is_refitted=differs, inference=found)
 
 
 def _within_error_bars(found: Inference, seen: Observed) -> Inference:
     """As for a law's constants, error bars set the least that a standard error can be."""
     reduced = np.sum(((seen.values - found.output[:, 0]) / seen.sigma) ** 2) / found.freedom
-    return found._replace(errors=found.errors / math.sqrt(min(reduced, 1)))
+    return found._replace(covariance=found.covariance / min(reduced, 1))
+
+
+def _with_errors(found: Inference, errors: np.ndarray) -> np.ndarray:
+    """The covariance that has these errors, and the same correlations."""
+    factors = np.divide(errors, found.errors, out=np.ones(len(errors)), where=found.errors > 0)
+    return found.covariance * np.outer(factors, factors)
 
 
 def _obstacle(
@@ -232,98 +210,3 @@ def _baseline(
         for time in sorted(wanted or {last})
         if time >= times[0]
     ]
-
-
-def full_model(model: ReadableModel, task: str, found: Coefficients | None) -> Iterator[Block]:
-    if found and found.rows:
-        yield Section("Terms", list(_term_blocks(model, _RATIOS.get(task), found)))
-    if found and found.baseline:
-        yield Section("Baseline", list(_baseline_blocks(found)))
-    if inputs := describe_inputs(model):
-        note = Note(
-            "Valid values are those of the training rows. The model is untested beyond them."
-        )
-        yield Section("Inputs", [Table(INPUT_HEADER, inputs), note])
-
-
-def _term_blocks(model: ReadableModel, ratio: str | None, found: Coefficients) -> Iterator[Block]:
-    left_out = [row.term for row in found.rows if math.isnan(row.estimate) and not found.obstacle]
-    shows_both = found.is_refitted or bool(left_out)
-    header = ["term", "in the model", "refitted"] if shows_both else ["term", "coefficient"]
-    header += [] if found.obstacle else ["SE", "95% interval"]
-    header += [ratio if found.obstacle else f"{ratio} (95%)"] if ratio else []
-    outputs = model.frame.link.outputs
-    for place, (meaning, _) in enumerate(outputs):
-        if outputs[1:]:
-            yield Note(f"The {meaning.removeprefix(', ')}:")
-        rows = [row for row in found.rows if row.formula == place]
-        cells = [_cells(row, found, shows_both)[: len(header)] for row in rows]
-        yield Table(header, cells, "<>")
-    yield from map(Note, _notes(found, ratio, left_out))
-
-
-def _cells(row: Coefficient, found: Coefficients, shows_both: bool) -> list[str]:
-    cells, has_ratio = [row.term, significant(row.coefficient, 4)], row.term != _INTERCEPT
-    if found.obstacle:
-        return [*cells, _ratio(row.coefficient, abs(row.coefficient)) * has_ratio]
-    if math.isnan(row.estimate):
-        return [*cells, "left out", "", "", ""]
-    estimate, low, high = (
-        _ratio(end, row.standard_error) for end in (row.estimate, row.low, row.high)
-    )
-    return [
-        *cells,
-        *[significant(row.estimate, 4)] * shows_both,
-        significant(row.standard_error, 3),
-        f"{significant(row.low, 3)} to {significant(row.high, 3)}",
-        f"{estimate} ({low} to {high})" * has_ratio,
-    ]
-
-
-def _notes(found: Coefficients, ratio: str | None, left_out: Sequence[str]) -> Iterator[str]:
-    if ratio:
-        yield (
-            f"Each {ratio} is for a rise of 1 in its term, with the other terms held fixed. Terms "
-            "that share a column change together, and have to be read together."
-        )
-    if found.obstacle:
-        yield f"No standard error is given, because {_OBSTACLES[found.obstacle]}."
-        return
-    if found.is_refitted:
-        yield (
-            "The model predicts with the coefficients under 'in the model', which are shrunk or "
-            "were fitted in another way. The other columns are of the same terms, refitted by "
-            "maximum likelihood."
-        )
-    if left_out:
-        yield (
-            f"The refit leaves out {some(left_out, ' and')}, which the other terms determine. "
-            "A category that is left out is the reference for the others of its column."
-        )
-    yield (
-        "Standard errors and intervals take the form as given: the terms, the constants inside "
-        "them and any imputed cells. Where these rows also chose the terms, the intervals are too "
-        "narrow, and are no test of a term. "
-        + _ERRORS[found.errors].format(n_groups=found.n_groups, dispersion=found.dispersion)
-    )
-    if found.n_groups and found.n_groups < FEWEST_UNITS:
-        yield f"Warning: they ignore the groups, because {found.n_groups} are too few to allow for."
-    elif found.n_groups and found.n_groups < _FEW_GROUPS:
-        yield "Warning: with so few groups, the standard errors are rough, and often too small."
-
-
-def _baseline_blocks(found: Coefficients) -> Iterator[Block]:
-    rows = [[f"{time:.10g}", f"{log_hazard:.6f}"] for time, log_hazard in found.baseline]
-    yield Table(["time", "log cumulative hazard"], rows, ">")
-    yield Note(
-        "The risk of the event by a time is 1 - exp(-exp(formula + log cumulative hazard)), with "
-        "the coefficients of the model."
-    )
-
-
-def _ratio(logarithm: float, precision: float) -> str:
-    """With enough digits to show a change of the logarithm by `precision`."""
-    if abs(logarithm) > _LARGEST_LOG:
-        return f"exp({logarithm:.4g})"
-    digits = 1 - math.floor(math.log10(precision)) if precision > 0 else 0
-    return significant(math.exp(logarithm), min(max(digits, 3), 10))

@@ -25,7 +25,7 @@ from gpq.service.outcomes import OUTCOMES
 from gpq.service.outcomes._outcome import Metric, Outcome
 from gpq.service.outcomes._regression import as_judged, loss_of_run
 from gpq.service.reports._cautions import run_cautions, settings_text
-from gpq.service.reports._coefficients import coefficients_of, full_model
+from gpq.service.reports._coefficients import coefficients_of
 from gpq.service.reports._document import (
     Answer,
     Block,
@@ -55,6 +55,7 @@ from gpq.service.reports._formulas import (
 from gpq.service.reports._method import aliases_of
 from gpq.service.reports._parts import UNSCORED_PARTS
 from gpq.service.reports._stability import final_stability, shapes_of, stability_of
+from gpq.service.reports._terms import full_model
 from gpq.service.runs._restoring import PredictionReader
 from gpq.service.store._store import Store
 
