@@ -1,6 +1,7 @@
 """The paper's baselines on standardised columns: least squares, SVMs and random forests."""
 
 import math
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -26,7 +27,8 @@ from gpq.engine._estimators import (
 )
 from gpq.engine._front import FARTHEST, Scaling
 from gpq.engine._scores import standardise
-from gpq.engine.expression._formula import Formula, telling_rows
+from gpq.engine.baselines._splines import SplineEstimator
+from gpq.engine.expression._formula import Formula
 
 
 class WeightedRows(NamedTuple):
@@ -66,13 +68,12 @@ class _StandardisedRegressor(RegressorMixin, Estimator):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         check_parameters(self)
         rows, target = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
-        self._fit_standardised(*self._standardised(rows, target))
+        self.learner_ = self._learner(rows.shape[1]).fit(*self._standardised(rows, target))
         return self
 
     def _standardised(
         self, rows: np.ndarray, target: np.ndarray, weights: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        self._telling_rows = telling_rows(rows)
         columns = [standardise(column, weights) for column in rows.T]
         self._means = np.array([column.mean for column in columns])
         self._spreads = np.array([column.spread or np.inf for column in columns])
@@ -80,12 +81,7 @@ class _StandardisedRegressor(RegressorMixin, Estimator):
         return np.column_stack([column.values for column in columns]), target
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        return self._predict_rows(self._new_rows(X))
-
-    def _fit_standardised(self, rows: np.ndarray, target: np.ndarray) -> None:
-        self.learner_ = self._learner(rows.shape[1]).fit(rows, target)
-
-    def _predict_rows(self, rows: np.ndarray) -> np.ndarray:
+        rows = self._new_rows(X)
         with np.errstate(over="ignore"):
             scaled = np.clip((rows - self._means) / self._spreads, -FARTHEST, FARTHEST)
         return self._y_mean + self._y_spread * self.learner_.predict(scaled)
@@ -94,20 +90,20 @@ class _StandardisedRegressor(RegressorMixin, Estimator):
         raise NotImplementedError
 
 
-class LinearRegressor(FormulaMixin, _StandardisedRegressor):
+class LinearRegressor(FormulaMixin, _StandardisedRegressor, SplineEstimator):
     """Least squares as a formula of 4p + 1 nodes. Collinear columns share their weight."""
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        if sample_weight is None:
-            return super().fit(X, y)
+        check_parameters(self)
         rows, target = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
         (rows, target, weights), _ = weighted_sample(rows, target, sample_weight, None)
-        rows, target = self._standardised(rows, target, weights)
-        roots = np.sqrt(weights / weights.mean())
-        self._fit_standardised(rows * roots[:, None], target * roots)
+        basis, roots = self._basis(rows), np.sqrt(weights / weights.mean())
+        rows, target = self._standardised(basis.values, target, unless_equal(weights))
+        line = self._line(rows * roots[:, None], target * roots, basis.names)
+        self.expression_ = basis.in_columns(line)
         return self
 
-    def _fit_standardised(self, rows: np.ndarray, target: np.ndarray) -> None:
+    def _line(self, rows: np.ndarray, target: np.ndarray, names: Sequence[str]) -> Formula:
         left, singular, right = np.linalg.svd(rows, full_matrices=False)
         # A far-offset column has few digits left for its spread. A direction no larger than
         # that rounding would get huge weights, which cancel badly in the formula.
@@ -120,10 +116,10 @@ class LinearRegressor(FormulaMixin, _StandardisedRegressor):
             intercept = self._y_mean - weights @ self._means
         if not np.isfinite(intercept):
             raise InputError("The weights overflow: rescale the target or the smallest columns.")
-        line = Formula._linear(float(intercept), weights.tolist(), column_names(self))
-        self.expression_ = line._rounded_for(self._telling_rows)
+        return Formula._linear(float(intercept), weights.tolist(), names)
 
-    def _predict_rows(self, rows: np.ndarray) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        rows = self._new_rows(X)
         return self.expression_.evaluate(rows)
 
 

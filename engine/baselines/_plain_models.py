@@ -11,7 +11,6 @@ from sklearn.utils.validation import check_consistent_length, validate_data
 
 from gpq.engine._errors import InputError
 from gpq.engine._estimators import (
-    Estimator,
     FormulaRegressor,
     ProbabilityClassifier,
     check_parameters,
@@ -22,6 +21,7 @@ from gpq.engine._estimators import (
 )
 from gpq.engine._front import Scaling, TrainingSet
 from gpq.engine._scores import as_counts
+from gpq.engine.baselines._splines import SplineEstimator
 from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._parsing import parse
 from gpq.engine.likelihoods._cox import Cox, survival_target
@@ -35,7 +35,7 @@ from gpq.engine.likelihoods._families import (
 from gpq.engine.likelihoods._inference import fit_linear
 
 
-class _PlainModel(Estimator):
+class _PlainModel(SplineEstimator):
     """A linear predictor by maximum likelihood.
 
     Attributes
@@ -49,14 +49,17 @@ class _PlainModel(Estimator):
     """
 
     def _fit(self, rows: np.ndarray, loss: Likelihood) -> Self:
-        scaling, names, first = Scaling(rows), column_names(self), int(loss.has_intercept)
-        fit = fit_linear(loss, np.c_[np.ones((len(rows), first)), scaling.apply(rows)])
-        self._formulas = tuple(
+        check_parameters(self)
+        basis, first = self._basis(rows), int(loss.has_intercept)
+        scaling, names = Scaling(basis.values), basis.names
+        fit = fit_linear(loss, np.c_[np.ones((len(rows), first)), scaling.apply(basis.values)])
+        lines = (
             scaling.formula(weights[0], weights[1:], names)
             if first
             else _without_intercept(scaling.formula(0.0, weights, names))
             for weights in fit.weights.T
         )
+        self._formulas = tuple(map(basis.in_columns, lines))
         self.expression_: Any = self._formulas if self._formulas[1:] else self._formulas[0]
         self.collinear_ = [names[j - first] for j in fit.collinear]
         self.separated_, self.converged_ = fit.separated, fit.converged

@@ -71,6 +71,27 @@ def weighted_sum(intercept: float, weights: Sequence[float], terms: Sequence[Pro
     return tuple(program)
 
 
+def spline_term(column: Variable, knot: float, knots: Sequence[float]) -> Program:
+    """The term of a restricted cubic spline that starts at `knot`. It is linear beyond the last."""
+    *_, inner, last = knots
+    own, second, third = (("pow", "max", "sub", column, k, 0.0, 3.0) for k in (knot, inner, last))
+    down, up = ((end - knot) / (last - inner) for end in (last, inner))
+    cubes = ("add", "sub", *own, "mul", down, *second, "mul", up, *third)
+    return ("div", *cubes, (last - knots[0]) ** 2)
+
+
+def knots_of(term: Program) -> tuple[float, ...]:
+    """Those in a `spline_term`: its own and the last two. () for any other program."""
+    if len(term) < 7 or not isinstance(column := term[6], Variable):
+        return ()
+    shapes = [
+        [None if isinstance(node, float) else node for node in program]
+        for program in (term, spline_term(column, 0.0, (0.0, 1.0, 2.0)))
+    ]
+    constants = [node for node in term if isinstance(node, float)]
+    return tuple(constants[::4]) if shapes[0] == shapes[1] else ()
+
+
 def simplified(program: Program, may_square: bool) -> Program:
     """With constants folded, and without operations that do nothing."""
 

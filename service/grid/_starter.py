@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gpq.engine.baselines._splines import FEWEST_VALUES
 from gpq.service._records import Json
 from gpq.service._splits import most_folds
 from gpq.service._text import listing, printable
@@ -38,20 +39,18 @@ name = "Sparse"
 algorithm = "logistic-l1"    # a few columns; n_terms = 3 would set how many
 relaxed = true    # refits the chosen columns without the penalty, which would shrink the risks
 """
-# In order of preference, for the tasks that each serves.
-_BLACK_BOXES = {
-    "rf": """
-[[methods]]
-name = "Forest"
-algorithm = "rf"    # has no formula, but shows how much the columns can tell
-n_estimators = 100
-""",
-    "boosting": """
+_SPLINES = "# splines = 4    # lets each continuous column bend, as a spline with so many knots\n"
+_POINTS = """
+# [[methods]]
+# name = "Points"
+# algorithm = "points"    # a score of small whole numbers, with its table of risks
+"""
+# Not the forest, whose calibration slope was 0.07 to 1.66 on 13 tables. Boosting's was 0.84 to 1.09.
+_BLACK_BOX = """
 [[methods]]
 name = "Boosting"
 algorithm = "boosting"    # has no formula, but shows how much the columns can tell
-""",
-}
+"""
 
 
 def starter_grid(keys: Json, grid: Path) -> tuple[str, Sequence[str]]:
@@ -138,8 +137,9 @@ def _validation_lines(dataset: Dataset) -> Iterator[str]:
 def _methods(dataset: Dataset) -> str:
     text = _FORMULA + _PLAIN.format(*outcome_of(dataset).plain_model)
     able = able_algorithms(dataset)
-    text += _SPARSE * ("logistic-l1" in able)
-    return text + next((box for name, box in _BLACK_BOXES.items() if name in able), "")
+    numbers = (c.values[~np.isnan(c.values)] for c in dataset.features if c.kind == "number")
+    text += _SPLINES * any(len(np.unique(values)) >= FEWEST_VALUES for values in numbers)
+    return text + _SPARSE * ("logistic-l1" in able) + _BLACK_BOX + _POINTS * ("points" in able)
 
 
 def _setting(key: str, value: Any, why: str = "") -> str:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from gpq.engine._front import Constant
 from gpq.engine.expression._formula import Formula, doubtful_rows
-from gpq.engine.expression._program import Program, Variable, subtree
+from gpq.engine.expression._program import Program, Variable, knots_of, subtree
 from gpq.engine.sparse._pattern_model import PatternModel
 from gpq.service._records import Json
 from gpq.service.outcomes._outcome import Link
@@ -273,10 +273,13 @@ class Term:
     coefficient: float
     body: Formula  # what the coefficient multiplies
     whole: Formula  # their product, in the formula's order of operations
+    primes: int = 0  # its place among the nonlinear terms of a spline, from 1
 
     @property
     def name(self) -> str:
-        """Such as `max(age, 62.5)`."""
+        """Such as `max(age, 62.5)`, or `age''` in a spline."""
+        if self.primes:
+            return "".join(self.body._variables.values()) + "'" * self.primes
         return self.body.text()
 
     @property
@@ -294,7 +297,8 @@ class SumOfTerms:
 def split_terms(formula: Formula) -> SumOfTerms:
     """In the formula's order. A formula that is no sum is one term."""
     program, start = formula._program, 0
-    constants, terms, signs = [], [], [1.0]  # a sign for each operand that is still to come
+    constants, terms = [], list[Term]()
+    signs = [1.0]  # one for each operand that is still to come
     while signs:
         node, sign = program[start], signs.pop()
         if node in ("add", "sub"):
@@ -309,7 +313,11 @@ def split_terms(formula: Formula) -> SumOfTerms:
             factor, body = _without_factor(part)
             whole = replace(formula, _program=part if sign > 0 else ("mul", -1.0, *part))
             body_formula = replace(formula, _program=body, _precision=formula._digits)
-            terms.append(Term(coefficient=sign * factor, body=body_formula, whole=whole))
+            term = Term(coefficient=sign * factor, body=body_formula, whole=whole)
+            if knots_of(body):
+                earlier = (t for t in terms if t.primes and t.body._variables == body_formula._variables)
+                term = replace(term, primes=1 + sum(1 for _ in earlier))
+            terms.append(term)
     return SumOfTerms(sum(constants) if constants else None, tuple(terms))
 
 

@@ -84,6 +84,8 @@ class Algorithm:
     export: Callable[[Any], Fitted] = predictions
     revision: int = 1  # raise it whenever the same parameters and seed would give another result
     fixed: Json = field(default_factory=dict)  # parameters that a grid cannot set
+    # Parameters that came after a release. At their defaults they are no part of a run's identity.
+    added: Collection[str] = ()
     job: Job = FIT
     iterations: str | None = None  # the parameter that counts a chain's runs
     compiles: Json = field(default_factory=dict)  # arguments of `_compile`, for its kernels alone
@@ -124,7 +126,8 @@ class Algorithm:
             check_parameters(self.estimator_class(**params))
         except (ValueError, TypeError, OverflowError) as error:
             raise InputError(str(error)) from error
-        return params
+        unused = {name for name in self.added if params[name] == self._defaults[name]}
+        return {name: value for name, value in params.items() if name not in unused}
 
     def _check_names(self, given: Json) -> None:
         from gpq.engine._estimators import accepts_booleans

@@ -26,6 +26,7 @@ from gpq.service.runs._outside import outside_algorithm
 _NUMBERS, _CLASSES = ["regression"], ["classification"]
 _SURVIVAL, _COUNTS = ["survival"], ["count"]
 _CONSTRUCTOR = "gpq.engine.construction._constructor:FeatureConstructor"
+_SPLINES = ["splines"]
 _SGP = "gpq.engine.sgp._regressor:SGPRegressor"
 
 _CONSTRUCT = FIT._replace(run="gpq.service.runs._fitting:run_iteration")
@@ -132,7 +133,7 @@ _symbolic = partial(
     fixed={"callback": None},
     compiles_for={"monotone": {"has_directions": True}},
 )
-_plain = partial(Algorithm, export=_of_plain, many_classes=True, contrasts=True)
+_plain = partial(Algorithm, export=_of_plain, many_classes=True, contrasts=True, added=_SPLINES)
 _sgp = partial(Algorithm, kinds=_NUMBERS, estimator=_SGP, export=_of_evolved, revision=2)
 _penalised = partial(Algorithm, export=_of_penalised)
 _boosting = partial(Algorithm, "boosting", many_classes=True)
@@ -178,7 +179,7 @@ _ROWS = [
     _sgp("sgp", fixed={"multi_objective": False}),
     _sgp("sgp-bounded", fixed={"multi_objective": False, "max_height": 5}),
     _sgp("sgp-mo", fixed={"multi_objective": True}),
-    Algorithm("lr", _NUMBERS, "gpq.engine.baselines._learners:LinearRegressor", _of_linear),
+    Algorithm("lr", _NUMBERS, "gpq.engine.baselines._learners:LinearRegressor", _of_linear, added=_SPLINES),
     Algorithm("svm", _NUMBERS, "gpq.engine.baselines._learners:SVMRegressor"),
     Algorithm("rf", _NUMBERS, "gpq.engine.baselines._learners:ForestRegressor"),
     Algorithm(
