@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,6 +27,18 @@ class Constant:
     standard_error: float  # infinite if the rows do not determine it
     unit: str = ""
     name: str = ""  # in a `form`
+
+
+class Item(NamedTuple):
+    """A score's points for a column that is at least the threshold, or else below it."""
+
+    column: int
+    threshold: float
+    is_below: bool = False
+    points: int = 0
+
+    def holds(self, values: np.ndarray) -> np.ndarray:
+        return (values >= self.threshold) != self.is_below
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """Scores, moments and weights that stay right for huge, tiny and far-offset values."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -53,6 +54,17 @@ def r2_given_spread(
 def _power_of_two_below(magnitude: float) -> float:
     # Dividing by a power of two is exact.
     return math.ldexp(1.0, math.frexp(magnitude)[1] - 1)
+
+
+def roundest(low: float, high: float) -> float:
+    """The number above `low` and up to `high` that people would choose, such as 60 or 2.5."""
+    top = math.ceil(math.log10(max(abs(low), abs(high))))
+    for exponent, digit in itertools.product(range(top, max(top - 15, -300), -1), (10, 5, 2)):
+        multiple = round((low / 2 + high / 2) / (digit * 10.0**exponent))
+        for near in multiple, multiple + 1:
+            if low < (value := float(f"{near * digit}e{exponent}")) <= high:
+                return value
+    return high
 
 
 def effective_rows(weights: np.ndarray) -> float:

@@ -20,6 +20,7 @@ from gpq.engine.baselines._plain_models import (
     LogisticModel,
     PoissonModel,
 )
+from gpq.engine.baselines._points import PointsClassifier, PointsSurvival
 from gpq.engine.radiotherapy._distances import DeformationDistance, OverlapDistance
 from gpq.engine.radiotherapy._planner import EUDPlanner
 from gpq.engine.sparse._linear import (
@@ -48,6 +49,8 @@ __all__ = [
     "LogisticL1Classifier",
     "LogisticModel",
     "OverlapDistance",
+    "PointsClassifier",
+    "PointsSurvival",
     "PoissonModel",
     "SVMClassifier",
     "SVMRegressor",

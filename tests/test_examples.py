@@ -89,7 +89,7 @@ def test_the_tutorials_commands_lead_to_a_calculator(command, few_resamples, one
         if line.startswith("gpq init"):
             grid = Path("grid.toml").read_text()
             grid = re.sub(r"# max_evaluations = \S+", "max_evaluations = 20_000", grid)
-            grid = grid.replace("n_estimators = 100", "n_estimators = 3")
+            grid = grid.replace('"boosting"', '"boosting"\nn_estimators = 3')
             grid = grid.replace("repeats = 2", "repeats = 1").replace("folds = 5", "folds = 2")
             Path("grid.toml").write_text(grid.replace("relaxed =", "n_terms = 2\nrelaxed ="))
         elif line.startswith("gpq fit"):

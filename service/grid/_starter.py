@@ -45,7 +45,7 @@ _POINTS = """
 # name = "Points"
 # algorithm = "points"    # a score of small whole numbers, with its table of risks
 """
-# Not the forest, whose calibration slope was 0.07 to 1.66 on 13 tables. Boosting's was 0.84 to 1.09.
+# On 13 tables its calibration slope was 0.84 to 1.09, and that of a forest 0.07 to 1.66.
 _BLACK_BOX = """
 [[methods]]
 name = "Boosting"

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpq.engine._front import Constant
+from gpq.engine._front import Constant, Item
 from gpq.engine.expression._formula import Formula, doubtful_rows
 from gpq.engine.expression._program import Program, Variable, knots_of, subtree
 from gpq.engine.sparse._pattern_model import PatternModel
@@ -131,7 +131,7 @@ class ReadableModel(StoredModel):
 class StoredFormula(ReadableModel):
     """One formula, or with more than two classes one for each class but the reference."""
 
-    keys = "expression", "expressions"
+    keys: ClassVar[Sequence[str]] = "expression", "expressions"
 
     domain: np.ndarray | None = None  # (columns, 2): the box on which it is proven to be defined
     constants: Sequence[Constant] | None = None  # of a law: those that were fitted
@@ -184,6 +184,23 @@ class StoredFormula(ReadableModel):
 
     def doubtful_rows(self, X: np.ndarray) -> np.ndarray:
         return np.any([doubtful_rows(part, self.domain, X) for part in self.formulas], axis=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredPoints(StoredFormula):
+    """A formula that is a line in the total of its items' points."""
+
+    keys = ("points",)
+
+    items: Sequence[Item] = ()
+
+    @classmethod
+    def from_json(cls, frame: ModelFrame, data: Json) -> Self:
+        items = [Item(**item) for item in data["points"]]
+        return replace(super().from_json(frame, data), items=items)
+
+    def content_json(self) -> Json:
+        return {**super().content_json(), "points": [item._asdict() for item in self.items]}
 
 
 def evaluate_all(formulas: Sequence[Formula], X: ArrayLike) -> np.ndarray:
@@ -262,7 +279,7 @@ class Recipe(StoredModel):
         return {"sample": {"training_rows": self.training_rows, "predictions": self.outputs}}
 
 
-KINDS: list[type[StoredModel]] = [StoredFormula, StoredPatterns, Recipe]
+KINDS: list[type[StoredModel]] = [StoredPoints, StoredFormula, StoredPatterns, Recipe]
 
 
 _CONSTANT = re.compile(r"(?<![\w.])(?<!\*\*)\d+(\.\d+)?(e[+-]\d+)?")
@@ -315,7 +332,9 @@ def split_terms(formula: Formula) -> SumOfTerms:
             body_formula = replace(formula, _program=body, _precision=formula._digits)
             term = Term(coefficient=sign * factor, body=body_formula, whole=whole)
             if knots_of(body):
-                earlier = (t for t in terms if t.primes and t.body._variables == body_formula._variables)
+                earlier = (
+                    t for t in terms if t.primes and t.body._variables == body_formula._variables
+                )
                 term = replace(term, primes=1 + sum(1 for _ in earlier))
             terms.append(term)
     return SumOfTerms(sum(constants) if constants else None, tuple(terms))

@@ -11,7 +11,7 @@ from gpq.engine._errors import GpqError
 from gpq.engine.expression._formula import Formula
 from gpq.service._records import Facts, RunSpec
 from gpq.service._text import listing
-from gpq.service.models._model import StoredFormula, StoredPatterns, evaluate_all
+from gpq.service.models._model import StoredFormula, StoredPatterns, StoredPoints, evaluate_all
 from gpq.service.runs._algorithm import (
     FIT,
     Algorithm,
@@ -57,6 +57,11 @@ def _of_plain(estimator: Any) -> Fitted:
         collinear=listing(estimator.collinear_) or None,
     )
     return _of_formula(estimator, facts=facts)
+
+
+def _of_points(estimator: Any) -> Fitted:
+    readable = partial(StoredPoints, formulas=(estimator.expression_,), items=estimator.items_)
+    return Fitted(output=estimator.expression_.evaluate, readable=readable)
 
 
 def _of_evolved(estimator: Any) -> Fitted:
@@ -176,10 +181,14 @@ _ROWS = [
     _plain("logistic", _CLASSES, "gpq.engine.baselines._plain_models:LogisticModel"),
     _plain("cox", _SURVIVAL, "gpq.engine.baselines._plain_models:CoxModel"),
     _plain("poisson", _COUNTS, "gpq.engine.baselines._plain_models:PoissonModel"),
+    Algorithm("points", _CLASSES, "gpq.engine.baselines._points:PointsClassifier", _of_points),
+    Algorithm("points", _SURVIVAL, "gpq.engine.baselines._points:PointsSurvival", _of_points),
     _sgp("sgp", fixed={"multi_objective": False}),
     _sgp("sgp-bounded", fixed={"multi_objective": False, "max_height": 5}),
     _sgp("sgp-mo", fixed={"multi_objective": True}),
-    Algorithm("lr", _NUMBERS, "gpq.engine.baselines._learners:LinearRegressor", _of_linear, added=_SPLINES),
+    Algorithm(
+        "lr", _NUMBERS, "gpq.engine.baselines._learners:LinearRegressor", _of_linear, added=_SPLINES
+    ),
     Algorithm("svm", _NUMBERS, "gpq.engine.baselines._learners:SVMRegressor"),
     Algorithm("rf", _NUMBERS, "gpq.engine.baselines._learners:ForestRegressor"),
     Algorithm(

@@ -44,7 +44,7 @@ def test_the_starter_grid_is_ready_to_submit(command, table):
         grid.read_text()
         .replace("repeats = 2", "repeats = 1")
         .replace("folds = 5", "folds = 2")
-        .replace("n_estimators = 100", "n_estimators = 3")
+        .replace('algorithm = "boosting"', 'algorithm = "boosting"\nn_estimators = 3')
         .replace("# max_evaluations = 20_000_000", "target_error = 0")
     )
     assert "2*weight_kg" in command("submit grid.toml --workers 1").stdout

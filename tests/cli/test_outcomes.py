@@ -52,7 +52,6 @@ def test_from_init_to_every_export(command, task, one_method_drawn):
         ("repeats = 2", "repeats = 1"),
         ("folds = 5", "folds = 2"),
         ("# max_evaluations = 20_000_000", "max_evaluations = 500"),
-        ("n_estimators = 100", "n_estimators = 5"),
         ('algorithm = "boosting"', 'algorithm = "boosting"\nn_estimators = 5'),
         ("# horizon", "horizon"),
         ("relaxed =", "n_terms = 2\nrelaxed ="),
