@@ -26,7 +26,7 @@ from gpq.service.outcomes import outcome_of
 from gpq.service.outcomes._classification import LogOdds, Margin
 from gpq.service.outcomes._outcome import FEWEST_UNITS
 from gpq.service.outcomes._regression import loss_of_run
-from gpq.service.runs._problem import Problem, as_chosen
+from gpq.service.runs._problem import Problem, Rows, as_chosen
 from gpq.service.store._store import Store
 from gpq.service.study._dataset import Dataset, Observed
 
@@ -55,15 +55,14 @@ class Coefficient:
 @dataclass(frozen=True, kw_only=True)
 class Coefficients:
     rows: Sequence[Coefficient]
-    obstacle: str | None = (
-        None  # why there are no standard errors, as a key of `OBSTACLES`
-    )
+    obstacle: str | None = None  # why there are no standard errors, as a key of `OBSTACLES`
     is_refitted: bool = False  # whether the estimates give other predictions than the model
     errors: Literal["model", "weights", "dispersion", "groups", "sigma"] = "model"
     n_groups: int | None = None
     dispersion: float | None = None  # of counts, if it is clearly above 1
     baseline: Sequence[tuple[float, float]] = ()  # times, and the log cumulative hazard by each
     inference: Inference | None = None  # in the order of `rows`; None if there is an obstacle
+    train: Rows | None = None
 
 
 def coefficients_of(run: StoredRun, store: Store) -> Coefficients | None:
@@ -98,7 +97,7 @@ def coefficients_of(run: StoredRun, store: Store) -> Coefficients | None:
         rows += [Coefficient(place, name, value) for name, value in named if value is not None]
     if not np.isfinite(output).all():
         return None
-    bare = Coefficients(rows=rows, baseline=_baseline(loss, output, dataset.horizon))
+    bare = Coefficients(rows=rows, train=train, baseline=_baseline(loss, output, dataset.horizon))
     if obstacle := _obstacle(run, problem, output, sums):
         return replace(bare, obstacle=obstacle)
 
@@ -150,7 +149,7 @@ def _obstacle(
     facts = run.result.facts if run.result else Facts()
     dataset, train = problem.dataset, problem.train
     params = as_chosen(run.spec, facts.tuned).params
-    terms = [term for parts in sums for term in parts.terms]
+    terms = [term for parts in sums for term in parts.terms if not term.primes]
     has_inner = any(isinstance(node, float) for term in terms for node in term.body._program)
     # Such a coefficient reads as a measured constant, and the inner ones hold most of its error.
     is_measured = "sigma" in dataset.roles or (len(terms) == 1 and sums[0].intercept is None)
@@ -183,11 +182,15 @@ def _with_estimates(rows: Sequence[Coefficient], found: Inference) -> list[Coeff
 
 
 def _dispersion(loss: Likelihood, found: Inference) -> float | None:
-    """Pearson's."""
     freedom = loss.total - np.isfinite(found.coefficients).sum()
+    return overdispersion(loss, found.output[:, 0], freedom)
+
+
+def overdispersion(loss: Likelihood, output: np.ndarray, freedom: float) -> float | None:
+    """Pearson's, if it is clearly above 1."""
     if not isinstance(loss, Poisson):
         return None
-    means = loss.exposure * np.exp(found.output[:, 0])
+    means = loss.exposure * np.exp(output)
     statistic = float(loss.counts @ ((loss.y - means) ** 2 / means))
     is_clear = statistic > max(_OVERDISPERSED * freedom, chi2.isf(0.05, freedom))
     return statistic / freedom if is_clear else None

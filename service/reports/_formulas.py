@@ -15,7 +15,7 @@ from gpq.engine.sparse._pattern_model import PatternModel
 from gpq.service._records import Facts, Json, StoredRun, batches
 from gpq.service._splits import read_split
 from gpq.service._text import counted, number, significant, some
-from gpq.service.models._model import ModelFrame, StoredFormula
+from gpq.service.models._model import ModelFrame, StoredFormula, StoredPoints
 from gpq.service.models._reading import meaning_of, model_of, patterns_of, required_model
 from gpq.service.outcomes._regression import loss_of_run
 from gpq.service.reports._analysis import DatasetAnalysis, Part
@@ -23,6 +23,7 @@ from gpq.service.reports._document import Block, Caution, Equation, Figure, Note
 from gpq.service.reports._drawing import Axes, draw_boxes
 from gpq.service.reports._estimates import score_text
 from gpq.service.reports._method import MedianRun, MethodReport
+from gpq.service.reports._points import points_blocks, points_table
 
 _MOST_PATTERNS = 15
 _METHODS_A_TABLE = 3
@@ -112,7 +113,11 @@ def _formula(method: MethodReport, shown: MedianRun) -> Iterator[Note | Table | 
         yield Note(caption + meaning_of(run))
         yield from pattern_blocks(patterns)
         return
-    frame, formulas = required_model(run).frame, shown.formulas
+    if isinstance(model := required_model(run), StoredPoints):
+        yield Note(caption)
+        yield from points_blocks(points_table(model))
+        return
+    frame, formulas = model.frame, shown.formulas
     if formulas[1:]:
         yield Note(f"{caption} in all")
         caption = method.name

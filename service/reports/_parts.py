@@ -15,6 +15,7 @@ from gpq.service.reports._experiment import DatasetReport, Report
 from gpq.service.reports._figures import FIGURES
 from gpq.service.reports._formulas import FORMULAS, constants_of
 from gpq.service.reports._groups import GROUPS, SUBGROUPS
+from gpq.service.reports._nested import NESTED
 from gpq.service.reports._pairs import PAIRS
 from gpq.service.reports._scores import FINDING, SCORES
 from gpq.service.reports._significance import ALPHA
@@ -28,6 +29,7 @@ PARTS: list[Part] = [
     GAPS,
     GROUPS,
     PAIRS,
+    NESTED,
     MATCHING,
     SUBGROUPS,
     FORMULAS,

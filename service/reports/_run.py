@@ -12,11 +12,12 @@ from gpq.engine.expression._formula import Formula
 from gpq.service._records import Facts, Json, Result, StoredRun, flattened
 from gpq.service._splits import read_split
 from gpq.service._text import counted, number, significant
-from gpq.service.models._model import ReadableModel
+from gpq.service.models._model import ReadableModel, StoredPoints
 from gpq.service.models._reading import (
     features_of,
     formulas_of,
     meaning_of,
+    model_of,
     on_front,
     patterns_of,
     required_model,
@@ -55,7 +56,7 @@ from gpq.service.reports._formulas import (
 from gpq.service.reports._method import aliases_of
 from gpq.service.reports._parts import UNSCORED_PARTS
 from gpq.service.reports._stability import final_stability, shapes_of, stability_of
-from gpq.service.reports._terms import full_model
+from gpq.service.reports._terms import full_model, term_records
 from gpq.service.runs._restoring import PredictionReader
 from gpq.service.store._store import Store
 
@@ -121,6 +122,8 @@ def _equations(run: StoredRun, exact: bool) -> Iterator[Note | Table | Equation]
     for count, feature in enumerate(features_of(run), 1):
         caption = f"Feature {count}, size {feature.size}:"
         yield Equation(caption, spell(feature), feature.aliases, exact=exact)
+    if not exact and isinstance(model_of(run), StoredPoints):
+        return  # its card of points follows
     if formulas := formulas_of(run):
         for (meaning, _), formula in zip(frame.link.outputs, formulas, strict=True):
             caption = f"Formula, size {formula.size}{meaning}:"
@@ -295,6 +298,7 @@ def run_record(store: Store, run: StoredRun) -> Json:
             for entry, model in zip(result.front, models, strict=True)
         ],
         "terms": terms.rows if terms else [],
+        **term_records(model_of(run), terms),
         "standard_errors": terms.errors if terms and not terms.obstacle else None,
         "constants": [
             constant if has_errors(run) else {**constant, "standard_error": None}

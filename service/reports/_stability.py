@@ -9,7 +9,13 @@ import numpy as np
 
 from gpq.service._records import Json
 from gpq.service._text import counted, some
-from gpq.service.models._model import ReadableModel, StoredModel, StoredPatterns, split_terms
+from gpq.service.models._model import (
+    ReadableModel,
+    StoredModel,
+    StoredPatterns,
+    StoredPoints,
+    split_terms,
+)
 from gpq.service.models._reading import required_model
 from gpq.service.outcomes._classification import Margin
 from gpq.service.reports._analysis import DatasetAnalysis, Part, runs_with_predictions
@@ -73,6 +79,9 @@ def shapes_of(model: StoredModel) -> list[str]:
     """Its terms, without their constants and the signs of those."""
     if isinstance(model, StoredPatterns):
         shapes = [pattern.key for pattern in model.patterns.patterns]
+    elif isinstance(model, StoredPoints):
+        names = model.frame.encoding.names
+        return list(dict.fromkeys(f"points for {names[item.column]}" for item in model.items))
     else:
         formulas = model.formulas if isinstance(model, ReadableModel) else ()
         terms = (term.shape for formula in formulas for term in split_terms(formula).terms)

@@ -1,19 +1,27 @@
-"""The table of a model's terms, as a journal prints it."""
+"""The tables of a model's terms and ratios, as a journal prints them."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from gpq.engine.expression._program import knots_of
+from gpq.service._records import Json
 from gpq.service._text import significant, some
 from gpq.service.models._model import (
     INPUT_HEADER,
     ReadableModel,
+    StoredModel,
+    StoredPoints,
     describe_inputs,
+    split_terms,
 )
 from gpq.service.outcomes._outcome import FEWEST_UNITS
 from gpq.service.reports._coefficients import INTERCEPT, Coefficient, Coefficients
 from gpq.service.reports._document import Block, Note, Section, Table
+from gpq.service.reports._points import PointsTable, points_blocks, points_table
+from gpq.service.reports._ratios import RATIO_NAMES, Ratio, ratios_of
 
-_RATIOS = {"classification": "odds ratio", "survival": "hazard ratio", "count": "rate ratio"}
 OBSTACLES = {
     "penalty": "the penalty has shrunk the coefficients. Fit with `relaxed = true` to get them",
     "separation": "the columns separate the outcomes",
@@ -39,12 +47,17 @@ _ERRORS = {
     "groups": "They are robust (sandwich) estimates, which allow for {n_groups:,} groups of rows.",
 }
 _FEW_GROUPS = 30
-_LARGEST_LOG = 700
 
 
 def full_model(model: ReadableModel, task: str, found: Coefficients | None) -> Iterator[Block]:
+    if isinstance(model, StoredPoints):
+        blocks = points_blocks(_points(model, found))
+        yield Section("Points", [replace(block, on_screen=True) for block in blocks])
+    if found and (ratios := ratios_of(model, found)):
+        name = RATIO_NAMES[task]
+        yield Section(f"{name.capitalize()}s", list(ratio_blocks(model, name, ratios, found)))
     if found and found.rows:
-        yield Section("Terms", list(_term_blocks(model, _RATIOS.get(task), found)))
+        yield Section("Terms", list(_term_blocks(model, found)))
     if found and found.baseline:
         yield Section("Baseline", list(_baseline_blocks(found)))
     if inputs := describe_inputs(model):
@@ -54,46 +67,108 @@ def full_model(model: ReadableModel, task: str, found: Coefficients | None) -> I
         yield Section("Inputs", [Table(INPUT_HEADER, inputs), note])
 
 
-def _term_blocks(model: ReadableModel, ratio: str | None, found: Coefficients) -> Iterator[Block]:
+def term_records(model: StoredModel | None, found: Coefficients | None) -> Json:
+    """By key, for a run's JSON."""
+    return {
+        "ratios": ratios_of(model, found) if isinstance(model, ReadableModel) else [],
+        "knots": _knots(model) if isinstance(model, ReadableModel) else {},
+        "points": _points(model, found) if isinstance(model, StoredPoints) else None,
+    }
+
+
+def _points(model: StoredPoints, found: Coefficients | None) -> PointsTable:
+    return points_table(model, found.train.X if found and found.train else None)
+
+
+def _tables(
+    model: ReadableModel, header: Sequence[str], rows: Sequence[tuple[int, list[str]]], align: str
+) -> Iterator[Block]:
+    """One for each formula. A row comes with its formula's place."""
+    outputs = model.frame.link.outputs
+    for place, (meaning, _) in enumerate(outputs):
+        if cells := [row for formula, row in rows if formula == place]:
+            yield from [Note(f"The {meaning.removeprefix(', ')}:")] * bool(outputs[1:])
+            yield Table(header, cells, align)
+
+
+def ratio_blocks(
+    model: ReadableModel, name: str, ratios: Sequence[Ratio], found: Coefficients
+) -> Iterator[Block]:
+    """`name` is that of the task's ratio."""
+    header = ["column", "change", *["in the model"] * found.is_refitted]
+    header.append(name if found.obstacle else f"{'refitted ' * found.is_refitted}{name} (95%)")
+    rows = [(ratio.formula, _ratio_cells(ratio, found.is_refitted)) for ratio in ratios]
+    yield from _tables(model, header, rows, "<<>")
+    yield Note(
+        f"Each {name} compares two rows that differ only in that column. It describes the model, "
+        "and is no causal effect."
+        + " Where two numbers are compared, the ratio holds for that pair alone."
+        * any(isinstance(r.end, float) and r.end != 1 and "against" in r.change for r in ratios)
+        + " The intervals take the terms as given, and are too narrow if these rows chose them."
+        * (not found.obstacle)
+    )
+
+
+def _ratio_cells(ratio: Ratio, shows_both: bool) -> list[str]:
+    where = [
+        f"{name} is {v if isinstance(v, str) else f'{v:g}'}" for name, v in ratio.where.items()
+    ]
+    cells = [ratio.column, ratio.change + f", if {' and '.join(where)}" * bool(where)]
+    if ratio.in_model == 1 and math.isnan(ratio.ratio):
+        return [*cells, *["1"] * shows_both, "1, by its form"]
+    # With enough digits to show the standard error, or else the distance from 1.
+    precision = ratio.log_error if ratio.log_error > 0 else abs(ratio.in_model - 1)
+    digits = min(max(1 - math.floor(math.log10(min(precision, 1) or 1)), 3), 10)
+    own, estimate, low, high = (
+        significant(value, digits) for value in (ratio.in_model, ratio.ratio, ratio.low, ratio.high)
+    )
+    if math.isnan(ratio.ratio):
+        return [*cells, own, *[""] * shows_both]
+    return [*cells, *[own] * shows_both, f"{estimate} ({low} to {high})"]
+
+
+def _term_blocks(model: ReadableModel, found: Coefficients) -> Iterator[Block]:
     left_out = [row.term for row in found.rows if math.isnan(row.estimate) and not found.obstacle]
     shows_both = found.is_refitted or bool(left_out)
     header = ["term", "in the model", "refitted"] if shows_both else ["term", "coefficient"]
     header += [] if found.obstacle else ["SE", "95% interval"]
-    header += [ratio if found.obstacle else f"{ratio} (95%)"] if ratio else []
-    outputs = model.frame.link.outputs
-    for place, (meaning, _) in enumerate(outputs):
-        if outputs[1:]:
-            yield Note(f"The {meaning.removeprefix(', ')}:")
-        rows = [row for row in found.rows if row.formula == place]
-        cells = [_cells(row, found, shows_both)[: len(header)] for row in rows]
-        yield Table(header, cells, "<>")
-    yield from map(Note, _notes(found, ratio, left_out))
+    rows = found.rows
+    if isinstance(model, StoredPoints):
+        rows = [row if row.term == INTERCEPT else replace(row, term="points") for row in rows]
+    cells = [(row.formula, _cells(row, shows_both)[: len(header)]) for row in rows]
+    yield from _tables(model, header, cells, "<>")
+    if knots := _knots(model):
+        rows_of_knots = [[name, ", ".join(f"{k:.6g}" for k in at)] for name, at in knots.items()]
+        yield Table(["spline", "knots"], rows_of_knots)
+        yield Note(
+            "A term with primes is a nonlinear part of a restricted cubic spline, scaled as in R's "
+            "rms. A spline's coefficients have a meaning only together."
+        )
+    yield from map(Note, _notes(found, left_out))
 
 
-def _cells(row: Coefficient, found: Coefficients, shows_both: bool) -> list[str]:
-    cells, has_ratio = [row.term, significant(row.coefficient, 4)], row.term != INTERCEPT
-    if found.obstacle:
-        return [*cells, _ratio(row.coefficient, abs(row.coefficient)) * has_ratio]
+def _knots(model: ReadableModel) -> dict[str, list[float]]:
+    """By column."""
+    knots = defaultdict[str, set[float]](set)
+    for term in (t for formula in model.formulas for t in split_terms(formula).terms if t.primes):
+        (position,) = term.body._variables
+        knots[term.body.columns[position]].update(knots_of(term.body._program))
+    return {column: sorted(found) for column, found in knots.items()}
+
+
+def _cells(row: Coefficient, shows_both: bool) -> list[str]:
+    cells = [row.term, significant(row.coefficient, 4)]
     if math.isnan(row.estimate):
-        return [*cells, "left out", "", "", ""]
-    estimate, low, high = (
-        _ratio(end, row.standard_error) for end in (row.estimate, row.low, row.high)
-    )
+        return [*cells, "left out", "", ""]
     return [
         *cells,
         *[significant(row.estimate, 4)] * shows_both,
         significant(row.standard_error, 3),
         f"{significant(row.low, 3)} to {significant(row.high, 3)}",
-        f"{estimate} ({low} to {high})" * has_ratio,
     ]
 
 
-def _notes(found: Coefficients, ratio: str | None, left_out: Sequence[str]) -> Iterator[str]:
-    if ratio:
-        yield (
-            f"Each {ratio} is for a rise of 1 in its term, with the other terms held fixed. Terms "
-            "that share a column change together, and have to be read together."
-        )
+def _notes(found: Coefficients, left_out: Sequence[str]) -> Iterator[str]:
     if found.obstacle:
         yield f"No standard error is given, because {OBSTACLES[found.obstacle]}."
         return
@@ -127,11 +202,3 @@ def _baseline_blocks(found: Coefficients) -> Iterator[Block]:
         "The risk of the event by a time is 1 - exp(-exp(formula + log cumulative hazard)), with "
         "the coefficients of the model."
     )
-
-
-def _ratio(logarithm: float, precision: float) -> str:
-    """With enough digits to show a change of the logarithm by `precision`."""
-    if abs(logarithm) > _LARGEST_LOG:
-        return f"exp({logarithm:.4g})"
-    digits = 1 - math.floor(math.log10(precision)) if precision > 0 else 0
-    return significant(math.exp(logarithm), min(max(digits, 3), 10))
