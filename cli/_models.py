@@ -153,9 +153,10 @@ def predict(
 
     Columns are matched by name. The result is CSV with a `prediction` column, in FILE's order.
     An id column is kept in front. `probability` is that of the positive class, or of the event by
-    the horizon; with more than two classes there is one such column for each. A row with an unknown
-    category, or far outside the training range, gets no number. A last column, `note`, gives the
-    reason, and marks rows that are imputed or outside the range.
+    the horizon. `low` and `high` are a 95% interval: for the probability, an expected count, or a
+    new measurement of a number. With more than two classes, each has these three columns. A row
+    with an unknown category, or far outside the training range, gets no number. A last column,
+    `note`, gives the reason, and marks rows that are imputed or outside the range.
 
     \b
     Example:

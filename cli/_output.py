@@ -35,7 +35,8 @@ _SAMPLED_LINES = 6
 _TABLE_SUFFIXES = ".csv", ".tsv", ".tab", ".dat", ".data"
 # The first line of each table that gpq writes.
 _OUTPUT_HEADER = re.compile(
-    r"(row,part,observed,|[^,]*,)?prediction(,\"?probability.*)?(,note|,event)?"
+    r"(row,part,observed,|[^,]*,)?prediction(,\"?probability.*|,low,high)?(,note|,event)?"
+    r"|([^,]*,)?\"?probability.*,prediction(,note)?"
     r"|query,rank,candidate,predicted_distance|a,b,distance|dataset,method,runs,done,.*"
     r"|id,dataset,method,.*|beamlet,beam,.*"
 )

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -188,12 +189,16 @@ def show(
         grid = store.grid(store.experiment_name(run))
         write_result(grid if output else _without_controls(grid), output)
     elif format in EXPORT_FORMATS:
-        from gpq.service.exports import export_text, export_workbook
+        from gpq.service.exports import export_calculator, export_text, export_workbook
         from gpq.service.runs._restoring import run_as_used
 
         used = run_as_used(store, _as_id(run), size)
         if format == "excel" and output and output.suffix.lower() == ".xlsx":
             write_result(export_workbook(used), output)
+        elif format == "html":
+            from gpq.service._applying import row_uncertainty
+
+            write_result(export_calculator(used, partial(row_uncertainty, store)) + "\n", output)
         else:
             write_result(export_text(used, format) + "\n", output)
     else:

@@ -1,15 +1,20 @@
 """A stored model applied to a file of rows: its predictions, its scores and its matches."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from gpq.service._records import Source
+from gpq.engine._errors import InputError
+from gpq.service._records import Source, StoredRun
 from gpq.service.models._reading import required_model
+from gpq.service.models._uncertainty import Uncertainty
+from gpq.service.outcomes._classification import Softmax
 from gpq.service.radiotherapy._matching import rank_candidates, read_patients
 from gpq.service.reports._evaluation import Evaluation, evaluate
+from gpq.service.reports._intervals import uncertainty_of
 from gpq.service.runs._restoring import (
     Model,
     PredictionReader,
@@ -24,7 +29,7 @@ from gpq.service.study._columns import check_row_of_units
 from gpq.service.study._dataset import Dataset, Feature
 from gpq.service.study._groups import may_be_an_id
 from gpq.service.tables._cells import Spelling, as_number
-from gpq.service.tables._names import columns_meant, find_columns, loose
+from gpq.service.tables._names import columns_meant, find_cells, find_columns, loose
 from gpq.service.tables._reader import Purpose, Reading, read_table
 
 Rows = Sequence[Sequence[object]]  # the header comes first
@@ -35,18 +40,74 @@ def stored_model(store: Store, run: int, size: int | None) -> Model:
     return restore_model(run_as_used(store, run, size), store.snapshot)
 
 
+@dataclass(frozen=True, repr=False)
+class ModelWithIntervals(Model):
+    _uncertainty: Uncertainty | str  # or why there are no intervals
+
+    @property
+    def interval_note(self) -> str:
+        """What the intervals are for and where they come from, or why there are none."""
+        if isinstance(self._uncertainty, str):
+            return f"There are no 95% intervals, because {self._uncertainty}."
+        return self._uncertainty.describe(self._stored.frame.link)
+
+    def predict_interval(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The columns `low` and `high`: each row's 95% interval, as `gpq predict` gives it.
+
+        With more than two classes there are two such columns for each.
+        """
+        output, _, matrix = self._supported_rows(table)
+        return pd.DataFrame(self._intervals(table, matrix, output), table.index)
+
+    def _intervals(
+        self, table: pd.DataFrame, matrix: np.ndarray, output: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        if isinstance(found := self._uncertainty, str):
+            raise InputError(self.interval_note)
+        link, noise = self._stored.frame.link, np.full(len(table), found.noise)
+        names = [found.sigma] if found.sigma else []
+        for cells in find_cells(table, names, table.attrs.get("file", "The table")).values():
+            bars = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
+            noise = np.where(bars > 0, bars * found.noise_by_sigma, noise)
+        ends = found.ends(link, matrix, output, noise)
+        if link.exposure:  # the expected count of a rate of 1
+            ends = ends * self._prediction(table, np.zeros(len(table)))
+        labels = [f"_{label}" for label in link.classes] if isinstance(link, Softmax) else [""]
+        return {
+            side + label: np.c_[end][:, place]
+            for place, label in enumerate(labels)
+            for side, end in zip(("low", "high"), ends, strict=True)
+        }
+
+
+def model_with_intervals(store: Store, run: int, size: int | None) -> ModelWithIntervals:
+    model = restore_model(used := run_as_used(store, run, size), store.snapshot)
+    return ModelWithIntervals(model._stored, model._predictor, row_uncertainty(store, used))
+
+
+def row_uncertainty(store: Store, used: StoredRun) -> Uncertainty | str:
+    """Of single predictions, or why there is none. The run may be within a size."""
+    if used.spec.kind == "survival" and not required_model(used).frame.link.gives_probability:
+        return "a relative hazard has no fixed zero. For risks, set the dataset's `horizon`"
+    whole = store.run(used.id).result
+    is_resized = bool(whole and used.result and whole.formula != used.result.formula)
+    return uncertainty_of(used, PredictionReader(store), is_resized=is_resized)
+
+
 def predict_file(
     store: Store, run: int, size: int | None, file: Path, reading: Reading, note: _Note
 ) -> Rows:
-    model, source = stored_model(store, run, size), source_of_run(store, run)
+    model, source = model_with_intervals(store, run, size), source_of_run(store, run)
     link, features = model._stored.frame.link, model._stored.used_features
-    if link.exposure:
-        features.append(Feature(link.exposure, "number", [], 1.0))
+    found = model._uncertainty if isinstance(model._uncertainty, Uncertainty) else None
+    amounts = filter(None, [link.exposure, found.sigma if found else None])
+    features += [Feature(name, "number", [], 1.0) for name in amounts]
     table = _new_rows(file, reading, model, source, features, note)
-    output, new = model._supported_output(table)
+    output, new, matrix = model._supported_rows(table)
     ids = _id_column(table, model, source)
     predicted = model._prediction(table, output).tolist()
-    columns = {**ids, "prediction": ["nan" if value is None else value for value in predicted]}
+    prediction = {"prediction": ["nan" if value is None else value for value in predicted]}
+    columns = ids | ({} if model._has_probabilities else prediction)  # a risk leads
     if model._has_probabilities:
         chances = model._probability(table, output)
         if chances.ndim == 1:
@@ -54,18 +115,22 @@ def predict_file(
             note(f"The column `probability` is {link.probability_of}.")
         else:
             columns |= {f"probability_{label}": chances[label].tolist() for label in chances}
+    if found:
+        columns |= {k: ends.tolist() for k, ends in model._intervals(table, matrix, output).items()}
+    note(model.interval_note)
+    columns |= prediction
     blank = [""] * len(ids) + ["nan"] * (len(columns) - len(ids))
     if notes := new.notes():
         columns["note"] = [notes.get(position, "") for position in range(len(table))]
         blank.append("")
 
     # An empty row between others keeps its line, so that the two files stay aligned.
-    found = dict(zip(table.index, zip(*columns.values(), strict=True), strict=True))
+    lines = dict(zip(table.index, zip(*columns.values(), strict=True), strict=True))
     comments = set(table.attrs["comments"])
     rows = [r for r in range(table.attrs["first_row"], table.index[-1] + 1) if r not in comments]
-    if empty := [row for row in rows if row not in found]:
+    if empty := [row for row in rows if row not in lines]:
         note(f"{file}: {len(empty):,} rows without values give nan, first row {empty[0]}.")
-    return [list(columns), *(found.get(row, blank) for row in rows)]
+    return [list(columns), *(lines.get(row, blank) for row in rows)]
 
 
 def evaluate_file(

@@ -34,7 +34,7 @@ from gpq.service.workers._loop import fleet_workers, live_workers, patiently
 if TYPE_CHECKING:
     import pandas as pd
 
-    from gpq.service.runs._restoring import Model
+    from gpq.service._applying import ModelWithIntervals
 _POLL_SECONDS = 0.2
 _NO_WORKER = "No worker is running, so the runs wait. Start `gpq worker` on this database."
 _Say = Callable[[str], None]
@@ -87,15 +87,15 @@ def load_runs(name: str | None = None, *, db: Location = None) -> "pd.DataFrame"
         return pd.DataFrame(run_records(listed_runs(store, name)))
 
 
-def load_model(run: int, *, size: int | None = None, db: Location = None) -> "Model":
+def load_model(run: int, *, size: int | None = None, db: Location = None) -> "ModelWithIntervals":
     """A finished run's model. Its `predict` takes a DataFrame and matches columns by name.
 
     With `size`, it is the largest model of the run's size-accuracy front within that size.
     """
-    from gpq.service._applying import stored_model
+    from gpq.service._applying import model_with_intervals
 
     with Store(db or None) as store:
-        return stored_model(store, int(run), size)
+        return model_with_intervals(store, int(run), size)
 
 
 def store_plan(store: Store, plan: Plan, note: _Say) -> Submission:

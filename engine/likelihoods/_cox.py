@@ -109,6 +109,20 @@ class Cox(Likelihood):
         jumps = self._by_step(self._weights / self._faced(self._risks(z)))
         return Baseline(self._times, np.log(jumps.cumsum()) - z.max())
 
+    def baseline_shares(self, z: np.ndarray, time: float | None) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's share in the baseline by this time: through its event, and its risk sets.
+
+        The second is also minus the derivative of the baseline's logarithm in the row's z.
+        """
+        risks = self._risks(z)
+        faced = self._faced(risks)
+        jumps = self._weights / faced * (self._times[self._step] <= (time or np.inf))
+        added, jumps = np.zeros(len(z)), jumps / (jumps.sum() or 1)
+        added[self._events] = jumps
+        passed = np.r_[0, self._by_step(jumps / faced).cumsum()][self._steps_survived]
+        passed[self._events] -= self._by_step(jumps / faced * self._fractions)[self._step]
+        return added, risks * passed
+
     def _risks(self, z: np.ndarray) -> np.ndarray:
         return self.shares * np.exp(np.maximum(z - z.max(), _LOWEST_LOG_RISK))
 

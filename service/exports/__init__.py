@@ -2,6 +2,8 @@
 
 import html
 import json
+from collections.abc import Callable
+from dataclasses import replace
 from importlib.resources import files
 from string import Template
 
@@ -14,12 +16,24 @@ from gpq.service.exports._r import to_r
 from gpq.service.exports._spreadsheet import to_cells, to_workbook
 from gpq.service.exports._sql import to_sql
 from gpq.service.models._model import ReadableModel, valid_values
-from gpq.service.models._reading import model_of
+from gpq.service.models._reading import model_of, required_model
+from gpq.service.models._uncertainty import Uncertainty
+from gpq.service.outcomes._counts import LogRate
+from gpq.service.outcomes._outcome import Link
+from gpq.service.outcomes._survival import LogHazard
 
 
-def to_calculator(calculation: Calculation) -> str:
-    """A web page in one file, which needs no network."""
+def export_calculator(run: StoredRun, uncertainty: Callable[[StoredRun], Uncertainty | str]) -> str:
+    """A web page in one file, which needs no network. A text says why it has no intervals."""
+    calculation, found = _calculation_of(run, "a calculator"), uncertainty(run)
+    if isinstance(found, Uncertainty) and found.isolates_a_row:
+        found = (
+            "their numbers would give away a training row that is alone in its category. Merge "
+            "rare categories, or use `gpq predict`"
+        )
+    doubtful = [] if isinstance(found, str) else list(map(calculation.product, found.terms))
     writer = Writer(calculation.steps, "javascript")
+    basis = ", ".join(writer.write(term).text for term in [1.0, *doubtful])
     inputs, outputs, sums = calculation.inputs, calculation.outputs, calculation.sums
     terms = [", ".join(writer.write(term).text for _, term in total.terms) for total in sums]
     lines = [f"const {cell.name} = cells[{at}];" for at, cell in enumerate(inputs)]
@@ -29,6 +43,7 @@ def to_calculator(calculation: Calculation) -> str:
         f"  outputs: [{', '.join(output.step for output in outputs)}],",
         f"  sums: [{', '.join(total.step for total in sums)}],",
         f"  terms: [{', '.join(f'[{listed}]' for listed in terms)}],",
+        f"  basis: [{basis}],",
         "};",
     ]
     model = {
@@ -38,6 +53,7 @@ def to_calculator(calculation: Calculation) -> str:
             {"meaning": s.meaning, "intercept": s.intercept, "terms": [text for text, _ in s.terms]}
             for s in sums
         ],
+        "interval": _interval(found, required_model(run).frame.link),
     }
     page, script = (
         (files(__package__) / name).read_text("utf-8") for name in ("_page.html", "_page.js")
@@ -49,6 +65,20 @@ def to_calculator(calculation: Calculation) -> str:
         steps="\n  ".join(lines),
         script=script,
     )
+
+
+def _interval(found: Uncertainty | str, link: Link) -> dict[str, object]:
+    if isinstance(found, str):
+        return {"note": f"There are no 95% intervals, because {found}."}
+    at_horizon = link.baseline_at(link.horizon or 0) if isinstance(link, LogHazard) else None
+    return {
+        "note": replace(found, sigma=None).describe(link),  # it has no field for an error bar
+        "loadings": found.loadings.transpose(1, 2, 0).tolist(),
+        "noise": found.noise,
+        "isRelative": found.is_relative,
+        "isRate": isinstance(link, LogRate),
+        "baseline": at_horizon,
+    }
 
 
 def _field(cell: Input) -> dict[str, object]:
@@ -69,7 +99,6 @@ _FORMATS = {
     "r": ("R", to_r),
     "excel": ("a spreadsheet", to_cells),
     "sql": ("SQL", to_sql),
-    "html": ("a calculator", to_calculator),
 }
 
 

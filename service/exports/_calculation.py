@@ -7,11 +7,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._printing import identifiers
 from gpq.engine.expression._program import Node, Variable, fold
 from gpq.service._records import StoredRun
 from gpq.service.exports._expressions import call
-from gpq.service.models._model import ReadableModel, StoredPatterns, describe_inputs, split_terms
+from gpq.service.models._model import (
+    ReadableModel,
+    StoredPatterns,
+    TermBody,
+    describe_inputs,
+    split_terms,
+)
 from gpq.service.outcomes._outcome import ExportedColumn, Expression
 from gpq.service.study._dataset import Feature
 from gpq.service.tables._cells import NO_NUMBER, TRUTH_KEYS, as_number, unique_keys
@@ -134,26 +141,34 @@ class Calculation:
     def exposure(self, column: str) -> str:
         return self._input(Feature(column, "number", [], 1.0), is_exposure=True)
 
+    def product(self, term: TermBody) -> Expression:
+        if isinstance(term, Formula):
+            return fold(term._program, self._node)
+        value: Expression = 1.0
+        for factor in term.factors:
+            holds = call("above", self.columns[factor.column], float(factor.cutpoint))
+            value = call("mul", value, holds if factor.above else call("sub", 1.0, holds))
+        return value
+
     def _terms(self) -> list[tuple[float, list[tuple[str, Expression]]]]:
         if isinstance(self._model, StoredPatterns):
-            terms = []
-            for pattern in self._model.patterns.patterns:
-                value: Expression = pattern.coefficient
-                for factor in pattern.factors:
-                    holds = call("above", self.columns[factor.column], float(factor.cutpoint))
-                    value = call("mul", value, holds if factor.above else call("sub", 1.0, holds))
-                terms.append((f"{pattern.coefficient:.4g} if {pattern.label}", value))
+            terms = [
+                (f"{p.coefficient:.4g} if {p.label}", call("mul", p.coefficient, self.product(p)))
+                for p in self._model.patterns.patterns
+            ]
             return [(self._model.patterns.intercept, terms)]
         return [
             (
                 parts.intercept or 0.0,
-                [(t.whole.text(), fold(t.whole._program, self._node)) for t in parts.terms],
+                [(t.whole.text(), self.product(t.whole)) for t in parts.terms],
             )
             for parts in map(split_terms, self._model.formulas)
         ]
 
     def _node(self, node: Node, *operands: Expression) -> Expression:
         if isinstance(node, Variable):
+            if node.position not in self.columns:  # a category that only an interval needs
+                self.columns[node.position] = self._column(node.position)
             return self.columns[node.position]
         return call(node, *operands) if isinstance(node, str) else node
 

@@ -10,6 +10,7 @@ function rounded(value) {
 }
 
 function percent(chance) {
+  if (!Number.isFinite(chance)) return "–";
   if (chance < 0.001) return "< 0.1%";
   return chance > 0.999 ? "> 99.9%" : `${(100 * chance).toFixed(1)}%`;
 }
@@ -47,14 +48,57 @@ function read(input, field) {
   return [value, ""];
 }
 
-function result(output, value, typicalValue) {
-  let shown = rounded(output.ratio ? Math.exp(value - typicalValue) : value);
+// The 95% interval of each probability, or else of the one prediction.
+function intervals({ outputs, sums, basis }) {
+  const { loadings, noise, isRelative, isRate, baseline } = MODEL.interval;
+  if (!loadings) return [];
+  const dot = (a, b) => a.reduce((total, value, at) => total + value * b[at], 0);
+  const errors = loadings.map((axes) => axes.map((axis) => dot(axis, basis)));
+  const around = (margin, end) => [end(-margin), end(margin)].sort((a, b) => a - b);
+  if (MODEL.outputs[0].labels.length) {
+    const scores = [0, ...sums];
+    const ends = scores.map((score, code) => {
+      const top = Math.max(...scores.filter((_, other) => other !== code));
+      const odds = scores.map((other, at) => (at === code ? 0 : Math.exp(other - top)));
+      const total = odds.reduce((a, b) => a + b);
+      const signs = odds.map((part, at) => (at === code ? 1 : -part / total)).slice(1);
+      const margin = Math.hypot(...errors[0].map((_, r) => dot(signs, errors.map((e) => e[r]))));
+      return around(margin, (step) => 1 / (1 + total * Math.exp(top - score - step)));
+    });
+    return ends.slice(1 - outputs.length);
+  }
+  const margin = Math.hypot(Math.hypot(...errors[0]) / (isRelative ? sums[0] : 1), noise);
+  if (baseline !== null) return [around(margin, (step) => -Math.expm1(-Math.exp(sums[0] + baseline + step)))];
+  return [around(margin, (step) => (isRate || isRelative ? outputs[0] * Math.exp(step) : outputs[0] + step))];
+}
+
+function result(output, value, typicalValue, ends) {
+  const spell = output.heading === "prediction" ? rounded : percent;
+  const field = (name, exact, shown) => {
+    const made = element("output", { name }, shown);
+    made.dataset.value = exact;
+    return made;
+  };
+  let shown = spell(output.ratio ? Math.exp(value - typicalValue) : value);
   const meaning = output.ratio ? `the ${output.ratio} against the typical row` : output.meaning;
   if (Number.isFinite(value) && output.labels.length) shown = value = output.labels[value];
-  else if (Number.isFinite(value) && output.heading !== "prediction") shown = percent(value);
-  const number = element("output", { name: output.heading }, shown);
-  number.dataset.value = value;
-  return element("div", {}, meaning[0].toUpperCase() + meaning.slice(1), number);
+  const made = element("div", {}, meaning[0].toUpperCase() + meaning.slice(1), field(output.heading, value, shown));
+  if (!ends) return made;
+  const [low, high] = ["low", "high"].map((side, at) => {
+    const end = Number.isFinite(value) ? ends[at] : NaN;
+    return field(output.heading.replace(/^[a-z]+/, side), end, spell(end));
+  });
+  made.append(element("span", {}, "95% interval: ", low, " to ", high));
+  return made;
+}
+
+// A probability leads, and the class or the hazard ratio follows in small type.
+function results(now) {
+  const ends = intervals(now);
+  const first = Math.min(MODEL.outputs.length - 1, 1);
+  const made = MODEL.outputs.map((output, at) => result(output, now.outputs[at], typical.outputs[at], ends[at - first]));
+  if (first) made[0].className = "aside";
+  return [...made.slice(first), ...made.slice(0, first)];
 }
 
 function termTable(sum, total, values, typicalValues) {
@@ -89,7 +133,7 @@ function update() {
     now.outputs.fill(NaN);
   }
   const show = (id, children) => document.getElementById(id).replaceChildren(...children);
-  show("results", MODEL.outputs.map((output, at) => result(output, now.outputs[at], typical.outputs[at])));
+  show("results", results(now));
   show("warnings", warnings.map((warning) => element("p", {}, warning)));
   show("terms", MODEL.sums.map((sum, k) => termTable(sum, now.sums[k], now.terms[k], typical.terms[k])));
 }
@@ -99,6 +143,7 @@ const form = document.createDocumentFragment();
 const fields = MODEL.inputs.map(addField);
 const typical = calculate(MODEL.inputs.map((input) => input.typical));
 document.getElementById("fields").append(form);
+document.getElementById("interval").append(MODEL.interval.note);
 document.addEventListener("input", update);
 document.addEventListener("submit", (event) => event.preventDefault());
 update();

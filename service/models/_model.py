@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,12 +15,13 @@ from numpy.typing import ArrayLike
 from gpq.engine._front import Constant, Item
 from gpq.engine.expression._formula import Formula, doubtful_rows
 from gpq.engine.expression._program import Program, Variable, knots_of, subtree
-from gpq.engine.sparse._pattern_model import PatternModel
+from gpq.engine.sparse._pattern_model import Pattern, PatternModel
 from gpq.service._records import Json
 from gpq.service.outcomes._outcome import Link
 from gpq.service.study._dataset import Column, Encoding, Feature
 
 MODEL_FORMAT = 1
+TermBody = Formula | Pattern  # what a coefficient multiplies
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +120,17 @@ class ReadableModel(StoredModel):
     def python(self) -> list[str]:
         """A Python expression for each column of the output."""
 
+    @cached_property
+    def sums(self) -> list[tuple[float, dict[TermBody, float]]]:
+        """For each column of the output: its intercept, and the coefficient of each term."""
+        found = []
+        for parts in map(split_terms, self.formulas):
+            weights: dict[TermBody, float] = {}
+            for term in parts.terms:
+                weights[term.body] = weights.get(term.body, 0.0) + term.coefficient
+            found.append((parts.intercept or 0.0, weights))
+        return found
+
     @property
     def used_inputs(self) -> set[int]:
         return self.frame.encoding.inputs_of(self.variables)
@@ -209,6 +222,15 @@ def evaluate_all(formulas: Sequence[Formula], X: ArrayLike) -> np.ndarray:
     return np.column_stack(values) if values[1:] else values[0]
 
 
+def term_values(terms: Sequence[TermBody], X: np.ndarray) -> np.ndarray:
+    """(rows, 1 + terms), starting with a column of ones."""
+    values = (
+        t.evaluate(X) if isinstance(t, Formula) else np.all([f.holds(X) for f in t.factors], axis=0)
+        for t in terms
+    )
+    return np.column_stack([np.ones(len(X)), *values])
+
+
 def _stored(constant: Constant) -> Json:
     error = constant.standard_error
     return {**vars(constant), "standard_error": error if math.isfinite(error) else None}
@@ -239,6 +261,10 @@ class StoredPatterns(ReadableModel):
 
     def output(self, X: np.ndarray) -> np.ndarray:
         return self.patterns.evaluate(X)
+
+    @cached_property
+    def sums(self) -> list[tuple[float, dict[TermBody, float]]]:
+        return [(self.patterns.intercept, {p: p.coefficient for p in self.patterns.patterns})]
 
     @property
     def size(self) -> int:

@@ -101,19 +101,13 @@ def coefficients_of(run: StoredRun, store: Store) -> Coefficients | None:
     if obstacle := _obstacle(run, problem, output, sums):
         return replace(bare, obstacle=obstacle)
 
-    clusters, each_row = None, np.arange(len(train.y))
-    if seen.weights is not None and np.ptp(seen.weights):
-        bare, clusters = replace(bare, errors="weights"), each_row
-    if train.data.groups is not None:
-        groups = np.unique(train.data.groups[:, 0], return_inverse=True)[1]
-        bare = replace(bare, n_groups=int(groups.max()) + 1)
-        if groups.max() + 1 >= FEWEST_UNITS:
-            bare, clusters = replace(bare, errors="groups"), groups
+    (errors, clusters), groups = clusters_of(train.data), train.data.groups
+    bare = replace(bare, errors=errors, n_groups=None if groups is None else len(np.unique(groups)))
     terms = [_terms(parts, train.X) for parts in sums]
     found = infer(loss, terms, clusters)
     if found and clusters is None and (dispersion := _dispersion(loss, found)):
         bare = replace(bare, errors="dispersion", dispersion=dispersion)
-        found = infer(loss, terms, each_row)
+        found = infer(loss, terms, np.arange(len(train.y)))
     counts = np.asarray(as_counts(seen.counts))
     # If a few heavy rows carry the fit, their residuals understate the errors.
     if found and bare.errors == "weights" and counts.sum() < min(_FEW_ROWS, len(counts) / 2):
@@ -125,13 +119,22 @@ def coefficients_of(run: StoredRun, store: Store) -> Coefficients | None:
     if found is None:
         return replace(bare, obstacle="no maximum")
     if seen.sigma is not None and clusters is None:
-        bare, found = replace(bare, errors="sigma"), _within_error_bars(found, seen)
+        bare, found = replace(bare, errors="sigma"), within_error_bars(found, seen)
     refit = zip(np.c_[output].T, found.output.T, strict=True)
     differs = any(standardise(a - b).spread > _SAME * standardise(b).spread for a, b in refit)
     return replace(bare, rows=_with_estimates(rows, found), is_refitted=differs, inference=found)
 
 
-def _within_error_bars(found: Inference, seen: Observed) -> Inference:
+def clusters_of(data: Dataset) -> tuple[Literal["model", "weights", "groups"], np.ndarray | None]:
+    """The kind of errors that the rows call for, and for robust ones each row's cluster."""
+    if data.groups is not None and len(np.unique(data.groups)) >= FEWEST_UNITS:
+        return "groups", np.unique(data.groups[:, 0], return_inverse=True)[1]
+    if (weights := data.observed.weights) is not None and np.ptp(weights):
+        return "weights", np.arange(len(data))
+    return "model", None
+
+
+def within_error_bars(found: Inference, seen: Observed) -> Inference:
     """As for a law's constants, error bars set the least that a standard error can be."""
     reduced = np.sum(((seen.values - found.output[:, 0]) / seen.sigma) ** 2) / found.freedom
     return found._replace(covariance=found.covariance / min(reduced, 1))

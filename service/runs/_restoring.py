@@ -41,7 +41,7 @@ class Model:
 
         A row that the training rows say nothing about gets NaN or None, with a warning.
         """
-        return self._prediction(table, self._supported_output(table)[0])
+        return self._prediction(table, self._supported_rows(table)[0])
 
     def probability(self, table: pd.DataFrame) -> Any:
         """For each row, the probability of the positive class, or of the event by the horizon.
@@ -51,7 +51,7 @@ class Model:
         if not self._has_probabilities:
             hint = "Use `predict`, or for survival fit it with a `horizon`."
             raise InputError(f"This model gives no probabilities. {hint}")
-        return self._probability(table, self._supported_output(table)[0])
+        return self._probability(table, self._supported_rows(table)[0])
 
     def _prediction(self, table: pd.DataFrame, output: np.ndarray) -> np.ndarray:
         frame, where = self._stored.frame, table.attrs.get("file", "The table")
@@ -81,8 +81,8 @@ class Model:
         matrix, new = read_new_rows(stored.frame.encoding, table, where, stored.used_inputs)
         return matrix, replace(new, extrapolates=stored.extrapolates)
 
-    def _supported_output(self, table: pd.DataFrame) -> tuple[np.ndarray, NewRows]:
-        """NaN for the rows that get no prediction."""
+    def _supported_rows(self, table: pd.DataFrame) -> tuple[np.ndarray, NewRows, np.ndarray]:
+        """The output, with NaN for the rows that get no prediction, and last the encoded rows."""
         matrix, new = self._read(table)
         where, is_refused = table.attrs.get("file", "The table"), np.zeros(len(table), bool)
         for count, (positions, reason) in enumerate(new.refused()):
@@ -92,7 +92,7 @@ class Model:
                 warnings.warn(f"{where}: no prediction for {found}: {reason}.", stacklevel=3)
         output = np.array(self._output(table, matrix, new, ~is_refused), np.float64)
         output[is_refused] = np.nan
-        return output, new
+        return output, new, matrix
 
     def _output(
         self, table: pd.DataFrame, matrix: np.ndarray, new: NewRows, wanted: np.ndarray

@@ -1,6 +1,7 @@
 """What an experiment knows of its datasets' files. It is no part of any run's identity."""
 
 import hashlib
+import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -10,13 +11,14 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 import sqlalchemy as sa
 
-from gpq.service._records import Json, Snapshot, Source
+from gpq.service._records import Json, RunSpec, Snapshot, Source
 from gpq.service.store._database import among
 from gpq.service.store._schema import (
     IS_VERSION,
     experiments,
     files,
     places,
+    runs,
     snapshots,
     sources,
     stored_revision,
@@ -55,6 +57,23 @@ def source_of_run(store: Store, run: int) -> Source | None:
         .limit(1)
     )
     return None if (source := store.scalar(query)) is None else Source(**source)
+
+
+def methods_like(store: Store, spec: RunSpec) -> list[tuple[str, str, str]]:
+    """Each experiment, dataset and method with finished splits of this run's method and data.
+
+    Current experiments come first, and among them those with the most such runs.
+    """
+    same = (runs.c[key] == getattr(spec, key) for key in ("snapshot", "algorithm", "revision"))
+    place = experiments.c.name, *places.c["dataset", "method"], sa.cast(runs.c.params, sa.Text)
+    query = (
+        sa.select(*place)
+        .select_from(experiments.join(places).join(runs))
+        .where(*same, runs.c.status == "done", runs.c.split.is_not(None))
+        .group_by(experiments.c.id, *place)
+        .order_by(IS_VERSION, sa.func.count().desc(), sa.func.abs(experiments.c.id), *place[1:3])
+    )
+    return [tuple(row[:3]) for row in store.rows(query) if json.loads(row[3]) == spec.params]
 
 
 def checksums_of(paths: Iterable[Path]) -> dict[str, str]:

@@ -165,7 +165,7 @@ def test_an_export_without_data_has_no_cell_of_it(gpq):
         ours, theirs = (
             pd.read_csv(io.StringIO(gpq(f"predict {run} t.csv {db}").stdout)) for db in ("", bare)
         )
-        assert theirs.equals(ours.drop(columns="note", errors="ignore"))
+        assert theirs.equals(ours.drop(columns=["note", "low", "high"], errors="ignore"))
     for needy in "predictions 1", "predictions 2", "predict 2 t.csv", "evaluate 1 t.csv":
         assert "needs the rows" in gpq(f"{needy} {bare}", code=2).stderr
 

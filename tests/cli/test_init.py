@@ -49,7 +49,7 @@ def test_the_starter_grid_is_ready_to_submit(command, table):
     )
     assert "2*weight_kg" in command("submit grid.toml --workers 1").stdout
     Path("new.csv").write_text('New patients\nweight (kg);sex "m/f"\n50,5;f\n')
-    assert command("predict 1 new.csv").stdout.split() == ["prediction", "101.0"]
+    assert command("predict 1 new.csv").stdout.split()[1].startswith("101.0,")
 
 
 def test_a_starter_grid_has_only_methods_that_take_its_weights(command, table):

@@ -45,7 +45,7 @@ def test_another_size_of_the_default_algorithm(tmp_path, monkeypatch):
     assert "not known to be defined in row 3" in whole.stderr
 
     line = np.polyfit(a, 10 * a + np.log(b), 1)
-    small = gpq("predict 1 new.csv --size 5").stdout.split()[1:]
+    small = [row.split(",")[0] for row in gpq("predict 1 new.csv --size 5").stdout.split()[1:]]
     assert list(map(float, small)) == pytest.approx(np.polyval(line, [2, 3]))
     shown = json.loads(gpq("show 1 --size 5 --format json").stdout)
     assert shown["size"] == 5

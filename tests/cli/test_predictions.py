@@ -50,7 +50,7 @@ def test_only_used_columns_are_needed_in_any_case(command):
     pd.DataFrame({"Dose": A, "b": B, "y": 2 * A}).to_csv("t.csv", index=False)
     command("fit t.csv --target y --algorithm formula --set formula=2*Dose")
     Path("new.csv").write_text("DOSE\n3\n")
-    assert command("predict 1 new.csv").stdout.split() == ["prediction", "6.0"]
+    assert command("predict 1 new.csv").stdout.split() == ["prediction,low,high", "6.0,6.0,6.0"]
     assert exported(command)({"dose": [3]}) == [6]
 
 
@@ -85,7 +85,7 @@ def test_labels_are_spelt_as_in_the_input(command, labels):
     table = pd.DataFrame({"a": A, "y": np.where(A > 3, *labels)})
     table.to_csv("t.csv", index=False)
     command("fit t.csv --target y --algorithm logistic")
-    found = [line.split(",")[0] for line in command("predict 1 t.csv").stdout.split()[1:]]
+    found = [line.split(",")[-1] for line in command("predict 1 t.csv").stdout.split()[1:]]
     assert set(found) == set(labels)
     assert found == list(load_model(1).predict(table)) == list(exported(command)(table))
 
@@ -110,7 +110,7 @@ def test_unusual_rows_are_counted_and_marked(command, lacks_ranges):
     span = f"({A.min():g} to {A.max():g})"
     outside = f"a is outside the training range {span}"
     found = predicted(command, "new.csv")
-    assert list(found) == ["prediction", "note"]
+    assert list(found) == ["prediction", "low", "high", "note"]
     assert found.note.tolist() == ["", outside, "no prediction: g has the unknown category 'z'"]
     told = command("predict 1 new.csv").stderr
     assert f"1 of 2 rows is outside the training range: 'a' {span} in 1" in told
@@ -129,7 +129,7 @@ def test_rows_that_training_says_nothing_about_get_no_number(command, few_resamp
     Path("new.csv").write_text("\n".join(["id,a,sex,smoker,level", *rows]))
     text = command("predict 1 new.csv").stdout
     found = pd.read_csv(io.StringIO(text), dtype={"id": str})
-    assert list(found) == ["id", "prediction", "note"] and found.id[0] == "007"
+    assert list(found) == ["id", "prediction", "low", "high", "note"] and found.id[0] == "007"
     assert found.prediction.isna().tolist() == [False, False, True, True, False, True]
     assert found.prediction[0] == pytest.approx(113, abs=0.1)
     assert ["Mael" in found.note[2], "far outside" in found.note[3]] == [True, True]

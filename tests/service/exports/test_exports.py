@@ -15,8 +15,9 @@ from servers import find_binary
 from gpq.engine import Formula
 from gpq.engine.expression._operators import OPERATORS, Call, Operator, in_formulas
 from gpq.engine.expression._program import Variable, weighted_sum
+from gpq.service._applying import ModelWithIntervals, row_uncertainty
 from gpq.service._records import StoredRun
-from gpq.service.exports import export_text, export_workbook
+from gpq.service.exports import export_calculator, export_text, export_workbook
 from gpq.service.runs._restoring import restore_model, run_as_used
 from gpq.service.store._store import Store
 from gpq.service.tables._names import tidy
@@ -59,8 +60,11 @@ class Case:
     cells: pd.DataFrame  # as text
     typed: pd.DataFrame
     expected: pd.DataFrame
+    uncertainty: object = "of no reason"
 
     def export(self, format):
+        if format == "html":
+            return export_calculator(self.run, lambda _: self.uncertainty)
         return export_text(self.run, format)
 
     def workbook(self):
@@ -138,7 +142,9 @@ def cases(tmp_path_factory):
         gpq("fit", "ab.csv", "--target", "y", "--algorithm", "lr")
         with Store(None) as store:
             *runs, base = (run_as_used(store, id, None) for id in range(1, len(FITS) + 2))
-        found = [case_of(run, new) for run in runs]
+            found = [
+                replace(case_of(run, new), uncertainty=row_uncertainty(store, run)) for run in runs
+            ]
 
         def with_formula(program, rows):
             model = {**base.result.model, "expression": Formula(program, ("a", "b")).to_json()}
@@ -255,8 +261,18 @@ def test_a_spreadsheet(cases, codes, tmp_path):
     check([case_of(cases[1].run, pasted[[*map(tidy, COMMON)]])], [pasted])
 
 
+def with_intervals(case):
+    if isinstance(case.uncertainty, str):
+        return case
+    model = restore_model(case.run, None)
+    model = ModelWithIntervals(model._stored, model._predictor, case.uncertainty)
+    with pytest.warns(UserWarning):
+        return replace(case, expected=case.expected.join(model.predict_interval(case.typed)))
+
+
 def test_the_calculator(cases, tmp_path):
-    chromium = find_binary("chromium")
+    chromium, cases = find_binary("chromium"), list(map(with_intervals, cases))
+    assert sum(case.expected.shape[1] > 2 for case in cases) == 5
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:

@@ -1,0 +1,364 @@
+"""A model's uncertainty: from the runs that validate it, or else from its coefficients."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gpq.engine._errors import GpqError
+from gpq.engine.expression._formula import Formula, telling_rows
+from gpq.engine.expression._program import Variable
+from gpq.engine.likelihoods._cox import Cox
+from gpq.engine.likelihoods._families import Likelihood, Squared
+from gpq.engine.likelihoods._inference import Inference, Terms, infer
+from gpq.service._records import Facts, RunRow, StoredRun
+from gpq.service._splits import Split, read_split
+from gpq.service.models._model import (
+    ReadableModel,
+    StoredFormula,
+    TermBody,
+    split_terms,
+    term_values,
+)
+from gpq.service.models._reading import panel_rows, required_model
+from gpq.service.models._uncertainty import Uncertainty
+from gpq.service.outcomes import outcome_of
+from gpq.service.outcomes._classification import LogOdds, Margin
+from gpq.service.outcomes._outcome import FEWEST_UNITS
+from gpq.service.outcomes._regression import loss_of_run
+from gpq.service.outcomes._survival import LogHazard
+from gpq.service.reports._coefficients import (
+    INTERCEPT,
+    clusters_of,
+    coefficients_of,
+    within_error_bars,
+)
+from gpq.service.reports._significance import t_quantile
+from gpq.service.reports._terms import OBSTACLES
+from gpq.service.reports._validation import validation_of
+from gpq.service.runs._restoring import PredictionReader, sides_of
+from gpq.service.study._dataset import Dataset
+
+_Z = 1.959963984540054
+_MOST_RUNS = 200
+_MOST_OTHER_TERMS = 100  # the size of a calculator grows with their square
+_KEPT = 0.999  # of the runs' differences; beyond that share, one run's pole would widen every row
+_WILDEST = 10  # times the median run's squared error, for the same reason
+_STEP = 1e-6  # relative, of a central difference
+_ALONE = 1 - 1e-6  # the leverage of a row that has a term to itself
+_FORM_INCLUDED = ", and so include the doubt about the model's form"
+_FORM_GIVEN = (
+    "the covariance of the {}, and take the model's form as given. If these rows also chose the "
+    'form, they are too narrow: validation = "bootstrap" in a grid allows for that'
+)
+
+
+class _Fit(NamedTuple):
+    """A model on its training rows."""
+
+    model: ReadableModel
+    data: Dataset
+    X: np.ndarray
+    output: np.ndarray
+    loss: Likelihood
+    is_relative: bool  # whether its noise is a share of the value
+
+    @property
+    def scale(self) -> np.ndarray:
+        """(rows, 1): by which the errors of the output are divided."""
+        return np.abs(np.c_[self.output]) if self.is_relative else np.ones((len(self.X), 1))
+
+    @property
+    def residuals(self) -> np.ndarray:
+        y = self.data.target.values
+        return np.log(y / self.output) if self.is_relative else y - self.output
+
+
+_Errors = tuple[str, Sequence[TermBody], np.ndarray]  # the source, the terms and their loadings
+
+
+def uncertainty_of(
+    run: StoredRun, predictions: PredictionReader, *, is_resized: bool = False
+) -> Uncertainty | str:
+    """Or why there is none, in words that follow "because". No run validates a resized model."""
+    model, facts = required_model(run), run.result.facts if run.result else Facts()
+    if not isinstance(model, ReadableModel):
+        return "the model has no formula, and each of its runs would have to be fitted again"
+    if isinstance(model.frame.link, Margin) and not isinstance(model.frame.link, LogOdds):
+        return "the model gives no probability"
+    if model.frame.encoding.pairing or facts.separated:
+        return OBSTACLES["separation" if facts.separated else "pairs"]
+    if facts.shrunk and run.spec.kind != "regression":  # the runs share its bias
+        return OBSTACLES["penalty"]
+    if read_split(run.spec.split).combining == "optimism":
+        return OBSTACLES["copies"]
+    if not predictions.store.has_rows(run.spec.snapshot):
+        return "they need the training rows, which `gpq export --no-data` left out"
+    try:
+        rows = [] if run.spec.split or is_resized else validation_of(predictions.store, run).tested
+        return _uncertainty(run, model, loss_of_run(run.spec.params, facts), rows, predictions)
+    except GpqError as error:  # the model predicts even if its rows or runs cannot be read
+        return str(error).rstrip(".")
+
+
+def _uncertainty(
+    run: StoredRun,
+    model: ReadableModel,
+    loss: str | None,
+    rows: Sequence[RunRow],
+    predictions: PredictionReader,
+) -> Uncertainty | str:
+    data = (whole := predictions.dataset(run)).take(sides_of(run, whole)[0])
+    output = model.output(X := model.frame.encoding.apply(data.features))
+    if not np.isfinite(output).all():
+        return "the formula is undefined on a training row"
+    is_relative = loss == "relative" and bool((np.sign(output) * data.target.values > 0).all())
+    likelihood = outcome_of(data).likelihood(data, data.observed.counts)
+    fit = _Fit(model, data, X, output, likelihood, is_relative)
+    runs = [predictions.run(row.id) for row in rows[:_MOST_RUNS]]
+    errors = _from_runs(fit, runs, rows, predictions) if runs else None
+    if isinstance(found := errors or _from_covariance(fit, run, predictions), str):
+        return found
+    source, terms, loadings = found
+    # This root depends on the covariance alone, so no single run's influence can be read from it.
+    root = np.linalg.qr(loadings.reshape(-1, loadings.shape[2]).T).R
+    root *= np.where(root.diagonal() < 0, -1, 1)[:, None]
+    axes = _orthonormal(term_values(_own_terms(fit), X) / fit.scale)[0]
+    uncertainty = Uncertainty(
+        source=source,
+        terms=terms,
+        loadings=root.T.reshape(*loadings.shape[:2], -1),
+        is_relative=is_relative,
+        isolates_a_row=bool((axes**2).sum(axis=1).max() > _ALONE),
+    )
+    if data.task != "regression":
+        return uncertainty
+    return _with_noise(uncertainty, fit, loss, rows if errors else [])
+
+
+def _from_runs(
+    fit: _Fit, runs: Sequence[StoredRun], rows: Sequence[RunRow], predictions: PredictionReader
+) -> _Errors | None:
+    """None if they are too few to show a spread."""
+    split = read_split(runs[0].spec.split)
+    source, factor, freedom = _scheme(split, rows[: len(runs)], fit.data)
+    if freedom < FEWEST_UNITS - 1:
+        return None
+    terms, weights, unexplained = _on_common_terms(fit, runs, predictions)
+    reach = t_quantile(freedom) * math.sqrt(factor / freedom)
+    levels = np.c_[reach * unexplained, _Z * _of_the_mix(fit, split)]
+    level = _weights(fit.model, terms)[:, 0] if fit.is_relative else np.eye(1 + len(terms))[0]
+    spread = reach * (weights - weights.mean(axis=2, keepdims=True))
+    return source + _FORM_INCLUDED, terms, np.dstack([spread, np.multiply.outer(level, levels)])
+
+
+def _scheme(split: Split, rows: Sequence[RunRow], data: Dataset) -> tuple[str, float, int]:
+    """Its name, the variance of the fit on all rows over that of the runs, and the latter's df."""
+    count = len(rows)
+    if split.combining == "optimism":
+        return f"the spread of {count:,} bootstrap runs", 1.0, count - 1
+    if not split.tests_every_row:  # Shao and Wu's delete-d jackknife
+        factor = 1 / split.overlap([row.facts for row in rows])
+        return f"the runs of {count:,} random splits, scaled as a jackknife", factor, count - 1
+    is_by_group = split.combining == "pooled"
+    folds = int(np.max(np.asarray(data.groups))) + 1 if is_by_group else vars(split)["folds"]
+    name = f"the runs of {count:,} {'left-out groups' if is_by_group else 'folds'}"
+    n_repeats = len({split.position(row.repeat)[0] for row in rows})
+    return f"{name}, scaled as a jackknife", (folds - 1) ** 2 / folds, count - n_repeats
+
+
+def _on_common_terms(
+    fit: _Fit, runs: Sequence[StoredRun], predictions: PredictionReader
+) -> tuple[list[TermBody], np.ndarray, np.ndarray]:
+    """Terms, each run's weights for them (1 + terms, outputs, runs), and what those leave out.
+
+    A new row need not have the columns that only other runs use. What a run owes to those is
+    regressed on the model's own terms. Of the rest, the root of the sum of squares comes last.
+    """
+    model, panel = fit.model, panel_rows(len(fit.X))
+    X, scale, terms = fit.X[panel], fit.scale[panel], _own_terms(fit)
+    n_own, models, telling = len(terms), [], np.r_[X, telling_rows(fit.X)]
+    for run in runs:
+        other = _in_columns_of(model, required_model(run), telling)
+        more = list(dict.fromkeys([*terms, *(t for part in other.sums for t in part[1])]))
+        has_room = len(more) <= n_own + _MOST_OTHER_TERMS
+        terms = more if has_room else terms
+        models.append(other if has_room else model)
+    weights = np.dstack([_weights(other, terms) for other in models])
+    values = term_values(terms, X)
+    outputs = np.dstack([np.c_[predictions.of_rows(run, panel).forecast.output] for run in runs])
+    rest = (outputs - np.tensordot(values, weights, 1)) / scale[..., None]
+    rest = np.where(np.isfinite(rest), rest, 0)
+    middle = np.median(rest, axis=0)
+    limit = np.quantile(np.abs(rest - middle), _KEPT)
+    rest = rest.clip(middle - limit, middle + limit)
+    rest -= rest.mean(axis=2, keepdims=True)
+    axes, back = _orthonormal(values[:, : 1 + n_own] / scale)
+    along = np.tensordot(axes.T, rest, 1)
+    weights[: 1 + n_own] += np.tensordot(back, along, 1)
+    rest -= np.tensordot(axes, along, 1)
+    if horizon := fit.data.horizon:  # each run has a baseline of its own
+        links = (required_model(run).frame.link for run in runs)
+        weights[0] += [link.baseline_at(horizon) for link in links if isinstance(link, LogHazard)]
+    return terms, weights, _root(np.einsum("nkb,nlb->kl", rest, rest) / len(X))
+
+
+def _own_terms(fit: _Fit) -> list[TermBody]:
+    """The model's terms and columns, and for a law its derivatives."""
+    model, names = fit.model, tuple(fit.model.frame.encoding.names)
+    columns = [Formula((Variable(position),), names) for position in model.variables]
+    derivatives = _derivatives(fit) if model.extrapolates else []
+    return list(
+        dict.fromkeys([*(t for _, part in model.sums for t in part), *derivatives, *columns])
+    )
+
+
+def _in_columns_of(model: ReadableModel, other: object, X: np.ndarray) -> ReadableModel:
+    """Another run's model with only the terms that this one's inputs give on these rows."""
+    if not (isinstance(model, StoredFormula) and isinstance(other, StoredFormula)):
+        return model
+    encoding, inputs = model.frame.encoding, model.used_inputs
+    places = {n: at for at, n in enumerate(encoding.names) if encoding.inputs_of([at]) <= inputs}
+    formulas = []
+    for intercept, terms in other.sums:
+        program: tuple = (intercept,)
+        for body, weight in terms.items():
+            assert isinstance(body, Formula)
+            if all(body.columns[at] in places for at in body._variables):
+                nodes = tuple(
+                    Variable(places[body.columns[n.position]]) if isinstance(n, Variable) else n
+                    for n in body._program
+                )
+                if np.isfinite(Formula(nodes, tuple(encoding.names)).evaluate(X)).all():
+                    program = "add", *program, "mul", weight, *nodes
+        formulas.append(Formula(program, tuple(encoding.names)))
+    return replace(model, formulas=tuple(formulas))
+
+
+def _weights(model: ReadableModel, terms: Sequence[TermBody]) -> np.ndarray:
+    """(1 + terms, outputs)"""
+    return np.array([[first, *(of.get(t, 0.0) for t in terms)] for first, of in model.sums]).T
+
+
+def _of_the_mix(fit: _Fit, split: Split) -> np.ndarray:
+    """(outputs, strata): the error of the output's level that stratified splits cannot show.
+
+    They all have the table's share of events, whereas another sample would have another share.
+    """
+    kept = split.kept_strata(fit.data)
+    if kept is None or np.count_nonzero(kept[1]) < 2:
+        return np.zeros((len(fit.model.sums), 0))
+    if isinstance(fit.loss, Cox):
+        influence = np.c_[np.subtract(*fit.loss.baseline_shares(fit.output, fit.data.horizon))]
+    else:
+        information = fit.loss.information(fit.output, np.ones((len(fit.X), 1)))
+        influence = np.c_[fit.loss.gradient(fit.output)] @ np.linalg.pinv(information)
+    strata, n_units = kept
+    return influence.T @ (strata[:, None] == np.arange(len(n_units))) / np.sqrt(n_units.clip(1))
+
+
+def _from_covariance(fit: _Fit, run: StoredRun, predictions: PredictionReader) -> _Errors | str:
+    found = coefficients_of(run, predictions.store)
+    if found is None or found.inference is None:
+        if fit.data.task == "regression" and (fit.model.extrapolates or found):
+            return _from_constants(fit)
+        lack = "no stored runs validate the model, and it has no standard errors"
+        return f"{lack}: {OBSTACLES[found.obstacle]}" if found and found.obstacle else lack
+    inference, sums = found.inference, fit.model.sums
+    errors = _root(inference.covariance)
+    if found.is_refitted:  # a shrunk or rounded model is off by this much more
+        used = np.array([row.coefficient for row in found.rows])
+        errors = np.c_[errors, used - np.nan_to_num(inference.coefficients)]
+    terms = list(dict.fromkeys(term for _, part in sums for term in part))
+    bodies = (term.body for formula in fit.model.formulas for term in split_terms(formula).terms)
+    loadings = np.zeros((1 + len(terms), len(sums), errors.shape[1] + 1))
+    for row, error in zip(found.rows, errors, strict=True):
+        place = 0 if row.term == INTERCEPT else 1 + terms.index(next(bodies))
+        loadings[place, row.formula, :-1] += error
+    if isinstance(fit.loss, Cox):
+        added, faced = fit.loss.baseline_shares(fit.output, fit.data.horizon)
+        loadings[0] = -np.tensordot(faced @ term_values(terms, fit.X), loadings, 1)
+        clusters = clusters_of(fit.data)[1]
+        shares = added if clusters is None else np.bincount(clusters, added - faced)
+        loadings[0, 0, -1] = np.linalg.norm(shares)
+    return _FORM_GIVEN.format("coefficients"), terms, _reach(inference) * loadings
+
+
+def _from_constants(fit: _Fit) -> _Errors | str:
+    """By the delta method, so that the constants inside the terms have their part too."""
+    terms, seen = _derivatives(fit), fit.data.observed._replace(values=fit.residuals)
+    loadings = np.zeros((1 + len(terms), 1, max(len(terms), 1)))
+    if terms:
+        slopes, clusters = term_values(terms, fit.X)[:, 1:] / fit.scale, clusters_of(fit.data)[1]
+        found = infer(Squared(seen.values, seen.precisions), [Terms(slopes, False)], clusters)
+        if found is None:
+            return "the rows are too few to determine the constants"
+        if seen.sigma is not None and clusters is None and not fit.is_relative:
+            found = within_error_bars(found, seen)
+        loadings[1:, 0] = _reach(found) * _root(found.covariance)
+    return _FORM_GIVEN.format("constants"), terms, loadings
+
+
+def _derivatives(fit: _Fit) -> list[Formula]:
+    """Of a number's formula, in the logarithm of each constant that was fitted."""
+    (formula,) = fit.model.formulas
+    sizes = {abs(node) for node in formula._program if isinstance(node, float)}
+    if isinstance(fit.model, StoredFormula) and fit.model.constants is not None:
+        fitted = {abs(constant.value) for constant in fit.model.constants}
+        sizes = fitted if fitted <= sizes else sizes  # else simplifying has merged some of them
+    found = []
+    for size in sorted(sizes):
+        up, down = (
+            [n * factor if isinstance(n, float) and abs(n) == size else n for n in formula._program]
+            for factor in (1 + _STEP, 1 - _STEP)
+        )
+        found.append(Formula(("div", "sub", *up, *down, 2 * _STEP), formula.columns))
+    return [derivative for derivative in found if np.isfinite(derivative.evaluate(fit.X)).all()]
+
+
+def _with_noise(
+    found: Uncertainty, fit: _Fit, loss: str | None, rows: Sequence[RunRow]
+) -> Uncertainty | str:
+    seen, residuals, model = fit.data.observed, fit.residuals, fit.model
+    slopes = _derivatives(fit) if model.extrapolates else list(model.sums[0][1])
+    values = term_values(slopes, fit.X)[:, int(model.extrapolates) :] / fit.scale
+    if (freedom := len(residuals) - _orthonormal(values)[0].shape[1]) < 1:
+        return "there are too few rows to measure the noise"
+    variance = seen.mean(residuals**2)
+    if loss == "huber":  # outliers would decide the mean square
+        variance = (float(np.quantile(np.abs(residuals), 0.95)) / _Z) ** 2
+    inflation, reach = len(residuals) / freedom, t_quantile(freedom)
+    variance *= inflation
+    if rows and not (fit.is_relative or loss == "huber"):
+        # A run's training error lies as far below the noise as its test error lies above it.
+        errors = [[row.scores[f"{part}_rmse"] for part in ("train", "test")] for row in rows]
+        squares = np.nan_to_num(np.mean(np.array(errors, dtype=float) ** 2, axis=1), nan=np.inf)
+        variance = max(variance, squares.clip(max=_WILDEST * np.median(squares)).mean())
+    if seen.sigma is not None and not fit.is_relative:
+        widening = math.sqrt(max(inflation * seen.mean((residuals / seen.sigma) ** 2), 1))
+        found = replace(found, sigma=fit.data.roles["sigma"].name, noise_by_sigma=reach * widening)
+    if not math.isfinite(variance):
+        return "most runs that validate the model are undefined on some of their test rows"
+    return replace(found, noise=reach * math.sqrt(variance))
+
+
+def _reach(found: Inference) -> float:
+    return t_quantile(found.freedom) if math.isfinite(found.freedom) else _Z
+
+
+def _root(covariance: np.ndarray) -> np.ndarray:
+    """root @ root.T is the covariance. It is taken from the correlations, as units may differ."""
+    sizes = np.sqrt(covariance.diagonal().clip(0))
+    safe = np.where(sizes > 0, sizes, 1)
+    variances, axes = np.linalg.eigh(covariance / safe / safe[:, None])
+    return sizes[:, None] * axes * np.sqrt(variances.clip(0))
+
+
+def _orthonormal(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Axes that span the columns, and the weights of the columns that give each axis."""
+    sizes = np.abs(values).max(axis=0, initial=1e-300)
+    axes, lengths, turn = np.linalg.svd(values / sizes, full_matrices=False)
+    kept = lengths > 1e-7 * lengths.max(initial=0)  # a central difference has about nine digits
+    return axes[:, kept], turn[kept].T / lengths[kept] / sizes[:, None]
