@@ -9,7 +9,7 @@ import numpy as np
 
 from gpq.engine._errors import GpqError
 from gpq.engine.expression._formula import Formula, telling_rows
-from gpq.engine.expression._program import Variable
+from gpq.engine.expression._program import Variable, weighted_sum
 from gpq.engine.likelihoods._cox import Cox
 from gpq.engine.likelihoods._families import Likelihood, Squared
 from gpq.engine.likelihoods._inference import Inference, Terms, infer
@@ -18,6 +18,7 @@ from gpq.service._splits import Split, read_split
 from gpq.service.models._model import (
     ReadableModel,
     StoredFormula,
+    StoredPoints,
     TermBody,
     split_terms,
     term_values,
@@ -83,6 +84,7 @@ def uncertainty_of(
     run: StoredRun, predictions: PredictionReader, *, is_resized: bool = False
 ) -> Uncertainty | str:
     """Or why there is none, in words that follow "because". No run validates a resized model."""
+    run = _by_item(run)
     model, facts = required_model(run), run.result.facts if run.result else Facts()
     if not isinstance(model, ReadableModel):
         return "the model has no formula, and each of its runs would have to be fitted again"
@@ -103,6 +105,20 @@ def uncertainty_of(
         return str(error).rstrip(".")
 
 
+def _by_item(run: StoredRun) -> StoredRun:
+    """With an integer score as a term for each item, since the points were estimated too."""
+    if not (run.result and isinstance(model := required_model(run), StoredPoints) and model.items):
+        return run
+    ((intercept, terms),) = model.sums
+    ((total, factor),) = terms.items()
+    assert isinstance(total, Formula)
+    items = split_terms(total).terms
+    weights, bodies = [factor * i.coefficient for i in items], [i.body._program for i in items]
+    formula = Formula(weighted_sum(intercept, weights, bodies), total.columns)
+    plain = StoredFormula(frame=model.frame, formulas=(formula,))
+    return replace(run, result=replace(run.result, model=plain.to_json()))
+
+
 def _uncertainty(
     run: StoredRun,
     model: ReadableModel,
@@ -117,7 +133,7 @@ def _uncertainty(
     is_relative = loss == "relative" and bool((np.sign(output) * data.target.values > 0).all())
     likelihood = outcome_of(data).likelihood(data, data.observed.counts)
     fit = _Fit(model, data, X, output, likelihood, is_relative)
-    runs = [predictions.run(row.id) for row in rows[:_MOST_RUNS]]
+    runs = [_by_item(predictions.run(row.id)) for row in rows[:_MOST_RUNS]]
     errors = _from_runs(fit, runs, rows, predictions) if runs else None
     if isinstance(found := errors or _from_covariance(fit, run, predictions), str):
         return found
