@@ -36,6 +36,7 @@ class Item(NamedTuple):
     threshold: float
     is_below: bool = False
     points: int = 0
+    is_flag: bool = False  # whether the column holds only 0 and 1
 
     def holds(self, values: np.ndarray) -> np.ndarray:
         return (values >= self.threshold) != self.is_below

@@ -67,7 +67,9 @@ class _PointsModel(FormulaMixin, Estimator):
         self, rows: np.ndarray, loss: Likelihood, events: np.ndarray, groups: np.ndarray | None
     ) -> None:
         check_parameters(self)
-        offered = [Item(j, k) for j, column in enumerate(rows.T) for k in _thresholds(column)]
+        is_flag = np.isin(rows, (0, 1)).min(axis=0).tolist()
+        thresholds = ((j, k) for j, column in enumerate(rows.T) for k in _thresholds(column))
+        offered = [Item(j, k, is_flag=is_flag[j]) for j, k in thresholds]
         flags = np.array([item.holds(rows[:, item.column]) for item in offered], bool)
         selection = _Selection(loss, flags.reshape(-1, len(rows)).T)
         count, shrinkage = selection.validated(self.max_items, events, groups)
@@ -158,7 +160,7 @@ def _thresholds(column: np.ndarray) -> list[float]:
 def _indicator(item: Item, column: np.ndarray) -> Program:
     """Formulas have no comparisons, so a step is a ramp too steep for a measurement to lie on."""
     x = Variable(item.column)
-    if np.isin(column, (0, 1)).all():
+    if item.is_flag:
         return ("sub", 1.0, x) if item.is_below else (x,)
     gap = item.threshold - column[column < item.threshold].max()
     slope = float(f"1e{min(max(9, 3 - math.floor(math.log10(gap))), 300)}")
@@ -238,7 +240,8 @@ class _Selection(NamedTuple):
             )
         outputs, rng = np.zeros((most + 1, len(flags))), np.random.RandomState(0)
         fix = "A score needs more groups: use the plain model."
-        for train, test in cross_validation_folds(len(flags), _FOLDS, rng, groups, events, fix):
+        strata = None if events.all() else events
+        for train, test in cross_validation_folds(len(flags), _FOLDS, rng, groups, strata, fix):
             inner = _Selection(loss.take(train, loss.counts[train]), flags[train])
             for output, chosen in zip(outputs, inner.forward(), strict=False):
                 z = flags[:, chosen.items] @ chosen.weights

@@ -15,6 +15,8 @@ from gpq.service.exports._expressions import call
 from gpq.service.models._model import (
     ReadableModel,
     StoredPatterns,
+    StoredPoints,
+    Term,
     TermBody,
     describe_inputs,
     split_terms,
@@ -157,10 +159,15 @@ class Calculation:
                 for p in self._model.patterns.patterns
             ]
             return [(self._model.patterns.intercept, terms)]
+
+        def label(term: Term) -> str:
+            name = "points" if isinstance(self._model, StoredPoints) else term.primes and term.name
+            return f"{term.coefficient:.4g}*{name}" if name else term.whole.text()
+
         return [
             (
                 parts.intercept or 0.0,
-                [(t.whole.text(), self.product(t.whole)) for t in parts.terms],
+                [(label(t), self.product(t.whole)) for t in parts.terms],
             )
             for parts in map(split_terms, self._model.formulas)
         ]

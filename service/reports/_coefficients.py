@@ -18,6 +18,7 @@ from gpq.service._records import Facts, StoredRun
 from gpq.service.models._model import (
     ReadableModel,
     StoredFormula,
+    StoredPoints,
     SumOfTerms,
     split_terms,
 )
@@ -158,6 +159,7 @@ def _obstacle(
     is_measured = "sigma" in dataset.roles or (len(terms) == 1 and sums[0].intercept is None)
     obstacles = {
         "penalty": facts.tau is not None and not params.get("relaxed"),
+        "points": isinstance(model_of(run), StoredPoints),
         "separation": facts.separated,
         "pairs": dataset.pairing,
         "copies": problem.copies is not None,

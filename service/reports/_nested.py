@@ -129,10 +129,12 @@ def _blocks(analysis: DatasetAnalysis) -> Iterator[Block]:
             for test in valid
         ]
         table = Table(["smaller", "larger", "F" if is_f else "χ²", "df", "p"], rows, "<<>")
-        yield replace(table, abridged=table.head(_ON_SCREEN))
+        name = "F" if is_f else "likelihood-ratio"
+        caption = f"Nested models, by the {name} test:"
+        yield replace(table, abridged=replace(table.head(_ON_SCREEN), caption=caption))
         has_gaps = any(np.isnan(column.values).any() for column in analysis.training.features)
         yield Note(
-            f"Each {'F' if is_f else 'likelihood-ratio'} test fits both models on all "
+            f"Each {name} test fits both models on all "
             f"{valid[0].rows:,} {'development ' * bool(analysis.cohort)}rows. A small p shows "
             "that the further terms are related to the outcome, and the test scores show how much "
             "they help. It holds for models that were chosen beforehand"

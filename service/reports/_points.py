@@ -75,8 +75,8 @@ def _bands(feature: Feature, items: Sequence[tuple[Item, int | None]]) -> Iterat
     texts = [f"{cut:.15g}" for cut in cuts]
     names = [f"under {texts[0]}", *(f"{a} to under {b}" for a, b in itertools.pairwise(texts))]
     names.append(f"{texts[-1]} or more")
-    if cuts == [1] and [*(feature.span or ())] == [0, 1]:
-        names = ["under 1 (0)", "1"]
+    if items[0][0].is_flag:
+        names = ["0", "1"]
     for name, lowest in zip(names, [-math.inf, *cuts], strict=True):
         yield Band(feature.name, name, points(lowest))
 

@@ -218,8 +218,8 @@ class _Effects:
 
 
 def _round_quantile(values: np.ndarray, share: float) -> float:
-    shares = np.clip([share - _ROUNDING, share + _ROUNDING], 0, 1)
-    low, high = np.quantile(values, shares, method="nearest").tolist()
+    room = min(_ROUNDING, share / 2, (1 - share) / 2)
+    low, high = np.quantile(values, [share - room, share + room], method="nearest").tolist()
     return roundest(math.nextafter(low, -math.inf), high) if low < high else low
 
 

@@ -81,7 +81,7 @@ def shapes_of(model: StoredModel) -> list[str]:
         shapes = [pattern.key for pattern in model.patterns.patterns]
     elif isinstance(model, StoredPoints):
         names = model.frame.encoding.names
-        return list(dict.fromkeys(f"points for {names[item.column]}" for item in model.items))
+        return list(dict.fromkeys(f"an item on {names[item.column]}" for item in model.items))
     else:
         formulas = model.formulas if isinstance(model, ReadableModel) else ()
         terms = (term.shape for formula in formulas for term in split_terms(formula).terms)

@@ -24,6 +24,7 @@ from gpq.service.reports._ratios import RATIO_NAMES, Ratio, ratios_of
 
 OBSTACLES = {
     "penalty": "the penalty has shrunk the coefficients. Fit with `relaxed = true` to get them",
+    "points": "these rows also chose the items and their points, so it would be far too small",
     "separation": "the columns separate the outcomes",
     "pairs": "pairs that share a patient are not independent",
     "copies": "this run was fitted on a bootstrap sample. See `gpq fit GRID --method NAME`",
@@ -104,8 +105,8 @@ def ratio_blocks(
         "and is no causal effect."
         + " Where two numbers are compared, the ratio holds for that pair alone."
         * any(isinstance(r.end, float) and r.end != 1 and "against" in r.change for r in ratios)
-        + " The intervals take the terms as given, and are too narrow if these rows chose them."
-        * (not found.obstacle)
+        + " The intervals take the terms and the constants inside them as given, and are too "
+        "narrow if these rows chose them." * (not found.obstacle)
     )
 
 
@@ -115,7 +116,7 @@ def _ratio_cells(ratio: Ratio, shows_both: bool) -> list[str]:
     ]
     cells = [ratio.column, ratio.change + f", if {' and '.join(where)}" * bool(where)]
     if ratio.in_model == 1 and math.isnan(ratio.ratio):
-        return [*cells, *["1"] * shows_both, "1, by its form"]
+        return [*cells, *["1"] * shows_both, "1 (the model is flat)"]
     # With enough digits to show the standard error, or else the distance from 1.
     precision = ratio.log_error if ratio.log_error > 0 else abs(ratio.in_model - 1)
     digits = min(max(1 - math.floor(math.log10(min(precision, 1) or 1)), 3), 10)

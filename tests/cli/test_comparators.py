@@ -185,7 +185,7 @@ def test_a_plain_models_ratios_are_for_round_steps(command, table):
             ["kind_q", "kind_r", "kind_q*max(age - 60, 0)"],
             ["per 10", "per 10, below 60", "per 5, above 60", *["q against p"] * 2, "r against p"],
         ),
-        (["(age - 55)**2"], ["62 against 45", "30 against 55", "70 against 55"]),
+        (["(age - 55)**2"], ["62 against 45", "35 against 55", "75 against 55"]),
         (["kind_p", "kind_q", "kind_r"], ["q against p", "r against p"]),
     ],
 )
@@ -249,7 +249,9 @@ def test_adding_up_the_card_by_hand_gives_the_predicted_risk(command, table, tas
     predicted = load_model(shown["id"]).probability(table)
     assert predicted == pytest.approx(risks.risk[totals].to_numpy()) and len({*totals}) > 2
     assert risks.rows[totals[0]] == (totals == totals[0]).sum()
-    assert f"{predicted[0]:.1%}" in text and "per point" in text
+    assert (
+        f"{predicted[0]:.1%}" in text and "per point" in text and shown["ratios"][0]["low"] is None
+    )
 
     exported = {}
     exec(command(f"show {shown['id']} --format python").stdout, exported)

@@ -8,6 +8,8 @@ from estimators import CoxModel, LinearRegressor, LogisticModel, PoissonModel
 from lifelines import CoxPHFitter
 from scipy.optimize import minimize_scalar
 
+from gpq.engine.baselines._splines import spline_knots
+
 RNG = np.random.default_rng(0)
 X = RNG.normal([0, 2000, 0], [1, 10, 1e-3], (200, 3))
 ETA = X[:, 0] - 0.05 * (X[:, 1] - 2000)
@@ -83,3 +85,18 @@ def test_a_group_without_events_gets_firths_estimate():
     cox = CoxModel().fit(x[:, None], np.rec.fromarrays([x == 0, np.arange(8.0)]))
     assert cox.separated_
     assert cox.predict([[1]])[0] == pytest.approx(minimize_scalar(penalised).x, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("column", "count", "knots"),
+    [
+        (np.arange(40.0) ** 2, 4, [16.00, 186.55, 642.85, 1225.00]),
+        (np.r_[np.zeros(90), np.arange(1, 151) ** 1.5], 3, [1.000000, 662.552639, 1572.050387]),
+        (np.arange(200.0).clip(30, 160), 3, [31, 95, 159]),
+        (np.r_[np.arange(200.0), np.full(150, 80)], 5, [17.450, 80.000, 103.025, 181.550]),
+        (np.arange(300.0) % 9, 4, []),
+    ],
+)
+def test_knots_with_few_rows_and_with_ties(column, count, knots):
+    """All but the last, which stays linear, were recorded from R's Hmisc::rcspline.eval."""
+    assert spline_knots(column, count) == pytest.approx(knots)

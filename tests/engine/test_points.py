@@ -20,7 +20,7 @@ X = pd.DataFrame(
 TOTAL = 3 * (X.age >= 60) + 2 * (X.albumin < 3) + X.smoker
 YES = RNG.logistic(size=4000) < 0.6 * TOTAL - 2
 TIMES = np.rec.fromarrays([RNG.random(4000) < 0.7, RNG.exponential(np.exp(-0.6 * TOTAL))])
-ITEMS = [(0, 60, False, 3), (1, 3, True, 2), (2, 1, False, 1)]
+ITEMS = [(0, 60, False, 3, False), (1, 3, True, 2, False), (2, 1, False, 1, True)]
 
 
 def test_a_true_score_is_found_with_its_risks():
@@ -62,5 +62,7 @@ def test_awkward_tables():
     assert PointsClassifier().fit(np.ones((40, 1)), YES[:40]).items_ == []
     separated = PointsClassifier().fit(X[:200], X.age[:200] >= 60)
     assert separated.score(X, X.age >= 60) == 1 and separated.predict_proba(X).min() > 1e-4
+    uncensored = np.rec.fromarrays([np.ones(300, bool), TIMES.f1[:300]])
+    assert PointsSurvival().fit(X[:300], uncensored).items_
     with pytest.raises(InputError, match="at least 5 training rows of each class"):
         PointsClassifier().fit(X[:30], np.arange(30) < 3)

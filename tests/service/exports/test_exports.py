@@ -37,6 +37,8 @@ FITS = [
     "--target time --task survival --event dead --horizon 1 --algorithm cox",
     "--target time --task survival --event dead --algorithm cox --na-values -200 --na-values NA",
     "--target n --task count --exposure years --algorithm poisson",
+    "--target two --task classification --algorithm logistic --set splines=4",
+    "--target time --task survival --event dead --horizon 1 --algorithm points",
 ]
 A, B = Variable(0), Variable(1)
 FORMULAS = [
@@ -272,7 +274,7 @@ def with_intervals(case):
 
 def test_the_calculator(cases, tmp_path):
     chromium, cases = find_binary("chromium"), list(map(with_intervals, cases))
-    assert sum(case.expected.shape[1] > 2 for case in cases) == 5
+    assert sum(case.expected.shape[1] > 2 for case in cases) == 7
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
