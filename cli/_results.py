@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from gpq.cli._options import (
     choice_option,
@@ -28,6 +29,9 @@ from gpq.service.reports._document import (
     REPORT_FORMATS,
     RUN_FORMATS,
     TESTS,
+    Figure,
+    numbered,
+    walk,
 )
 
 if TYPE_CHECKING:
@@ -53,6 +57,7 @@ def _format_of(output: Path | None, formats: Sequence[str]) -> str:
 
 @click.command()
 @click.argument("name", required=False)
+@click.option("--run", type=int, metavar="RUN", help="Write the document of this final model.")
 @click.option(
     "--format",
     type=click.Choice(REPORT_FORMATS),
@@ -80,6 +85,7 @@ def _format_of(output: Path | None, formats: Sequence[str]) -> str:
 @pass_store
 def report(
     store: "Store",
+    run: int | None,
     format: str | None,
     output: Path | None,
     figures: Path | None,
@@ -90,12 +96,14 @@ def report(
     """Print what an experiment found, with its scores and formulas.
 
     NAME defaults to the latest experiment. The terminal gets one screen; --full, a file and the
-    other formats have the whole report.
+    other formats have the whole report. With --run, it is all that a paper needs of one model from
+    `gpq fit`. As LaTeX or Markdown, its figures are saved in a folder beside the file.
 
     \b
     Examples:
       gpq report
       gpq report quickstart --format html -o report.html
+      gpq report --run 12 -o model.html
       gpq report --test rank-sum --correction none
     """
     from gpq.service.reports._experiment import allows_rank_sum, load_report
@@ -103,9 +111,15 @@ def report(
     from gpq.service.reports.formats._rendering import render
 
     format = format or _format_of(output, REPORT_FORMATS)
+    if run is not None:
+        _write_model(store, run, format, output, figures, figure_format)
+        return
     built = load_report(store, **choices)
     if not choices["name"] and (grid := dict(store.final_fits()).get(built.name)):
-        note(f"this is a final fit. For its validation, run `gpq report {shlex.quote(grid)}`.")
+        note(
+            f"this is a final fit. For its validation, run `gpq report {shlex.quote(grid)}`, and "
+            "for its document, `gpq report --run RUN -o model.html`."
+        )
     if built.test != TESTS[0] and not all(allows_rank_sum(d.split) for d in built.datasets):
         note("the rank-sum test is for resplits only, so other schemes keep the paired test.")
     # The text comes first, as figures are slow and may fail.
@@ -115,6 +129,34 @@ def report(
     total, done = built.runs.total(), built.runs["done"]
     if done < total:
         click.echo(f"Warning: only {done:,} of {total:,} runs are done; see gpq status.", err=True)
+
+
+def _write_model(
+    store: "Store", run: int, format: str, output: Path | None, figures: Path | None, suffix: str
+) -> None:
+    from gpq.service.reports._paper import model_document
+    from gpq.service.reports.formats._rendering import render_document
+
+    source = click.get_current_context().get_parameter_source
+    for key in "name", "dataset", "method", "metric", "test", "correction":
+        if source(key) is ParameterSource.COMMANDLINE:
+            given = "NAME" if key == "name" else f"--{key}"
+            raise InputError(f"--run names one model, and {given} is for an experiment. Give one.")
+    if format in ("json", "csv"):
+        raise InputError(
+            "The document of a model is HTML, LaTeX, Markdown or text. For its numbers, use "
+            f"`gpq show {run} --format json`."
+        )
+    folder, linked = "", {"latex": "pdf", "markdown": "png"}.get(format, "")
+    if output and linked:  # under a name that both formats take as it is
+        folder = re.sub(r"[^A-Za-z0-9]+", "-", f"{output.stem}-figures").strip("-")
+    with shown_warnings():
+        document = numbered(model_document(store, run), folder, linked)
+    write_result(render_document(document, format) + "\n", output)
+    if output and folder and any(isinstance(block, Figure) for block in walk([document])):
+        save_figures(store, document, output.with_name(folder), linked)
+    if figures:
+        save_figures(store, document, figures, suffix)
 
 
 @click.command()

@@ -75,6 +75,10 @@ def significant(value: float, digits: int) -> str:
     return f"{value:z#.{digits}g}".replace(".e", "e").removesuffix(".")
 
 
+def percent(risk: float) -> str:
+    return "< 0.1%" if risk < 0.001 else "> 99.9%" if risk > 0.999 else f"{risk:.1%}"
+
+
 def p_value(p: float, *, relation: bool = False) -> str:
     if p < 0.001:
         return "< 0.001"

@@ -30,7 +30,7 @@ _INTERVALS = {
         "the spread over the samples."
     ),
     "pooled": "The groups' scores were pooled by random effects, with 95% intervals.",
-    "fixed": "The 95% intervals come from resampling that cohort, with the models held fixed.",
+    "fixed": "The 95% intervals come from resampling that cohort, without fitting again.",
 }
 _TESTS = {
     "rank_sum": "the rank-sum test",
@@ -40,10 +40,10 @@ _TESTS = {
 
 
 def _analysed(analysis: DatasetAnalysis) -> Iterator[Block]:
-    facts = Table([], [list(fact) for fact in _facts(analysis) if fact[1]])
+    facts = Table([], [list(fact) for fact in facts_of(analysis) if fact[1]])
     yield Section("What was analysed", [facts, *shortfall(sample_size_of(analysis))])
     if not analysis.table.pairing:
-        yield Section("Characteristics of the rows", list(_characteristics(analysis)), folded=True)
+        yield Section("Characteristics of the rows", list(characteristics(analysis)), folded=True)
 
 
 def _records(analysis: DatasetAnalysis) -> Json:
@@ -52,7 +52,7 @@ def _records(analysis: DatasetAnalysis) -> Json:
     return {"left_out": left_out, "sample_size": sample_size_of(analysis)}
 
 
-def _facts(analysis: DatasetAnalysis) -> Iterator[tuple[str, str]]:
+def facts_of(analysis: DatasetAnalysis) -> Iterator[tuple[str, str]]:
     table, source, cohort = analysis.training, analysis.source, analysis.cohort
     file = source or Source(file="")
     yield "rows", _rows(table, file, file.file, file.n_rows, file.n_lost)
@@ -74,7 +74,7 @@ def _facts(analysis: DatasetAnalysis) -> Iterator[tuple[str, str]]:
     if size := sample_size_of(analysis):
         needed = f"{size.needed:,} by Riley's criteria, for {assumptions(size, table)}"
         yield f"{size.unit} needed", needed
-    for name, text in list(_settings(analysis).items())[:_MOST_METHODS]:
+    for name, text in list(settings_of(analysis).items())[:_MOST_METHODS]:
         yield f"method {name}", text
     if (more := len(analysis.runs) - _MOST_METHODS) > 0:
         yield "other methods", f"{more:,}; `gpq show RUN --full` gives a run's settings"
@@ -175,7 +175,7 @@ def _grid(analysis: DatasetAnalysis) -> Json:
         return {}
 
 
-def _settings(analysis: DatasetAnalysis) -> dict[str, str]:
+def settings_of(analysis: DatasetAnalysis) -> dict[str, str]:
     """By method: its algorithm, and the parameters that the grid sets."""
     methods = _grid(analysis).get("methods", ())
     entries, found = {entry.get("name", entry.get("algorithm")): entry for entry in methods}, {}
@@ -197,7 +197,7 @@ def _given(method: str, entries: Json, params: Json) -> Json:
     return given | {key: params[key] for key in shown if key in params}
 
 
-def _characteristics(analysis: DatasetAnalysis) -> Iterator[Block]:
+def characteristics(analysis: DatasetAnalysis) -> Iterator[Block]:
     table, parts = analysis.table, _parts(analysis)
     # An event's codes are 0 and 1, however many labels count as censored.
     roles = [replace(role, levels=role.levels[-2:]) for role in table.roles.values()]
@@ -261,10 +261,8 @@ def _paragraph(analysis: DatasetAnalysis) -> Iterator[Block]:
     """Each sentence is written only if the runs bear it out."""
     if analysis.table.pairing:
         return
-    grid = _grid(analysis)
-    seed = f", with the seed {grid.get('seed', 0)}" * bool(grid)
-    sentences = [*_data(analysis), *_models(analysis), *_validation(analysis)]
-    sentences.append(f"The analysis used {_software(analysis)}{seed}.")
+    sentences = [*data_sentences(analysis), *_models(analysis), *validation_sentences(analysis)]
+    sentences.append(software_sentence(analysis))
     items = ["10 (sample size)"] * bool(sample_size_of(analysis))
     items += ["11 (missing data)"] * bool(analysis.source)
     items += ["12 (methods)", "20 (participants)", "21 (numbers and events)"]
@@ -278,7 +276,13 @@ def _paragraph(analysis: DatasetAnalysis) -> Iterator[Block]:
     yield Section("Methods, for a paper", [Note(" ".join(sentences)), Note(rest)], folded=True)
 
 
-def _data(analysis: DatasetAnalysis) -> Iterator[str]:
+def software_sentence(analysis: DatasetAnalysis) -> str:
+    grid = _grid(analysis)
+    seed = f", with the seed {grid.get('seed', 0)}" * bool(grid)
+    return f"The analysis used {_software(analysis)}{seed}."
+
+
+def data_sentences(analysis: DatasetAnalysis) -> Iterator[str]:
     table, source, cohort = analysis.training, analysis.source, analysis.cohort
     yield f"We analysed {counted(len(table), 'row')}. The outcome was {_outcome(table)}."
     if table.horizon:
@@ -313,23 +317,24 @@ def _data(analysis: DatasetAnalysis) -> Iterator[str]:
 def _models(analysis: DatasetAnalysis) -> Iterator[str]:
     described = [
         text if text.startswith(f"{name} with ") else f"{name} ({text})"
-        for name, text in _settings(analysis).items()
+        for name, text in settings_of(analysis).items()
     ]
     yield f"We fitted {some(described, ' and', 8)}."
     if any(run.spec.tune for run in analysis.runs.values()):
         yield "Parameters under tune were chosen by cross-validation within the training rows."
 
 
-def _validation(analysis: DatasetAnalysis) -> Iterator[str]:
+def validation_sentences(analysis: DatasetAnalysis) -> Iterator[str]:
     dataset, combining = analysis.dataset, analysis.dataset.split.combining
+    models, each = ("models", "each") if dataset.methods[1:] else ("model", "the")
     if not (scored := [method for method in dataset.methods if method.estimate]):
-        yield "The models were not validated."
+        yield f"We did not validate the {models}."
         return
     if (cohort := analysis.cohort) is not None:
-        yield f"We tested the models on an external cohort of {counted(len(cohort), 'row')}."
+        yield f"We tested the {models} on an external cohort of {counted(len(cohort), 'row')}."
     else:
         yield (
-            f"We validated each method by {_scheme(analysis)}. Every step of fitting was "
+            f"We validated {each} method by {_scheme(analysis)}. Every step of fitting was "
             "repeated on each set of training rows alone."
         )
     total = sum(method.runs.total() for method in dataset.methods)

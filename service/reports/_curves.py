@@ -94,13 +94,13 @@ def calibration_curve(pairs: Paired, tested: PooledPredictions) -> CalibrationCu
         margin = _Z * np.linalg.norm(errors)
         low, high = observed - margin, observed + margin
         if pairs.is_risk:  # where no row has the event, the errors alone would claim certainty
-            least, most = _wilson(observed, 1 / (np.bincount(tested.rows, near) ** 2).sum())
+            least, most = wilson(observed, 1 / (np.bincount(tested.rows, near) ** 2).sum())
             low, high = max(min(low, least), 0), min(max(high, most), 1)
         points.append((near @ pairs.predicted, observed, low, high))
     return CalibrationCurve(*np.array(points).T)
 
 
-def _wilson(share: float, n: float) -> tuple[float, float]:
+def wilson(share: float, n: float) -> tuple[float, float]:
     pull = _Z**2 / n
     half = math.sqrt(max(pull * share * (1 - share), 0) + pull**2 / 4)
     return (share + pull / 2 - half) / (1 + pull), (share + pull / 2 + half) / (1 + pull)

@@ -3,6 +3,8 @@
 This module is cheap to import, since `gpq --help` reads the choices from it.
 """
 
+import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
@@ -20,6 +22,7 @@ FIGURE_FORMATS = ("pdf", "svg", "png")
 LISTING_FORMATS = ("text", "csv", "json")
 EXPORT_FORMATS = ("python", "r", "excel", "sql", "html")
 RUN_FORMATS = ("text", "latex", "json", "csv", *EXPORT_FORMATS)
+HALF_PAGE_INCHES = 5.0  # a figure up to this wide shares its line with another
 
 
 class Strong(str):
@@ -95,6 +98,9 @@ class Figure(_Content):
     name: str  # for its file
     caption: str
     draw: Callable[["Axes"], None]
+    # The width and height of a figure for a paper, whose caption stands under it and not in it.
+    inches: tuple[float, float] | None = None
+    file: str = ""  # where it is saved, as seen from a document that cannot hold it
 
 
 @dataclass(frozen=True)
@@ -115,7 +121,7 @@ Block = Note | Table | Equation | Figure | Section
 def _is_pictures(block: Block) -> bool:
     if isinstance(block, Section):
         return bool(block.blocks) and not block.written
-    return isinstance(block, Figure)
+    return isinstance(block, Figure) and not block.file
 
 
 def section(title: str, blocks: Iterable[Block], *, folded: bool = False) -> list[Section]:
@@ -127,6 +133,29 @@ def walk(blocks: Iterable[Block]) -> Iterator[Note | Table | Equation | Figure]:
     """All blocks in their order, without the sections around them."""
     for block in blocks:
         yield from walk(block.blocks) if isinstance(block, Section) else [block]
+
+
+def numbered(document: Section, folder: str = "", suffix: str = "") -> Section:
+    """With a number for each figure and headed table. Figures get files in any `folder`."""
+    tables, figures = itertools.count(1), itertools.count(1)
+
+    def marked(block: Block, title: str) -> Block:
+        match block:
+            case Section():
+                return replace(block, blocks=[marked(b, block.title) for b in block.blocks])
+            case Table() if block.header:
+                return replace(block, caption=f"Table {next(tables)}. {block.caption or title}.")
+            case Figure():
+                file = f"{folder}/{(count := next(figures)):02}-{file_stem(block)}.{suffix}"
+                caption, inches = f"Figure {count}. {block.caption}.", block.inches or (6, 3.8)
+                return replace(block, caption=caption, inches=inches, file=folder and file)
+        return block
+
+    return replace(document, blocks=[marked(block, "") for block in document.blocks])
+
+
+def file_stem(figure: Figure) -> str:
+    return "-".join(re.findall(r"\w+", figure.name.lower()))[:60]
 
 
 def one_screen(document: Section, more: str) -> Section:

@@ -2,7 +2,6 @@
 
 import io
 import math
-import re
 import textwrap
 import warnings
 from collections.abc import Mapping, Sequence
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpq.service._text import printable
-from gpq.service.reports._document import Block, Figure, walk
+from gpq.service.reports._document import Block, Figure, file_stem, walk
 from gpq.service.study._dataset import Dataset
 
 if TYPE_CHECKING:
@@ -68,12 +67,14 @@ def short(name: str, longest: int = 30) -> str:
     return text if len(text) <= longest else f"{text[: half - 1]}…{text[-half:]}"
 
 
-def legend(axes: Axes, artists: Mapping[str, Any], *, beside: bool = False) -> None:
+def legend(
+    axes: Axes, artists: Mapping[str, Any], *, beside: bool = False, size: str = "small"
+) -> None:
     place: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else {}
     axes.legend(
         list(artists.values()),
         [short(name, 48) for name in artists],
-        fontsize="small",
+        fontsize=size,
         frameon=False,
         **place,
     )
@@ -110,8 +111,9 @@ def to_image(figure: Figure, format: str) -> bytes:
     image = io.BytesIO()
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        canvas = matplotlib.figure.Figure(figsize=(6, 3.8), layout=_LAYOUT)
-        axes = canvas.add_subplot(title=textwrap.fill(printable(figure.caption), 64))
+        canvas = matplotlib.figure.Figure(figsize=figure.inches or (6, 3.8), layout=_LAYOUT)
+        title = "" if figure.inches else textwrap.fill(printable(figure.caption), 64)
+        axes = canvas.add_subplot(title=title)
         figure.draw(axes)
         for panel in canvas.axes:
             if panel.get_gid() != _OF_RUNS:
@@ -123,8 +125,7 @@ def to_image(figure: Figure, format: str) -> bytes:
 def named_figures(document: Block) -> dict[str, Figure]:
     """By the name of each one's file, without its suffix."""
     figures = [block for block in walk([document]) if isinstance(block, Figure)]
-    names = ("-".join(re.findall(r"\w+", figure.name.lower()))[:60] for figure in figures)
-    return {f"{count + 1:02}-{name}": figures[count] for count, name in enumerate(names)}
+    return {f"{count:02}-{file_stem(figure)}": figure for count, figure in enumerate(figures, 1)}
 
 
 def log_axis(axes: Axes, side: str) -> None:

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from gpq.engine._scores import decades_of
 from gpq.service._records import Json, Result, StoredRun
+from gpq.service._text import printable
 from gpq.service.models._model import ReadableModel
 from gpq.service.models._reading import model_of, patterns_of
 from gpq.service.outcomes._classification import against_the_rest
@@ -246,16 +248,10 @@ def _effects(
     names = names[:_MOST_PANELS]
 
     is_positive = all(np.all(curves[name] > 0) for name in names)
-    canvas, title = axes.figure, axes.get_title()
-    axes.remove()
     cut = f"The {len(names)} strongest of {len(grids)}" * (len(names) < len(grids))
-    canvas.suptitle(f"{title}\n{cut}".strip(), fontsize="medium")
-    canvas.supylabel(textwrap.fill(_effect_label(model, table), 44), fontsize="small")
-    n_rows = math.ceil(len(names) / _PANELS_A_ROW)
-    panels = canvas.subplots(n_rows, math.ceil(len(names) / n_rows), sharey=True, squeeze=False)
-    for panel in panels.flat[len(names) :]:
-        panel.set_axis_off()
-    for panel, name in zip(panels.flat, names, strict=False):
+    axes.figure.suptitle(f"{axes.get_title()}\n{cut}".strip(), fontsize="medium")
+    panels = panels_of(axes, len(names), _effect_label(model, table))
+    for panel, name in zip(panels, names, strict=True):
         grid, labels = grids[name], columns[name].levels
         places = np.arange(len(grid)) if labels else grid
         # No line joins categories, between which there is nothing.
@@ -264,19 +260,38 @@ def _effects(
             curve = _dependence(other, rows, name, grid)
             panel.plot(places, curve, "_" if labels else "-", color="#bbb", linewidth=0.5)
         panel.plot(places, curves[name], style, color=BLUE, markersize=3)
-        if labels:
-            panel.set_xlim(-0.5, len(grid) - 0.5)
-            ticks = [short(labels[int(code)], 10) for code in grid]
-            panel.set_xticks(places, ticks, rotation=35, rotation_mode="xtick")
-        elif _is_wide(columns[name]):
-            log_axis(panel, "x")
-        panel.set_xlabel(short(name, 20), fontsize="small", labelpad=1)
-        panel.tick_params(labelsize="x-small")
-    if table.task == "regression" and _is_wide(table.target) and is_positive:
-        log_axis(panels.flat[0], "y")
+        label_panel(panel, columns[name], [labels[int(code)] for code in grid if labels])
+    if table.task == "regression" and is_wide(table.target) and is_positive:
+        log_axis(panels[0], "y")
 
 
-def _is_wide(column: Column) -> bool:
+def panels_of(axes: Axes, count: int, label: str) -> list[Axes]:
+    """In place of these axes. They share the vertical axis, which has this label."""
+    canvas, n_rows = axes.figure, math.ceil(count / _PANELS_A_ROW)
+    width = round(12 * canvas.bbox.height / canvas.dpi)  # in letters
+    axes.remove()
+    canvas.supylabel(textwrap.fill(printable(label), width), fontsize="small")
+    panels = canvas.subplots(n_rows, math.ceil(count / n_rows), sharey=True, squeeze=False)
+    for panel in panels.flat[count:]:
+        panel.set_axis_off()
+    return list(panels.flat[:count])
+
+
+def label_panel(panel: Axes, column: Column, ticks: Sequence[str]) -> None:
+    """Any `ticks` stand at 0, 1, 2 and so on."""
+    if ticks:
+        panel.set_xlim(-0.5, len(ticks) - 0.5)
+        slant: Any = (
+            {"rotation": 35, "rotation_mode": "xtick"} if len("  ".join(ticks)) > 20 else {}
+        )
+        panel.set_xticks(range(len(ticks)), [short(tick, 12) for tick in ticks], **slant)
+    elif is_wide(column):
+        log_axis(panel, "x")
+    panel.set_xlabel(short(column.name, 20), fontsize="small", labelpad=1)
+    panel.tick_params(labelsize="x-small")
+
+
+def is_wide(column: Column) -> bool:
     return not column.levels and bool(decades_of(column.values)) and np.nanmin(column.values) > 0
 
 
@@ -305,7 +320,7 @@ def _grid(column: Column) -> np.ndarray:
     if column.levels or n_distinct <= _MOST_LEVELS:
         return commonest
     low, high = np.nanquantile(column.values, _SHOWN_RANGE)
-    return (np.geomspace if _is_wide(column) else np.linspace)(low, high, _POINTS)
+    return (np.geomspace if is_wide(column) else np.linspace)(low, high, _POINTS)
 
 
 def _effect_label(model: ReadableModel, table: Dataset) -> str:

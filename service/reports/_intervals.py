@@ -50,9 +50,10 @@ _WILDEST = 10  # times the median run's squared error, for the same reason
 _STEP = 1e-6  # relative, of a central difference
 _ALONE = 1 - 1e-6  # the leverage of a row that has a term to itself
 _FORM_INCLUDED = ", and so include the doubt about the model's form"
+_OF_BANDS = ". For a score, they are of the mean risk of all rows that have the same items"
 _FORM_GIVEN = (
     "the covariance of the {}, and take the model's form as given. If these rows also chose the "
-    'form, they are too narrow: validation = "bootstrap" in a grid allows for that'
+    "form, they are too narrow"
 )
 
 
@@ -84,7 +85,7 @@ def uncertainty_of(
     run: StoredRun, predictions: PredictionReader, *, is_resized: bool = False
 ) -> Uncertainty | str:
     """Or why there is none, in words that follow "because". No run validates a resized model."""
-    run = _by_item(run)
+    is_score, run = isinstance(required_model(run), StoredPoints), _by_item(run)
     model, facts = required_model(run), run.result.facts if run.result else Facts()
     if not isinstance(model, ReadableModel):
         return "the model has no formula, and each of its runs would have to be fitted again"
@@ -100,9 +101,12 @@ def uncertainty_of(
         return "they need the training rows, which `gpq export --no-data` left out"
     try:
         rows = [] if run.spec.split or is_resized else validation_of(predictions.store, run).tested
-        return _uncertainty(run, model, loss_of_run(run.spec.params, facts), rows, predictions)
+        found = _uncertainty(run, model, loss_of_run(run.spec.params, facts), rows, predictions)
     except GpqError as error:  # the model predicts even if its rows or runs cannot be read
         return str(error).rstrip(".")
+    if is_score and isinstance(found, Uncertainty):
+        return replace(found, source=found.source + _OF_BANDS)
+    return found
 
 
 def _by_item(run: StoredRun) -> StoredRun:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpq.engine._front import Item
-from gpq.service._text import significant
+from gpq.service._text import percent, significant
 from gpq.service.models._model import StoredPoints, split_terms
 from gpq.service.reports._document import Note, Table
 from gpq.service.study._dataset import Feature
@@ -93,7 +93,7 @@ def points_blocks(table: PointsTable) -> Iterator[Note | Table]:
     yield Table(["column", "value", "points"], card, "<<>")
     columns = {"total": [str(total.points) for total in table.totals]}
     if table.risk_of:
-        columns["risk"] = [_percent(total.risk) for total in table.totals]
+        columns["risk"] = [percent(total.risk) for total in table.totals]
         meaning = f"For each total, the model gives {table.risk_of}."
     else:
         columns["hazard ratio"] = [significant(math.exp(t.output), 3) for t in table.totals]
@@ -105,7 +105,3 @@ def points_blocks(table: PointsTable) -> Iterator[Note | Table]:
         f"Add up one line of points for each column. {meaning} A total that few training rows have "
         "is an extrapolation."
     )
-
-
-def _percent(risk: float) -> str:
-    return "< 0.1%" if risk < 0.001 else "> 99.9%" if risk > 0.999 else f"{risk:.1%}"

@@ -53,7 +53,7 @@ from gpq.service.reports._formulas import (
     reading_notes,
     unit_note,
 )
-from gpq.service.reports._method import aliases_of
+from gpq.service.reports._method import MethodReport, aliases_of
 from gpq.service.reports._parts import UNSCORED_PARTS
 from gpq.service.reports._stability import final_stability, shapes_of, stability_of
 from gpq.service.reports._terms import full_model, term_records
@@ -311,6 +311,13 @@ def run_record(store: Store, run: StoredRun) -> Json:
     }
 
 
+def basis_of(method: MethodReport) -> str:
+    """What its validated scores are. Empty if it has none."""
+    pooled = pooled_labels(method.estimates)
+    basis = _BASES[method.estimate.basis] if method.estimate else ""
+    return basis + f" The folds' predictions are pooled for {pooled}." * bool(pooled)
+
+
 def _not_validated(reason: str) -> list[Section]:
     return [
         Section(_VALIDATED, [Caution(f"There are none: {reason} The training scores flatter.")])
@@ -346,14 +353,11 @@ def validation_sections(
     (method,) = dataset.methods
     if method.estimate is None:
         return _not_validated(unfinished)
-    basis = _BASES[method.estimate.basis]
-    if pooled := pooled_labels(method.estimates):
-        basis += f" The folds' predictions are pooled for {pooled}."
     cells = [[e.metric.label, interval_text(e.metric, e)] for e in method.estimates.values()]
     blocks: list[Block] = [
         Table(["metric", "estimate [95% interval]"], cells, on_screen=True),
         Caution(
-            f"{basis} Quote them in place of the training scores. "
+            f"{basis_of(method)} Quote them in place of the training scores. "
             f"For the details: gpq report {name}"
         ),
         *[Caution(f"Warning: {unfinished}")] * (n_done < len(rows)),

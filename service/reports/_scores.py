@@ -119,6 +119,12 @@ def _scores(analysis: DatasetAnalysis) -> Iterator[Block]:
         )
 
 
+def score_notes(dataset: DatasetReport) -> Iterator[Note]:
+    """For a dataset with one method, which has estimates: how they were made, and their limits."""
+    yield from map(Caution, _limits(dataset, dataset.methods))
+    yield from _conditions(dataset.score, dataset.methods)
+
+
 def _over_splits(dataset: DatasetReport, methods: Sequence[MethodReport]) -> Table:
     best = dataset.comparison.best if dataset.comparison else None
     label, spell = dataset.score.label, partial(score_text, dataset.score)

@@ -8,6 +8,7 @@ from itertools import groupby
 
 from gpq.service._text import printable
 from gpq.service.reports._document import (
+    HALF_PAGE_INCHES,
     Answer,
     Block,
     Equation,
@@ -80,7 +81,11 @@ def _block(block: Block, depth: int, place: int, is_moved: bool) -> str:
             return _equation(block)
         case Figure():
             image = base64.b64encode(to_image(block, "svg")).decode()
-            return f'<img alt="{_text(block.caption)}" src="data:image/svg+xml;base64,{image}">'
+            tag = f'<img alt="{_text(block.caption)}" src="data:image/svg+xml;base64,{image}">'
+            if not block.inches:
+                return tag
+            kind = ' class="wide"' * (block.inches[0] > HALF_PAGE_INCHES)
+            return f"<figure{kind}>{tag}<figcaption>{_text(block.caption)}</figcaption></figure>"
 
 
 def _table(table: Table) -> str:

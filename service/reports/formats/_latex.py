@@ -11,20 +11,31 @@ from gpq.engine.expression._printing import latex_width
 from gpq.service._records import StoredRun
 from gpq.service._text import printable
 from gpq.service.models._reading import features_of, formulas_of, patterns_of, required_model
-from gpq.service.reports._document import Block, Equation, Note, Section, Strong, Table
+from gpq.service.reports._document import (
+    HALF_PAGE_INCHES,
+    Block,
+    Equation,
+    Figure,
+    Note,
+    Section,
+    Strong,
+    Table,
+)
 from gpq.service.reports._formulas import pattern_blocks
 
-_PREAMBLE = r"""\documentclass{article}
+_PREAMBLE = r"""\documentclass[a4paper]{article}
 \usepackage[T1]{fontenc}
-\usepackage{lmodern,textcomp,amsmath,amssymb,booktabs,longtable}
+\usepackage{lmodern,textcomp,amsmath,amssymb,booktabs,longtable,array,graphicx}
 \usepackage[margin=2cm]{geometry}
 \setlength{\parindent}{0pt}
 \setlength{\parskip}{1ex}
 \setlength{\tabcolsep}{4pt}
+\setlength{\LTcapwidth}{\textwidth}
+\setlength{\emergencystretch}{3em}
 \begin{document}"""
 _HEADINGS = ("section", "subsection", "subsubsection", "paragraph")
 _SIDES = {"<": "l", "^": "c", ">": "r"}
-_LONGEST_UNBROKEN = 45  # characters in a cell
+_LINE, _NARROWEST_WRAPPED = 100, 14  # characters
 _LONGEST_TYPESET = 300  # nodes
 _WIDEST_DISPLAYED = 60  # characters that fit on one line
 _ASCII = str.maketrans(
@@ -79,7 +90,18 @@ def _block(block: Block, depth: int = 0) -> str:
     match block:
         case Section():
             title = rf"\{_HEADINGS[depth]}*{{{_text(block.title)}}}"
-            return "\n\n".join([title, *(_block(inner, depth + 1) for inner in block.written)])
+            text = "\n\n".join([title, *(_block(inner, depth + 1) for inner in block.written)])
+            return text.replace("\\hfil\n\n\\begin{minipage}", "\\hfil\n\\begin{minipage}")
+        case Figure():
+            # Those of half a line stand side by side. Without its file, the rest still compiles.
+            share = 0.48 if block.inches and block.inches[0] <= HALF_PAGE_INCHES else 1
+            size = r"width=\linewidth,height=0.9\textheight,keepaspectratio"
+            image = rf"\includegraphics[{size}]{{{block.file}}}"
+            return (
+                rf"\begin{{minipage}}[t]{{{share}\linewidth}}"
+                rf"\IfFileExists{{{block.file}}}{{{image}}}{{\fbox{{{_text(block.file)}}}}}\par"
+                rf"\small {_text(block.caption)}\medskip\end{{minipage}}\hfil"
+            )
         case Note():
             return _text(block.text)
         case Table():
@@ -94,15 +116,20 @@ def _block(block: Block, depth: int = 0) -> str:
 
 
 def _table(table: Table) -> str:
-    columns = [
-        r"p{7cm}" if any(len(row[j]) > _LONGEST_UNBROKEN for row in table.rows) else _SIDES[side]
-        for j, side in enumerate(table.sides)
-    ]
-    head = [_row(table.header), r"\midrule"] if table.header else []
+    rows = [row for row in (table.header, *table.rows) if row]
+    widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
+    # If the table is wider than a line, its widest columns share the room that the others leave.
+    fitting = (w for w in range(max(widths), 0, -1) if sum(min(w, v) for v in widths) <= _LINE)
+    most = max(next(fitting, 0), _NARROWEST_WRAPPED)
+    wrapped = rf">{{\raggedright\arraybackslash}}p{{{(most - 2) / _LINE:.2f}\linewidth}}"
+    columns = (wrapped if w > most else _SIDES[s] for w, s in zip(widths, table.sides, strict=True))
     lines = [rf"\begin{{longtable}}[{'c' if table.caption else 'l'}]{{{''.join(columns)}}}"]
-    if table.caption:
+    if table.label:
         lines.append(rf"\caption{{{_text(table.caption)}}}\label{{{table.label}}} \\")
-    lines += [r"\toprule", *head]
+    elif table.caption:
+        lines.append(rf"\caption*{{{_text(table.caption)}}} \\")
+    head = [r"\toprule", *([_row(table.header), r"\midrule"] if table.header else [])]
+    lines += [*head, r"\endfirsthead", *head, r"\endhead"]
     return "\n".join([*lines, *map(_row, table.rows), r"\bottomrule", r"\end{longtable}"])
 
 

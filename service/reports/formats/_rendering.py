@@ -44,15 +44,22 @@ def render(report: Report, format: str, *, full: bool = True) -> str:
             rows = [_csv_row(dataset, m) for dataset in report.datasets for m in dataset.methods]
             rows += [record for runs in report.unscored for record in run_records(runs.rows)]
             return records_csv(rows)
+    return render_document(
+        lay_out(report) if full or format != "text" else lay_out_screen(report), format
+    )
+
+
+def render_document(document: Section, format: str) -> str:
+    match format:
         case "markdown":
-            return to_markdown(lay_out(report))
+            return to_markdown(document)
         case "html":
-            return to_html(lay_out(report))
+            return to_html(document)
         case "latex":
             from gpq.service.reports.formats._latex import to_latex
 
-            return to_latex(lay_out(report))
-    return to_text(lay_out(report) if full else lay_out_screen(report))
+            return to_latex(document)
+    return to_text(document)
 
 
 def render_run(store: Store, run: StoredRun, format: str, *, full: bool = True) -> str:

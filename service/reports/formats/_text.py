@@ -8,7 +8,7 @@ from tabulate import SEPARATING_LINE, tabulate
 from wcwidth import wcswidth
 
 from gpq.service._text import printable
-from gpq.service.reports._document import Block, Equation, Note, Section, Strong, Table
+from gpq.service.reports._document import Block, Equation, Figure, Note, Section, Strong, Table
 
 _PROSE_WIDTH = 80
 _TABLE_WIDTH = 100
@@ -100,6 +100,8 @@ def to_markdown(block: Block, depth: int = 0) -> str:
             rule = [_RULES[side] for side in block.sides]
             caption = f"{_paragraph(block.caption)}\n\n" * bool(block.caption)
             return caption + "\n".join(map(_table_row, [header, rule, *block.rows]))
+        case Figure():
+            return f"![{_escape(block.name)}]({block.file})\n\n{_paragraph(block.caption)}"
     return ""
 
 

@@ -1,0 +1,323 @@
+"""The document of one final model: all that a paper needs of it."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from gpq.engine._errors import GpqError
+from gpq.engine.expression._formula import Formula
+from gpq.service._records import Result, StoredRun
+from gpq.service._splits import read_split
+from gpq.service._text import counted, some
+from gpq.service.models._model import ReadableModel, StoredPoints, split_terms
+from gpq.service.models._reading import patterns_of, required_model
+from gpq.service.models._uncertainty import Uncertainty
+from gpq.service.reports._analysed import (
+    characteristics,
+    data_sentences,
+    facts_of,
+    settings_of,
+    software_sentence,
+    validation_sentences,
+)
+from gpq.service.reports._analysis import DatasetAnalysis
+from gpq.service.reports._cautions import GAPS, run_cautions, settings_text
+from gpq.service.reports._coefficients import coefficients_of
+from gpq.service.reports._curves import curve_figures
+from gpq.service.reports._document import Block, Equation, Note, Section, Table, section
+from gpq.service.reports._effects import Profile, effect_blocks, worked_example
+from gpq.service.reports._estimates import interval_text, score_text
+from gpq.service.reports._experiment import build_report
+from gpq.service.reports._formulas import (
+    constant_blocks,
+    constants_of,
+    pattern_blocks,
+    reading_notes,
+    unit_note,
+)
+from gpq.service.reports._groups import GROUPS, SUBGROUPS
+from gpq.service.reports._intervals import uncertainty_of
+from gpq.service.reports._method import MethodReport
+from gpq.service.reports._nomogram import nomogram_blocks
+from gpq.service.reports._run import basis_of
+from gpq.service.reports._sample_size import sample_size_of, shortfall
+from gpq.service.reports._scores import score_notes
+from gpq.service.reports._stability import final_stability, shapes_of, stability_of
+from gpq.service.reports._terms import full_model
+from gpq.service.reports._thresholds import threshold_blocks
+from gpq.service.reports._validation import Validation, validation_of
+from gpq.service.runs._restoring import PredictionReader, restore_model, sides_of
+from gpq.service.store._store import Store
+
+_NO_ROWS = "the database lacks the rows, which `gpq export --no-data` leaves out"
+_ALGORITHMS = {
+    "lr": "linear regression by least squares",
+    "logistic": "logistic regression",
+    "cox": "Cox regression, with Efron's treatment of ties",
+    "poisson": "Poisson regression",
+    "points": "an integer score, whose items were chosen by stepwise selection",
+    "symbolic": "symbolic regression, which chose the predictors and their form from the data",
+    "rf": "a random forest",
+    "boosting": "gradient-boosted trees",
+}
+# By the last word of a figure's name.
+_CAPTIONS = {
+    "calibration": "Calibration on the {} rows: observed against predicted",
+    "roc": "ROC curve on the {} rows",
+    "decisions": "Decision curve on the {} rows: the net benefit of treating above a risk",
+    "predictions": "Kaplan–Meier curves of the {} rows, by thirds of the predicted risk",
+    "residuals": "Residuals of the {} rows",
+}
+
+
+@dataclass(frozen=True)
+class _Paper:
+    run: StoredRun
+    result: Result
+    validation: Validation
+    analysis: DatasetAnalysis  # of the run's method alone
+
+    @property
+    def method(self) -> MethodReport:
+        return self.analysis.dataset.methods[0]
+
+    @property
+    def is_split(self) -> bool:
+        """Whether the run is one of a validation's, and so no final model."""
+        return bool(self.run.spec.split) and read_split(self.run.spec.split).combining != "fixed"
+
+    @cached_property
+    def doubt(self) -> Uncertainty | str:
+        return uncertainty_of(self.run, self.analysis.predictions)
+
+    @cached_property
+    def profile(self) -> Profile | None:
+        """None for a black box that cannot be fitted again."""
+        reader, training = self.analysis.predictions, None
+        with suppress(GpqError):
+            if self.analysis.has_rows:
+                training = (whole := reader.dataset(self.run)).take(sides_of(self.run, whole)[0])
+            model = restore_model(self.run, reader.store.snapshot)
+            return Profile(model._stored, model._predictor, training)
+        return None
+
+
+def model_document(store: Store, id: int) -> Section:
+    model = required_model(run := store.run(id))
+    assert run.result
+    validation = validation_of(store, run)
+    report = build_report(validation.experiment, validation.rows, PredictionReader(store))
+    paper = _Paper(run, run.result, validation, DatasetAnalysis(report, report.datasets[0]))
+    doubt = None if isinstance(paper.doubt, str) else paper.doubt
+    # A card of points is its own nomogram.
+    scored = paper.profile if not isinstance(model, StoredPoints) else None
+    parts = {
+        "Summary": _summary(paper),
+        "The cohort": _cohort(paper),
+        "What was left out": _left_out(paper),
+        "The model": _model(paper),
+        "A worked example": worked_example(paper.profile, doubt) if paper.profile else (),
+        "Each predictor's effect": _effects(paper, doubt),
+        "Nomogram": nomogram_blocks(scored) if scored else (),
+        "Performance": _performance(paper),
+        "Stability": _stability(paper),
+        "Methods": _methods(paper),
+    }
+    sections = [found for title, blocks in parts.items() for found in section(title, blocks)]
+    outcome = getattr(model.frame.link, "event", model.frame.target)
+    return Section(f"A prediction model for {outcome} in {paper.analysis.dataset.name}", sections)
+
+
+def _summary(paper: _Paper) -> Iterator[Block]:
+    run, facts, found = paper.run, paper.result.facts, paper.method.estimate
+    model = required_model(run)
+    names, meaning = [f.name for f in model.used_features], model.frame.link.probability_of
+    used = f"{counted(len(names), 'predictor')}: {some(names, ' and', 15)}" if names else "nothing"
+    events = f" with {counted(facts.n_train_events or 0, 'event')}" * bool(facts.n_train_events)
+    text = (
+        f"The model gives {meaning or 'a prediction of ' + model.frame.target} from {used}. It is "
+        f"run {run.id} ({run.spec.algorithm}), and was fitted on {facts.n_train:,} rows{events}."
+    )
+    if found:
+        scope = "In the external cohort its" if found.basis == "external" else "The validated"
+        text += f" {scope} {found.metric.label} is {interval_text(found.metric, found)}."
+    yield Note(text)
+    if paper.is_split:
+        yield Note(
+            "Warning: this run is one split of a validation, and is not the model to publish. Fit "
+            f"that with `gpq fit GRID --method {shlex.quote(paper.method.name)}`. The cohort and "
+            "the validated scores below are those of the method on all rows."
+        )
+    if not found:
+        yield Note("Warning: the model has not been validated, so its performance is unknown.")
+    yield from run_cautions(facts)
+
+
+def _cohort(paper: _Paper) -> Iterator[Block]:
+    if not (analysis := paper.analysis).has_rows:
+        yield Note(f"The cohort, the effects and the curves are not shown, because {_NO_ROWS}.")
+        return
+    apart = "columns left out", "validation", "computing", f"method {paper.method.name}"
+    yield Table([], [[*fact] for fact in facts_of(analysis) if fact[1] and fact[0] not in apart])
+    yield from shortfall(sample_size_of(analysis))
+    if not analysis.table.pairing:
+        table, *notes = characteristics(analysis)
+        assert isinstance(table, Table)
+        yield from [replace(table, caption="Characteristics of the cohort"), *notes]
+
+
+def _left_out(paper: _Paper) -> Iterator[Block]:
+    model, source, reasons = required_model(paper.run), paper.analysis.source, dict[str, list]()
+    for name in source.dropped if source else ():
+        reasons.setdefault((source and source.reasons.get(name)) or "as asked", []).append(name)
+    inputs = model.frame.encoding.inputs
+    if unused := [f.name for at, f in enumerate(inputs) if at not in model.used_inputs]:
+        reasons["a candidate that the fit did not use"] = unused
+    if reasons:
+        rows = [[some(names, most=40), reason] for reason, names in reasons.items()]
+        yield Table(["columns", "reason"], rows, caption="Columns that are not in the model")
+    if source is None:
+        yield Note("The database does not record which of the file's rows and columns were used.")
+    elif source.n_lost:
+        yield Note(f"Of the file's {source.n_rows:,} rows, {source.n_lost:,} were left out.")
+    else:
+        yield Note("No row of the file was left out.")
+
+
+def _model(paper: _Paper) -> Iterator[Block]:
+    run, model, store = paper.run, required_model(paper.run), paper.analysis.predictions.store
+    if not isinstance(model, ReadableModel):
+        yield Note(
+            "This model is a black box. It has no equation, worked example or nomogram, so a "
+            f"reader cannot apply it without the database: gpq predict {run.id} FILE"
+        )
+        return
+    if patterns := patterns_of(run):
+        yield from pattern_blocks(patterns)
+    elif not isinstance(model, StoredPoints):
+        for (meaning, _), formula in zip(model.frame.link.outputs, model.formulas, strict=True):
+            caption = f"The formula gives the {meaning.removeprefix(', ') or 'prediction'}:"
+            yield from _equation(caption, formula, model.frame.left)
+        yield from [*unit_note(run), *reading_notes(model.frame, model.formulas)]
+    if (constants := constants_of(run)) is not None:
+        yield from section("Constants", constant_blocks(run, constants, paper.result.facts))
+    yield from full_model(model, run.spec.kind, coefficients_of(run, store))
+
+
+def _equation(caption: str, formula: Formula, left: Formula | None) -> Iterator[Block]:
+    parts = split_terms(formula)
+    if not any(term.primes for term in parts.terms):
+        yield Equation(caption, formula.text(), formula.aliases, formula=formula, left=left)
+        return
+    digits = formula._digits
+    terms = "".join(f" + {term.coefficient:.{digits}g}*{term.name}" for term in parts.terms)
+    text = f"{parts.intercept or 0:.{digits}g}{terms}".replace("+ -", "- ").removeprefix("0 + ")
+    yield Equation(caption, text, formula.aliases, left=left)
+    yield Note(
+        "For a column x with the knots k1 to kn, the term with j primes is (c(kj) - c(km)*(kn - "
+        "kj)/(kn - km) + c(kn)*(km - kj)/(kn - km))/(kn - k1)², where c(k) = max(x - k, 0)³ and km "
+        "is the last knot but one."
+    )
+
+
+def _effects(paper: _Paper, doubt: Uncertainty | None) -> Iterator[Block]:
+    if blocks := list(effect_blocks(paper.profile, doubt)) if paper.profile else []:
+        lack = f"There are no bands, because {paper.doubt}."
+        yield from [*blocks, Note(f"The bands come from {doubt.source}." if doubt else lack)]
+
+
+def _performance(paper: _Paper) -> Iterator[Block]:
+    analysis, method, dataset = paper.analysis, paper.method, paper.analysis.dataset
+    metrics = [m for m in dataset.outcome.metrics if f"train_{m.name}" in paper.result.scores]
+    columns = {"score": [metric.label for metric in metrics]}
+    if method.estimate:
+        found = [method.estimates.get(metric.name) for metric in metrics]
+        columns["validated [95%]"] = [interval_text(e.metric, e) if e else "-" for e in found]
+    own = np.array([paper.result.scores[f"train_{metric.name}"] for metric in metrics], float)
+    columns["apparent"] = list(map(score_text, metrics, own))
+    if dataset.constant:
+        columns["no predictors"] = [score_text(m, dataset.constant[m.name]) for m in metrics]
+    yield replace(Table.of_columns(columns, "<>"), caption="Scores")
+    apparent = "Apparent scores are on the training rows, and flatter."
+    yield Note(" ".join(filter(None, [basis_of(method), apparent, *(m.meaning for m in metrics)])))
+    if not method.estimate:
+        yield Note(
+            "No rows were held out for this method on these data, so there are no validated "
+            "scores or curves. To get them, submit a grid with the same "
+            "settings, and then run `gpq fit GRID --method NAME`. `gpq init` writes a grid."
+        )
+        return
+    yield from [*score_notes(dataset), *GAPS.blocks(analysis)]
+    if not (analysis.has_rows and (tested := analysis.tested.get(method.name))):
+        why = (
+            "the held-out predictions are lacking or not finite" if analysis.has_rows else _NO_ROWS
+        )
+        yield Note(f"There are no curves or thresholds, because {why}.")
+        return
+    rows = {"optimism": "out-of-bag", "fixed": "external"}.get(dataset.split.combining, "held-out")
+    figures = {figure.name.split()[-1]: figure for figure in curve_figures(analysis)}
+    for kind in (kind for kind in _CAPTIONS if kind in figures):
+        caption = _CAPTIONS[kind].format(rows)
+        yield replace(figures[kind], name=kind, caption=caption, inches=(4.2, 3.4))
+    if dataset.split.combining == "optimism" and method.estimate.basis == "corrected":
+        yield Note("The curves are of out-of-bag rows, and so are a little worse than the scores.")
+    yield from threshold_blocks(analysis.table, tested, rows)
+    if analysis.table.task == "survival" and not analysis.table.horizon:
+        yield Note("Calibration, the decision curve and thresholds need the dataset's `horizon`.")
+    yield from [*GROUPS.blocks(analysis), *SUBGROUPS.blocks(analysis)]
+
+
+def _stability(paper: _Paper) -> Iterator[Block]:
+    analysis, method = paper.analysis, paper.method
+    if analysis.has_rows and (found := stability_of(method, analysis.predictions)):
+        terms = shapes_of(required_model(paper.run))
+        yield from final_stability(method.name, found, analysis.dataset.split.combining, terms)
+    else:
+        why = "it takes the fits of several samples of the rows" if analysis.has_rows else _NO_ROWS
+        yield Note(f"The stability is unknown, because {why}.")
+
+
+def _methods(paper: _Paper) -> Iterator[Block]:
+    analysis, sentences = paper.analysis, list(_fitting(paper))
+    if analysis.has_rows:
+        sentences = [*data_sentences(analysis), *sentences, *validation_sentences(analysis)]
+    if others := paper.validation.others:
+        sentences.append(
+            f"We also tried {some(others, ' and', 10)}, and the scores do not allow for the choice "
+            "among these methods."
+        )
+    if not isinstance(paper.doubt, str):
+        sentences.append(f"Intervals of predictions come from {paper.doubt.source}.")
+    yield Note(" ".join([*sentences, software_sentence(analysis)]))
+    yield Note(
+        "Still yours to write are the source of the data, who was eligible, how the outcome and "
+        "the predictors were measured, and any analyses that you tried before this one."
+    )
+
+
+def _fitting(paper: _Paper) -> Iterator[str]:
+    spec, facts, model = paper.run.spec, paper.result.facts, required_model(paper.run)
+    kind = _ALGORITHMS.get(spec.algorithm, "a model") if not spec.package else "an outside model"
+    if form := spec.algorithm == "symbolic" and spec.params.get("form"):
+        kind = f"the constants of the given form {form}"
+    elif spec.algorithm == "logistic" and facts.n_classes:
+        kind = f"multinomial {kind}"
+    scope = "the training rows of one split" if paper.is_split else "all development rows"
+    settings = settings_of(paper.analysis)[paper.method.name]
+    yield f"The model was fitted on {scope} by the algorithm {settings}: {kind}."
+    if facts.tuned:
+        yield f"Cross-validation within the training rows chose {settings_text(facts.tuned)}."
+    formulas: Sequence[Formula] = model.formulas if isinstance(model, ReadableModel) else ()
+    terms = [term for formula in formulas for term in split_terms(formula).terms]
+    if bent := [term.name.rstrip("'") for term in terms if term.primes == 1]:
+        yield f"Restricted cubic splines modelled {some([*dict.fromkeys(bent)], ' and', 20)}."
+    if facts.separated:
+        yield "The predictors separated the outcomes, so the coefficients are Firth's estimates."
+    if facts.loss_used not in (None, "squared"):
+        yield f"The fit minimised the {facts.loss_used} loss."
+    if isinstance(model, ReadableModel):
+        yield f"The model uses {len(model.used_inputs):,} of the candidates."
