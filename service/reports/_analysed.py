@@ -5,6 +5,7 @@ import tomllib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import PurePath
 
 import numpy as np
 
@@ -89,7 +90,7 @@ def _rows(table: Dataset, source: Source, file: str, n_in_file: int | None, lost
     if table.groups is not None:
         units = "patient" if table.pairing else "group"
         text += f" in {counted(len(np.unique(table.groups)), units)}"
-    text += f" from {file}" * bool(file)
+    text += f" from {PurePath(file).name}" * bool(file)
     if lost:
         text += f"; {lost:,} of its {n_in_file:,} were dropped for {_drop_reasons(table, source)}"
     return text + f"; each row counts as often as {source.frequency} says" * bool(source.frequency)

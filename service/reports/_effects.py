@@ -13,6 +13,7 @@ from gpq.engine.expression._formula import Formula
 from gpq.service._records import batches
 from gpq.service._text import percent, significant, some
 from gpq.service.models._model import (
+    ModelFrame,
     ReadableModel,
     StoredModel,
     StoredPoints,
@@ -100,14 +101,7 @@ class Profile:
     @property
     def label(self) -> str:
         """Of `on_scale`."""
-        link, target = self.model.frame.link, self.model.frame.target
-        if link.gives_probability:
-            return link.probability_of.removeprefix("the ") or f"probability of each {target}"
-        if isinstance(link, LogRate):
-            return f"expected {target}" + f" for each unit of {link.exposure}" * bool(link.exposure)
-        if isinstance(link, LogHazard):
-            return "hazard ratio against the typical row"
-        return "score" if link.meaning else f"predicted {target}"
+        return prediction_label(self.model.frame)
 
     def on_scale(self, output: np.ndarray) -> np.ndarray:
         """A probability, a count, a hazard ratio or a number."""
@@ -127,6 +121,21 @@ class Profile:
     def written(self, value: float) -> str:
         """A value of `on_scale`."""
         return percent(value) if self.model.frame.link.gives_probability else significant(value, 4)
+
+
+def prediction_label(frame: ModelFrame) -> str:
+    link, target = frame.link, frame.target
+    if isinstance(link, LogOdds):
+        return f"probability of {target} = {link.classes[1]}"
+    if isinstance(link, LogHazard) and link.horizon:
+        return f"risk of {link.event} by {target} = {link.horizon:.10g}"
+    if isinstance(link, Softmax):
+        return f"probability of each class of {target}"
+    if isinstance(link, LogRate):
+        return f"expected {target}" + f" for each unit of {link.exposure}" * bool(link.exposure)
+    if isinstance(link, LogHazard):
+        return "hazard ratio against the typical row"
+    return "score" if link.meaning else f"predicted {target}"
 
 
 def worked_example(profile: Profile, doubt: Uncertainty | None) -> Iterator[Block]:
@@ -157,7 +166,7 @@ def worked_example(profile: Profile, doubt: Uncertainty | None) -> Iterator[Bloc
             name = "points" if isinstance(model, StoredPoints) else name
             rows.append([name, *(f"{number:z.5g}" for number in (x, weight, x * weight))])
         rows.append(["sum", "", "", f"{np.c_[output][0, place]:z.5g}"])
-        caption = f"The formula for this row{meaning}"
+        caption = "The formula for this row" + meaning * bool(link.outputs[1:])
         yield Table(["term", "value", "coefficient", "product"], rows, "<>", caption)
     values = [profile.written(value) for value in np.ravel(profile.on_scale(output))]
     if doubt:

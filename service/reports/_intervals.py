@@ -49,7 +49,7 @@ _KEPT = 0.999  # of the runs' differences; beyond that share, one run's pole wou
 _WILDEST = 10  # times the median run's squared error, for the same reason
 _STEP = 1e-6  # relative, of a central difference
 _ALONE = 1 - 1e-6  # the leverage of a row that has a term to itself
-_FORM_INCLUDED = ", and so include the doubt about the model's form"
+_FORM_INCLUDED = ", and so include the doubt about any terms that the method chose"
 _OF_BANDS = ". For a score, they are of the mean risk of all rows that have the same items"
 _FORM_GIVEN = (
     "the covariance of the {}, and take the model's form as given. If these rows also chose the "

@@ -67,10 +67,10 @@ def nomogram_blocks(profile: Profile) -> Iterator[Block]:
         + "Of lines that differ only in their condition, use the one that holds, or interpolate "
         "between the nearest two. "
         * any(len(inputs) > 1 for inputs in items)
-        + "The result is approximate, and the equation is exact."
+        + "The result is approximate. For a value beyond a line, use the equation."
     )
     draw = partial(_draw, lines, Line(profile.label, results, totals))
-    yield Figure("nomogram", "Nomogram", draw, inches=(7.0, 1.6 + 0.36 * len(lines) ** 0.92))
+    yield Figure("nomogram", "Nomogram", draw, inches=(7.0, 1.9 + 0.36 * len(lines) ** 0.92))
     rows = [
         [name, ";  ".join(f"{label} → {p:.0f}" for label, p in zip(labels, points, strict=True))]
         for name, labels, points in lines
@@ -138,7 +138,9 @@ def _ticks(
             offered |= {float(f"{n:.3g}") for n in term._program if isinstance(n, float)}
         else:
             offered |= {factor.cutpoint for factor in term.factors}
-    first = {low, high, *_round_ticks(low, high, most // 2)}
+    room = (high - low) / 15  # nearer to an end, a label would crowd the end's
+    inner = _round_ticks(low, high, most * 2 // 3)
+    first = {low, high, *inner[(inner > low + room) & (inner < high - room)]}
     grid = np.array(sorted(v for v in {*first, *offered, *_round_ticks(low, high, 30)}))
     grid = grid[(grid >= low) & (grid <= high) & ((grid % 1 == 0) | (known % 1).any())]
     values, is_tick = _sum(profile, terms, {name: grid, **setting}), np.isin(grid, [*first])
@@ -164,13 +166,13 @@ def _draw(lines: Sequence[Line], result: Line, axes: Axes) -> None:
     scale, places = np.arange(0, 101, 10), np.linspace(0, 100, len(result.points))
     ruler = Line("points", list(map(str, scale)), scale)
     total = Line("total points", [f"{total:g}" for total in result.points], places)
-    rows = [ruler, *lines, total, result._replace(points=places)]
+    rows = [ruler, *lines, Line("", [], scale[:0]), total, result._replace(points=places)]
     for height, line in enumerate(rows):
         colour = BLUE if 0 < height <= len(lines) else "black"
         axes.plot(line.points, [height] * len(line.points), "|-", c=colour, lw=0.8, ms=4)
         # Where a line turns back, its labels go underneath. One that has no room is left out.
         steps, taken = np.sign(np.diff(line.points)), []
-        turned = np.r_[False, steps != steps[:1]]
+        turned = np.r_[False, steps != steps[:1]][: len(line.points)]
         for at in sorted(range(len(turned)), key=lambda at: 0 < at < len(turned) - 1):
             text, x = short(line.labels[at], 24), line.points[at]
             reach = _LETTER * (len(text) + 1) / 2

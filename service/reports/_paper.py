@@ -16,6 +16,7 @@ from gpq.service._text import counted, some
 from gpq.service.models._model import ReadableModel, StoredPoints, split_terms
 from gpq.service.models._reading import patterns_of, required_model
 from gpq.service.models._uncertainty import Uncertainty
+from gpq.service.outcomes._classification import LogOdds
 from gpq.service.reports._analysed import (
     characteristics,
     data_sentences,
@@ -29,7 +30,7 @@ from gpq.service.reports._cautions import GAPS, run_cautions, settings_text
 from gpq.service.reports._coefficients import coefficients_of
 from gpq.service.reports._curves import curve_figures
 from gpq.service.reports._document import Block, Equation, Note, Section, Table, section
-from gpq.service.reports._effects import Profile, effect_blocks, worked_example
+from gpq.service.reports._effects import Profile, effect_blocks, prediction_label, worked_example
 from gpq.service.reports._estimates import interval_text, score_text
 from gpq.service.reports._experiment import build_report
 from gpq.service.reports._formulas import (
@@ -55,12 +56,12 @@ from gpq.service.store._store import Store
 
 _NO_ROWS = "the database lacks the rows, which `gpq export --no-data` leaves out"
 _ALGORITHMS = {
-    "lr": "linear regression by least squares",
-    "logistic": "logistic regression",
-    "cox": "Cox regression, with Efron's treatment of ties",
-    "poisson": "Poisson regression",
+    "lr": "a linear regression by least squares",
+    "logistic": "a logistic regression",
+    "cox": "a Cox regression, with Efron's treatment of ties",
+    "poisson": "a Poisson regression",
     "points": "an integer score, whose items were chosen by stepwise selection",
-    "symbolic": "symbolic regression, which chose the predictors and their form from the data",
+    "symbolic": "a formula whose predictors and form were chosen by symbolic regression",
     "rf": "a random forest",
     "boosting": "gradient-boosted trees",
 }
@@ -135,11 +136,11 @@ def model_document(store: Store, id: int) -> Section:
 def _summary(paper: _Paper) -> Iterator[Block]:
     run, facts, found = paper.run, paper.result.facts, paper.method.estimate
     model = required_model(run)
-    names, meaning = [f.name for f in model.used_features], model.frame.link.probability_of
+    names = [feature.name for feature in model.used_features]
     used = f"{counted(len(names), 'predictor')}: {some(names, ' and', 15)}" if names else "nothing"
     events = f" with {counted(facts.n_train_events or 0, 'event')}" * bool(facts.n_train_events)
     text = (
-        f"The model gives {meaning or 'a prediction of ' + model.frame.target} from {used}. It is "
+        f"The model gives the {prediction_label(model.frame)} from {used}. It is "
         f"run {run.id} ({run.spec.algorithm}), and was fitted on {facts.n_train:,} rows{events}."
     )
     if found:
@@ -200,8 +201,9 @@ def _model(paper: _Paper) -> Iterator[Block]:
         yield from pattern_blocks(patterns)
     elif not isinstance(model, StoredPoints):
         for (meaning, _), formula in zip(model.frame.link.outputs, model.formulas, strict=True):
-            caption = f"The formula gives the {meaning.removeprefix(', ') or 'prediction'}:"
-            yield from _equation(caption, formula, model.frame.left)
+            yield from _equation(f"Formula{meaning}:", formula, model.frame.left)
+        if isinstance(model.frame.link, LogOdds):
+            yield Note(f"The {prediction_label(model.frame)} is 1/(1 + exp(-formula)).")
         yield from [*unit_note(run), *reading_notes(model.frame, model.formulas)]
     if (constants := constants_of(run)) is not None:
         yield from section("Constants", constant_blocks(run, constants, paper.result.facts))
@@ -305,10 +307,10 @@ def _fitting(paper: _Paper) -> Iterator[str]:
     if form := spec.algorithm == "symbolic" and spec.params.get("form"):
         kind = f"the constants of the given form {form}"
     elif spec.algorithm == "logistic" and facts.n_classes:
-        kind = f"multinomial {kind}"
-    scope = "the training rows of one split" if paper.is_split else "all development rows"
+        kind = "a multinomial logistic regression"
+    scope = "the training rows of one split" if paper.is_split else f"all {facts.n_train:,} rows"
     settings = settings_of(paper.analysis)[paper.method.name]
-    yield f"The model was fitted on {scope} by the algorithm {settings}: {kind}."
+    yield f"On {scope}, we fitted {kind} (gpq's algorithm {settings})."
     if facts.tuned:
         yield f"Cross-validation within the training rows chose {settings_text(facts.tuned)}."
     formulas: Sequence[Formula] = model.formulas if isinstance(model, ReadableModel) else ()

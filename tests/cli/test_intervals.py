@@ -102,7 +102,7 @@ def test_runs_give_their_spread(command, table, top, factor, freedom):
     margins = stats.t.ppf(0.975, freedom) * np.sqrt(factor * len(runs) * logs.var(axis=0))
     found, note = predicted(command, final)
     np.testing.assert_allclose(np.log(found.high / found.prediction), margins)
-    assert "doubt about the model's form" in note
+    assert "doubt about any terms" in note
 
 
 def test_stratified_folds_do_not_hide_the_doubt_about_the_overall_risk(command, table):
