@@ -205,7 +205,7 @@ def _log(message: str) -> None:
 @click.option("--no-data", is_flag=True, help="Leave out the data's rows and their predictions.")
 @pass_store
 def export(store: "Store", name: str, output: Path, with_data: bool, no_data: bool) -> None:
-    """Write one experiment as a SQLite file, to keep or to share.
+    """Write one experiment and its final fits as a SQLite file, to keep or to share.
 
     Any gpq reads it with --db FILE, or merges it in with `gpq import`. Give either --with-data
     or --no-data.
@@ -214,7 +214,7 @@ def export(store: "Store", name: str, output: Path, with_data: bool, no_data: bo
     Example:
       gpq export study -o supplement.db --no-data
     """
-    from gpq.service._transfer import export_experiment
+    from gpq.service._transfer import current_fits, export_experiment
 
     if with_data == no_data:
         raise InputError(
@@ -227,8 +227,11 @@ def export(store: "Store", name: str, output: Path, with_data: bool, no_data: bo
         n_runs, unfinished = export_experiment(store, name, draft, with_rows=with_data)
     if unfinished:
         note(f"{unfinished:,} of the runs are unfinished, and count as cancelled in {output}.")
-    if fits := [fit for fit, grid in store.final_fits() if grid == name]:
-        note(f"final fits are not in {output}. Export each by its name: {', '.join(fits)}.")
+    if fits := [fit for fit, is_current in current_fits(store, name).items() if not is_current]:
+        note(
+            f"final fits that {name} does not validate are not in {output}. Export each by its "
+            f"name: {', '.join(fits)}."
+        )
     rows = "without the data's rows" if no_data else "with a copy of the data"
     echo(f"Wrote {output}: {name}, {count_runs(n_runs)}, {rows}.")
 

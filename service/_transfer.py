@@ -24,6 +24,7 @@ from gpq.service.reports._experiment import load_report
 from gpq.service.reports.formats._rendering import render
 from gpq.service.store._progress import progress
 from gpq.service.store._shipments import Shipment, merge, only_experiment, shipment_of
+from gpq.service.store._sources import methods_like
 from gpq.service.store._store import Place, Store
 from gpq.service.study._dataset import Column, Dataset, Feature
 from gpq.service.tables._files import MAX_FILE_BYTES
@@ -40,12 +41,27 @@ _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 def export_experiment(store: Store, name: str, file: Path, *, with_rows: bool) -> tuple[int, int]:
     """Into an empty file. Returns how many runs it has, and how many were unfinished."""
-    shipment = shipment_of(store, store.experiment_name(name))
+    shipments = _with_final_fits(store, store.experiment_name(name))
     counts = progress(store, name).counts
     with Store(file) as target:
-        merge(target, shipment if with_rows else _without_rows(shipment))
+        merge(target, shipments if with_rows else list(map(_without_rows, shipments)))
         target.database.make_single_file()
-    return len(shipment.ids), counts["queued"] + counts["running"]
+    return len({key for s in shipments for key in s.ids}), counts["queued"] + counts["running"]
+
+
+def current_fits(store: Store, name: str) -> dict[str, bool]:
+    """Its final fits, and whether it validates each. An older one may be of other data."""
+    fits = (fit for fit, grid in store.final_fits() if grid == name and not store.is_version(fit))
+    specs = {fit: store.run(store.runs(fit)[-1].id).spec for fit in fits}
+    return {fit: any(like[0] == name for like in methods_like(store, specs[fit])) for fit in specs}
+
+
+def _with_final_fits(store: Store, name: str) -> list[Shipment]:
+    fits = (fit for fit, is_current in current_fits(store, name).items() if is_current)
+    return [
+        shipment_of(store, name),
+        *(replace(shipment_of(store, f), final_of=name) for f in fits),
+    ]
 
 
 def import_experiment(
@@ -63,10 +79,11 @@ def import_experiment(
     if target and target.exists() and target.samefile(file):
         raise InputError(f"{file} is the database itself. Name another with --db.")
     with Store(file, lambda _note: None) as source:  # an older file is upgraded in a copy
-        shipment = _inspected(source, file)
-        name = name or shipment.name
-        merged = merge(store, replace(shipment, name=name))
-    if merged.renumbered:
+        shipment, *fits = _inspected(source, file)
+        prefix, name = f"{name}-" if name else "", name or shipment.name
+        fits = [replace(fit, name=prefix + fit.name, final_of=name) for fit in fits]
+        merged, *others = merge(store, [replace(shipment, name=name), *fits])
+    if any(part.renumbered for part in (merged, *others)):
         note("some of the file's run ids have been used here, so its runs get new ones.")
     if merged.differing:
         note(
@@ -75,20 +92,19 @@ def import_experiment(
         )
     if not progress(store, name).complete:
         note(f"not all runs are done. See `gpq status {shlex.quote(name)}`.")
-    return name, merged.added, merged.present
+    return name, merged.added + sum(part.added for part in others), merged.present
 
 
-def _inspected(source: Store, file: Path) -> Shipment:
-
+def _inspected(source: Store, file: Path) -> list[Shipment]:
     try:
-        shipment = shipment_of(source, name := only_experiment(source))
-        _inspect_shipment(shipment)
-        report = load_report(source, name)
-        render(report, "text", full=not report.has_many_datasets)
+        for shipment in (shipments := _with_final_fits(source, only_experiment(source))):
+            _inspect_shipment(shipment)
+            report = load_report(source, shipment.name)
+            render(report, "text", full=not report.has_many_datasets)
     except Exception as error:  # a stranger's file can be wrong in any way
         cause = str(error) if isinstance(error, GpqError) else "It is damaged, or was edited."
         raise InputError(f"{file} was not imported. {cause}") from error
-    return shipment
+    return shipments
 
 
 def _without_rows(shipment: Shipment) -> Shipment:

@@ -21,6 +21,7 @@ _MOST_METHODS = 8
 _SCHEMES = {"resplit": "random splits", "bootstrap": "bootstrap samples"}
 _MOST_CLASSES = 4  # with more, the columns fit no page
 _MOST_LEVELS, _MOST_COLUMNS = 12, 100
+_MOST_GRADES = 4  # a column with so few numbers has quartiles that say little
 _INTERVALS = {
     "mean": (
         "Scores are means over the test sets. Their 95% intervals allow for the overlap of the "
@@ -234,9 +235,9 @@ def _parts(analysis: DatasetAnalysis) -> dict[str, np.ndarray]:
 def _described(column: Column, parts: Sequence[np.ndarray]) -> Iterator[list[str]]:
     known = [part[~np.isnan(part)] for part in parts]
     shown, n_distinct = commonest_values(column, _MOST_LEVELS)
-    if column.levels or shown.tolist() == [0, 1]:
+    if column.levels or 1 < n_distinct <= _MOST_GRADES:
         for code in shown[len(shown) == 2 :]:
-            label = column.levels[int(code)] if column.levels else "1"
+            label = column.levels[int(code)] if column.levels else f"{code:g}"
             yield [f"{column.name} = {label}", *(_share(part == code) for part in known)]
         if n_distinct > len(shown):
             yield [f"{column.name}: other", *(_share(~np.isin(part, shown)) for part in known)]

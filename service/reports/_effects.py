@@ -1,6 +1,7 @@
 """What a model says of invented rows: a worked example, and each predictor's effect."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -60,6 +61,12 @@ class Profile:
         return {name: values for name, values in found.items() if len(values)}
 
     @cached_property
+    def outputs(self) -> np.ndarray:
+        """Of the training rows."""
+        assert self.training
+        return self.predict(self.model.frame.encoding.apply(self.training.features))
+
+    @cached_property
     def typical(self) -> dict[str, float]:
         """The commonest category, or a round number near the median."""
         numbers = (name for name in self.known if not self.features[name].levels)
@@ -71,8 +78,9 @@ class Profile:
         values = self.known[name]
         low, high = np.quantile(values, [share - within, share + within], method="nearest").tolist()
         value = roundest(low, high) if low < high else low
-        is_discrete = len(np.unique(values)) <= _MOST_LEVELS or not (values % 1).any()
-        return float(values[np.abs(values - value).argmin()]) if is_discrete else value
+        if len(np.unique(values)) <= _MOST_LEVELS:
+            return float(values[np.abs(values - value).argmin()])
+        return value if (values % 1).any() else math.ceil(value)
 
     def few_values(self, name: str) -> np.ndarray | None:
         """All of a column that has few, or the commonest categories. None for a measurement."""
@@ -123,12 +131,18 @@ class Profile:
         return percent(value) if self.model.frame.link.gives_probability else significant(value, 4)
 
 
+def outcome_name(frame: ModelFrame) -> str:
+    if isinstance(link := frame.link, LogHazard):
+        return re.sub(r" = '(.*)'$", r" = \1", link.event)
+    return f"{frame.target} = {link.classes[1]}" if isinstance(link, LogOdds) else frame.target
+
+
 def prediction_label(frame: ModelFrame) -> str:
     link, target = frame.link, frame.target
     if isinstance(link, LogOdds):
-        return f"probability of {target} = {link.classes[1]}"
+        return f"probability of {outcome_name(frame)}"
     if isinstance(link, LogHazard) and link.horizon:
-        return f"risk of {link.event} by {target} = {link.horizon:.10g}"
+        return f"risk of {outcome_name(frame)} by {target} {link.horizon:.10g}"
     if isinstance(link, Softmax):
         return f"probability of each class of {target}"
     if isinstance(link, LogRate):
@@ -178,8 +192,8 @@ def worked_example(profile: Profile, doubt: Uncertainty | None) -> Iterator[Bloc
         ]
     if isinstance(link, Softmax):
         values = [f"{value} for {name!r}" for name, value in zip(link.classes, values, strict=True)]
-    steps = f"{_last_step(profile, float(output.flat[0]))}{some(values, ' and', 30)}"
-    yield Note(f"The {profile.label} is {steps}.")
+    steps = re.sub(r" ([+-])(?=\d)", r" \1 ", _last_step(profile, float(output.flat[0])))
+    yield Note(f"The {profile.label} is {steps}{some(values, ' and', 30)}.")
 
 
 def _last_step(profile: Profile, total: float) -> str:
@@ -188,8 +202,8 @@ def _last_step(profile: Profile, total: float) -> str:
         return f"1/(1 + exp({-total:z.5g})) = "
     if isinstance(link, LogHazard):
         if link.horizon:
-            return f"1 - exp(-exp({total:z.5g} + ({link.baseline_at(link.horizon):z.5g}))) = "
-        return f"exp({total:z.5g} - ({profile.predict(profile.matrix({}))[0]:z.5g})) = "
+            return f"1 - exp(-exp({total:z.5g} {link.baseline_at(link.horizon):+z.5g})) = "
+        return f"exp({total:z.5g} {-profile.predict(profile.matrix({}))[0]:+z.5g}) = "
     return f"exp({total:z.5g}) = " * isinstance(link, LogRate)
 
 
@@ -242,7 +256,7 @@ def _draw(
 ) -> None:
     link, panels = profile.model.frame.link, panels_of(axes, len(grids), profile.label)
     for panel, (name, grid) in zip(panels, grids.items(), strict=True):
-        feature, curves, lines = profile.features[name], {}, {}
+        feature, curves, lines = profile.features[name], dict[str, np.ndarray](), {}
         for label, setting in _settings(profile, name).items():
             X = profile.matrix({name: grid, **setting})
             middle = profile.on_scale(profile.predict(X))

@@ -17,7 +17,7 @@ from gpq.service.reports._effects import Profile
 
 _MOST_LINES = 36  # that fit a page
 _MOST_TICKS, _MOST_SETTINGS = 12, 5
-_TOLERANCE = 0.01  # of interpolating between two ticks, as a share of the line's length
+_TOLERANCE = 0.02  # of interpolating between two ticks, as a share of the outputs' spread
 _LETTER = 1.25  # its width in the figure, in points of the nomogram
 _LABEL: Any = {"ha": "center", "fontsize": 6.5}
 
@@ -54,11 +54,12 @@ def nomogram_blocks(profile: Profile) -> Iterator[Block]:
         for line in of_item
     ]
     # Few rows are extreme in every predictor, so the totals are those that the rows have.
-    base, training = intercept + ends[:, 0].sum(), profile.training
-    assert training
-    outputs = model.output(model.frame.encoding.apply(training.features))
+    base, outputs = intercept + ends[:, 0].sum(), profile.outputs
+    if model.frame.link.gives_probability and (is_open := profile.on_scale(outputs) < 0.99).any():
+        outputs = outputs[is_open]
     reached = (np.quantile(outputs, [0.005, 0.995]) - base) * 100 / longest
-    totals = _round_ticks(*reached.clip(0, 100 * np.ptp(ends, axis=1).sum() / longest), 12, True)
+    fewest, most = reached.clip(0, 100 * np.ptp(ends, axis=1).sum() / longest)
+    totals = _round_ticks(fewest, most, 18, encloses=True)
     totals = totals[totals >= 0]
     results = list(map(profile.written, profile.on_scale(base + totals * longest / 100)))
     yield Note(
@@ -72,10 +73,10 @@ def nomogram_blocks(profile: Profile) -> Iterator[Block]:
     draw = partial(_draw, lines, Line(profile.label, results, totals))
     yield Figure("nomogram", "Nomogram", draw, inches=(7.0, 1.9 + 0.36 * len(lines) ** 0.92))
     rows = [
-        [name, ";  ".join(f"{label} → {p:.0f}" for label, p in zip(labels, points, strict=True))]
+        [name, "; ".join(f"{label}→{p:.0f}" for label, p in zip(labels, points, strict=True))]
         for name, labels, points in lines
     ]
-    yield Table(["predictor", "value → points"], rows, caption="The points of the nomogram")
+    yield Table(["predictor", "value→points"], rows, caption="The points of the nomogram")
     rows = [[f"{total:g}", result] for total, result in zip(totals, results, strict=True)]
     yield Table(["total", profile.label], rows, ">", "From the total points to the prediction")
 
@@ -146,7 +147,7 @@ def _ticks(
     values, is_tick = _sum(profile, terms, {name: grid, **setting}), np.isin(grid, [*first])
     while is_tick.sum() < most:
         errors = np.abs(values - np.interp(grid, grid[is_tick], values[is_tick]))
-        if not errors.max() > _TOLERANCE * np.ptp(values):
+        if not errors.max() > _TOLERANCE * profile.outputs.std():
             break
         is_tick[errors.argmax()] = True
     return grid[is_tick]
@@ -171,7 +172,7 @@ def _draw(lines: Sequence[Line], result: Line, axes: Axes) -> None:
         colour = BLUE if 0 < height <= len(lines) else "black"
         axes.plot(line.points, [height] * len(line.points), "|-", c=colour, lw=0.8, ms=4)
         # Where a line turns back, its labels go underneath. One that has no room is left out.
-        steps, taken = np.sign(np.diff(line.points)), []
+        steps, taken = np.sign(np.diff(line.points)), list[tuple[bool, float, float]]()
         turned = np.r_[False, steps != steps[:1]][: len(line.points)]
         for at in sorted(range(len(turned)), key=lambda at: 0 < at < len(turned) - 1):
             text, x = short(line.labels[at], 24), line.points[at]

@@ -30,7 +30,13 @@ from gpq.service.reports._cautions import GAPS, run_cautions, settings_text
 from gpq.service.reports._coefficients import coefficients_of
 from gpq.service.reports._curves import curve_figures
 from gpq.service.reports._document import Block, Equation, Note, Section, Table, section
-from gpq.service.reports._effects import Profile, effect_blocks, prediction_label, worked_example
+from gpq.service.reports._effects import (
+    Profile,
+    effect_blocks,
+    outcome_name,
+    prediction_label,
+    worked_example,
+)
 from gpq.service.reports._estimates import interval_text, score_text
 from gpq.service.reports._experiment import build_report
 from gpq.service.reports._formulas import (
@@ -53,6 +59,7 @@ from gpq.service.reports._thresholds import threshold_blocks
 from gpq.service.reports._validation import Validation, validation_of
 from gpq.service.runs._restoring import PredictionReader, restore_model, sides_of
 from gpq.service.store._store import Store
+from gpq.service.study._dataset import Feature
 
 _NO_ROWS = "the database lacks the rows, which `gpq export --no-data` leaves out"
 _ALGORITHMS = {
@@ -129,8 +136,8 @@ def model_document(store: Store, id: int) -> Section:
         "Methods": _methods(paper),
     }
     sections = [found for title, blocks in parts.items() for found in section(title, blocks)]
-    outcome = getattr(model.frame.link, "event", model.frame.target)
-    return Section(f"A prediction model for {outcome} in {paper.analysis.dataset.name}", sections)
+    title = f"A prediction model for {outcome_name(model.frame)} in {paper.analysis.dataset.name}"
+    return Section(title, sections)
 
 
 def _summary(paper: _Paper) -> Iterator[Block]:
@@ -207,7 +214,19 @@ def _model(paper: _Paper) -> Iterator[Block]:
         yield from [*unit_note(run), *reading_notes(model.frame, model.formulas)]
     if (constants := constants_of(run)) is not None:
         yield from section("Constants", constant_blocks(run, constants, paper.result.facts))
-    yield from full_model(model, run.spec.kind, coefficients_of(run, store))
+    encoding = model.frame.encoding
+    rounded = replace(encoding, features=tuple(map(_rounded, encoding.features)))
+    shown = replace(model, frame=replace(model.frame, encoding=rounded))
+    yield from full_model(shown, run.spec.kind, coefficients_of(run, store))
+
+
+def _rounded(feature: Feature) -> Feature:
+    """An exact age, such as the lowest or the median, would be one patient's date of birth."""
+    if not (feature.span and (width := feature.span[1] - feature.span[0])):
+        return feature
+    digits = 4 + int(np.log10(max(np.abs(feature.span).max() / width, 1)))
+    typical, *span = (float(f"{x:.{digits}g}") for x in (feature.typical, *feature.span))
+    return replace(feature, typical=typical, span=span)
 
 
 def _equation(caption: str, formula: Formula, left: Formula | None) -> Iterator[Block]:
@@ -321,5 +340,5 @@ def _fitting(paper: _Paper) -> Iterator[str]:
         yield "The predictors separated the outcomes, so the coefficients are Firth's estimates."
     if facts.loss_used not in (None, "squared"):
         yield f"The fit minimised the {facts.loss_used} loss."
-    if isinstance(model, ReadableModel):
+    if len(model.used_inputs) < len(model.frame.encoding.inputs):
         yield f"The model uses {len(model.used_inputs):,} of the candidates."

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpq.engine._scores import effective_rows
+from gpq.engine.baselines._splines import spline_knots
 from gpq.service._text import counted
 from gpq.service.reports._analysis import DatasetAnalysis
 from gpq.service.reports._document import Caution
@@ -39,7 +40,9 @@ def sample_size_of(analysis: DatasetAnalysis) -> SampleSize | None:
     dataset, table = analysis.dataset, analysis.training
     if table.pairing or dataset.score.is_ratio:
         return None
-    parameters = max(sum(map(_parameters, table.features)), 1)
+    specs = (run.spec for run in analysis.runs.values())
+    knots = min(0 if spec.package else spec.params.get("splines") or 0 for spec in specs)
+    parameters = max(sum(_parameters(column, knots) for column in table.features), 1)
     task, seen = table.task, table.observed
     weights, unit = seen.counts, "rows"
     # Groups that are left out in turn are centres or studies, whose rows are the subjects.
@@ -112,10 +115,11 @@ def _most_of_survival(share: float) -> float:
     return 1 - math.exp(2 * share * (math.log(share) - 1))
 
 
-def _parameters(column: Column) -> int:
+def _parameters(column: Column, knots: int) -> int:
+    known = column.values[~np.isnan(column.values)]
     if column.kind != "one_hot":
-        return 1
-    return max(len(np.unique(column.values[~np.isnan(column.values)])) - 1, 0)
+        return max(len(spline_knots(known, knots)) - 1, 1) if knots else 1
+    return max(len(np.unique(known)) - 1, 0)
 
 
 def assumptions(size: SampleSize, table: Dataset) -> str:

@@ -140,7 +140,7 @@ def _term_blocks(model: ReadableModel, found: Coefficients) -> Iterator[Block]:
     yield from _tables(model, header, cells, "<>")
     if knots := _knots(model):
         rows_of_knots = [[name, ", ".join(f"{k:.6g}" for k in at)] for name, at in knots.items()]
-        yield Table(["spline", "knots"], rows_of_knots)
+        yield Table(["spline", "knots"], rows_of_knots, caption="The knots of the splines")
         yield Note(
             "A term with primes is a nonlinear part of a restricted cubic spline, scaled as in R's "
             "rms. A spline's coefficients have a meaning only together."

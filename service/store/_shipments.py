@@ -11,12 +11,21 @@ from gpq.engine._errors import InputError
 from gpq.service._records import Snapshot, Source, StoredRun, unflattened
 from gpq.service.store._attempts import model_checksum, record_result, result_summary
 from gpq.service.store._database import NOW, among, insert_rows
-from gpq.service.store._schema import IS_VERSION, deleted_runs, experiments, places, results, runs
+from gpq.service.store._schema import (
+    IS_VERSION,
+    deleted_runs,
+    experiments,
+    final_fits,
+    places,
+    results,
+    runs,
+)
 from gpq.service.store._sources import record_sources, sources_of
 from gpq.service.store._store import (
     SPEC_FIELDS,
     Place,
     Store,
+    experiment_id,
     places_of,
     read_snapshot,
     record_snapshot,
@@ -37,6 +46,7 @@ class Shipment:
     ids: Mapping[str, int]  # of the runs, by key
     run: Callable[[int], StoredRun]  # with its result's `outputs`
     snapshot: Callable[[str], Snapshot]  # with an empty payload if its rows are left out
+    final_of: str | None = None  # the experiment whose method it fits on all rows
 
 
 class Merged(NamedTuple):
@@ -67,7 +77,10 @@ def only_experiment(store: Store) -> str:
         entries = connection.exec_driver_sql("SELECT type, rootpage FROM sqlite_master").all()
         if any(kind not in ("table", "index") or not page for kind, page in entries):
             raise InputError(f"{label} has views, triggers or virtual tables, unlike gpq's files.")
-    names = store.rows(sa.select(experiments.c.name).where(~IS_VERSION))
+    fits = [fit for fit, _ in store.final_fits()]
+    names = store.rows(
+        sa.select(experiments.c.name).where(~IS_VERSION, experiments.c.name.not_in(fits))
+    )
     if len(names) != 1:
         raise InputError(
             f"{label} holds {len(names):,} experiments. Take one out with "
@@ -76,35 +89,43 @@ def only_experiment(store: Store) -> str:
     return names[0].name
 
 
-def merge(store: Store, shipment: Shipment) -> Merged:
-    """All or nothing. The experiment waits for no run, so no worker starts on what it brings."""
+def merge(store: Store, shipments: Sequence[Shipment]) -> list[Merged]:
+    """All or nothing. No experiment waits for a run, so no worker starts on what they bring."""
     with store.transaction("exclusive") as connection:
-        experiment = _new_experiment(connection, shipment)
-        known = known_runs(connection, list(shipment.ids))
-        ids = _new_ids(connection, {k: id for k, id in shipment.ids.items() if k not in known})
-        renumbered = any(shipment.ids[key] != id for key, id in ids.items())
-        ids |= {key: id for key, (id, _, _) in known.items()}
-        added = differing = 0
-        copied: set[str] = set()
-        for key, id in shipment.ids.items():
-            run = shipment.run(id)
-            if run.spec.snapshot not in copied:
-                record_snapshot(connection, shipment.snapshot(run.spec.snapshot))
-                copied.add(run.spec.snapshot)
-            if key not in known or (run.result and known[key][1] != "done"):
-                _record(connection, ids[key], run, is_new=key not in known)
-                added += 1
-            elif run.result:
-                stored = connection.scalar(sa.select(runs.c.metrics).where(runs.c.id == ids[key]))
-                differing += unflattened(stored or {}) != (run.result.scores, run.result.facts)
-        if experiment is not None:
-            known = known_runs(connection, list(ids))
-            rows = [
-                (experiment, position, ids[key], *place, False, known[key][2])
-                for position, (*place, key) in enumerate(shipment.places)
-            ]
-            insert_rows(connection, places, PLACE_COLUMNS, rows)
-            record_sources(connection, experiment, shipment.sources, {})
+        return [_merge(connection, shipment) for shipment in shipments]
+
+
+def _merge(connection: sa.Connection, shipment: Shipment) -> Merged:
+    experiment = _new_experiment(connection, shipment)
+    known = known_runs(connection, list(shipment.ids))
+    ids = _new_ids(connection, {k: id for k, id in shipment.ids.items() if k not in known})
+    renumbered = any(shipment.ids[key] != id for key, id in ids.items())
+    ids |= {key: id for key, (id, _, _) in known.items()}
+    added = differing = 0
+    copied: set[str] = set()
+    for key, id in shipment.ids.items():
+        run = shipment.run(id)
+        if run.spec.snapshot not in copied:
+            record_snapshot(connection, shipment.snapshot(run.spec.snapshot))
+            copied.add(run.spec.snapshot)
+        if key not in known or (run.result and known[key][1] != "done"):
+            _record(connection, ids[key], run, is_new=key not in known)
+            added += 1
+        elif run.result:
+            stored = connection.scalar(sa.select(runs.c.metrics).where(runs.c.id == ids[key]))
+            differing += unflattened(stored or {}) != (run.result.scores, run.result.facts)
+    if experiment is not None:
+        known = known_runs(connection, list(ids))
+        rows = [
+            (experiment, position, ids[key], *place, False, known[key][2])
+            for position, (*place, key) in enumerate(shipment.places)
+        ]
+        insert_rows(connection, places, PLACE_COLUMNS, rows)
+        record_sources(connection, experiment, shipment.sources, {})
+    if shipment.final_of:
+        link = {"experiment_id": experiment_id(shipment.name), "grid_name": shipment.final_of}
+        connection.execute(final_fits.delete().filter_by(**link))
+        connection.execute(final_fits.insert().values(link))
     return Merged(added=added, present=len(ids) - added, differing=differing, renumbered=renumbered)
 
 
@@ -129,7 +150,8 @@ def _new_experiment(connection: sa.Connection, shipment: Shipment) -> int | None
     """None if the very same experiment is here already."""
     name = shipment.name
     if connection.scalar(sa.select(experiments.c.id).where(experiments.c.name == name)) is None:
-        insert = experiments.insert().values(name=name, grid=shipment.grid, submitted_at=NOW)
+        now = NOW - 1 if shipment.final_of else NOW  # so that the latest one is not its final fit
+        insert = experiments.insert().values(name=name, grid=shipment.grid, submitted_at=now)
         return connection.execute(insert.returning(experiments.c.id)).scalar_one()
     if [place for place, _ in places_of(connection, name)] != list(shipment.places):
         raise InputError(

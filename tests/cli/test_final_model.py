@@ -72,10 +72,19 @@ def test_a_final_fit_is_not_taken_for_its_experiment(command, table):
     assert "final fit" not in command("report").stderr
     command("fit g.toml --method Few --name few")
     assert "`gpq report study`" in command("report").stderr
-    assert "by its name: few" in command("export study --no-data -o out.db").stderr
+    command("export study --with-data -o out.db")
+    for flags in "", "", "--name copy":
+        command(f"import out.db --db other.db {flags}")
+    assert "Experiment copy\n" in command("report --db other.db").stdout
+    assert command("predict 21 t.csv --db other.db").output == command("predict 21 t.csv").output
+    assert "final fits: copy-few" in command("delete copy --yes --db other.db").stdout
     assert "resplits only" in command("report study --test rank-sum").stderr
     assert "cannot write a .pdf" in command("report study -o out.pdf", code=2).stderr
     assert not Path("out.pdf").exists()
+
+    table.drop(columns="code")[1:].to_csv("t.csv", index=False)
+    command("submit g.toml")
+    assert "name: few" in command("export study --with-data -o later.db").stderr
 
 
 def test_survival_predictions_say_which_times_ended_in_the_event(command, table):
