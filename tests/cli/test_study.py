@@ -80,7 +80,7 @@ def test_the_report_says_what_was_analysed(command, table):
     assert "logistic 1 in 3 probability" in words(command("fit g.toml --full"))
     command("fit t.csv --target x --predictors z --missing drop --algorithm lr")
     text = words(command("report --full"))
-    assert "were not validated" in text
+    assert "did not validate the model." in text
     assert "(performance)" not in text
 
 
