@@ -10,7 +10,7 @@ import numpy as np
 
 from gpq.engine._scores import roundest
 from gpq.engine.expression._formula import Formula
-from gpq.service.models._model import ReadableModel, TermBody, term_values
+from gpq.service.models._model import ReadableModel, StoredPoints, TermBody, term_values
 from gpq.service.reports._document import Block, Figure, Note, Table
 from gpq.service.reports._drawing import BLUE, Axes, keep_as_vectors, short
 from gpq.service.reports._effects import Profile
@@ -30,7 +30,10 @@ class Line(NamedTuple):
 
 def nomogram_blocks(profile: Profile) -> Iterator[Block]:
     model = profile.model
-    if not (isinstance(model, ReadableModel) and profile.known):
+    # A card of points is its own nomogram, and so is the curve of a single predictor.
+    if not isinstance(model, ReadableModel) or isinstance(model, StoredPoints):
+        return
+    if len(profile.known) < max(len(profile.features), 2) or model.extrapolates:
         return
     (intercept, terms), *others = model.sums
     items = _items(profile, terms)

@@ -74,7 +74,7 @@ _ALGORITHMS = {
 }
 # By the last word of a figure's name.
 _CAPTIONS = {
-    "calibration": "Calibration on the {} rows: observed against predicted",
+    "calibration": "Calibration on the {} rows",
     "roc": "ROC curve on the {} rows",
     "decisions": "Decision curve on the {} rows: the net benefit of treating above a risk",
     "predictions": "Kaplan–Meier curves of the {} rows, by thirds of the predicted risk",
@@ -121,8 +121,6 @@ def model_document(store: Store, id: int) -> Section:
     report = build_report(validation.experiment, validation.rows, PredictionReader(store))
     paper = _Paper(run, run.result, validation, DatasetAnalysis(report, report.datasets[0]))
     doubt = None if isinstance(paper.doubt, str) else paper.doubt
-    # A card of points is its own nomogram.
-    scored = paper.profile if not isinstance(model, StoredPoints) else None
     parts = {
         "Summary": _summary(paper),
         "The cohort": _cohort(paper),
@@ -130,7 +128,7 @@ def model_document(store: Store, id: int) -> Section:
         "The model": _model(paper),
         "A worked example": worked_example(paper.profile, doubt) if paper.profile else (),
         "Each predictor's effect": _effects(paper, doubt),
-        "Nomogram": nomogram_blocks(scored) if scored else (),
+        "Nomogram": nomogram_blocks(paper.profile) if paper.profile else (),
         "Performance": _performance(paper),
         "Stability": _stability(paper),
         "Methods": _methods(paper),
