@@ -1,6 +1,7 @@
 """The document of one final model: all that a paper needs of it."""
 
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -27,7 +28,7 @@ from gpq.service.reports._analysed import (
 )
 from gpq.service.reports._analysis import DatasetAnalysis
 from gpq.service.reports._cautions import GAPS, run_cautions, settings_text
-from gpq.service.reports._coefficients import coefficients_of
+from gpq.service.reports._coefficients import Coefficients, coefficients_of
 from gpq.service.reports._curves import curve_figures
 from gpq.service.reports._document import Block, Equation, Note, Section, Table, section
 from gpq.service.reports._effects import (
@@ -97,6 +98,10 @@ class _Paper:
     def is_split(self) -> bool:
         """Whether the run is one of a validation's, and so no final model."""
         return bool(self.run.spec.split) and read_split(self.run.spec.split).combining != "fixed"
+
+    @cached_property
+    def coefficients(self) -> Coefficients | None:
+        return coefficients_of(self.run, self.analysis.predictions.store)
 
     @cached_property
     def doubt(self) -> Uncertainty | str:
@@ -177,15 +182,18 @@ def _cohort(paper: _Paper) -> Iterator[Block]:
 
 
 def _left_out(paper: _Paper) -> Iterator[Block]:
-    model, source, reasons = required_model(paper.run), paper.analysis.source, dict[str, list]()
-    for name in source.dropped if source else ():
-        reasons.setdefault((source and source.reasons.get(name)) or "as asked", []).append(name)
+    model, source, reasons = required_model(paper.run), paper.analysis.source, defaultdict(list)
+    if source:
+        for name in source.dropped:
+            reasons[source.reasons.get(name) or "the authors' choice"].append(name)
     inputs = model.frame.encoding.inputs
     if unused := [f.name for at, f in enumerate(inputs) if at not in model.used_inputs]:
         reasons["a candidate that the fit did not use"] = unused
     if reasons:
         rows = [[some(names, most=40), reason] for reason, names in reasons.items()]
         yield Table(["columns", "reason"], rows, caption="Columns that are not in the model")
+    if "predictors" in settings_of(paper.analysis)[paper.method.name]:
+        yield Note("The method was given only the candidates above, of all the dataset's columns.")
     if source is None:
         yield Note("The database does not record which of the file's rows and columns were used.")
     elif source.n_lost:
@@ -195,7 +203,7 @@ def _left_out(paper: _Paper) -> Iterator[Block]:
 
 
 def _model(paper: _Paper) -> Iterator[Block]:
-    run, model, store = paper.run, required_model(paper.run), paper.analysis.predictions.store
+    run, model = paper.run, required_model(paper.run)
     if not isinstance(model, ReadableModel):
         yield Note(
             "This model is a black box. It has no equation, worked example or nomogram, so a "
@@ -215,7 +223,7 @@ def _model(paper: _Paper) -> Iterator[Block]:
     encoding = model.frame.encoding
     rounded = replace(encoding, features=tuple(map(_rounded, encoding.features)))
     shown = replace(model, frame=replace(model.frame, encoding=rounded))
-    yield from full_model(shown, run.spec.kind, coefficients_of(run, store))
+    yield from full_model(shown, run.spec.kind, paper.coefficients)
 
 
 def _rounded(feature: Feature) -> Feature:
@@ -334,6 +342,8 @@ def _fitting(paper: _Paper) -> Iterator[str]:
     terms = [term for formula in formulas for term in split_terms(formula).terms]
     if bent := [term.name.rstrip("'") for term in terms if term.primes == 1]:
         yield f"Restricted cubic splines modelled {some([*dict.fromkeys(bent)], ' and', 20)}."
+    if paper.coefficients and paper.coefficients.is_refitted:
+        yield "The coefficients are shrunk or rounded, and are not those of maximum likelihood."
     if facts.separated:
         yield "The predictors separated the outcomes, so the coefficients are Firth's estimates."
     if facts.loss_used not in (None, "squared"):

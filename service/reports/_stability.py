@@ -167,7 +167,8 @@ def final_stability(
     if terms and (found.forms != 1 or {*terms} != {*found.terms}):
         yield from _changes(name, found, on_screen=True)
         rows = [[term, f"{found.terms.get(term, 0)}/{found.runs}"] for term in terms]
-        yield Table(["term of this model (# is a constant)", "runs that have it"], rows, "<>")
+        header = ["term of this model (# is a constant)", "runs that have it"]
+        yield Table(header, rows, "<>", caption="How often the runs chose each term")
 
 
 def _changes(name: str, found: Stability, on_screen: bool) -> Iterator[Block]:

@@ -85,7 +85,10 @@ def render_run(store: Store, run: StoredRun, format: str, *, full: bool = True) 
 def render_fit(store: Store, run: StoredRun, validation: Sequence[Section], *, full: bool) -> str:
     document = run_section(store, run, exact=full)
     document = Section(document.title, [*document.blocks, *validation])
-    more = f"The exact model, its terms and smaller formulas: `gpq show {run.id} --full`."
+    more = (
+        f"The exact model, its terms and smaller formulas: `gpq show {run.id} --full`. "
+        f"For a paper: `gpq report --run {run.id} -o model.html`."
+    )
     return to_text(document if full else one_screen(document, more))
 
 
