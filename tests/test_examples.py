@@ -98,7 +98,7 @@ def test_the_tutorials_commands_lead_to_a_calculator(command, few_resamples, one
     for line in "gpq submit grid.toml", "gpq fit grid.toml --method Formula":
         assert len(printed[line].splitlines()) <= 42
     assert "odds ratio" in printed["gpq show RUN --full"]
-    assert Path("predictions.csv").read_text().startswith("patient_id,prediction,probability\nP1,")
+    assert Path("predictions.csv").read_text().startswith("patient_id,probability,low,high,")
     assert '"name": "age"' in Path("calculator.html").read_text()
     with pytest.warns(UserWarning, match="positive"):
         exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
