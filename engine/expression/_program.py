@@ -29,6 +29,10 @@ def arity(node: Node) -> int:
     return OPERATORS[node].arity if isinstance(node, str) else 0
 
 
+def is_column(node: Node) -> bool:
+    return isinstance(node, Variable)
+
+
 def fold(program: Sequence[Node], visit: Callable[..., T]) -> T:
     """Call `visit(node, *results of its children)` bottom-up; no recursion, so any depth."""
     stack: list[T] = []

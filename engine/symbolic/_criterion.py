@@ -6,6 +6,7 @@ which constants to round. Within its generations, a search steers by the cheaper
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -13,10 +14,30 @@ from fractions import Fraction
 import numpy as np
 
 from gpq.engine._units import TableUnits
-from gpq.engine.expression._program import Program, Variable, fold
+from gpq.engine.expression._program import Program, Variable, fold, is_column, summands
+from gpq.engine.symbolic._grammar import Grammar, Term
 from gpq.engine.symbolic._measurements import ConstantFit
 
-# The prior on structure: the nats that name a node. They also have to exceed what a search can gain
+# The prior on a sum of terms. benchmarks/plain_terms.py measures what follows from it.
+# A weight costs what it gains on noise, and more for each e-fold of signal: from Akaike's price
+# among weak effects, which pay together, towards Schwarz's among strong ones.
+_WEIGHT_NATS, _WEIGHT_GROWTH, _LEAST_SIGNAL = 0.5, 0.3, 10.0
+_FURTHER_CLASS_NATS = 0.8
+_FIRST_TERM_NATS = 2.5  # with this, a table of noise gives a constant nine times in ten or more
+# Under so weak a signal the rows cannot tell which predictors matter, and a sum of all is favoured.
+_WEAK_SIGNAL, _ALL_PREDICTORS_NATS = 30.0, 2.5
+_REUSE_SHARE = 0.7  # of the nats that say which predictor a further term is made of
+_SEARCHED_OPERATOR_NATS, _SEARCHED_CONSTANT_NATS = 0.8, 1.7
+# Once free forms have paid so much, the table is known to hold such, and more pay only a share.
+_STRICT_NATS, _LENIENT_SHARE = 20.0, 0.3
+_FREE_FORM_NATS = 5.0
+_NEGATIVE_NATS = 4.0
+# Enough rows would make any gain worth its nats. A term, a free form and a negative value therefore
+# also cost these shares of what the formula gains, which counts up to so many nats for each row.
+_TERM_SHARE, _FREE_FORM_SHARE, _NEGATIVE_SHARE, _MOST_GAIN_OF_A_ROW = 0.002, 0.05, 0.1, 0.25
+
+
+# The prior on a law: the nats that name a node. They also have to exceed what a search can gain
 # from noise with it.
 _ARITHMETIC_NATS, _FUNCTION_NATS, _CONSTANT_NATS, _COLUMN_NATS = 1.5, 3.0, 1.0, 0.5
 _ARITHMETIC = {"add", "sub", "mul", "div", "square", "pow", "neg"}
@@ -33,6 +54,7 @@ _AMPLE_ROWS = 250
 _POLE_PENALTY_NATS = 8.0  # added when interval arithmetic cannot rule out a pole: a few nodes
 _POLE_RISK = math.log(4)  # an approximation that may have a pole also has to quarter the error
 _UNIT_PENALTY_NATS = 5.0  # added for each constant that needs a unit: about two nodes
+LAW_LIKE = 32  # nodes, at most
 FEW_CONSTANTS = 2  # a law has no more that are not round
 _FEWEST_ROWS = 30  # the least that count, however uneven their residuals
 _FARTHEST_ROUNDING = 3.0  # standard errors
@@ -53,10 +75,85 @@ class Candidate:
     is_refined: bool = False
     is_exact: bool = False
     is_proven: bool = True  # to be defined on the safe ranges
+    is_negative: bool = False  # somewhere, although the target is positive
 
     @property
     def program(self) -> Program:
         return self.fit.program
+
+    @property
+    def is_law(self) -> bool:
+        return self.is_exact or (self.is_refined and len(self.program) <= LAW_LIKE)
+
+
+def weight_nats(signal: float) -> float:
+    """What a weight costs, in a table of which the best sum explains so many nats."""
+    return _WEIGHT_NATS + _WEIGHT_GROWTH * math.log(max(signal / _LEAST_SIGNAL, 1))
+
+
+def sum_nats(
+    terms: Sequence[Term], signal: float, n_rows: float, grammar: Grammar, width: int = 1
+) -> float:
+    """The nats that name a sum of terms, each with `width` weights."""
+    material = min(signal, _MOST_GAIN_OF_A_ROW * n_rows)
+    nats = len(terms) * (
+        weight_nats(signal) + (width - 1) * _FURTHER_CLASS_NATS + _TERM_SHARE * material
+    )
+    nats += _FIRST_TERM_NATS * bool(terms) + sum(term.nats for term in terms if not term.factors)
+    searched = searched_nats(terms, signal, grammar)
+    free = [node for term in terms if not term.factors for node in term.program]
+    if free:
+        nats += grammar.is_preferred * (_FREE_FORM_NATS + _FREE_FORM_SHARE * material)
+    # Fitted numbers leave fewer rows to judge by, as in the corrected AIC.
+    unspent = n_rows - 2 - len(terms) - sum(isinstance(node, float) for node in free)
+    return (nats + searched) * n_rows / unspent if unspent > 0 else math.inf if terms else 0.0
+
+
+def searched_nats(terms: Sequence[Term], signal: float, grammar: Grammar) -> float:
+    """The part that says which terms they are."""
+    nats = sum(term.nats for term in terms if term.factors)
+    nats += _predictor_nats(terms, grammar, signal)
+    free = [node for term in terms if not term.factors for node in term.program]
+    of_forms = sum(
+        _SEARCHED_OPERATOR_NATS
+        if isinstance(node, str)
+        else _SEARCHED_CONSTANT_NATS
+        if isinstance(node, float)
+        else math.log(grammar.n_predictors + 1)
+        for node in free
+    )
+    return nats + of_forms - (1 - _LENIENT_SHARE) * max(of_forms - _STRICT_NATS, 0)
+
+
+def negative_nats(n_rows: float) -> float:
+    """Of a formula that is not positive, although its target is: about 5% of its error."""
+    return _NEGATIVE_NATS + _NEGATIVE_SHARE * _MOST_GAIN_OF_A_ROW * n_rows
+
+
+def _predictor_nats(terms: Sequence[Term], grammar: Grammar, signal: float) -> float:
+    """To say which predictors the plain terms have, and which of their categories.
+
+    The share of predictors that matter is not known, so each costs less the more are in.
+    """
+    of_column, n_uses = grammar.predictors, 0
+    used, alone, n_categories = set[int](), set[int](), Counter[int]()
+    for term in terms:
+        predictors = [of_column[j] for j in term.columns] if term.factors else []
+        used.update(predictors)
+        if len(term.program) == 1 and predictors[0] in grammar.categories:
+            n_categories.update(predictors)
+        elif len(predictors) == 1 and predictors[0] not in alone:
+            alone.update(predictors)
+        else:
+            n_uses += len(predictors)
+    n_all = grammar.n_predictors
+    nats = sum(max(math.log((n_all - k) / (k + 1)), 0) for k in range(len(used)))
+    if len(used) == n_all > 1:
+        nats -= min(_ALL_PREDICTORS_NATS * max(1 - signal / _WEAK_SIGNAL, 0), nats)
+    for first, count in n_categories.items():
+        if count < (n_others := len(grammar.categories[first])):
+            nats += math.log(math.comb(n_others + 1, count))
+    return nats + _REUSE_SHARE * n_uses * math.log(max(len(used), 2))
 
 
 def formula_nats(program: Program, n_columns: int, free: set[int], precisions: np.ndarray) -> float:
@@ -78,7 +175,11 @@ def formula_nats(program: Program, n_columns: int, free: set[int], precisions: n
 
 
 def ranked(
-    candidates: Sequence[Candidate], n_rows: float, units: TableUnits | None, law_likeness: float
+    candidates: Sequence[Candidate],
+    n_rows: float,
+    units: TableUnits | None,
+    law_likeness: float,
+    grammar: Grammar,
 ) -> list[Candidate]:
     """The shortest description first. Exact formulas come before all others, by their size.
 
@@ -86,17 +187,23 @@ def ranked(
     """
     closest = min(candidates, key=lambda candidate: candidate.fit.error)
     n_rows = effective_residuals(closest.fit, n_rows)
+    signal = max(-n_rows * closest.fit.loss.value(closest.fit.predictions), 0)
 
     def rank(candidate: Candidate) -> tuple[float, ...]:
         if candidate.is_exact:
             return 0, len(candidate.program), len(candidate.fit.free)
-        return 1, _candidate_nats(candidate, n_rows, units, law_likeness)
+        return 1, _candidate_nats(candidate, n_rows, signal, units, law_likeness, grammar)
 
     return sorted(candidates, key=rank)
 
 
 def _candidate_nats(
-    candidate: Candidate, n_rows: float, units: TableUnits | None, law_likeness: float
+    candidate: Candidate,
+    n_rows: float,
+    signal: float,
+    units: TableUnits | None,
+    law_likeness: float,
+    grammar: Grammar,
 ) -> float:
     """The length of a message that gives the formula, and then the target with its help."""
     fit, n_free = candidate.fit, len(candidate.fit.free)
@@ -110,10 +217,15 @@ def _candidate_nats(
     if units:
         nats += _UNIT_PENALTY_NATS * units.by_dimension(fit.program, fit.free).n_breaches
     optimism = math.log(n_rows / max(n_rows - n_free, 1))  # of an error on the fitted rows
-    data_nats = n_rows * (fit.loss.value(fit.predictions) + (optimism + risk) / 2)
+    gain = -n_rows * fit.loss.value(fit.predictions)
     strictness = min(law_likeness**2 + n_rows / _AMPLE_ROWS, 1)
-    of_a_law = (1 - _APPROXIMATION_SHARE) * strictness * min(nats, _LAW_NATS)
-    return data_nats + _APPROXIMATION_SHARE * nats + of_a_law
+    price = (1 - _APPROXIMATION_SHARE) * strictness * min(nats, _LAW_NATS)
+    price += law_likeness * (_APPROXIMATION_SHARE * nats + n_rows * optimism / 2)
+    if law_likeness < 1:
+        parts = (part for part in summands(fit.program) if any(map(is_column, part)))
+        of_a_sum = sum_nats(list(map(grammar.term, parts)), signal, n_rows, grammar)
+        price += (1 - law_likeness) * (of_a_sum + candidate.is_negative * negative_nats(n_rows))
+    return price + n_rows * risk / 2 - gain
 
 
 def effective_residuals(fit: ConstantFit, n_rows: float) -> float:

@@ -22,6 +22,7 @@ from gpq.engine._estimators import (
     BudgetedEstimator,
     Interval,
     ProbabilityClassifier,
+    StrOptions,
     SurvivalEstimator,
     check_parameters,
     class_codes,
@@ -30,7 +31,7 @@ from gpq.engine._estimators import (
     weighted_rows,
     with_parameters,
 )
-from gpq.engine._front import TrainingSet
+from gpq.engine._front import LikelihoodPoint, TrainingSet
 from gpq.engine._scores import as_counts
 from gpq.engine.expression._formula import Formula, doubtful_rows
 from gpq.engine.expression._program import Variable
@@ -38,7 +39,8 @@ from gpq.engine.kernels._intervals import is_defined_on
 from gpq.engine.kernels._primitives import PAPER_FUNCTIONS, function_symbols, seeded_state
 from gpq.engine.likelihoods._cox import Baseline, Cox, survival_target
 from gpq.engine.likelihoods._families import Likelihood, Multinomial, class_likelihood
-from gpq.engine.symbolic._likelihood_search import LikelihoodSearch
+from gpq.engine.symbolic._additive import AdditiveSearch
+from gpq.engine.symbolic._likelihood_search import LikelihoodRows, LikelihoodSearch, Observations
 from gpq.engine.symbolic._search import Knowledge, Search, SearchOptions, Settings, check_knowledge
 from gpq.engine.symbolic._sum_search import LeastSquaresSearch
 from gpq.engine.symbolic._terms import SMALLEST_TERM
@@ -52,6 +54,7 @@ RISK_FUNCTIONS = (*PAPER_FUNCTIONS, "sqrt", "min", "max")
 class SymbolicEstimator(BudgetedEstimator):
     _settings = Settings()
     _constraints: ClassVar[dict[str, list[Any]]] = {
+        "grammar": [StrOptions({"auto", "additive", "free"})],
         "max_size": [Interval(Integral, 1 + SMALLEST_TERM, 1000, closed="both")],
         "functions": [list, tuple],
         "population_size": [Interval(Integral, 2, 10_000, closed="both"), None],
@@ -67,6 +70,7 @@ class SymbolicEstimator(BudgetedEstimator):
         **BUDGET_CONSTRAINTS,
     }
 
+    grammar: str = "auto"
     max_size: int = 63
     functions: Sequence[str] = RISK_FUNCTIONS
     guesses: Sequence[str] | None = None
@@ -121,6 +125,7 @@ class SymbolicEstimator(BudgetedEstimator):
         # The matrices are small, and BLAS's own threads would spin on the search's cores.
         with ThreadPoolExecutor(n_threads) as threads, thread_pools().limit(limits=1):
             options = SearchOptions(
+                grammar=self.grammar,
                 max_size=int(self.max_size),
                 functions=self._functions,
                 settings=settings,
@@ -155,9 +160,13 @@ class SymbolicEstimator(BudgetedEstimator):
             raise InputError("`monotone` needs a target of two classes. Remove it, or merge some.")
         fit = "cox" if isinstance(loss, Cox) else "likelihood"
         budget.default_to(symbolic_work(fit, len(rows), sampled_cells(rows), math.prod(loss.shape)))
-        return self._search(
-            lambda options: LikelihoodSearch(rows, loss, names, groups, options), budget, knowledge
-        )
+        kind = AdditiveSearch if self.grammar == "additive" else LikelihoodSearch
+
+        def search(options: SearchOptions) -> Search[LikelihoodPoint]:
+            whole = Observations(np.asfortranarray(rows), loss, names, groups, options.settings)
+            return kind(LikelihoodRows(whole, options), options)
+
+        return self._search(search, budget, knowledge)
 
     @property
     def _functions(self) -> Sequence[str]:
@@ -191,7 +200,7 @@ class SymbolicEstimator(BudgetedEstimator):
         """Load or compile the kernels, by a search too small to take any time itself."""
         X = np.random.default_rng(0).random((16, 2))
         data = TrainingSet(X, X[:, 0] * X[:, 1], ["a", "b"])
-        tiny = SymbolicEstimator(population_size=2, random_state=0)
+        tiny = SymbolicEstimator(grammar="free", population_size=2, random_state=0)
         guesses = [[("mul", Variable(0), Variable(1))]]
         tiny._search(
             lambda options: LeastSquaresSearch(data, options, guesses),

@@ -198,9 +198,6 @@ class Evolution:
         fits_as_well = rivals["error"] <= max(self._settings.as_well * rivals["error"][-1], EXACT)
         return int(np.where(fits_as_well, losses[: len(rivals)] - rivals["risk"], np.inf).argmin())
 
-    def chosen_risk(self) -> float:
-        return float(self.archive["risk"][self.chosen_size()])
-
     def expected_error(self) -> float:
         """On new rows, of the best model, as its penalised loss foresees it."""
         return math.exp(min(self._pool.losses[: self._pool.n_sizes].min(), 0.0))

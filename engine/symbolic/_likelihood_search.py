@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from gpq.engine._front import LikelihoodPoint
 from gpq.engine._scores import standardise
 from gpq.engine._splits import label_numbers
 from gpq.engine.expression._formula import Formula, telling_rows
-from gpq.engine.expression._program import Program, run
+from gpq.engine.expression._program import Program, Variable, run
 from gpq.engine.likelihoods._families import Likelihood, Multinomial, Poisson
 from gpq.engine.likelihoods._newton import (
     Quadratic,
@@ -23,8 +24,10 @@ from gpq.engine.likelihoods._newton import (
     solve_semidefinite,
 )
 from gpq.engine.symbolic._evolution import Evolution
+from gpq.engine.symbolic._grammar import Grammar
 from gpq.engine.symbolic._risks import complexity_cost
 from gpq.engine.symbolic._search import SearchOptions, Settings
+from gpq.engine.symbolic._stepwise import MOST_ROWS, SumRows
 from gpq.engine.symbolic._sum_search import SumSearch
 from gpq.engine.symbolic._terms import (
     MAX_TERMS,
@@ -35,13 +38,24 @@ from gpq.engine.symbolic._terms import (
     term_programs,
     terms_of,
 )
-from gpq.engine.symbolic._workspace import Sample, WorkingTarget, guarded_ranges, most_search_rows
+from gpq.engine.symbolic._workspace import (
+    Sample,
+    WorkingTarget,
+    data_ranges,
+    fixed_rng,
+    guarded_ranges,
+    most_search_rows,
+)
 
 _FIRST_PRECISION = 1.0  # a weight of 1 for each standard deviation is large, on any link's scale
+_SELECTING_PRECISION = 0.1
+_FEWEST_SAMPLED, _TIMED_COLUMNS = 2000, 8
 _INTERCEPT_STEPS = 3  # of Newton's, from close by
 
 
-class LikelihoodRows:
+class Observations:
+    """Rows with their likelihood, which is discounted if they are not independent."""
+
     def __init__(
         self,
         X: np.ndarray,
@@ -82,7 +96,6 @@ class LikelihoodRows:
         return max(self.loss.total, min(len(self.X), self.settings.trusted_rows))
 
     def trust_like(self, other: Self) -> None:
-        self.precision = other.precision
         self.loss = self._undiscounted.discounted(other._undiscounted.total / other.loss.total)
 
     def standardised(self, terms: Sequence[Program]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -97,9 +110,12 @@ class LikelihoodRows:
         columns = self.standardised(terms)[0]
         return fitted(self.loss, columns, self.precision, self._start(columns, near))
 
+    def learn_dispersion(self, estimate: WeightEstimate) -> None:
+        self.loss = self._undiscounted.discounted(self._dispersion(estimate))
+
     def learn_from(self, terms: Sequence[Program], estimate: WeightEstimate) -> WeightEstimate:
         """Set the dispersion and the prior by this model, and fit it under them."""
-        self.loss = self._undiscounted.discounted(self._dispersion(estimate))
+        self.learn_dispersion(estimate)
         columns, least = self.standardised(terms)[0], self.settings.least_precision
         estimate, self.precision = shrunk(
             self.loss, columns, self.precision, estimate.weights, least, self.settings.ridge_share
@@ -166,8 +182,56 @@ class LikelihoodRows:
         return max(float(seen / (loss.total * loss.curvature(estimate.z).sum() * unspent)), 1.0)
 
 
+class LikelihoodRows(SumRows[LikelihoodPoint]):
+    precision = _SELECTING_PRECISION
+
+    def __init__(self, whole: Observations, options: SearchOptions) -> None:
+        self.whole, self._options = whole, options
+        width = math.prod(whole.loss.shape)  # the work of a fit grows with its square
+        n_rows = min(max(MOST_ROWS // width, _FEWEST_SAMPLED), most_search_rows(whole.X.shape[1]))
+        self._sample = whole.sample(n_rows, fixed_rng())
+        self.X, self.loss = self._sample.X, self._sample.loss
+        self.domain = guarded_ranges(whole.X, options.settings)[0]
+        self.grammar = Grammar(self.X, self.loss.counts, data_ranges(whole.X), options)
+        constant = self._sample.fit([])
+        self._constant = self.loss.value(constant.z)
+        self.effective_rows = self._sample.effective_rows
+
+    def gain(self, mean_loss: np.ndarray) -> np.ndarray:
+        return self.loss.total * (self._constant - mean_loss)
+
+    def error(self, mean_loss: float) -> float:
+        return 2 * mean_loss
+
+    def seconds_for(self, size: int) -> float:
+        return self._seconds_per_fit if self._options.budget.max_seconds < math.inf else 0.0
+
+    def learn_dispersion(self, estimate: WeightEstimate) -> None:
+        self._sample.learn_dispersion(estimate)
+        self.whole.trust_like(self._sample)
+        self.loss, self.effective_rows = self._sample.loss, self._sample.effective_rows
+
+    def point(self, terms: Sequence[Program], description: float) -> LikelihoodPoint:
+        points = []
+
+        def fit(kept: Sequence[Program]) -> Program:
+            points.append(self.whole.point(kept, description))
+            return points[-1].expressions[0]._program
+
+        program = self._options.knowledge.honouring(terms, fit, self._options.max_size)
+        first, *others = points[-1].expressions
+        return replace(points[-1], expressions=(replace(first, _program=program), *others))
+
+    @cached_property
+    def _seconds_per_fit(self) -> float:
+        clock, columns = self._options.budget.clock, range(min(self.X.shape[1], _TIMED_COLUMNS))
+        began = clock()
+        self._sample.point([(Variable(j),) for j in columns], 0.0)
+        return (clock() - began) * len(self.whole.X) / len(self.X)
+
+
 def _working_response(
-    rows: LikelihoodRows, z: np.ndarray, turn: int
+    rows: Observations, z: np.ndarray, turn: int
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """The target and weights whose squared error is the likelihood near z, and its steepness.
 
@@ -202,32 +266,23 @@ class LikelihoodSearch(SumSearch[LikelihoodPoint]):
     The generations only propose. Every decision that lasts is made by the true likelihood.
     """
 
-    def __init__(
-        self,
-        X: np.ndarray,
-        loss: Likelihood,
-        columns: Sequence[str],
-        groups: ArrayLike | None,
-        options: SearchOptions,
-    ) -> None:
-        self._all = LikelihoodRows(np.asfortranarray(X), loss, columns, groups, options.settings)
-        self._seen = self._all.sample(most_search_rows(X.shape[1]), options.rng)
-        safe, far = guarded_ranges(X, options.settings)
-        super().__init__(self._seen.X, None, safe, options)
-        self._least_precision = options.settings.least_precision
-        began = options.budget.clock()
+    def __init__(self, rows: LikelihoodRows, options: SearchOptions) -> None:
+        super().__init__(rows, options)
+        X = rows.whole.X
+        self._seen = rows.whole.sample(most_search_rows(X.shape[1]), options.rng)
+        far = guarded_ranges(X, options.settings)[1]
         self._constant = self._seen.fit([])
-        plain = self._plain.best_columns(self._seen.loss, self._most_terms)
         directed = dict(options.knowledge.directions)
-        linear = plain_sum([column for column in plain if column not in directed])
+        linear = plain_sum([column for column in self.additive.linear if column not in directed])
         self._best = self._judge(linear, None)
         self._adopt(self._best)
-        self._seconds_per_fit = (options.budget.clock() - began) / 2 * len(X) / len(self._seen.X)
         self._turn, self._next_review, self._tried = 0, 0.0, set[tuple[Program, ...]]()
         target, weights, steepness = _working_response(self._seen, self._best.estimate.z, 0)
         sample = Sample(self._seen.X, target, weights, self.domain, far, self._seen.effective_rows)
         guesses = [guessed_terms(form, X.shape[1]) for form in options.knowledge.guesses]
-        self.evolution = Evolution(sample, options, self._best.model, steepness, guesses)
+        self.evolution = Evolution(
+            sample, options, self._best.model, steepness, [*guesses, *self._plain_guesses]
+        )
 
     def advance(self) -> float:
         self.evolution.advance()
@@ -241,41 +296,20 @@ class LikelihoodSearch(SumSearch[LikelihoodPoint]):
                     WorkingTarget(*working, self._seen.effective_rows), self._best.model
                 )
         constant = self._seen.loss.value(self._constant.z)
-        return 1 - self._best.loss / constant if constant > 0 else 0.0
+        return max(1 - self._best.loss / constant, self._plain_explained) if constant > 0 else 0.0
 
     def error(self) -> float:
         return 2 * self._best.loss
 
     def seconds_to_finish(self) -> float:
-        least = self._settings.fits_to_finish * self._seconds_per_fit
-        whole_front = least + len(self.evolution.improving_sizes()) * self._seconds_per_fit / 2
+        each = self._rows.seconds_for(self._options.max_size)
+        least = self._settings.fits_to_finish * each
+        whole_front = least + len(self.evolution.improving_sizes()) * each
         return max(least, min(whole_front, self._finishing_seconds))
 
     def _best_model(self) -> np.ndarray:
         self._review()
-        self._all.trust_like(self._seen)
         return self._best.model
-
-    def _likelihood(self, model: np.ndarray | None) -> Likelihood:
-        return self._seen.loss
-
-    def _gain(self, model: np.ndarray) -> float:
-        loss = self._seen.loss
-        return loss.total * (loss.value(self._constant.z) - self._best.loss)
-
-    def _seconds_for(self, size: int) -> float:
-        return self._seconds_per_fit
-
-    def _point(self, terms: Sequence[Program], description: float) -> LikelihoodPoint:
-        points = []
-
-        def fit(kept: Sequence[Program]) -> Program:
-            points.append(self._all.point(kept, description))
-            return points[-1].expressions[0]._program
-
-        program = self._options.knowledge.honouring(terms, fit, self._options.max_size)
-        first, *others = points[-1].expressions
-        return replace(points[-1], expressions=(replace(first, _program=program), *others))
 
     def _review(self) -> bool:
         """Fit the search's proposals by the likelihood. True if one is the new best."""

@@ -217,10 +217,6 @@ class Measurements:
                 options.rng.choice(len(data.y), _MOST_FITTED, replace=False)
             )
 
-    @property
-    def data_ranges(self) -> np.ndarray:
-        return np.column_stack([self.data.X.min(axis=0), self.data.X.max(axis=0)])
-
     def for_least_squares(self, best: Program) -> TrainingSet:
         """A target and weights whose squared error is most like the loss, near this formula."""
         if self.kind == "relative":

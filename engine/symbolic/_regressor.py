@@ -33,10 +33,12 @@ from gpq.engine.likelihoods._families import (
     checked_exposure,
     residuals_of,
 )
+from gpq.engine.symbolic._additive import AdditiveRegression
+from gpq.engine.symbolic._criterion import LAW_LIKE
 from gpq.engine.symbolic._estimator import RISK_FUNCTIONS, SymbolicEstimator
 from gpq.engine.symbolic._forms import FormSearch
 from gpq.engine.symbolic._measurements import ConstantFit, Measurements
-from gpq.engine.symbolic._scheduler import LAW_LIKE, SearchScheduler
+from gpq.engine.symbolic._scheduler import SearchScheduler
 from gpq.engine.symbolic._search import Knowledge, Search, SearchOptions, read_form
 from gpq.engine.symbolic._workspace import (
     MAX_SEARCH_ROWS,
@@ -310,11 +312,14 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         left_out = _NOT_IN_LAWS if self._has_default_functions else ()
         law_functions = [name for name in self.functions if name not in left_out]
         is_open = self.loss == "auto" and sigma is None and self.target_error is None
+        is_open &= bool(form) or self.grammar != "additive"  # a sum of plain terms is no law
 
         def search_under(options: SearchOptions, loss: LossName) -> Search[FrontPoint]:
             measurements = Measurements(data, loss, sigma, units, options)
             if form:
                 return FormSearch(form, measurements, options)
+            if self.grammar == "additive":
+                return AdditiveRegression(measurements, options)
             return SearchScheduler(measurements, options, law_functions)
 
         def search(options: SearchOptions) -> Search[FrontPoint]:

@@ -10,7 +10,7 @@ import numpy as np
 from gpq.engine._front import FrontPoint
 from gpq.engine.expression._program import Program, run, simplified
 from gpq.engine.likelihoods._families import ROUNDING
-from gpq.engine.symbolic._criterion import Candidate
+from gpq.engine.symbolic._criterion import LAW_LIKE, Candidate
 from gpq.engine.symbolic._forms import fitted_guess
 from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._risks import EXACT
@@ -24,7 +24,7 @@ from gpq.engine.symbolic._transforms import (
     TransformProposer,
     transformed_rows,
 )
-from gpq.engine.symbolic._workspace import spans_decades
+from gpq.engine.symbolic._workspace import data_ranges, spans_decades
 
 # The laws' share of the time grows from none to most as the error falls between these.
 _ROUGH, _PRECISE = 0.05, 0.005
@@ -50,7 +50,6 @@ _DRAFTS_PER_FINALIST, _DRAFTS_PER_SEARCH = 2, 2
 # Refining lowers an error at most this many times; more for a law-like draft.
 _REACH, _SHORT_REACH = 1.1, 4.0
 _NEGLIGIBLE = 5e-4  # in R²
-LAW_LIKE = 32  # nodes, at most
 
 
 class SearchScheduler(Search[FrontPoint]):
@@ -136,25 +135,25 @@ class SearchScheduler(Search[FrontPoint]):
         return refining + (1 + is_rescored) * sum(of_sums)
 
     def finish(self) -> tuple[list[FrontPoint], FrontPoint]:
-        front, chosen = self._plain.finish()
+        front, finalists = self._plain.finalists()
         selection, law_likeness = self._selection, self._law_likeness()
         if self._all.has_plain_loss and not (law_likeness or self._candidates):
-            return front, chosen
-        plain = selection.as_it_is(chosen.expression._program, self._plain.evolution.chosen_risk())
-        contenders = [plain, *self._candidates]
+            return front, finalists[0][0]
+        sums = [selection.as_it_is(point.expression._program, risk) for point, risk in finalists]
+        contenders = [*sums, *self._candidates]
         others = [selection.as_it_is(point.expression._program) for point in front]
         if self._logarithm and self._logarithm.has_started:
             of_front, of_chosen = self._logarithm_candidates(self._logarithm)
             others, contenders = others + of_front, contenders + of_chosen
         if self._settled_at == math.inf:
             if not self._all.has_plain_loss:
-                contenders += filter(None, [selection.polished(plain)])
+                contenders += filter(None, map(selection.polished, sums))
             if law_likeness:
                 drafts = self._finalists(min(contender.fit.error for contender in contenders))
                 contenders += filter(None, map(selection.refined, drafts))
-        front, chosen, winner = selection.finish(contenders, others, law_likeness)
+        front, chosen, winner = selection.finish(contenders, others, law_likeness, self._plain.rows)
         if not winner.is_proven:
-            self.domain = self._all.data_ranges
+            self.domain = data_ranges(self._all.data.X)
         return front, chosen
 
     def _note(self, program: Program) -> None:
@@ -280,19 +279,19 @@ class SearchScheduler(Search[FrontPoint]):
         self, search: TransformedSearch
     ) -> tuple[list[Candidate], list[Candidate]]:
         """Those for the front, and those that may be chosen."""
-        front, chosen = search.inner.finish()
+        front, finalists = search.inner.finalists()
 
         def vetted(point: FrontPoint, risk: float = 0.0) -> Candidate | None:
             program = search.transformed.formula(point.expression._program)
             return self._selection.vetted(simplified(program, may_square=False), risk)
 
-        risk = search.inner.evolution.chosen_risk()
-        contenders = [best := vetted(chosen, risk)]
-        if best and len(best.program) <= LAW_LIKE:
-            contenders.append(self._selection.refined(best.program, risk))
-        elif best:  # at least its factor and the intercept in its exponent merge
-            tidy = self._selection.vetted(tidied(best.program, self._X, is_hasty=True), risk)
-            contenders = [tidy if tidy and tidy.is_proven else best]
+        contenders = []
+        for point, risk in finalists:
+            if (best := vetted(point, risk)) and len(best.program) <= LAW_LIKE:
+                contenders += [best, self._selection.refined(best.program, risk)]
+            elif best:  # at least its factor and the intercept in its exponent merge
+                tidy = self._selection.vetted(tidied(best.program, self._X, is_hasty=True), risk)
+                contenders.append(tidy if tidy and tidy.is_proven else best)
         return list(filter(None, map(vetted, front))), list(filter(None, contenders))
 
     @property

@@ -14,7 +14,7 @@ from gpq.engine._errors import InputError
 from gpq.engine._estimators import column_position
 from gpq.engine._front import FrontPoint, LikelihoodPoint
 from gpq.engine.expression._parsing import Form, parse_form
-from gpq.engine.expression._program import Program, Variable, summands
+from gpq.engine.expression._program import Program, Variable, is_column, summands
 from gpq.engine.kernels._intervals import is_monotone_on
 from gpq.engine.symbolic._terms import SMALLEST_TERM
 
@@ -117,17 +117,12 @@ class Settings(NamedTuple):
     least_steepness: float = 0.05  # classes that a formula separates leave almost none
     least_precision: float = 0.01  # of the prior on weights; keeps them finite under separation
     least_unspent: float = 0.25  # bounds the correction of the dispersion for few groups
-    fits_to_finish: float = 6.0  # the time that the chosen formula takes, in fits of the plain one
+    fits_to_finish: float = 3.0  # the time that the finalists take, in fits of a plain model
 
-    # A model is a constant unless one of these tests is passed. Noise passes one time in twenty.
-    joint_proof: float = 1.4  # nats of evidence for all columns under a shared prior
-    lone_proof: float = 2.6  # nats beyond the description of a column, or of the best model
     # The best ridge can lose to no ridge. Half of it, then one factor for all weights, seldom does.
     ridge_share: float = 0.5
     search_freedom: float = 0.5  # in weights: the overfit for each nat of description
     least_factor: float = 0.5  # a formula that has passed its test is not shrunk away
-    negligible: float = 0.01  # the share of what is explained that doubtful terms may take along
-    ample_evidence: float = 150.0  # nats; with less, a term that looks negligible may well not be
 
     # Finishing turns the best models into formulas.
     as_well: float = 1.01  # a smaller or rounder formula wins within this ratio of errors
@@ -209,7 +204,7 @@ class Knowledge:
         """
         program, barred = fit(terms), set[Variable]()
         for _ in range(max_size if self.required or self.directions else 0):
-            terms = [term for term in summands(program) if any(map(_is_column, term))]
+            terms = [term for term in summands(program) if any(map(is_column, term))]
             wrong = [term for term in terms if not self.keeps_directions(term)]
             missing = self._missing(terms)
             if wrong:
@@ -267,10 +262,6 @@ def read_form(text: str, columns: Sequence[str], key: str) -> Form:
     return form
 
 
-def _is_column(node: object) -> bool:
-    return isinstance(node, Variable)
-
-
 Point = TypeVar("Point", FrontPoint, LikelihoodPoint)
 
 
@@ -278,6 +269,7 @@ Point = TypeVar("Point", FrontPoint, LikelihoodPoint)
 class SearchOptions:
     """What the user asked for, and the means to do it."""
 
+    grammar: str
     max_size: int
     functions: Sequence[str]
     settings: Settings

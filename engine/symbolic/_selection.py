@@ -22,6 +22,7 @@ from gpq.engine.symbolic._criterion import (
     round_nats,
     roundings,
 )
+from gpq.engine.symbolic._least_squares_rows import LeastSquaresRows
 from gpq.engine.symbolic._measurements import ConstantFit, Measurements, Scored
 from gpq.engine.symbolic._search import SearchOptions
 
@@ -155,13 +156,22 @@ class ModelSelection:
         return candidate and replace(candidate, is_refined=True, is_exact=True)
 
     def finish(
-        self, contenders: Sequence[Candidate], others: Sequence[Candidate], law_likeness: float
+        self,
+        contenders: Sequence[Candidate],
+        others: Sequence[Candidate],
+        law_likeness: float,
+        rows: LeastSquaresRows,
     ) -> tuple[list[FrontPoint], FrontPoint, Candidate]:
         """The front, and the contender that the criterion chooses. `others` only fill the front.
 
         Only those on the front of the sample are scored on all rows.
         """
-        chosen = ranked(contenders, self._all.independent_rows, self._all.units, law_likeness)[0]
+        contenders = [
+            c if c.is_law else replace(c, is_negative=len(rows.negative_rows(c.program)) > 0)
+            for c in contenders
+        ]
+        n_rows, units = self._all.independent_rows, self._all.units
+        chosen = ranked(contenders, n_rows, units, law_likeness, rows.grammar)[0]
         candidates = [*others, *contenders]
         longest = len(chosen.program) if chosen.is_exact else math.inf
         rivals = (c for c in candidates if c.is_proven and len(c.program) <= longest)

@@ -264,7 +264,8 @@ class TransformedSearch:
             room = max(self._room, 1 + SMALLEST_TERM)
             return LeastSquaresSearch(data, replace(options, max_size=room))
         settings, guesses = options.settings._replace(**_FOR_LAWS), []
-        options = replace(options, max_size=min(options.max_size, LONGEST_LAW), settings=settings)
+        size = min(options.max_size, LONGEST_LAW)
+        options = replace(options, grammar="free", max_size=size, settings=settings)
         if self.transformed.transform.power == _LOG:
             positive = np.flatnonzero(data.X.min(axis=0) > 0)[:MAX_TERMS].tolist()
             guesses = [[("log", Variable(j)) for j in positive]]

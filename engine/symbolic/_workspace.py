@@ -154,9 +154,18 @@ def spans_decades(weights: np.ndarray) -> bool:
     return bool(weights.min() < _UNEVEN * weights.mean())
 
 
+def fixed_rng() -> np.random.Generator:
+    """For the sample of a search that takes no seed."""
+    return np.random.default_rng(0)
+
+
+def data_ranges(X: np.ndarray) -> np.ndarray:
+    return np.column_stack([X.min(axis=0), X.max(axis=0)])
+
+
 def guarded_ranges(X: np.ndarray, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
     """The safe ranges and the far ones."""
-    ranges = np.column_stack([X.min(axis=0), X.max(axis=0)])
+    ranges = data_ranges(X)
     return widened_ranges(ranges, settings.safe_margin), widened_ranges(ranges, settings.far_margin)
 
 

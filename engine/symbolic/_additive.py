@@ -1,0 +1,157 @@
+"""The search for a sum of plain terms."""
+
+from collections.abc import Iterator
+from itertools import chain
+from operator import attrgetter
+
+import numpy as np
+
+from gpq.engine._front import FrontPoint, front_through
+from gpq.engine.expression._program import Program, subtree
+from gpq.engine.symbolic._least_squares_rows import LeastSquaresRows
+from gpq.engine.symbolic._linear_start import best_columns, has_joint_signal
+from gpq.engine.symbolic._measurements import ConstantFit, Measurements
+from gpq.engine.symbolic._search import Point, Search, SearchOptions
+from gpq.engine.symbolic._stepwise import Selection, Stepwise, SumRows
+from gpq.engine.symbolic._terms import MAX_TERMS, SMALLEST_TERM
+
+_SHARE_BEFORE_FREE = 0.5  # of the budget, at most
+
+
+class AdditiveSearch(Search[Point]):
+    """A generation is one change of the sum."""
+
+    def __init__(self, rows: SumRows[Point], options: SearchOptions) -> None:
+        self.rows, self.domain, self._budget = rows, rows.domain, options.budget
+        self._finishing_seconds = options.settings.finishing_share * options.budget.max_seconds
+        self.stepwise = Stepwise(rows, options)
+        room = min((options.max_size - 1) // SMALLEST_TERM, MAX_TERMS, int(rows.effective_rows / 2))
+        self.linear = best_columns(rows.X, rows.loss, room)
+        linear = self.stepwise.fit(list(map(rows.grammar.bare, self.linear)), None)
+        self.stepwise.learn_from(linear)
+        self._has_signal = has_joint_signal(rows.X, rows.loss)
+        self._constant, self.best = self.stepwise.fit([], None), self.stepwise.start([])
+        self._steps, self._has_ended = self._improvements(), False
+
+    @property
+    def is_settled(self) -> bool:
+        return self._has_ended
+
+    @property
+    def explained(self) -> float:
+        return 1 - self.best.loss / self._constant.loss if self._constant.loss > 0 else 0.0
+
+    def advance(self) -> float:
+        self._step()
+        self._budget.generations += 1
+        return self.explained
+
+    def complete(self) -> None:
+        """Ahead of the free search, whose generations are the ones that count."""
+        budget, share = self._budget, _SHARE_BEFORE_FREE
+        self.stepwise.most_evaluations = share * (budget.evaluations + budget.max_evaluations)
+        deadline = budget.seconds + share * budget.seconds_left
+        while not self._has_ended and budget.seconds < deadline:
+            self._step()
+
+    def error(self) -> float:
+        return self.rows.error(self.best.loss)
+
+    def seconds_to_finish(self) -> float:
+        return self.rows.seconds_for(1 + sum(term.size for term in self.best.terms))
+
+    def finish(self) -> tuple[list[Point], Point]:
+        chosen = self.finalist(self.best)[0]
+        return front_through(self.smaller_points(), chosen, attrgetter("size_and_loss")), chosen
+
+    def finalist(self, selection: Selection) -> tuple[Point, float]:
+        """Its formula, and its nats by the criterion."""
+        point, nats = self.rows.finalist(selection.programs, self.stepwise.searched(selection))
+        return point, nats + self.stepwise.nats(selection)
+
+    def smaller_points(self) -> Iterator[Point]:
+        """The constant, and while there is time the best sum with ever fewer terms."""
+        budget = self._budget
+        deadline = budget.clock() + self._finishing_seconds / 2
+        yield self.rows.point([], 0.0)
+        for count, selection in enumerate(self.stepwise.smaller(self.best)):
+            if count >= budget.max_front_points or budget.clock() > deadline:
+                return
+            yield self.rows.point(selection.programs, self.stepwise.searched(selection))
+
+    def _step(self) -> None:
+        better = next(self._steps, None)
+        self.best, self._has_ended = better or self.best, better is None
+
+    def _improvements(self) -> Iterator[Selection]:
+        """Forwards from no terms, and backwards from the linear model, as weak ones pay together."""
+        stepwise, grammar = self.stepwise, self.rows.grammar
+        for turn, terms in enumerate([[], list(map(grammar.bare, self.linear))]):
+            start = stepwise.start(terms)
+            for current in chain(
+                [start], stepwise.improvements(start, self.best if turn else None)
+            ):
+                yield min(self.best, current, key=self._rank)
+
+    def _rank(self, selection: Selection) -> tuple[bool, float]:
+        """A constant comes last if the columns together have signal."""
+        return self._has_signal and not selection.terms, self.stepwise.nats(selection)
+
+
+_ROBUST_ROUNDS = 3  # Huber's target is renewed from the last sum
+
+
+class AdditiveRegression(Search[FrontPoint]):
+    """For a number under any loss. Terms are chosen by the squared error that is most like it."""
+
+    def __init__(self, measurements: Measurements, options: SearchOptions) -> None:
+        self._all, self._options = measurements, options
+        self._rounds_left = _ROBUST_ROUNDS if measurements.kind == "huber" else 1
+        self._start((float(np.median(measurements.sample.y)),))
+        self.domain = self._inner.domain
+
+    @property
+    def is_settled(self) -> bool:
+        return self._inner.is_settled and not self._rounds_left
+
+    def advance(self) -> float:
+        if self._inner.is_settled:
+            self._start(self._polished(self._inner.finalist(self._inner.best)[0]))
+        return self._inner.advance()
+
+    def error(self) -> float:
+        if self._all.has_plain_loss:
+            return self._inner.error()
+        return self._all.loss_of(1 - self._inner.explained)
+
+    def seconds_to_finish(self) -> float:
+        return self._inner.seconds_to_finish() * (1 if self._all.has_plain_loss else 2)
+
+    def finish(self) -> tuple[list[FrontPoint], FrontPoint]:
+        front, chosen = self._inner.finish()
+        if self._all.has_plain_loss:
+            return front, chosen
+        winner = self._all.scored(self._polished(chosen))
+        rivals = (self._all.scored(self._polished(p)) for p in front if p is not chosen)
+        scored = front_through(rivals, winner, lambda rival: (rival.point.size, rival.error))
+        return [rival.point for rival in scored], winner.point
+
+    def _start(self, leader: Program) -> None:
+        rows = LeastSquaresRows(self._all.for_least_squares(leader), self._options)
+        self._inner = AdditiveSearch(rows, self._options)
+        self._rounds_left -= 1
+
+    def _polished(self, point: FrontPoint) -> Program:
+        """With the weights that the loss itself gives. Each is the first number of its term."""
+        program, start, weights = point.expression._program, 0, []
+        if self._all.kind == "squared":
+            return program
+        while program[start] == "add":
+            start += 1
+        while start < len(program):
+            term = subtree(program, start)
+            weights.append((start + [isinstance(node, float) for node in term].index(True),))
+            start += len(term)
+        fit = ConstantFit(program, tuple(weights), self._all.sample.X, self._all.sample_loss)
+        polished = self._all.on_all_rows(fit).polished().program
+        return polished if self._options.knowledge.is_honoured(polished) else program

@@ -1,0 +1,245 @@
+"""The plain terms of a table, and the nats that it takes to name a term among those of its columns.
+
+A plain term is a column, a category, a logarithm, a simple power, a hinge at a round value, or the
+product of two of these. Any other term is a free form.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import cache, cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from gpq.engine.expression._program import Program, Variable, run, subtree, weighted
+from gpq.engine.symbolic._search import SearchOptions
+
+# The prior on a column's shape, in nats beyond the column as it stands.
+_LOG_NATS, _POWER_NATS, _RECIPROCAL_NATS, _HINGE_NATS = 1.0, 1.5, 2.0, 2.0
+_FINE_KNOT_NATS = 1.5  # there are about five fine knots for each coarse one
+_PRODUCT_NATS = 1.5
+# For each e-fold of kurtosis beyond the normal's: a few rows would set the weight, and new ones
+# stray. This is why a skewed column enters by its logarithm, unless the data say otherwise.
+_LEVERAGE_NATS = 0.7
+# Quantiles. A knot is the roundest number between two of them.
+_COARSE, _FINE = np.linspace(0.05, 0.95, 10), np.linspace(0.05, 0.95, 46)
+_STEPS_FROM_ZERO = 2.5
+_NEAREST_POLE = 0.1  # of the median; a column that comes nearer to 0 is no divisor
+_FEWEST_BEYOND = 4  # rows on either side of a knot
+_LEAST_WINDOW = 0.01  # in standard deviations, so that tied values have a round knot too
+
+
+class Term(NamedTuple):
+    program: Program
+    nats: float  # of its shape; for a free form, of its risks
+    columns: tuple[int, ...]
+    factors: tuple[Program, ...]  # the shapes of a plain term; none for a free form
+
+    @property
+    def size(self) -> int:
+        """With its weight, and the sign that joins it to the sum."""
+        return len(weighted(2.0, self.program)) + 1
+
+
+class Grammar:
+    """Under the name "free", only the columns as they stand are plain."""
+
+    def __init__(
+        self, X: np.ndarray, counts: np.ndarray, ranges: np.ndarray, options: SearchOptions
+    ) -> None:
+        """`X` may be a sample. `ranges`, (columns, 2), are those of all rows."""
+        self._X, self._counts, self._ranges = X, counts, ranges
+        self.is_preferred = options.grammar != "free"
+        self._functions = set(options.functions if self.is_preferred else ())
+        self.shapes, self.term = cache(self._shapes), cache(self._term)
+
+    @cached_property
+    def predictors(self) -> list[int]:
+        """For each column, the first of its predictor.
+
+        Neighbouring columns of 0 and 1, of which no row has two, are one predictor's categories.
+        """
+        firsts, taken = list[int](), None
+        for column, values in enumerate(self._X.T):
+            ones = values == 1
+            if not (ones | (values == 0)).all():
+                taken = None
+            elif taken is not None and not (ones & taken).any():
+                taken |= ones
+                firsts.append(firsts[-1])
+                continue
+            else:
+                taken = ones
+            firsts.append(column)
+        return firsts
+
+    @cached_property
+    def categories(self) -> dict[int, list[int]]:
+        """For each predictor of three or more, the columns of all but the reference category.
+
+        That is the one without a column, or else the commonest.
+        """
+        members: dict[int, list[int]] = {}
+        for column, first in enumerate(self.predictors):
+            members.setdefault(first, []).append(column)
+        found = {}
+        for first, columns in members.items():
+            if columns[1:]:
+                block = self._X[:, columns]
+                if block.any(axis=1).all():
+                    del columns[int((self._counts @ block).argmax())]
+                found[first] = columns
+        return found
+
+    @cached_property
+    def n_predictors(self) -> int:
+        return len(set(self.predictors))
+
+    def bare(self, column: int) -> Term:
+        return self.term((Variable(column),))
+
+    def singles(self, column: int, *, has_fine_knots: bool = False) -> list[Term]:
+        shapes = self.shapes(column).items()
+        return [self.term(shape) for shape, (_, is_fine) in shapes if has_fine_knots or not is_fine]
+
+    def product(self, a: Program, b: Program) -> Term | None:
+        """Of two shapes, with a category first and a divisor last. None if it is not allowed."""
+        a, b = sorted(
+            (a, b),
+            key=lambda f: (f[0] == "div", len(self.shapes(column_of(f))) > 1, len(f), column_of(f)),
+        )
+        if a[0] == "div" or len({self.predictors[column_of(f)] for f in (a, b)}) == 1:
+            return None
+        program = (
+            ("div", *as_factor(a), b[-1])
+            if b[0] == "div"
+            else ("mul", *as_factor(a), *as_factor(b))
+        )
+        return self.term(program) if self._allows(program) else None
+
+    def found(self, program: Program, risk: float) -> Term:
+        """A term of the free search: as this grammar writes it, or else with these nats of risk."""
+        term = self.term(program)
+        if term.factors[1:]:
+            return self.product(*term.factors) or Term(program, risk, term.columns, ())
+        return self.term(*term.factors) if term.factors else term._replace(nats=risk)
+
+    def _term(self, program: Program) -> Term:
+        """Of any program that uses a column. Its constant factors are ignored."""
+        columns = tuple(dict.fromkeys(n.position for n in program if isinstance(n, Variable)))
+        factors = tuple(map(self._as_shape, _factors(program)))
+        if not (all(factors) and len(factors) == len(columns) <= 1 + self.is_preferred):
+            return Term(program, 0.0, columns, ())
+        nats = sum(self.shapes(column_of(factor))[factor][0] for factor in factors)
+        if factors[1:]:
+            values = standardised(run(program, self._X)[None], self._counts)
+            nats += _PRODUCT_NATS + float(self._leverage_nats(values)[0])
+        return Term(program, nats, columns, factors)
+
+    def _as_shape(self, factor: Program) -> Program:
+        shapes = self.shapes(column_of(factor))
+        if factor in shapes:
+            return factor
+        return next((shape for shape in shapes if as_factor(shape) == factor), ())
+
+    def _shapes(self, column: int) -> dict[Program, tuple[float, bool]]:
+        """Each with its nats, and whether it is a hinge at a fine knot."""
+        x, values = Variable(column), self._X[:, column]
+        low, high = self._ranges[column]
+        if not self._functions or ((values == low) | (values == high)).all():
+            return {(x,): (0.0, False)}
+        priors: dict[Program, float] = {(x,): 0.0, ("square", x): _POWER_NATS}
+        if low >= 0:
+            # A count that starts at 1 or 2 in these rows may well be 0 in others.
+            may_vanish = low <= _STEPS_FROM_ZERO * np.diff(np.unique(values)).min()
+            logarithm: Program = ("log", "add", x, 1.0) if may_vanish else ("log", x)
+            priors |= {logarithm: _LOG_NATS, ("sqrt", x): _POWER_NATS}
+            if not may_vanish and low > _NEAREST_POLE * np.median(values):
+                priors["div", 1.0, x] = _RECIPROCAL_NATS
+        coarse, fine = self._knots(values)
+        for knot in (*coarse, *fine):
+            priors |= dict.fromkeys(
+                [("max", x, knot), ("min", x, knot)], _HINGE_NATS + _FINE_KNOT_NATS * (knot in fine)
+            )
+        shapes = list(filter(self._allows, priors))
+        outputs = standardised(np.array([run(shape, self._X) for shape in shapes]), self._counts)
+        nats = np.array([priors[shape] for shape in shapes]) + self._leverage_nats(outputs)
+        nats = (nats - nats.min()).tolist()
+        return {shape: (cost, shape[-1] in fine) for shape, cost in zip(shapes, nats, strict=True)}
+
+    def _leverage_nats(self, standard: np.ndarray) -> np.ndarray:
+        kurtosis = np.square(standard * standard) @ self._counts / self._counts.sum()
+        return _LEVERAGE_NATS * np.log(np.maximum(kurtosis / 3, 1))
+
+    def _knots(self, values: np.ndarray) -> tuple[list[float], list[float]]:
+        order = np.argsort(values, kind="stable")
+        values, below = values[order], np.r_[0, self._counts[order].cumsum()]
+        total, last = below[-1], len(values) - 1
+
+        def between(quantiles: np.ndarray) -> Iterator[float]:
+            ends = values[np.searchsorted(below[1:], quantiles * total).clip(0, last)].tolist()
+            margin = _LEAST_WINDOW * (ends[-1] / 3 - ends[0] / 3)
+            for low, high in pairwise(ends):
+                knot = _roundest(low - margin, high + margin)
+                under, over = (
+                    below[np.searchsorted(values, knot, side)] for side in ("left", "right")
+                )
+                if min(under, total - over) >= _FEWEST_BEYOND:
+                    yield knot
+
+        coarse = list(dict.fromkeys(between(_COARSE)))
+        return coarse, [knot for knot in dict.fromkeys(between(_FINE)) if knot not in coarse]
+
+    def _allows(self, program: Program) -> bool:
+        return self._functions.issuperset(node for node in program if isinstance(node, str))
+
+
+def column_of(shape: Program) -> int:
+    return next(node.position for node in shape if isinstance(node, Variable))
+
+
+def is_hinge(shape: Program) -> bool:
+    return shape[0] in ("max", "min")
+
+
+def as_factor(shape: Program) -> Program:
+    """In a product, a hinge is 0 where it is flat, so that the term is too."""
+    if not is_hinge(shape) or not shape[2]:
+        return shape
+    kind, x, knot = shape
+    return ("max", "sub", *((x, knot) if kind == "max" else (knot, x)), 0.0)
+
+
+def standardised(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Of (terms, rows). A term that is constant or undefined becomes 0."""
+    shares = counts / counts.sum()
+    with np.errstate(all="ignore"):
+        scaled = values / np.abs(values).max(axis=1, keepdims=True)
+        scaled -= (scaled @ shares)[:, None]
+        spreads = np.sqrt((scaled * scaled) @ shares)
+        scaled /= spreads[:, None]
+    scaled[~(spreads > 1e-13)] = 0
+    return scaled
+
+
+def _factors(program: Program, is_divisor: bool = False) -> Iterator[Program]:
+    """Those that use a column. A divisor comes as its reciprocal."""
+    if program[0] in ("mul", "div"):
+        left = subtree(program, 1)
+        yield from _factors(left, is_divisor)
+        yield from _factors(program[1 + len(left) :], is_divisor != (program[0] == "div"))
+    elif any(isinstance(node, Variable) for node in program):
+        yield ("div", 1.0, *program) if is_divisor else program
+
+
+def _roundest(low: float, high: float) -> float:
+    """The number of fewest digits in the range, where a last 5 counts as half a digit."""
+    middle, reach = low / 2 + high / 2, max(abs(low), abs(high))
+    if low <= 0 <= high:
+        return 0.0
+    exponent = math.floor(math.log10(reach))
+    for step in (share * 10.0**e for e in range(exponent, exponent - 12, -1) for share in (1, 0.5)):
+        if step and low <= (knot := round(middle / step) * step) <= high:
+            return float(f"{knot:.13g}")
+    return middle
