@@ -31,6 +31,7 @@ _SEARCHED_OPERATOR_NATS, _SEARCHED_CONSTANT_NATS = 0.8, 1.7
 # Once free forms have paid so much, the table is known to hold such, and more pay only a share.
 _STRICT_NATS, _LENIENT_SHARE = 20.0, 0.3
 _FREE_FORM_NATS = 5.0
+_FEW_ROWS = 30  # with so many a shape costs twice as much, as one odd row can carry it
 _NEGATIVE_NATS = 4.0
 # Enough rows would make any gain worth its nats. A term, a free form and a negative value therefore
 # also cost these shares of what the formula gains, which counts up to so many nats for each row.
@@ -100,19 +101,23 @@ def sum_nats(
         weight_nats(signal) + (width - 1) * _FURTHER_CLASS_NATS + _TERM_SHARE * material
     )
     nats += _FIRST_TERM_NATS * bool(terms) + sum(term.nats for term in terms if not term.factors)
-    searched = searched_nats(terms, signal, grammar)
+    nats += _predictor_nats(terms, grammar, signal)
+    nats += _form_nats(terms, grammar) * (1 + _FEW_ROWS / n_rows)
     free = [node for term in terms if not term.factors for node in term.program]
     if free:
         nats += grammar.is_preferred * (_FREE_FORM_NATS + _FREE_FORM_SHARE * material)
     # Fitted numbers leave fewer rows to judge by, as in the corrected AIC.
     unspent = n_rows - 2 - len(terms) - sum(isinstance(node, float) for node in free)
-    return (nats + searched) * n_rows / unspent if unspent > 0 else math.inf if terms else 0.0
+    return nats * n_rows / unspent if unspent > 0 else math.inf if terms else 0.0
 
 
 def searched_nats(terms: Sequence[Term], signal: float, grammar: Grammar) -> float:
     """The part that says which terms they are."""
+    return _predictor_nats(terms, grammar, signal) + _form_nats(terms, grammar)
+
+
+def _form_nats(terms: Sequence[Term], grammar: Grammar) -> float:
     nats = sum(term.nats for term in terms if term.factors)
-    nats += _predictor_nats(terms, grammar, signal)
     free = [node for term in terms if not term.factors for node in term.program]
     of_forms = sum(
         _SEARCHED_OPERATOR_NATS
