@@ -1,5 +1,11 @@
 """The estimators that users reach through a grid. Only this file knows where they live."""
 
+from functools import partial
+
+import numpy as np
+from scipy.special import expit
+
+from gpq.engine import SymbolicClassifier, SymbolicRegressor, SymbolicSurvival
 from gpq.engine.baselines._boosting import (
     BoostingClassifier,
     BoostingPoisson,
@@ -55,3 +61,19 @@ __all__ = [
     "SVMClassifier",
     "SVMRegressor",
 ]
+
+
+SYMBOLIC = {
+    "classes": SymbolicClassifier,
+    "survival": SymbolicSurvival,
+    "counts": partial(SymbolicRegressor, loss="poisson"),
+    "numbers": SymbolicRegressor,
+}
+
+
+def outcome(task, z, rng):
+    if task == "survival":
+        times, ends = rng.exponential(np.exp(-z)), rng.exponential(3, len(z))
+        return np.rec.fromarrays([times <= ends, np.minimum(times, ends)])
+    draws = {"classes": rng.random(len(z)) < expit(z), "numbers": rng.normal(z)}
+    return draws[task] if task in draws else rng.poisson(np.exp(z))

@@ -1,18 +1,19 @@
 """The search for a sum of plain terms."""
 
-from collections.abc import Iterator
-from itertools import chain
-from operator import attrgetter
+from collections.abc import Iterable, Iterator
+from operator import attrgetter, itemgetter
 
 import numpy as np
 
 from gpq.engine._front import FrontPoint, front_through
 from gpq.engine.expression._program import Program, subtree
+from gpq.engine.symbolic._grammar import Term
 from gpq.engine.symbolic._least_squares_rows import LeastSquaresRows
 from gpq.engine.symbolic._linear_start import best_columns, has_joint_signal
 from gpq.engine.symbolic._measurements import ConstantFit, Measurements
 from gpq.engine.symbolic._search import Point, Search, SearchOptions
-from gpq.engine.symbolic._stepwise import Selection, Stepwise, SumRows
+from gpq.engine.symbolic._stepwise import Stepwise
+from gpq.engine.symbolic._sum_rows import Selection, SumRows
 from gpq.engine.symbolic._terms import MAX_TERMS, SMALLEST_TERM
 
 _SHARE_BEFORE_FREE = 0.5  # of the budget, at most
@@ -22,15 +23,17 @@ class AdditiveSearch(Search[Point]):
     """A generation is one change of the sum."""
 
     def __init__(self, rows: SumRows[Point], options: SearchOptions) -> None:
-        self.rows, self.domain, self._budget = rows, rows.domain, options.budget
+        self._rows: SumRows[Point] = rows
+        self.domain, self._budget = rows.domain, options.budget
         self._finishing_seconds = options.settings.finishing_share * options.budget.max_seconds
-        self.stepwise = Stepwise(rows, options)
+        self._stepwise = stepwise = Stepwise(rows, options)
         room = min((options.max_size - 1) // SMALLEST_TERM, MAX_TERMS, int(rows.effective_rows / 2))
-        self.linear = best_columns(rows.X, rows.loss, room)
-        linear = self.stepwise.fit(list(map(rows.grammar.bare, self.linear)), None)
-        self.stepwise.learn_from(linear)
+        self.linear: list[Term] = list(
+            map(rows.grammar.bare, best_columns(rows.X, rows.loss, room))
+        )
+        stepwise.learn_from(stepwise.fit(self.linear))
         self._has_signal = has_joint_signal(rows.X, rows.loss)
-        self._constant, self.best = self.stepwise.fit([], None), self.stepwise.start([])
+        self._constant, self.best = stepwise.fit([]), stepwise.start([])
         self._steps, self._has_ended = self._improvements(), False
 
     @property
@@ -39,7 +42,7 @@ class AdditiveSearch(Search[Point]):
 
     @property
     def explained(self) -> float:
-        return 1 - self.best.loss / self._constant.loss if self._constant.loss > 0 else 0.0
+        return max(1 - self.best.loss / self._constant.loss, 0) if self._constant.loss > 0 else 0.0
 
     def advance(self) -> float:
         self._step()
@@ -49,53 +52,61 @@ class AdditiveSearch(Search[Point]):
     def complete(self) -> None:
         """Ahead of the free search, whose generations are the ones that count."""
         budget, share = self._budget, _SHARE_BEFORE_FREE
-        self.stepwise.most_evaluations = share * (budget.evaluations + budget.max_evaluations)
+        most = (1 - share) * budget.evaluations + share * budget.max_evaluations
+        self._stepwise.candidates.most_evaluations = most
         deadline = budget.seconds + share * budget.seconds_left
         while not self._has_ended and budget.seconds < deadline:
             self._step()
 
     def error(self) -> float:
-        return self.rows.error(self.best.loss)
+        return self._rows.error(self.best.loss)
 
     def seconds_to_finish(self) -> float:
-        return self.rows.seconds_for(1 + sum(term.size for term in self.best.terms))
+        return self._rows.seconds_for(1 + sum(term.size for term in self.best.terms))
 
     def finish(self) -> tuple[list[Point], Point]:
-        chosen = self.finalist(self.best)[0]
-        return front_through(self.smaller_points(), chosen, attrgetter("size_and_loss")), chosen
+        deadline = self._budget.clock() + self._finishing_seconds
+        ((chosen, _),) = self.ranked([self.best])
+        rivals = self.smaller_points(deadline)
+        return front_through(rivals, chosen, attrgetter("size_and_loss")), chosen
 
-    def finalist(self, selection: Selection) -> tuple[Point, float]:
-        """Its formula, and its nats by the criterion."""
-        point, nats = self.rows.finalist(selection.programs, self.stepwise.searched(selection))
-        return point, nats + self.stepwise.nats(selection)
+    def ranked(self, selections: Iterable[Selection]) -> list[tuple[Point, Selection]]:
+        """With their formulas, in the order of the criterion."""
+        entries = []
+        for selection in selections:
+            point, nats = self._rows.finalist(
+                selection.programs, self._stepwise.searched(selection)
+            )
+            entries.append((self._rank(selection, nats), point, selection))
+        return [entry[1:] for entry in sorted(entries, key=itemgetter(0))]
 
-    def smaller_points(self) -> Iterator[Point]:
+    def smaller_points(self, deadline: float) -> Iterator[Point]:
         """The constant, and while there is time the best sum with ever fewer terms."""
-        budget = self._budget
-        deadline = budget.clock() + self._finishing_seconds / 2
-        yield self.rows.point([], 0.0)
-        for count, selection in enumerate(self.stepwise.smaller(self.best)):
-            if count >= budget.max_front_points or budget.clock() > deadline:
+        budget, stepwise = self._budget, self._stepwise
+        yield self._rows.point([], 0.0)
+        for count, selection in enumerate(stepwise.smaller(self.best)):
+            seconds = self._rows.seconds_for(1 + sum(term.size for term in selection.terms))
+            if count >= budget.max_front_points or budget.clock() + seconds > deadline:
                 return
-            yield self.rows.point(selection.programs, self.stepwise.searched(selection))
+            yield self._rows.point(selection.programs, stepwise.searched(selection))
 
     def _step(self) -> None:
-        better = next(self._steps, None)
-        self.best, self._has_ended = better or self.best, better is None
+        current = next(self._steps, None)
+        self.best, self._has_ended = (
+            min(self.best, current or self.best, key=self._rank),
+            not current,
+        )
 
     def _improvements(self) -> Iterator[Selection]:
-        """Forwards from no terms, and backwards from the linear model, as weak ones pay together."""
-        stepwise, grammar = self.stepwise, self.rows.grammar
-        for turn, terms in enumerate([[], list(map(grammar.bare, self.linear))]):
-            start = stepwise.start(terms)
-            for current in chain(
-                [start], stepwise.improvements(start, self.best if turn else None)
-            ):
-                yield min(self.best, current, key=self._rank)
+        """Forwards from no terms, then back from the linear model, as weak ones pay together."""
+        stepwise, fewest = self._stepwise, self.best
+        yield (linear := stepwise.start(self.linear))  # first, in case the budget ends early
+        yield from stepwise.improvements(fewest)
+        yield from stepwise.improvements(linear, rival=self.best)
 
-    def _rank(self, selection: Selection) -> tuple[bool, float]:
+    def _rank(self, selection: Selection, extra_nats: float = 0.0) -> tuple[bool, float]:
         """A constant comes last if the columns together have signal."""
-        return self._has_signal and not selection.terms, self.stepwise.nats(selection)
+        return self._has_signal and not selection.terms, self._stepwise.nats(selection) + extra_nats
 
 
 _ROBUST_ROUNDS = 3  # Huber's target is renewed from the last sum
@@ -116,7 +127,7 @@ class AdditiveRegression(Search[FrontPoint]):
 
     def advance(self) -> float:
         if self._inner.is_settled:
-            self._start(self._polished(self._inner.finalist(self._inner.best)[0]))
+            self._start(self._polished(self._inner.ranked([self._inner.best])[0][0]))
         return self._inner.advance()
 
     def error(self) -> float:

@@ -212,7 +212,7 @@ def _candidate_nats(
 ) -> float:
     """The length of a message that gives the formula, and then the target with its help."""
     fit, n_free = candidate.fit, len(candidate.fit.free)
-    if fit.error == math.inf or not np.isfinite(fit.information).all():
+    if fit.error == math.inf or n_free >= len(fit.X) or not np.isfinite(fit.information).all():
         return math.inf
     precisions = np.linalg.eigvalsh(fit.information) / fit.variance * n_rows / len(fit.X)
     nats = formula_nats(fit.program, fit.X.shape[1], {places[0] for places in fit.free}, precisions)

@@ -136,13 +136,15 @@ class SymbolicEstimator(BudgetedEstimator):
                 knowledge=knowledge,
             )
             search = search_for(options)
-            while not budget.is_spent():
+            while True:
+                if budget.max_seconds < math.inf:
+                    reserve = search.seconds_to_finish()
+                if self.trace_ and budget.is_spent():
+                    break
                 explained = max(explained, search.advance())
                 extend_trace(self.trace_, budget, explained)
                 if self._is_told_to_stop(search) or search.is_settled:
                     break
-                if budget.max_seconds < math.inf:
-                    reserve = search.seconds_to_finish()
             self.front_, chosen = search.finish()
         self._choose(chosen)
         if search.loss:

@@ -18,6 +18,7 @@ from gpq.engine.expression._program import Node, Program, Variable, fold, simpli
 from gpq.engine.kernels._intervals import is_defined_on
 from gpq.engine.symbolic._measurements import ConstantFit, Measurements
 from gpq.engine.symbolic._search import Search, SearchOptions
+from gpq.engine.symbolic._workspace import data_ranges
 
 _SCREENING_ROWS = 128
 _CELLS_PER_ROUND = 2**21  # starts × linear constants × nodes × rows, so that memory is bounded
@@ -186,7 +187,7 @@ class FormSearch(Search[FrontPoint]):
         constants = tuple(replace(constant, name=name) for constant, name in named)
         program = simplified(fit.program, may_square=False)
         if not is_defined_on(program, self.domain):
-            self.domain = self._all.data_ranges
+            self.domain = data_ranges(self._all.data.X)
         point = self._all.scored(program, constants).point
         return [point], point
 

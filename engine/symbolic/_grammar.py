@@ -27,19 +27,17 @@ _COARSE, _FINE = np.linspace(0.05, 0.95, 10), np.linspace(0.05, 0.95, 46)
 _STEPS_FROM_ZERO = 2.5
 _NEAREST_POLE = 0.1  # of the median; a column that comes nearer to 0 is no divisor
 _FEWEST_BEYOND = 4  # rows on either side of a knot
-_LEAST_WINDOW = 0.01  # in standard deviations, so that tied values have a round knot too
+_LEAST_WINDOW = 0.003  # of the range, so that tied values have a round knot too
+
+_ROUNDING = 1e-13  # a spread below this share of the values themselves
 
 
 class Term(NamedTuple):
     program: Program
     nats: float  # of its shape; for a free form, of its risks
+    size: int  # with its weight, and the sign that joins it to the sum
     columns: tuple[int, ...]
     factors: tuple[Program, ...]  # the shapes of a plain term; none for a free form
-
-    @property
-    def size(self) -> int:
-        """With its weight, and the sign that joins it to the sum."""
-        return len(weighted(2.0, self.program)) + 1
 
 
 class Grammar:
@@ -52,7 +50,7 @@ class Grammar:
         self._X, self._counts, self._ranges = X, counts, ranges
         self.is_preferred = options.grammar != "free"
         self._functions = set(options.functions if self.is_preferred else ())
-        self.shapes, self.term = cache(self._shapes), cache(self._term)
+        self._shapes, self.term = cache(self._priced_shapes), cache(self._term)
 
     @cached_property
     def predictors(self) -> list[int]:
@@ -99,16 +97,16 @@ class Grammar:
     def bare(self, column: int) -> Term:
         return self.term((Variable(column),))
 
+    def whole_predictor(self, column: int) -> list[Term]:
+        """If the column is one of several categories, all of them but the reference."""
+        return list(map(self.bare, self.categories.get(self.predictors[column], ())))
+
     def singles(self, column: int, *, has_fine_knots: bool = False) -> list[Term]:
-        shapes = self.shapes(column).items()
-        return [self.term(shape) for shape, (_, is_fine) in shapes if has_fine_knots or not is_fine]
+        return list(map(self.term, self._shapes(column, has_fine_knots)))
 
     def product(self, a: Program, b: Program) -> Term | None:
         """Of two shapes, with a category first and a divisor last. None if it is not allowed."""
-        a, b = sorted(
-            (a, b),
-            key=lambda f: (f[0] == "div", len(self.shapes(column_of(f))) > 1, len(f), column_of(f)),
-        )
+        a, b = sorted((a, b), key=self._place_in_product)
         if a[0] == "div" or len({self.predictors[column_of(f)] for f in (a, b)}) == 1:
             return None
         program = (
@@ -122,74 +120,85 @@ class Grammar:
         """A term of the free search: as this grammar writes it, or else with these nats of risk."""
         term = self.term(program)
         if term.factors[1:]:
-            return self.product(*term.factors) or Term(program, risk, term.columns, ())
+            return self.product(*term.factors) or term._replace(nats=risk, factors=())
         return self.term(*term.factors) if term.factors else term._replace(nats=risk)
+
+    def _place_in_product(self, shape: Program) -> tuple[int, ...]:
+        return (
+            shape[0] == "div",
+            not self._is_category(column_of(shape)),
+            len(shape),
+            column_of(shape),
+        )
+
+    def _is_category(self, column: int) -> bool:
+        values, (low, high) = self._X[:, column], self._ranges[column]
+        return bool(((values == low) | (values == high)).all())
 
     def _term(self, program: Program) -> Term:
         """Of any program that uses a column. Its constant factors are ignored."""
         columns = tuple(dict.fromkeys(n.position for n in program if isinstance(n, Variable)))
-        factors = tuple(map(self._as_shape, _factors(program)))
-        if not (all(factors) and len(factors) == len(columns) <= 1 + self.is_preferred):
-            return Term(program, 0.0, columns, ())
-        nats = sum(self.shapes(column_of(factor))[factor][0] for factor in factors)
-        if factors[1:]:
-            values = standardised(run(program, self._X)[None], self._counts)
-            nats += _PRODUCT_NATS + float(self._leverage_nats(values)[0])
-        return Term(program, nats, columns, factors)
+        factors, size = list(_factors(program)), len(weighted(2.0, program)) + 1
+        if len(factors) == len(columns) <= 1 + self.is_preferred:
+            shapes, prices = zip(*map(self._as_shape, factors), strict=True)
+            if all(shapes) and shapes[1:]:
+                values = standardised(run(program, self._X)[None], self._counts)
+                prices += (_PRODUCT_NATS + float(self._leverage_nats(values)[0]),)
+            if all(shapes):
+                return Term(program, sum(prices), size, columns, shapes)
+        return Term(program, 0.0, size, columns, ())
 
-    def _as_shape(self, factor: Program) -> Program:
-        shapes = self.shapes(column_of(factor))
-        if factor in shapes:
-            return factor
-        return next((shape for shape in shapes if as_factor(shape) == factor), ())
+    def _as_shape(self, factor: Program) -> tuple[Program, float]:
+        """The shape that it is and its nats, or else ()."""
+        if len(factor) == 1 and not self._functions:
+            return factor, 0.0
+        for has_fine_knots in (False, True)[: 1 + is_hinge(factor)]:
+            shapes = self._shapes(column_of(factor), has_fine_knots)
+            if shape := next((s for s in shapes if factor in (s, as_factor(s))), None):
+                return shape, shapes[shape]
+        return (), 0.0
 
-    def _shapes(self, column: int) -> dict[Program, tuple[float, bool]]:
-        """Each with its nats, and whether it is a hinge at a fine knot."""
-        x, values = Variable(column), self._X[:, column]
-        low, high = self._ranges[column]
-        if not self._functions or ((values == low) | (values == high)).all():
-            return {(x,): (0.0, False)}
+    def _priced_shapes(self, column: int, has_fine_knots: bool) -> dict[Program, float]:
+        """The cheapest costs nothing."""
+        x, values, low = Variable(column), self._X[:, column], self._ranges[column, 0]
+        if not self._functions or self._is_category(column):
+            return {(x,): 0.0}
         priors: dict[Program, float] = {(x,): 0.0, ("square", x): _POWER_NATS}
         if low >= 0:
             # A count that starts at 1 or 2 in these rows may well be 0 in others.
-            may_vanish = low <= _STEPS_FROM_ZERO * np.diff(np.unique(values)).min()
+            may_vanish = (
+                low
+                <= _STEPS_FROM_ZERO * np.diff(np.unique(np.r_[self._ranges[column], values])).min()
+            )
             logarithm: Program = ("log", "add", x, 1.0) if may_vanish else ("log", x)
             priors |= {logarithm: _LOG_NATS, ("sqrt", x): _POWER_NATS}
             if not may_vanish and low > _NEAREST_POLE * np.median(values):
                 priors["div", 1.0, x] = _RECIPROCAL_NATS
-        coarse, fine = self._knots(values)
-        for knot in (*coarse, *fine):
-            priors |= dict.fromkeys(
-                [("max", x, knot), ("min", x, knot)], _HINGE_NATS + _FINE_KNOT_NATS * (knot in fine)
-            )
+        for quantiles, nats in [(_COARSE, 0.0), (_FINE, _FINE_KNOT_NATS)][: 1 + has_fine_knots]:
+            for knot in self._knots(values, quantiles):
+                for kind in "max", "min":
+                    priors.setdefault((kind, x, knot), _HINGE_NATS + nats)
         shapes = list(filter(self._allows, priors))
         outputs = standardised(np.array([run(shape, self._X) for shape in shapes]), self._counts)
-        nats = np.array([priors[shape] for shape in shapes]) + self._leverage_nats(outputs)
-        nats = (nats - nats.min()).tolist()
-        return {shape: (cost, shape[-1] in fine) for shape, cost in zip(shapes, nats, strict=True)}
+        prices = np.array([priors[shape] for shape in shapes]) + self._leverage_nats(outputs)
+        return dict(zip(shapes, (prices - prices.min()).tolist(), strict=True))
 
     def _leverage_nats(self, standard: np.ndarray) -> np.ndarray:
         kurtosis = np.square(standard * standard) @ self._counts / self._counts.sum()
         return _LEVERAGE_NATS * np.log(np.maximum(kurtosis / 3, 1))
 
-    def _knots(self, values: np.ndarray) -> tuple[list[float], list[float]]:
-        order = np.argsort(values, kind="stable")
+    def _knots(self, values: np.ndarray, quantiles: np.ndarray) -> Iterator[float]:
+        order = np.argsort(values)
         values, below = values[order], np.r_[0, self._counts[order].cumsum()]
-        total, last = below[-1], len(values) - 1
-
-        def between(quantiles: np.ndarray) -> Iterator[float]:
-            ends = values[np.searchsorted(below[1:], quantiles * total).clip(0, last)].tolist()
-            margin = _LEAST_WINDOW * (ends[-1] / 3 - ends[0] / 3)
-            for low, high in pairwise(ends):
-                knot = _roundest(low - margin, high + margin)
-                under, over = (
-                    below[np.searchsorted(values, knot, side)] for side in ("left", "right")
-                )
-                if min(under, total - over) >= _FEWEST_BEYOND:
-                    yield knot
-
-        coarse = list(dict.fromkeys(between(_COARSE)))
-        return coarse, [knot for knot in dict.fromkeys(between(_FINE)) if knot not in coarse]
+        ends = values[np.searchsorted(below[1:-1], quantiles * below[-1])].tolist()
+        margin = _LEAST_WINDOW * ends[-1] - _LEAST_WINDOW * ends[0]
+        for low, high in pairwise(ends):
+            knot = _roundest(low - margin, high + margin)
+            under, up_to = (
+                below[np.searchsorted(values, knot, side)] for side in ("left", "right")
+            )
+            if min(under, below[-1] - up_to) >= _FEWEST_BEYOND:
+                yield knot
 
     def _allows(self, program: Program) -> bool:
         return self._functions.issuperset(node for node in program if isinstance(node, str))
@@ -219,7 +228,7 @@ def standardised(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
         scaled -= (scaled @ shares)[:, None]
         spreads = np.sqrt((scaled * scaled) @ shares)
         scaled /= spreads[:, None]
-    scaled[~(spreads > 1e-13)] = 0
+    scaled[~(spreads > _ROUNDING)] = 0
     return scaled
 
 

@@ -18,7 +18,7 @@ from gpq.engine.symbolic._criterion import negative_nats
 from gpq.engine.symbolic._grammar import Grammar
 from gpq.engine.symbolic._risks import EXACT
 from gpq.engine.symbolic._search import SearchOptions
-from gpq.engine.symbolic._stepwise import MOST_ROWS, SumRows
+from gpq.engine.symbolic._sum_rows import MOST_ROWS, SumRows
 from gpq.engine.symbolic._terms import summed
 from gpq.engine.symbolic._workspace import data_ranges, draw_sample, fixed_rng, most_search_rows
 
@@ -84,7 +84,7 @@ class LeastSquaresRows(SumRows[FrontPoint]):
         They are training rows, or lie on a column's effect curve, where the others are typical.
         """
         X = self._data.X
-        if self._data.y.min() <= 0:
+        if not self._options.knowledge.is_positive:
             return X[:0]
         columns = sorted({node.position for node in program if isinstance(node, Variable)})
         curves = np.vstack([X[:0], *map(self._effect_curve, columns)])

@@ -27,7 +27,7 @@ from gpq.engine.symbolic._evolution import Evolution
 from gpq.engine.symbolic._grammar import Grammar
 from gpq.engine.symbolic._risks import complexity_cost
 from gpq.engine.symbolic._search import SearchOptions, Settings
-from gpq.engine.symbolic._stepwise import MOST_ROWS, SumRows
+from gpq.engine.symbolic._sum_rows import MOST_ROWS, SumRows
 from gpq.engine.symbolic._sum_search import SumSearch
 from gpq.engine.symbolic._terms import (
     MAX_TERMS,
@@ -273,7 +273,8 @@ class LikelihoodSearch(SumSearch[LikelihoodPoint]):
         far = guarded_ranges(X, options.settings)[1]
         self._constant = self._seen.fit([])
         directed = dict(options.knowledge.directions)
-        linear = plain_sum([column for column in self.additive.linear if column not in directed])
+        columns = (term.columns[0] for term in self.additive.linear)
+        linear = plain_sum([column for column in columns if column not in directed])
         self._best = self._judge(linear, None)
         self._adopt(self._best)
         self._turn, self._next_review, self._tried = 0, 0.0, set[tuple[Program, ...]]()
@@ -305,7 +306,7 @@ class LikelihoodSearch(SumSearch[LikelihoodPoint]):
         each = self._rows.seconds_for(self._options.max_size)
         least = self._settings.fits_to_finish * each
         whole_front = least + len(self.evolution.improving_sizes()) * each
-        return max(least, min(whole_front, self._finishing_seconds))
+        return max(least, min(whole_front + self._seconds_to_choose, self._finishing_seconds))
 
     def _best_model(self) -> np.ndarray:
         self._review()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self, cast
@@ -303,6 +304,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
     def _search_numbers(self, data: TrainingSet, sigma: np.ndarray | None, budget: Budget) -> Self:
         form = read_form(self.form, data.columns, "form") if self.form else None
         units, knowledge = self._units(data.columns), Knowledge.read(self, data.columns, data.X)
+        knowledge = replace(knowledge, is_positive=bool(data.y.min() > 0))
         if not (data.z.spread > 0 or form):
             mean = knowledge.honouring([], lambda _: (data.z.mean,), self.max_size)
             self.front_, self.trace_ = [data.scored(mean)], []

@@ -165,6 +165,7 @@ class Knowledge:
     required: tuple[int, ...] = ()
     directions: tuple[tuple[int, int], ...] = ()  # a column, and +1 or −1
     box: np.ndarray | None = None  # the training ranges
+    is_positive: bool = False  # the target, on every training row
 
     @classmethod
     def read(cls, estimator: Any, columns: Sequence[str], X: np.ndarray) -> Self:

@@ -10,7 +10,7 @@ from gpq.engine._front import FrontPoint, front_through
 from gpq.engine._units import TableUnits
 from gpq.engine.expression._arranging import arranged
 from gpq.engine.expression._operators import OPERATORS
-from gpq.engine.expression._program import Node, Program, fold, run, subtree
+from gpq.engine.expression._program import Program, run, subtree
 from gpq.engine.kernels._intervals import is_defined_on
 from gpq.engine.likelihoods._families import Residuals
 from gpq.engine.symbolic._criterion import (
@@ -25,6 +25,7 @@ from gpq.engine.symbolic._criterion import (
 from gpq.engine.symbolic._least_squares_rows import LeastSquaresRows
 from gpq.engine.symbolic._measurements import ConstantFit, Measurements, Scored
 from gpq.engine.symbolic._search import SearchOptions
+from gpq.engine.symbolic._terms import uncapped
 
 _SIGN_ROWS = 256  # on which rewriting reads signs and is checked
 _SPARE_NODES = 3  # that the usual way to write a formula may take
@@ -51,7 +52,7 @@ def refined(
     units: TableUnits | None = None,
 ) -> ConstantFit:
     """Rearranged, fitted, and with constants rounded wherever that shortens its description."""
-    fit = _with_free_constants(tidied(_uncapped(program, X), X), X, loss).polished()
+    fit = _with_free_constants(tidied(uncapped(program, X, range(1)), X), X, loss).polished()
     for _ in range(_PASSES if fit.error < math.inf else 0):
         unrounded = fit
         while rounder := _with_one_rounded(fit, n_rows, units):
@@ -64,17 +65,6 @@ def refined(
 
 def tidied(program: Program, X: np.ndarray, *, is_hasty: bool = False) -> Program:
     return arranged(program, X[:_SIGN_ROWS], spare_nodes=_SPARE_NODES, is_hasty=is_hasty)
-
-
-def _uncapped(program: Program, X: np.ndarray) -> Program:
-    """Without any min or max that only kept it defined beyond the data."""
-
-    def visit(node: Node, *operands: Program) -> Program:
-        whole = (node, *(inner for operand in operands for inner in operand))
-        capped = operands if node in ("min", "max") else ()
-        return next((part for part in capped if np.array_equal(run(part, X), run(whole, X))), whole)
-
-    return fold(program, visit)
 
 
 def _with_one_rounded(

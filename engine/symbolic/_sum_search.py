@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from gpq.engine.symbolic._evolution import Evolution
 from gpq.engine.symbolic._grammar import Term
 from gpq.engine.symbolic._least_squares_rows import LeastSquaresRows
 from gpq.engine.symbolic._search import Point, Search, SearchOptions
-from gpq.engine.symbolic._stepwise import Selection, Stepwise, SumRows
+from gpq.engine.symbolic._stepwise import Stepwise
+from gpq.engine.symbolic._sum_rows import MERGED, Selection, SumRows
 from gpq.engine.symbolic._terms import (
     TermSimplifier,
     plain_sum,
@@ -34,15 +35,23 @@ class SumSearch(Search[Point]):
 
     evolution: Evolution
 
-    def __init__(self, rows: SumRows[Point], options: SearchOptions) -> None:
-        self._rows, self._options, self._settings = rows, options, options.settings
+    def __init__(
+        self, rows: SumRows[Point], options: SearchOptions, *, starts_plain: bool = True
+    ) -> None:
+        self._rows: SumRows[Point] = rows
+        self._options, self._settings = options, options.settings
         self.domain = rows.domain
         self._simplifier = TermSimplifier(rows.X, rows.domain, options.functions)
         self._finishing_seconds = options.settings.finishing_share * options.budget.max_seconds
         self._plain_guesses: list[list[Program]] = []
-        self._plain_explained = 0.0
-        if options.grammar == "auto":
+        self._plain_explained = self._seconds_to_choose = 0.0
+        if starts_plain:
+            began = options.budget.clock()
             self.additive.complete()
+            # Pruning and the plain sums' front take about so much of that again.
+            self._seconds_to_choose = (
+                min(options.budget.clock() - began, self._finishing_seconds) / 2
+            )
             self._plain_guesses = [self.additive.best.programs]
             self._plain_explained = self.additive.explained
 
@@ -59,14 +68,13 @@ class SumSearch(Search[Point]):
 
         Short of time on a large table, the front is thinned.
         """
-        deadline = self._options.budget.clock() + self._finishing_seconds
-        additive, sums = self.additive, [self._pruned(self._best_model())]
-        if self._options.grammar == "auto" and set(additive.best.terms) != set(sums[0].terms):
-            sums.insert(0, additive.best)
-        ranked = sorted(((*additive.finalist(s), s) for s in sums), key=itemgetter(1))
-        finalists = [(point, self._risk(selection)) for point, _, selection in ranked]
+        began = self._options.budget.clock()
+        deadline, additive = began + self._finishing_seconds, self.additive
+        sums = {frozenset(s.terms): s for s in (self._pruned(self._best_model()), additive.best)}
+        finalists = [(point, self._risk(s)) for point, s in additive.ranked(sums.values())]
         chosen = finalists[0][0]
-        rivals = [*(point for point, _ in finalists[1:]), *additive.smaller_points()]
+        rivals = [point for point, _ in finalists[1:]]
+        rivals += additive.smaller_points(began + 2 * self._finishing_seconds / 3)
         for size in self._front_sizes(chosen.size, deadline):
             model = self.evolution.archive[size]
             terms = self._simplifier(self._terms(model), is_chosen=False)
@@ -82,20 +90,41 @@ class SumSearch(Search[Point]):
 
     def _pruned(self, model: np.ndarray) -> Selection:
         """Without the terms that the criterion finds too dear, and with plain ones that pay."""
-        rows, terms = self._rows, list[Term]()
+        rows, terms, is_precise = self._rows, list[Term](), model["error"] < _PRECISE
         for summand in terms_of(model):
             risk = float(summand["risk"]) * rows.effective_rows / 2
-            programs = self._simplifier(self._terms(sum_of(summand[None])), is_chosen=True)
-            terms += [rows.grammar.found(program, risk) for program in programs]
+            programs = self._terms(sum_of(summand[None]))
+            if not is_precise:
+                programs = list(filter(None, map(self._simplifier.without_lone_caps, programs)))
+            terms += [
+                rows.grammar.found(term, risk)
+                for term in self._simplifier(programs, is_chosen=True)
+            ]
         budget = self._options.budget
         # Finishing is no part of the search's evaluations.
-        finishing = Budget(self._finishing_seconds, None, None, budget.clock)
-        stepwise = Stepwise(rows, replace(self._options, budget=finishing))
+        finishing = Budget(self._finishing_seconds / 3, None, None, budget.clock)
+        stepwise: Stepwise = Stepwise(rows, replace(self._options, budget=finishing))
         terms = list({term.program: term for term in terms}.values())
-        if model["error"] < _PRECISE:
-            return stepwise.fit(terms, None)
-        start = stepwise.start(terms)
-        return [start, *stepwise.improvements(start, n_rounds=1)][-1]
+        if is_precise:
+            return stepwise.fit(terms)
+        start: Selection = stepwise.start(terms or self.additive.linear)
+        stepwise.learn_from(start)
+        return self._with_luck_charged([start, *stepwise.improvements(start, n_rounds=1)][-1])
+
+    def _with_luck_charged(self, free: Selection) -> Selection:
+        """If two rows make most of its lead over the plain sum, a free form pays for their part."""
+        rows, plain = self._rows, self.additive.best
+        z, shift = plain.estimate.z, free.estimate.z - plain.estimate.z
+        leads = -shift * (rows.loss.gradient(z) + rows.loss.gradient(z + shift)) / 2
+        leads = leads.reshape(len(z), -1).sum(axis=1)
+        luck = np.sort(leads * (rows.loss.counts < MERGED))[-2:].sum()
+        place = next((j for j, term in enumerate(free.terms) if not term.factors), None)
+        if place is None or not luck > leads.sum() / 2 > 0:
+            return free
+        with_them, without = rows.gain(free.loss + np.array([0, luck]))
+        terms = list(free.terms)
+        terms[place] = terms[place]._replace(nats=terms[place].nats + float(with_them - without))
+        return free._replace(terms=tuple(terms))
 
     def _risk(self, selection: Selection) -> float:
         """In log error."""
@@ -127,9 +156,11 @@ class LeastSquaresSearch(SumSearch[FrontPoint]):
         starts_plain: bool = True,
     ) -> None:
         self.rows = LeastSquaresRows(data, options)
-        super().__init__(self.rows, options)
+        super().__init__(self.rows, options, starts_plain=starts_plain)
         sample = draw_sample(data, options.settings, options.rng)
-        start = plain_sum(self.additive.linear) if starts_plain else None
+        start = (
+            plain_sum([term.columns[0] for term in self.additive.linear]) if starts_plain else None
+        )
         self.evolution = Evolution(sample, options, start, guesses=[*guesses, *self._plain_guesses])
 
     def advance(self) -> float:
@@ -141,7 +172,8 @@ class LeastSquaresSearch(SumSearch[FrontPoint]):
 
     def seconds_to_finish(self) -> float:
         nodes = self.rows.seconds_per_node * self.evolution.improving_sizes()
-        return float(max(nodes.max(), min(nodes.sum(), self._finishing_seconds)))
+        front = min(nodes.sum() + self._seconds_to_choose, self._finishing_seconds)
+        return float(max(2 * nodes.max(), front))
 
     def draft(self, size: int) -> Program:
         """The archive's model of this size, with its weights but not yet tidied."""

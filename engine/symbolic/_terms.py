@@ -10,8 +10,11 @@ from gpq.engine.expression._arranging import arranged
 from gpq.engine.expression._formula import telling_rows
 from gpq.engine.expression._parsing import Form
 from gpq.engine.expression._program import (
+    Node,
     Program,
     Variable,
+    fold,
+    run,
     simplified,
     summands,
     weighted,
@@ -179,6 +182,18 @@ def printable_terms(model: np.ndarray, functions: Sequence[str]) -> list[Program
     return [term for term in dict.fromkeys(terms) if term]
 
 
+def uncapped(program: Program, X: np.ndarray, n_rows: range) -> Program:
+    """Without any min or max that makes a difference to so many rows."""
+
+    def visit(node: Node, *operands: Program) -> Program:
+        whole = (node, *(inner for operand in operands for inner in operand))
+        capped = operands if node in ("min", "max") else ()
+        idle = (part for part in capped if np.sum(run(part, X) != run(whole, X)) in n_rows)
+        return next(idle, whole)
+
+    return fold(program, visit)
+
+
 def terms_of_formula(program: Program) -> list[Program]:
     """For a search to start from."""
     return [term for part in summands(program) if (term := without_scaling(part))]
@@ -195,7 +210,8 @@ class TermSimplifier:
     """Writes terms in their shortest form. The models of one front share most of theirs."""
 
     def __init__(self, X: np.ndarray, box: np.ndarray, functions: Sequence[str]) -> None:
-        self._rows, self._box, self._allowed = telling_rows(X), box, {*functions, "neg"}
+        self._X, self._rows, self._box = X, telling_rows(X), box
+        self._allowed = {*functions, "neg"}
         self._tidied = cache(self._tidy)
 
     def __call__(self, terms: Sequence[Program], *, is_chosen: bool) -> list[Program]:
@@ -204,6 +220,13 @@ class TermSimplifier:
         if is_short or is_chosen:
             terms = [self._tidied(term, not (is_short and is_chosen)) for term in terms]
         return [term for term in dict.fromkeys(terms) if term]
+
+    def without_lone_caps(self, term: Program) -> Program:
+        """Without a min or max that is there for one or two rows, if it stays defined."""
+        freed = without_scaling(
+            simplified(uncapped(term, self._X, range(1, 3)), "square" in self._allowed)
+        )
+        return freed if not freed or is_defined_on(freed, self._box) else term
 
     def _tidy(self, term: Program, is_hasty: bool) -> Program:
         if len(term) <= _TOO_SHORT_TO_TIDY:

@@ -252,7 +252,9 @@ class TransformedSearch:
         self.spent = 0
         # A transform of the plain columns keeps their directions, or turns all of them round.
         sign, known = 1 if transformed.unit > 0 else -1, options.knowledge
-        known = replace(known, directions=tuple((j, sign * d) for j, d in known.directions))
+        known = replace(
+            known, directions=tuple((j, sign * d) for j, d in known.directions), is_positive=False
+        )
         self._options = replace(options, knowledge=Knowledge() if seeks_law else known)
         self._room = options.max_size - len(transformed.formula((0.0,))) + _FOLDED_NODES
 
