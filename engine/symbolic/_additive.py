@@ -100,6 +100,7 @@ class AdditiveSearch(Search[Point]):
     def _improvements(self) -> Iterator[Selection]:
         """Forwards from no terms, then back from the linear model, as weak ones pay together."""
         stepwise, fewest = self._stepwise, self.best
+        self._budget.evaluations += stepwise.candidates.evaluations_left >= 1
         yield (linear := stepwise.start(self.linear))  # first, in case the budget ends early
         yield from stepwise.improvements(fewest)
         yield from stepwise.improvements(linear, rival=self.best)

@@ -33,9 +33,9 @@ _STRICT_NATS, _LENIENT_SHARE = 20.0, 0.3
 _FREE_FORM_NATS = 5.0
 _FEW_ROWS = 30  # with so many a shape costs twice as much, as one odd row can carry it
 _NEGATIVE_NATS = 4.0
-# Enough rows would make any gain worth its nats. A term, a free form and a negative value therefore
+# Enough rows would make any gain worth its nats. A node, a free form and a negative value therefore
 # also cost these shares of what the formula gains, which counts up to so many nats for each row.
-_TERM_SHARE, _FREE_FORM_SHARE, _NEGATIVE_SHARE, _MOST_GAIN_OF_A_ROW = 0.002, 0.05, 0.1, 0.25
+_NODE_SHARE, _FREE_FORM_SHARE, _NEGATIVE_SHARE, _MOST_GAIN_OF_A_ROW = 0.0009, 0.05, 0.1, 0.25
 
 
 # The prior on a law: the nats that name a node. They also have to exceed what a search can gain
@@ -97,9 +97,8 @@ def sum_nats(
 ) -> float:
     """The nats that name a sum of terms, each with `width` weights."""
     material = min(signal, _MOST_GAIN_OF_A_ROW * n_rows)
-    nats = len(terms) * (
-        weight_nats(signal) + (width - 1) * _FURTHER_CLASS_NATS + _TERM_SHARE * material
-    )
+    nats = len(terms) * (weight_nats(signal) + (width - 1) * _FURTHER_CLASS_NATS)
+    nats += _NODE_SHARE * material * sum(term.size for term in terms)
     nats += _FIRST_TERM_NATS * bool(terms) + sum(term.nats for term in terms if not term.factors)
     nats += _predictor_nats(terms, grammar, signal)
     nats += _form_nats(terms, grammar) * (1 + _FEW_ROWS / n_rows)

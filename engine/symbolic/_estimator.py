@@ -139,7 +139,8 @@ class SymbolicEstimator(BudgetedEstimator):
             while True:
                 if budget.max_seconds < math.inf:
                     reserve = search.seconds_to_finish()
-                if self.trace_ and budget.is_spent():
+                # What the plain search has found gets its point in the trace.
+                if budget.is_spent() and (self.trace_ or not budget.evaluations):
                     break
                 explained = max(explained, search.advance())
                 extend_trace(self.trace_, budget, explained)

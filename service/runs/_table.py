@@ -134,7 +134,7 @@ _symbolic = partial(
     Algorithm,
     "symbolic",
     export=_of_guarded,
-    revision=4,
+    revision=5,
     fixed={"callback": None},
     compiles_for={"monotone": {"has_directions": True}},
 )

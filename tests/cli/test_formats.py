@@ -25,7 +25,7 @@ GRID = f"""
 name = "(trial) #1"
 repeats = 3
 methods = [
-  {{ name = "{NAMES[0]}", algorithm = "symbolic", max_evaluations = 10_000 }},
+  {{ name = "{NAMES[0]}", algorithm = "symbolic", max_evaluations = 20_000 }},
   {{ name = '{NAMES[1]}', algorithm = "lr" }},
   {{ name = "{NAMES[2]}", algorithm = "formula", formula = "np/2e-7", rescale = true }},
   {{ algorithm = "pattern-search" }},
