@@ -85,7 +85,6 @@ def uncertainty_of(
     run: StoredRun, predictions: PredictionReader, *, is_resized: bool = False
 ) -> Uncertainty | str:
     """Or why there is none, in words that follow "because". No run validates a resized model."""
-    is_score, run = isinstance(required_model(run), StoredPoints), _by_item(run)
     model, facts = required_model(run), run.result.facts if run.result else Facts()
     if not isinstance(model, ReadableModel):
         return "the model has no formula, and each of its runs would have to be fitted again"
@@ -101,26 +100,26 @@ def uncertainty_of(
         return "they need the training rows, which `gpq export --no-data` left out"
     try:
         rows = [] if run.spec.split or is_resized else validation_of(predictions.store, run).tested
-        found = _uncertainty(run, model, loss_of_run(run.spec.params, facts), rows, predictions)
+        loss = loss_of_run(run.spec.params, facts)
+        found = _uncertainty(run, _by_item(model), loss, rows, predictions)
     except GpqError as error:  # the model predicts even if its rows or runs cannot be read
         return str(error).rstrip(".")
-    if is_score and isinstance(found, Uncertainty):
+    if isinstance(model, StoredPoints) and isinstance(found, Uncertainty):
         return replace(found, source=found.source + _OF_BANDS)
     return found
 
 
-def _by_item(run: StoredRun) -> StoredRun:
+def _by_item(model: ReadableModel) -> ReadableModel:
     """With an integer score as a term for each item, since the points were estimated too."""
-    if not (run.result and isinstance(model := required_model(run), StoredPoints) and model.items):
-        return run
+    if not (isinstance(model, StoredPoints) and model.items):
+        return model
     ((intercept, terms),) = model.sums
     ((total, factor),) = terms.items()
     assert isinstance(total, Formula)
     items = split_terms(total).terms
     weights, bodies = [factor * i.coefficient for i in items], [i.body._program for i in items]
     formula = Formula(weighted_sum(intercept, weights, bodies), total.columns)
-    plain = StoredFormula(frame=model.frame, formulas=(formula,))
-    return replace(run, result=replace(run.result, model=plain.to_json()))
+    return StoredFormula(frame=model.frame, formulas=(formula,))
 
 
 def _uncertainty(
@@ -137,7 +136,7 @@ def _uncertainty(
     is_relative = loss == "relative" and bool((np.sign(output) * data.target.values > 0).all())
     likelihood = outcome_of(data).likelihood(data, data.observed.counts)
     fit = _Fit(model, data, X, output, likelihood, is_relative)
-    runs = [_by_item(predictions.run(row.id)) for row in rows[:_MOST_RUNS]]
+    runs = [predictions.run(row.id) for row in rows[:_MOST_RUNS]]
     errors = _from_runs(fit, runs, rows, predictions) if runs else None
     if isinstance(found := errors or _from_covariance(fit, run, predictions), str):
         return found
@@ -242,7 +241,7 @@ def _in_columns_of(model: ReadableModel, other: object, X: np.ndarray) -> Readab
     encoding, inputs = model.frame.encoding, model.used_inputs
     places = {n: at for at, n in enumerate(encoding.names) if encoding.inputs_of([at]) <= inputs}
     formulas = []
-    for intercept, terms in other.sums:
+    for intercept, terms in _by_item(other).sums:
         program: tuple = (intercept,)
         for body, weight in terms.items():
             assert isinstance(body, Formula)
