@@ -49,6 +49,14 @@ _KEPT = 0.999  # of the runs' differences; beyond that share, one run's pole wou
 _WILDEST = 10  # times the median run's squared error, for the same reason
 _STEP = 1e-6  # relative, of a central difference
 _ALONE = 1 - 1e-6  # the leverage of a row that has a term to itself
+# Where a search chose the terms, this lifts the coverage from 90% to 94% (benchmarks/intervals.py).
+# It is the most that keeps the coverage under 98% where the choice is beyond doubt.
+_FOR_SELECTION = 1.18
+_FORM_CHOSEN = (
+    f"the covariance of the coefficients, widened by {_FOR_SELECTION - 1:.0%} because these rows "
+    "also chose the terms. They are too narrow if the true form is another, for which only the "
+    "runs of a validation allow"
+)
 _FORM_INCLUDED = ", and so include the doubt about any terms that the method chose"
 _OF_BANDS = ". For a score, they are of the mean risk of all rows that have the same items"
 _FORM_GIVEN = (
@@ -302,6 +310,8 @@ def _from_covariance(fit: _Fit, run: StoredRun, predictions: PredictionReader) -
         clusters = clusters_of(fit.data)[1]
         shares = added if clusters is None else np.bincount(clusters, added - faced)
         loadings[0, 0, -1] = np.linalg.norm(shares)
+    if run.result and run.result.front and fit.data.task != "regression":  # there noise decides
+        return _FORM_CHOSEN, terms, _FOR_SELECTION * _reach(inference) * loadings
     return _FORM_GIVEN.format("coefficients"), terms, _reach(inference) * loadings
 
 
