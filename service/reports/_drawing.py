@@ -68,14 +68,14 @@ def short(name: str, longest: int = 30) -> str:
 
 
 def legend(
-    axes: Axes, artists: Mapping[str, Any], *, beside: bool = False, size: str = "small"
+    axes: Axes, artists: Mapping[str, Any], *, beside: bool = False, boxed: bool = False
 ) -> None:
     place: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else {}
     axes.legend(
         list(artists.values()),
         [short(name, 48) for name in artists],
-        fontsize=size,
-        frameon=False,
+        fontsize="x-small" if boxed else "small",
+        frameon=boxed,
         **place,
     )
 

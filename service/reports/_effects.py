@@ -146,7 +146,9 @@ def prediction_label(frame: ModelFrame) -> str:
     if isinstance(link, Softmax):
         return f"probability of each class of {target}"
     if isinstance(link, LogRate):
-        return f"expected {target}" + f" for each unit of {link.exposure}" * bool(link.exposure)
+        return f"expected count of {target}" + f" for each unit of {link.exposure}" * bool(
+            link.exposure
+        )
     if isinstance(link, LogHazard):
         return "hazard ratio against the typical row"
     return "score" if link.meaning else f"predicted {target}"
@@ -279,7 +281,7 @@ def _draw(
             texts = list(map(short, lines))
             panel.figure.legend(lines.values(), texts, loc="outside upper center", ncols=6)
         elif len(lines) > 1 and not isinstance(link, Softmax):
-            legend(panel, {short(label, 22): line for label, line in lines.items()}, size="x-small")
+            legend(panel, {short(label, 22): line for label, line in lines.items()}, boxed=True)
     is_ratio = isinstance(link, LogHazard) and not link.gives_probability
     if is_ratio or (doubt and doubt.is_relative and panels[0].dataLim.ymin > 0):
         log_axis(panels[0], "y")

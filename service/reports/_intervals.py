@@ -58,7 +58,7 @@ _FORM_CHOSEN = (
     "runs of a validation allow"
 )
 _FORM_INCLUDED = ", and so include the doubt about any terms that the method chose"
-_OF_BANDS = ". For a score, they are of the mean risk of all rows that have the same items"
+_OF_BANDS = ". They do not allow for the differences among rows with the same points"
 _FORM_GIVEN = (
     "the covariance of the {}, and take the model's form as given. If these rows also chose the "
     "form, they are too narrow"

@@ -173,7 +173,10 @@ def _cohort(paper: _Paper) -> Iterator[Block]:
         yield Note(f"The cohort, the effects and the curves are not shown, because {_NO_ROWS}.")
         return
     apart = "columns left out", "validation", "computing", f"method {paper.method.name}"
-    yield Table([], [[*fact] for fact in facts_of(analysis) if fact[1] and fact[0] not in apart])
+    facts = ((name, text) for name, text in facts_of(analysis) if text and name not in apart)
+    yield Table(
+        [], [["candidates" if name == "predictors" else name, text] for name, text in facts]
+    )
     yield from shortfall(sample_size_of(analysis))
     if not analysis.table.pairing:
         table, *notes = characteristics(analysis)
@@ -291,7 +294,7 @@ def _performance(paper: _Paper) -> Iterator[Block]:
         caption = _CAPTIONS[kind].format(rows)
         yield replace(figures[kind], name=kind, caption=caption, inches=(4.2, 3.4))
     if dataset.split.combining == "optimism" and method.estimate.basis == "corrected":
-        yield Note("The curves are of out-of-bag rows, and so are a little worse than the scores.")
+        yield Note("The curves are of out-of-bag rows, so they can differ from the scores.")
     yield from threshold_blocks(analysis.table, tested, rows)
     if analysis.table.task == "survival" and not analysis.table.horizon:
         yield Note("Calibration, the decision curve and thresholds need the dataset's `horizon`.")

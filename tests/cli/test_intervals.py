@@ -113,6 +113,19 @@ def test_stratified_folds_do_not_hide_the_doubt_about_the_overall_risk(command, 
     assert least < (ends.high - ends.low).min() / 2 < 2 * least
 
 
+@pytest.mark.slow
+def test_they_cover_the_true_risk(command):
+    rng, covered = np.random.default_rng(2), []
+    for _ in range(20):
+        table = pd.DataFrame({"x": rng.normal(size=200), "kind": rng.choice([*"abcdef"], 200)})
+        risks = expit(table.x + (table.kind == "b") - 0.5)
+        table.assign(two=rng.binomial(1, risks)).to_csv("t.csv", index=False)
+        final, _ = validated(command, 'target = "two"', "logistic", 'validation = "k-fold"')
+        ends = load_model(final).predict_interval(table)
+        covered.append(risks.between(ends.low, ends.high).mean())
+    assert 0.92 < np.mean(covered) < 0.98
+
+
 def test_too_few_runs_leave_it_to_the_covariance(command, table):
     final, _ = validated(command, 'target = "y"', "lr", 'validation = "k-fold"\nfolds = 3')
     assert "covariance" in predicted(command, final)[1]

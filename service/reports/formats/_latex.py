@@ -20,6 +20,7 @@ from gpq.service.reports._document import (
     Section,
     Strong,
     Table,
+    walk,
 )
 from gpq.service.reports._formulas import pattern_blocks
 
@@ -36,6 +37,7 @@ _PREAMBLE = r"""\documentclass[a4paper]{article}
 _HEADINGS = ("section", "subsection", "subsubsection", "paragraph")
 _SIDES = {"<": "l", "^": "c", ">": "r"}
 _LINE, _NARROWEST_WRAPPED = 100, 14  # characters
+_MOST_UNSPLIT = 20  # rows of a table that stays on one page
 _LONGEST_TYPESET = 300  # nodes
 _WIDEST_DISPLAYED = 60  # characters that fit on one line
 _ASCII = str.maketrans(
@@ -90,7 +92,13 @@ def _block(block: Block, depth: int = 0) -> str:
     match block:
         case Section():
             title = rf"\{_HEADINGS[depth]}*{{{_text(block.title)}}}"
-            text = "\n\n".join([title, *(_block(inner, depth + 1) for inner in block.written)])
+            # TeX would leave a heading behind at the foot of a page, if a table follows it.
+            first = next(walk(block.written), None)
+            lines = 9 + min(len(first.rows), _MOST_UNSPLIT) if isinstance(first, Table) else 5
+            room = rf"\ifdim\dimexpr\pagegoal-\pagetotal<{lines}\baselineskip\newpage\fi"
+            text = "\n\n".join(
+                [room, title, *(_block(inner, depth + 1) for inner in block.written)]
+            )
             return text.replace("\\hfil\n\n\\begin{minipage}", "\\hfil\n\\begin{minipage}")
         case Figure():
             # Those of half a line stand side by side. Without its file, the rest still compiles.
@@ -130,7 +138,8 @@ def _table(table: Table) -> str:
         lines.append(rf"\caption*{{{_text(table.caption)}}} \\")
     head = [r"\toprule", *([_row(table.header), r"\midrule"] if table.header else [])]
     lines += [*head, r"\endfirsthead", *head, r"\endhead"]
-    return "\n".join([*lines, *map(_row, table.rows), r"\bottomrule", r"\end{longtable}"])
+    body = (_row(row) + "*" * (len(table.rows) <= _MOST_UNSPLIT) for row in table.rows)
+    return "\n".join([*lines, *body, r"\bottomrule", r"\end{longtable}"])
 
 
 def _row(cells: Sequence[str]) -> str:
