@@ -1,7 +1,7 @@
 """How often the 95% intervals of `gpq predict` hold the truth, in simulated cohorts.
 
 The truth is a new measurement of a number, and otherwise a new row's true probability or rate.
-Each table is fitted once, and then validated in ever more runs, of which gpq uses the latest.
+Each table is fitted once, and then validated in ever more runs, since gpq uses the largest set.
 """
 
 import argparse
