@@ -274,7 +274,7 @@ def with_intervals(case):
 
 def test_the_calculator(cases, tmp_path):
     chromium, cases = find_binary("chromium"), list(map(with_intervals, cases))
-    assert sum(case.expected.shape[1] > 2 for case in cases) == 7
+    assert sum(case.expected.shape[1] > 2 for case in cases) == 6
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
