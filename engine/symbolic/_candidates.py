@@ -22,6 +22,7 @@ class Pool(NamedTuple):
     terms: list[Term]
     values: np.ndarray  # (terms, rows), standardised
     squares: np.ndarray
+    products: Sequence[Term] = ()  # of those, the likeliest first, if their columns enter too
 
 
 class Candidates:
@@ -47,11 +48,12 @@ class Candidates:
         bent = sorted({column_of(factor) for factor in factors if is_hinge(factor)})
         finer = (term for j in bent for term in grammar.singles(j, has_fine_knots=True))
         terms = [*singles.terms, *current.terms, *self._affordable(finer)]
+        products = []
         if has_products and singles.terms:
             firsts = list(dict.fromkeys([*factors, *(term.program for term in bare)]))
-            terms += self._products(current, tests, firsts, singles)
-            terms += self._affordable(self._reshaped(current))
-        return self._pooled(list(dict.fromkeys(terms)))
+            products = self._products(current, tests, firsts, singles)
+            terms += products + self._affordable(self._reshaped(current))
+        return self._pooled(list(dict.fromkeys(terms)))._replace(products=products)
 
     def values(self, terms: Sequence[Term]) -> np.ndarray:
         """(terms, rows), standardised."""
@@ -93,7 +95,9 @@ class Candidates:
         raw = np.array([run(as_factor(shape), rows.X) for shape in firsts])
         raw /= np.abs(raw).max(axis=1, keepdims=True).clip(1e-300)
         # Centred, it stands for a product beside which both columns have terms of their own.
-        both = tests.products(np.vstack([raw, standardised(raw, rows.loss.counts)]), *singles[1:])
+        both = tests.products(
+            np.vstack([raw, standardised(raw, rows.loss.counts)]), singles.values, singles.squares
+        )
         gains = rows.gain(current.loss - np.maximum(*np.split(both, 2)) / rows.loss.total)
         gains -= np.add.outer(
             [grammar.term(f).nats for f in firsts], [t.nats for t in singles.terms]

@@ -21,7 +21,7 @@ from gpq.engine.symbolic._measurements import ConstantFit
 # The prior on a sum of terms. benchmarks/plain_terms.py measures what follows from it.
 # A weight costs what it gains on noise, and more for each e-fold of signal: from Akaike's price
 # among weak effects, which pay together, towards Schwarz's among strong ones.
-_WEIGHT_NATS, _WEIGHT_GROWTH, _LEAST_SIGNAL = 0.5, 0.3, 10.0
+_WEIGHT_NATS, _WEIGHT_GROWTH, _LEAST_SIGNAL = 0.4, 0.3, 10.0
 _FURTHER_CLASS_NATS = 0.8
 _FIRST_TERM_NATS = 2.5  # with this, a table of noise gives a constant nine times in ten or more
 # Under so weak a signal the rows cannot tell which predictors matter, and a sum of all is favoured.

@@ -95,10 +95,13 @@ class ScoreTests:
         return self._share * gains
 
     @np.errstate(all="ignore")
-    def support(self) -> np.ndarray:
-        """(terms, rows): each row's part in the score that a term would have if left out."""
-        support = np.zeros_like(self._design[1:])
+    def shares_of_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """(terms, rows), twice: in the evidence for each term, and in the information on it."""
+        evidence, information = np.zeros((2, *self._design[1:].shape))
         for output in self._outputs:
-            effects = output.weights * (output.covariance @ self._design)[1:] / output.variances
-            support += effects * (output.score + output.curvature * effects)
-        return np.nan_to_num(support)
+            new_parts = (output.covariance @ self._design)[1:] / output.variances
+            effects = output.weights * new_parts
+            evidence += effects * (output.score + output.curvature * effects)
+            information += output.curvature * new_parts**2
+        shares = np.array([evidence, information])
+        return tuple(np.nan_to_num(shares / shares.sum(axis=2, keepdims=True)))

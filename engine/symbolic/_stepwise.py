@@ -30,10 +30,11 @@ from gpq.engine.symbolic._sum_rows import MERGED, Selection, SumRows
 from gpq.engine.symbolic._terms import MAX_TERMS
 
 # Capacities: the changes that a step prices and fits, and how often the candidates are renewed.
-_PRICED, _FITTED, _SETS_FITTED, _ROUNDS = 48, 4, 3, 8
+_PRICED, _FITTED, _SETS_FITTED, _ROUNDS = 48, 4, 5, 8
 _SLACK = 1.0  # nats by which a score test may understate a change
 _LEAST_GAIN = 0.05  # nats; less is a matter of rounding, or of which category is the reference
-_LEAST_SUPPORT = 0.5  # nats that a term keeps without the two rows that favour it most
+# A term that is worth the first has to keep the second without the two rows that favour it most.
+_LUCKY_NATS, _LEAST_SUPPORT = 3.0, 0.5
 _WEIGHTLESS = 1e-12  # a count of 0 could leave no event, or no row of a class
 
 Terms = tuple[Term, ...]
@@ -98,7 +99,9 @@ class Stepwise:
     def smaller(self, current: Selection) -> Iterator[Selection]:
         """Ever fewer terms, by dropping the weakest that is not required."""
         while True:
-            weakest = np.argsort(self._losses(self._rows.loss, current.estimate), kind="stable")
+            weakest = np.argsort(
+                self._worths(self._rows.loss, current.estimate, current), kind="stable"
+            )
             rests = (_without(current.terms, j) for j in weakest)
             if not (rest := next((terms for terms in rests if self._fits(terms, current)), None)):
                 return
@@ -153,7 +156,8 @@ class Stepwise:
         yield from (changed for nats, _, changed in sorted(offers)[:_FITTED] if nats < to_beat)
         likeliest = np.argsort(bounds[-1, :-1], kind="stable")[:_PRICED].tolist()
         entering = (pool.terms[c] for c in likeliest if gains[-1, c] > gains[-1, -1] + _SLACK)
-        sets = dict.fromkeys(self._with_companions(terms, term) for term in entering)
+        leading = (term for term in pool.products[:2] if term.program not in closed)
+        sets = dict.fromkeys(self._with_companions(terms, term) for term in (*leading, *entering))
         yield from islice((new for new in sets if new and self._fits(new, current)), _SETS_FITTED)
         for members, whole in self._categories(terms):
             rest = tuple(term for term in terms if term not in members)
@@ -208,8 +212,11 @@ class Stepwise:
             start = solve_semidefinite(design.T @ design, design.T @ near.estimate.z)
         return fitted(loss, columns.T, self._rows.precision, start)
 
-    def _losses(self, loss: Likelihood, estimate: WeightEstimate) -> np.ndarray:
-        return Quadratic.of(loss, estimate).with_prior(self._rows.precision).losses()
+    def _worths(self, loss: Likelihood, estimate: WeightEstimate, of: Selection) -> np.ndarray:
+        """The nats that dropping each term would lose."""
+        losses = Quadratic.of(loss, estimate).with_prior(self._rows.precision).losses()
+        gains = self._rows.gain(of.loss + np.r_[0, losses] / self._rows.loss.total)
+        return gains[0] - gains[1:]
 
     def _sound(self, selection: Selection) -> Selection:
         """Without the terms that go against a direction, or that only fit one or two rows."""
@@ -224,25 +231,25 @@ class Stepwise:
             for j in reversed(range(len(terms))):
                 if not self._keeps_directions(("mul", signs[j], *terms[j].program)):
                     yield j
-        support = self._tests(selection).support()
-        for j, of_rows in enumerate(support):
-            of_single_rows = of_rows * (loss.counts < MERGED)
-            few = np.argpartition(of_single_rows, len(of_rows) - 2)[-2:]
-            is_suspect = of_single_rows[few].sum() > of_rows.sum() / 2 > 0
-            may_go = is_suspect and self._fits(_without(terms, j), selection)
-            if may_go and self._worth_without(selection, few)[j] < _LEAST_SUPPORT:
-                yield j
+        evidence, information = (
+            shares * (loss.counts < MERGED) for shares in self._tests(selection).shares_of_rows()
+        )
+        worths = self._worths(loss, selection.estimate, selection)
+        for j in range(len(terms)):
+            few = np.argpartition(evidence[j], len(loss.counts) - 2)[-2:]
+            if evidence[j, few].sum() > 1 / 2 and self._fits(_without(terms, j), selection):
+                # Any two rows may make most of the evidence for a term that has next to none.
+                is_theirs = information[j, few].sum() > 1 / 2 or worths[j] > _LUCKY_NATS
+                if is_theirs and self._worths_without(selection, few)[j] < _LEAST_SUPPORT:
+                    yield j
 
-    def _worth_without(self, selection: Selection, few: np.ndarray) -> np.ndarray:
-        """The nats that each term is worth without these rows."""
+    def _worths_without(self, selection: Selection, few: np.ndarray) -> np.ndarray:
         whole, counts = self._rows.loss, self._rows.loss.counts.copy()
         counts[few] *= np.where(counts[few] < MERGED, _WEIGHTLESS, 1)
         loss = whole.take(np.arange(len(counts)), counts).discounted(
             whole.counts.sum() / whole.total
         )
-        losses = self._losses(loss, self._estimate(loss, selection.columns, selection))
-        gains = self._rows.gain(selection.loss + np.r_[0, losses] / whole.total)
-        return gains[0] - gains[1:]
+        return self._worths(loss, self._estimate(loss, selection.columns, selection), selection)
 
 
 def _without(terms: Terms, place: int) -> Terms:
