@@ -1,8 +1,11 @@
-"""Formulas for classes, survival and counts in 3 s, beside plain models and black boxes.
+"""Default formulas for classes, survival and counts, beside plain models and black boxes.
 
-The parts are `cohorts`, `ebm`, `simulated` and `noise`. Gaps get the training rows' median.
+The parts are `cohorts`, `ebm`, `simulated`, `noise` and `noise_columns`. Gaps get the training
+rows' median.
 """
 
+import re
+import time
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
@@ -26,8 +29,11 @@ from sksurv.linear_model import CoxPHSurvivalAnalysis
 from gpq.engine import SymbolicClassifier, SymbolicRegressor, SymbolicSurvival
 from gpq.engine.baselines._learners import ForestClassifier
 
-SECONDS, SPLITS = 3, 10
+SPLITS = 10
 SIMULATED_ROWS, NOISE_ROWS, NOISE_TABLES = 2000, 300, 30
+_NUMBER = r"\d[\d.]*(?:e[-+]\d+)?"
+_SHAPE = r"(?:x|log\(x(?: \+ 1)?\)|sqrt\(x\)|x\*\*2|m..\(x, -?#\)|max\((?:x [-+] #|-?# - x), 0\))"
+_PLAIN_TERM = re.compile(rf"#(?:[*/]{_SHAPE}){{1,2}}".replace("#", _NUMBER))
 
 
 class Table(NamedTuple):
@@ -44,6 +50,8 @@ def tables(data: Path) -> Iterator[Table]:
 
     for name in "pima", "churn", "wells", "titanic", "mortgage":
         yield Table(name, "classes", X := read(name), X.pop("outcome").to_numpy())
+    for path in sorted((data / "binary").glob("*.csv")):
+        yield Table(path.stem, "classes", X := pd.read_csv(path), X.pop(X.columns[-1]).to_numpy())
     for name in "pbc", "rotterdam", "gbsg":
         X = read(name)
         y = np.array(np.rec.fromarrays([X.pop("event") == 1, X.pop("time") * 1.0]))
@@ -115,19 +123,42 @@ def one_split(table: Table, seed: int, wanted: Collection[str]) -> dict[str, flo
     train, test = train_test_split(
         np.arange(len(table.y)), test_size=0.3, random_state=seed, stratify=strata
     )
-    X = pd.get_dummies(table.X).astype(float)
+    pairs = [name for name, values in table.X.items() if values.nunique() == 2]
+    X = pd.concat(
+        [pd.get_dummies(table.X[[name]], drop_first=name in pairs) for name in table.X], axis=1
+    ).astype(float)
     X = X.fillna(X.iloc[train].median())
     X, new, y = X.iloc[train], X.iloc[test], table.y[train]
-    model, others = symbolic(table.task, seed, max_seconds=SECONDS), peers(table.task, seed)
-    if table.exposure is None:
-        model.fit(X, y)
-        others = {n: m.fit(X, y) for n, m in others.items() if n in wanted}
-    else:
-        exposure = table.exposure[train]
-        model.fit(X, y, exposure=exposure)
-        others["plain"].fit(X, y / exposure, exposure)
-    scores = {n: score(m, table, new, test) for n, m in ({"formula": model} | others).items()}
-    return scores | {"size": model.size_, "slope": calibration_slope(model, table, new, test)}
+    extras = {} if table.exposure is None else {"exposure": table.exposure[train]}
+    model, additive = symbolic(table.task, seed), symbolic(table.task, seed, grammar="additive")
+    model.fit(X, y, **extras)
+    began = time.process_time()
+    additive.fit(X, y, **extras)
+    seconds = time.process_time() - began
+    others = {name: peer for name, peer in peers(table.task, seed).items() if name in wanted}
+    for peer in others.values():
+        peer.fit(X, y / extras["exposure"], extras["exposure"]) if extras else peer.fit(X, y)
+    models = {"formula": model, "additive": additive} | others
+    terms = terms_of(model)
+    return {name: score(fitted, table, new, test) for name, fitted in models.items()} | {
+        "terms": len(terms),
+        "plain terms only": all(map(_PLAIN_TERM.fullmatch, terms)),
+        "slope": calibration_slope(model, table, new, test),
+        "additive seconds": seconds,
+    }
+
+
+def terms_of(model: Any) -> list[str]:
+    """As they are printed, with every column named x. Several classes share theirs."""
+    formula = model.expression_[0] if isinstance(model.expression_, tuple) else model.expression_
+    text = re.sub(r"\b[^\W\d]\w*\b(?!\()", "x", str(formula).removeprefix("-"))
+    parts, depth, start = [], 0, 0
+    for match in re.finditer(r"[()]| [-+] |$", text):
+        depth += (match[0] == "(") - (match[0] == ")")
+        if not depth and match[0] != ")":
+            parts.append(text[start : match.start()])
+            start = match.end()
+    return [part for part in parts if "x" in part]
 
 
 def print_means(table: Table, n_splits: int, wanted: Collection[str]) -> None:
@@ -173,7 +204,7 @@ def simulated(_arguments: Any) -> None:
         for seed in range(5):
             rng = np.random.default_rng(seed)
             X, new = patients(rng, SIMULATED_ROWS), patients(rng, SIMULATED_ROWS)
-            model = symbolic(task, seed, max_seconds=SECONDS).fit(X, draw(task, truth(X), rng))
+            model = symbolic(task, seed).fit(X, draw(task, truth(X), rng))
             miss = np.var(model.expression_.evaluate(new) - truth(new)) / truth(new).var()
             print(task, f"misses {miss:.1%} of the truth:", model.expression_.text(3), flush=True)
 
@@ -184,18 +215,38 @@ def noise(arguments: Any) -> None:
         for seed in range(NOISE_TABLES):
             rng = np.random.default_rng([number, seed])
             X, y = patients(rng, NOISE_ROWS), draw(task, np.zeros(NOISE_ROWS), rng)
-            constants += symbolic(task, seed, max_seconds=arguments.seconds).fit(X, y).size_ == 1
+            constants += (
+                symbolic(task, seed, max_evaluations=arguments.evaluations).fit(X, y).size_ == 1
+            )
         print(f"{task}: a constant on {constants} of {NOISE_TABLES} tables of noise", flush=True)
+
+
+def noise_columns(arguments: Any) -> None:
+    for task in "classes", "survival", "counts", "numbers":
+        for weights in [1, -0.8, 0.6], [0.5, 0.5, 0.5]:
+            counts = []
+            for seed in range(NOISE_TABLES):
+                rng = np.random.default_rng(seed)
+                X = rng.normal(size=(NOISE_ROWS, 20))
+                model = symbolic(task, seed, max_evaluations=arguments.evaluations)
+                used = set(
+                    re.findall(
+                        r"x(\d+)", model.fit(X, draw(task, X[:, :3] @ weights, rng)).formula_
+                    )
+                )
+                counts.append([len(used & {*"012"}), len(used - {*"012"})])
+            real, spurious = np.mean(counts, axis=0)
+            print(f"{task} {weights}: {real:.2f} of 3 real, {spurious:.2f} of 17 noise", flush=True)
 
 
 def main() -> None:
     parts: dict[str, Callable[[Any], None]] = {
-        f.__name__: f for f in (cohorts, ebm, simulated, noise)
+        f.__name__: f for f in (cohorts, ebm, simulated, noise, noise_columns)
     }
     parser = harness.parser(__doc__)
     parser.add_argument("--part", choices=parts, action="append")
     parser.add_argument("--splits", type=int, default=SPLITS)
-    parser.add_argument("--seconds", type=float, default=SECONDS, help="for each table of noise")
+    parser.add_argument("--evaluations", type=int, help="for each table with noise")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     for part in arguments.part or parts:

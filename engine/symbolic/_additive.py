@@ -9,7 +9,7 @@ from gpq.engine._front import FrontPoint, front_through
 from gpq.engine.expression._program import Program, subtree
 from gpq.engine.symbolic._grammar import Term
 from gpq.engine.symbolic._least_squares_rows import LeastSquaresRows
-from gpq.engine.symbolic._linear_start import best_columns, has_joint_signal
+from gpq.engine.symbolic._linear_start import best_columns, has_joint_signal, weak_evidence
 from gpq.engine.symbolic._measurements import ConstantFit, Measurements
 from gpq.engine.symbolic._search import Point, Search, SearchOptions
 from gpq.engine.symbolic._stepwise import Stepwise
@@ -31,7 +31,8 @@ class AdditiveSearch(Search[Point]):
         self.linear: list[Term] = list(
             map(rows.grammar.bare, best_columns(rows.X, rows.loss, room))
         )
-        stepwise.learn_from(stepwise.fit(self.linear))
+        stepwise.learn_from(linear := stepwise.fit(self.linear))
+        rows.grammar.weak_evidence = weak_evidence(rows, linear)
         self._has_signal = has_joint_signal(rows.X, rows.loss)
         self._constant, self.best = stepwise.fit([]), stepwise.start([])
         self._steps, self._has_ended = self._improvements(), False

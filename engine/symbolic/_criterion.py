@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
+from scipy.special import expit
 
 from gpq.engine._units import TableUnits
 from gpq.engine.expression._program import Program, Variable, fold, is_column, summands
 from gpq.engine.symbolic._grammar import Grammar, Term
 from gpq.engine.symbolic._measurements import ConstantFit
 
-# The prior on a sum of terms. benchmarks/plain_terms.py measures what follows from it.
+# The prior on a sum of terms. benchmarks/outcomes.py measures what follows from it.
 # A weight costs what it gains on noise, and more for each e-fold of signal: from Akaike's price
 # among weak effects, which pay together, towards Schwarz's among strong ones.
 _WEIGHT_NATS, _WEIGHT_GROWTH, _LEAST_SIGNAL = 0.4, 0.3, 10.0
@@ -26,6 +27,9 @@ _FURTHER_CLASS_NATS = 0.8
 _FIRST_TERM_NATS = 2.5  # with this, a table of noise gives a constant nine times in ten or more
 # Under so weak a signal the rows cannot tell which predictors matter, and a sum of all is favoured.
 _WEAK_SIGNAL, _ALL_PREDICTORS_NATS = 30.0, 2.5
+# On the nats that name the predictors, unless many weak effects show. With 1, weak effects in 3
+# of 20 columns let over one of the others in.
+_SPARSE_FACTOR = 1.6
 _REUSE_SHARE = 0.7  # of the nats that say which predictor a further term is made of
 _SEARCHED_OPERATOR_NATS, _SEARCHED_CONSTANT_NATS = 0.8, 1.7
 # Once free forms have paid so much, the table is known to hold such, and more pay only a share.
@@ -152,6 +156,7 @@ def _predictor_nats(terms: Sequence[Term], grammar: Grammar, signal: float) -> f
             n_uses += len(predictors)
     n_all = grammar.n_predictors
     nats = sum(max(math.log((n_all - k) / (k + 1)), 0) for k in range(len(used)))
+    nats *= _SPARSE_FACTOR * 2 * float(expit(-grammar.weak_evidence))
     if len(used) == n_all > 1:
         nats -= min(_ALL_PREDICTORS_NATS * max(1 - signal / _WEAK_SIGNAL, 0), nats)
     for first, count in n_categories.items():

@@ -48,6 +48,7 @@ class Grammar:
     ) -> None:
         """`X` may be a sample. `ranges`, (columns, 2), are those of all rows."""
         self._X, self._counts, self._ranges = X, counts, ranges
+        self.weak_evidence = 0.0  # in nats, that many of the predictors matter a little
         self.is_preferred = options.grammar != "free"
         self._functions = set(options.functions if self.is_preferred else ())
         self._shapes, self.term = cache(self._priced_shapes), cache(self._term)
