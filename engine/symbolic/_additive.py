@@ -26,6 +26,7 @@ class AdditiveSearch(Search[Point]):
         self._rows: SumRows[Point] = rows
         self.domain, self._budget = rows.domain, options.budget
         self._finishing_seconds = options.settings.finishing_share * options.budget.max_seconds
+        self._is_directed = bool(options.knowledge.directions)
         self._stepwise = stepwise = Stepwise(rows, options)
         room = min((options.max_size - 1) // SMALLEST_TERM, MAX_TERMS, int(rows.effective_rows / 2))
         self.linear: list[Term] = list(
@@ -76,7 +77,7 @@ class AdditiveSearch(Search[Point]):
         entries = []
         for selection in selections:
             point, nats = self._rows.finalist(
-                selection.programs, self._stepwise.searched(selection)
+                self._programs(selection), self._stepwise.searched(selection)
             )
             entries.append((self._rank(selection, nats), point, selection))
         return [entry[1:] for entry in sorted(entries, key=itemgetter(0))]
@@ -89,7 +90,15 @@ class AdditiveSearch(Search[Point]):
             seconds = self._rows.seconds_for(1 + sum(term.size for term in selection.terms))
             if count >= budget.max_front_points or budget.clock() + seconds > deadline:
                 return
-            yield self._rows.point(selection.programs, stepwise.searched(selection))
+            yield self._rows.point(self._programs(selection), stepwise.searched(selection))
+
+    def _programs(self, selection: Selection) -> list[Program]:
+        # A direction is held term by term, so its terms stay as they were checked.
+        return (
+            selection.programs
+            if self._is_directed
+            else self._rows.grammar.readable(selection.terms)
+        )
 
     def _step(self) -> None:
         current = next(self._steps, None)

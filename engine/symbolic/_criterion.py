@@ -36,6 +36,7 @@ _SEARCHED_OPERATOR_NATS, _SEARCHED_CONSTANT_NATS = 0.8, 1.7
 _STRICT_NATS, _LENIENT_SHARE = 20.0, 0.3
 _FREE_FORM_NATS = 5.0
 _FEW_ROWS = 30  # with so many a shape costs twice as much, as one odd row can carry it
+_ENOUGH_ROWS = 30  # to carry a term at no cost. With none needed, Boston lost 0.04 of R²
 _NEGATIVE_NATS = 4.0
 # Enough rows would make any gain worth its nats. A node, a free form and a negative value therefore
 # also cost these shares of what the formula gains, which counts up to so many nats for each row.
@@ -131,6 +132,11 @@ def _form_nats(terms: Sequence[Term], grammar: Grammar) -> float:
         for node in free
     )
     return nats + of_forms - (1 - _LENIENT_SHARE) * max(of_forms - _STRICT_NATS, 0)
+
+
+def concentration_nats(concentrations: np.ndarray, n_rows: float) -> np.ndarray:
+    """Of terms whose own part rests on 1/concentration rows, as new rows beside those stray."""
+    return n_rows / 2 * np.maximum(concentrations - 1 / _ENOUGH_ROWS, 0)
 
 
 def negative_nats(n_rows: float) -> float:

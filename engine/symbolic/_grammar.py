@@ -5,7 +5,7 @@ product of two of these. Any other term is a free form.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -116,6 +116,23 @@ class Grammar:
             else ("mul", *as_factor(a), *as_factor(b))
         )
         return self.term(program) if self._allows(program) else None
+
+    def readable(self, terms: Sequence[Term]) -> list[Program]:
+        """The same sum. Beside its bare column, a hinge bends the smaller part of the rows."""
+        programs = [term.program for term in terms]
+        for place, term in enumerate(terms):
+            if (
+                term.factors == (term.program,)
+                and is_hinge(term.program)
+                and (term.program[1],) in programs
+            ):
+                _, x, knot = term.program
+                is_upper = (
+                    self._counts @ (self._X[:, term.columns[0]] > knot) <= self._counts.sum() / 2
+                )
+                if self._allows(hinge := ("max" if is_upper else "min", x, knot)):
+                    programs[place] = hinge
+        return programs
 
     def found(self, program: Program, risk: float) -> Term:
         """A term of the free search: as this grammar writes it, or else with these nats of risk."""

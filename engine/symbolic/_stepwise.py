@@ -22,7 +22,7 @@ from gpq.engine.likelihoods._newton import (
     solve_semidefinite,
 )
 from gpq.engine.symbolic._candidates import SECONDS_PER_PRODUCT, Candidates, Pool
-from gpq.engine.symbolic._criterion import searched_nats, sum_nats, weight_nats
+from gpq.engine.symbolic._criterion import concentration_nats, searched_nats, sum_nats, weight_nats
 from gpq.engine.symbolic._grammar import Term
 from gpq.engine.symbolic._score_tests import ScoreTests
 from gpq.engine.symbolic._search import SearchOptions
@@ -30,7 +30,7 @@ from gpq.engine.symbolic._sum_rows import MERGED, Selection, SumRows
 from gpq.engine.symbolic._terms import MAX_TERMS
 
 # Capacities: the changes that a step prices and fits, and how often the candidates are renewed.
-_PRICED, _FITTED, _SETS_FITTED, _ROUNDS = 48, 4, 5, 8
+_PRICED, _FITTED, _SETS_FITTED, _RANKINGS, _ROUNDS = 48, 4, 5, 4, 8
 _SLACK = 1.0  # nats by which a score test may understate a change
 _LEAST_GAIN = 0.05  # nats; less is a matter of rounding, or of which category is the reference
 # A term that is worth the first has to keep the second without the two rows that favour it most.
@@ -46,12 +46,13 @@ class Stepwise:
         self._required, self._budget = set(options.knowledge.required), options.budget
         self._width = math.prod(rows.loss.shape)
         self._keeps_directions = cache(options.knowledge.keeps_directions)
-        self._barred = set[Program]()  # they have proved unsound
+        # What entering has cost a term beyond its price: infinite if it has proved unsound.
+        self._risks: dict[Program, float] = {}
         self.candidates = Candidates(rows, options.budget)
 
     def nats(self, selection: Selection) -> float:
         """The criterion, less that of a constant."""
-        return self._price(selection.terms) - self._gain(selection)
+        return self._price(selection.terms) + sum(selection.risks) - self._gain(selection)
 
     def searched(self, selection: Selection) -> float:
         return searched_nats(selection.terms, self._rows.signal, self._grammar)
@@ -68,7 +69,14 @@ class Stepwise:
         self._budget.charge(
             (4 * self._width**2 + 36) * len(terms) * columns.size * SECONDS_PER_PRODUCT
         )
-        return Selection(tuple(terms), columns, estimate, estimate.nats / loss.total)
+        selection = Selection(tuple(terms), columns, estimate, estimate.nats / loss.total)
+        is_shaped = np.array([len(term.program) > 1 and bool(term.factors) for term in terms])
+        if not is_shaped.any():
+            return selection._replace(risks=(0.0,) * len(terms))
+        shares = self._tests(selection).shares_of_rows()[1]
+        concentrations = shares**2 @ (1 / np.maximum(loss.counts, 1))
+        risks = concentration_nats(concentrations, self._rows.effective_rows) * is_shaped
+        return selection._replace(risks=tuple(risks.tolist()))
 
     def start(self, terms: Sequence[Term]) -> Selection:
         """These terms and the required columns, less any that is unsound."""
@@ -118,17 +126,24 @@ class Stepwise:
         return ScoreTests(self._rows.loss, selection, self._rows.precision)
 
     def _better(self, current: Selection, pool: Pool) -> Selection | None:
-        to_beat = self.nats(current) - _LEAST_GAIN
-        # No step leads to the constant, which is compared at the end.
-        for terms in filter(None, self._proposals(current, pool, to_beat + _SLACK)):
-            if self.candidates.evaluations_left < 1:
-                return None
-            self._budget.evaluations += 1
-            trial = self.fit(self._with_usual_references(terms, current), current)
-            if self.nats(trial) < to_beat:
-                if self.nats(sound := self._sound(trial)) < to_beat:
+        to_beat, n_known = self.nats(current) - _LEAST_GAIN, -1
+        # A term that proves risky has taken another's place, so the changes are ranked again.
+        for _ in range(_RANKINGS):
+            if n_known == (n_known := len(self._risks)):
+                break
+            # No step leads to the constant, which is compared at the end.
+            for terms in filter(None, self._proposals(current, pool, to_beat + _SLACK)):
+                if self.candidates.evaluations_left < 1:
+                    return None
+                self._budget.evaluations += 1
+                trial = self.fit(self._with_usual_references(terms, current), current)
+                sound = self._sound(trial) if self.nats(trial) < to_beat else trial
+                if self.nats(sound) < to_beat:
                     return sound
-                self._barred.update(set(trial.programs) - {*sound.programs, *current.programs})
+                for program, risk in zip(trial.programs, trial.risks, strict=True):
+                    risk = risk if program in sound.programs else math.inf
+                    if risk > _SLACK and program not in current.programs:
+                        self._risks[program] = risk
         return None
 
     def _proposals(self, current: Selection, pool: Pool, to_beat: float) -> Iterator[Terms]:
@@ -139,24 +154,28 @@ class Stepwise:
             self._width * (len(terms) + 20) * pool.values.size * SECONDS_PER_PRODUCT
         )
         gains = rows.gain(current.loss - changes / rows.loss.total)
-        kept, closed = (
+        kept, risks = (
             [*(_without(terms, j) for j in range(len(terms))), terms],
-            self._barred.union(current.programs),
+            self._risks | dict.fromkeys(current.programs, math.inf),
         )
         # What a term costs by itself is the least that it costs in a sum.
         weight = weight_nats(rows.signal)
-        least = [math.inf if term.program in closed else term.nats + weight for term in pool.terms]
-        bounds = np.add.outer(list(map(self._price, kept)), [*least, 0.0]) - gains
+        least = [term.nats + weight + risks.get(term.program, 0.0) for term in pool.terms]
+        of_kept = sum(current.risks) - np.array([*current.risks, 0.0])
+        bounds = np.add.outer(list(map(self._price, kept)) + of_kept, [*least, 0.0]) - gains
         bounds[-1, -1], offers = math.inf, list[tuple[float, int, Terms]]()
         for place in np.argsort(bounds, axis=None, kind="stable")[:_PRICED].tolist():
             j, c = divmod(place, len(pool.terms) + 1)
             changed = (*kept[j], *pool.terms[c : c + 1])
             if bounds[j, c] < to_beat and self._fits(changed, current):
-                offers.append((self._price(changed) - gains[j, c], len(offers), changed))
+                risk = of_kept[j] + sum(
+                    risks.get(term.program, 0) for term in pool.terms[c : c + 1]
+                )
+                offers.append((self._price(changed) + risk - gains[j, c], len(offers), changed))
         yield from (changed for nats, _, changed in sorted(offers)[:_FITTED] if nats < to_beat)
         likeliest = np.argsort(bounds[-1, :-1], kind="stable")[:_PRICED].tolist()
         entering = (pool.terms[c] for c in likeliest if gains[-1, c] > gains[-1, -1] + _SLACK)
-        leading = (term for term in pool.products[:2] if term.program not in closed)
+        leading = (term for term in pool.products[:2] if term.program not in risks)
         sets = dict.fromkeys(self._with_companions(terms, term) for term in (*leading, *entering))
         yield from islice((new for new in sets if new and self._fits(new, current)), _SETS_FITTED)
         for members, whole in self._categories(terms):

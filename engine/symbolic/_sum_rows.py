@@ -61,6 +61,7 @@ class Selection(NamedTuple):
     columns: np.ndarray  # (terms, rows), standardised
     estimate: WeightEstimate
     loss: float  # the mean, which does not depend on the dispersion
+    risks: tuple[float, ...] = ()  # in nats, of each term for resting on few rows
 
     @property
     def programs(self) -> list[Program]:

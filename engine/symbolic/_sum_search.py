@@ -129,7 +129,7 @@ class SumSearch(Search[Point]):
     def _risk(self, selection: Selection) -> float:
         """In log error."""
         nats = sum(term.nats for term in selection.terms if not term.factors)
-        return 2 * nats / self._rows.effective_rows
+        return 2 * (nats + sum(selection.risks)) / self._rows.effective_rows
 
     def _front_sizes(self, first: int, deadline: float) -> Iterator[int]:
         """Sizes to finish after `first`, in an order that leaves an even front if time runs out."""
