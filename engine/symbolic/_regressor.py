@@ -174,10 +174,13 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
     """The best formula within `max_size` nodes and the budget, with nothing to tune.
 
     The model is intercept + Σ weight·term, with shrunk weights and tuned inner constants. It
-    starts from the linear model, and adds what pays for the search that found it.
+    has plain terms, unless a free form clearly pays for the search that found it.
 
     Parameters
     ----------
+    grammar : {"auto", "additive", "free"}
+        "additive" has only plain terms: a column, a logarithm, a simple power, a hinge at a round
+        value, or the product of two. It takes no seed. "free" has no preference for them.
     loss : {"auto", "squared", "relative", "huber", "poisson"}
         "auto" is "relative" for a law whose target spans decades, and otherwise "squared".
         "huber" suits outliers. With "poisson", y is a count and the formula is the logarithm of

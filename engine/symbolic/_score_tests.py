@@ -4,11 +4,13 @@ Near a fit, a likelihood is a weighted least squares. Of several classes there i
 against the rest, and for Cox's the risk sets are ignored. The results only rank the changes.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from gpq.engine.likelihoods._families import Likelihood, Multinomial
+from gpq.engine.likelihoods._newton import solve_semidefinite
 from gpq.engine.symbolic._sum_rows import Selection
 
 _COLLINEAR = 1e-6  # the share of a term that the others have to leave unexplained
@@ -95,13 +97,19 @@ class ScoreTests:
         return self._share * gains
 
     @np.errstate(all="ignore")
-    def shares_of_rows(self) -> tuple[np.ndarray, np.ndarray]:
-        """(terms, rows), twice: in the evidence for each term, and in the information on it."""
-        evidence, information = np.zeros((2, *self._design[1:].shape))
+    def shares_of_rows(self, sets: Sequence[list[int]]) -> tuple[np.ndarray, np.ndarray]:
+        """(sets of terms, rows), twice: in the evidence for a set, and the information on it."""
+        shares = np.zeros((2, len(sets), self._design.shape[1]))
         for output in self._outputs:
-            new_parts = (output.covariance @ self._design)[1:] / output.variances
-            effects = output.weights * new_parts
-            evidence += effects * (output.score + output.curvature * effects)
-            information += output.curvature * new_parts**2
-        shares = np.array([evidence, information])
+            covariance, mixtures = (
+                output.covariance[1:, 1:],
+                np.zeros((len(sets), len(output.weights))),
+            )
+            for mixture, places in zip(mixtures, sets, strict=True):
+                block = covariance[np.ix_(places, places)]
+                mixture[places] = solve_semidefinite(block, output.weights[places, 0])
+            # What the set adds to the output, beyond what the other terms could.
+            effects = mixtures @ output.covariance[1:] @ self._design
+            information = output.curvature * effects**2
+            shares += [effects * output.score + information, information]
         return tuple(np.nan_to_num(shares / shares.sum(axis=2, keepdims=True)))

@@ -34,7 +34,7 @@ _PRICED, _FITTED, _SETS_FITTED, _RANKINGS, _ROUNDS = 48, 4, 5, 4, 8
 _SLACK = 1.0  # nats by which a score test may understate a change
 _LEAST_GAIN = 0.05  # nats; less is a matter of rounding, or of which category is the reference
 # A term that is worth the first has to keep the second without the two rows that favour it most.
-_LUCKY_NATS, _LEAST_SUPPORT = 3.0, 0.5
+_LUCKY_NATS, _LEAST_SUPPORT = 3.0, 1.5
 _WEIGHTLESS = 1e-12  # a count of 0 could leave no event, or no row of a class
 
 Terms = tuple[Term, ...]
@@ -70,12 +70,11 @@ class Stepwise:
             (4 * self._width**2 + 36) * len(terms) * columns.size * SECONDS_PER_PRODUCT
         )
         selection = Selection(tuple(terms), columns, estimate, estimate.nats / loss.total)
-        is_shaped = np.array([len(term.program) > 1 and bool(term.factors) for term in terms])
-        if not is_shaped.any():
-            return selection._replace(risks=(0.0,) * len(terms))
-        shares = self._tests(selection).shares_of_rows()[1]
-        concentrations = shares**2 @ (1 / np.maximum(loss.counts, 1))
-        risks = concentration_nats(concentrations, self._rows.effective_rows) * is_shaped
+        risks = np.zeros(len(terms))
+        if shaped := [[j] for j, term in enumerate(terms) if term.factors and term.program[1:]]:
+            shares = self._tests(selection).shares_of_rows(shaped)[1]
+            concentrations = shares**2 @ (1 / np.maximum(loss.counts, 1))
+            risks[np.ravel(shaped)] = concentration_nats(concentrations, self._rows.effective_rows)
         return selection._replace(risks=tuple(risks.tolist()))
 
     def start(self, terms: Sequence[Term]) -> Selection:
@@ -108,7 +107,7 @@ class Stepwise:
         """Ever fewer terms, by dropping the weakest that is not required."""
         while True:
             weakest = np.argsort(
-                self._worths(self._rows.loss, current.estimate, current), kind="stable"
+                self._quadratic(self._rows.loss, current.estimate).losses(), kind="stable"
             )
             rests = (_without(current.terms, j) for j in weakest)
             if not (rest := next((terms for terms in rests if self._fits(terms, current)), None)):
@@ -231,12 +230,6 @@ class Stepwise:
             start = solve_semidefinite(design.T @ design, design.T @ near.estimate.z)
         return fitted(loss, columns.T, self._rows.precision, start)
 
-    def _worths(self, loss: Likelihood, estimate: WeightEstimate, of: Selection) -> np.ndarray:
-        """The nats that dropping each term would lose."""
-        losses = Quadratic.of(loss, estimate).with_prior(self._rows.precision).losses()
-        gains = self._rows.gain(of.loss + np.r_[0, losses] / self._rows.loss.total)
-        return gains[0] - gains[1:]
-
     def _sound(self, selection: Selection) -> Selection:
         """Without the terms that go against a direction, or that only fit one or two rows."""
         while (j := next(self._unsound(selection), None)) is not None:
@@ -250,25 +243,47 @@ class Stepwise:
             for j in reversed(range(len(terms))):
                 if not self._keeps_directions(("mul", signs[j], *terms[j].program)):
                     yield j
-        evidence, information = (
-            shares * (loss.counts < MERGED) for shares in self._tests(selection).shares_of_rows()
+        columns = sorted({column for term in terms for column in term.columns})
+        sharing = (
+            [j for j, term in enumerate(terms) if column in term.columns] for column in columns
         )
-        worths = self._worths(loss, selection.estimate, selection)
-        for j in range(len(terms)):
-            few = np.argpartition(evidence[j], len(loss.counts) - 2)[-2:]
-            if evidence[j, few].sum() > 1 / 2 and self._fits(_without(terms, j), selection):
-                # Any two rows may make most of the evidence for a term that has next to none.
-                is_theirs = information[j, few].sum() > 1 / 2 or worths[j] > _LUCKY_NATS
-                if is_theirs and self._worths_without(selection, few)[j] < _LEAST_SUPPORT:
-                    yield j
+        sets = [*([j] for j in range(len(terms))), *(places for places in sharing if places[1:])]
+        shares = (
+            found * (loss.counts < MERGED) for found in self._tests(selection).shares_of_rows(sets)
+        )
+        for places, evidence, information in zip(sets, *shares, strict=True):
+            few = np.argpartition(evidence, len(evidence) - 2)[-2:]
+            if evidence[few].sum() <= 1 / 2:
+                continue
+            # Any two rows may make most of the evidence for a term that has next to none.
+            is_theirs = (
+                information[few].sum() > 1 / 2
+                or self._worth(places, selection, few[:0]) > _LUCKY_NATS
+            )
+            if is_theirs and self._worth(places, selection, few) < _LEAST_SUPPORT * len(places):
+                yield from (j for j in places[::-1] if self._fits(_without(terms, j), selection))
 
-    def _worths_without(self, selection: Selection, few: np.ndarray) -> np.ndarray:
-        whole, counts = self._rows.loss, self._rows.loss.counts.copy()
-        counts[few] *= np.where(counts[few] < MERGED, _WEIGHTLESS, 1)
-        loss = whole.take(np.arange(len(counts)), counts).discounted(
-            whole.counts.sum() / whole.total
+    def _worth(self, places: list[int], selection: Selection, without: np.ndarray) -> float:
+        """The nats that these terms gain together, without these rows."""
+        loss = whole = self._rows.loss
+        estimate, counts = selection.estimate, whole.counts.copy()
+        if len(without):
+            counts[without] *= np.where(counts[without] < MERGED, _WEIGHTLESS, 1)
+            loss = whole.take(np.arange(len(counts)), counts).discounted(
+                whole.counts.sum() / whole.total
+            )
+            estimate = self._estimate(loss, selection.columns, selection)
+        quadratic = self._quadratic(loss, estimate)
+        rest = quadratic.over([j for j in range(len(selection.terms)) if j not in places])
+        lost = np.subtract(
+            *(q.pull @ solve_semidefinite(q.information, q.pull) for q in (quadratic, rest))
         )
-        return self._worths(loss, self._estimate(loss, selection.columns, selection), selection)
+        return float(
+            -np.diff(self._rows.gain(selection.loss + np.array([0, lost / 2 / whole.total])))[0]
+        )
+
+    def _quadratic(self, loss: Likelihood, estimate: WeightEstimate) -> Quadratic:
+        return Quadratic.of(loss, estimate).with_prior(self._rows.precision)
 
 
 def _without(terms: Terms, place: int) -> Terms:
