@@ -19,7 +19,9 @@ from gpq.engine.expression._program import Program, Variable, fold, is_column, s
 from gpq.engine.symbolic._grammar import Grammar, Term
 from gpq.engine.symbolic._measurements import ConstantFit
 
-# The prior on a sum of terms. benchmarks/outcomes.py measures what follows from it.
+# The prior on a sum of terms. The cohorts of docs/benchmarks.md guided it, and
+# benchmarks/outcomes.py measures what follows from it.
+#
 # A weight costs what it gains on noise, and more for each e-fold of signal: from Akaike's price
 # among weak effects, which pay together, towards Schwarz's among strong ones.
 _WEIGHT_NATS, _WEIGHT_GROWTH, _LEAST_SIGNAL = 0.4, 0.3, 10.0
@@ -123,14 +125,11 @@ def searched_nats(terms: Sequence[Term], signal: float, grammar: Grammar) -> flo
 def _form_nats(terms: Sequence[Term], grammar: Grammar) -> float:
     nats = sum(term.nats for term in terms if term.factors)
     free = [node for term in terms if not term.factors for node in term.program]
-    of_forms = sum(
-        _SEARCHED_OPERATOR_NATS
-        if isinstance(node, str)
-        else _SEARCHED_CONSTANT_NATS
-        if isinstance(node, float)
-        else math.log(grammar.n_predictors + 1)
-        for node in free
+    n_columns, n_operators = sum(map(is_column, free)), sum(isinstance(node, str) for node in free)
+    of_forms = (
+        n_columns * math.log(grammar.n_predictors + 1) + n_operators * _SEARCHED_OPERATOR_NATS
     )
+    of_forms += (len(free) - n_columns - n_operators) * _SEARCHED_CONSTANT_NATS
     return nats + of_forms - (1 - _LENIENT_SHARE) * max(of_forms - _STRICT_NATS, 0)
 
 

@@ -196,6 +196,11 @@ class SymbolicEstimator(BudgetedEstimator):
     def _check_values(self) -> None:
         function_symbols(self._functions)
         check_knowledge(self)
+        if self.guesses and self.grammar == "additive":
+            raise InputError(
+                '`guesses` start the free search, which grammar = "additive" leaves out. Remove '
+                "one of them."
+            )
 
     @staticmethod
     @cache

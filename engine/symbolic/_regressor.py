@@ -22,7 +22,7 @@ from gpq.engine._estimators import (
     weighted_rows,
     with_parameters,
 )
-from gpq.engine._front import Constant, FrontPoint, TrainingSet
+from gpq.engine._front import Constant, FrontPoint, LikelihoodPoint, TrainingSet
 from gpq.engine._scores import as_counts, decades_of, effective_rows, log_ratios, relative_floor
 from gpq.engine._units import TableUnits, read_unit
 from gpq.engine.expression._parsing import parse_form
@@ -166,6 +166,7 @@ class LossChoice(Search[FrontPoint]):
 
 
 _FUNCTIONS = (*RISK_FUNCTIONS, "sin", "cos", "pow", "abs", "tanh", "asin", "atan")
+_WORTH_CHECKING = 0.98  # of the error at which the choice last missed `target_error`
 _NOT_IN_LAWS = ("min", "max")  # by default
 
 
@@ -258,7 +259,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         time or population over which each count was taken. `sigma` is each row's error bar: the
         standard deviation of its y.
         """
-        budget = self._start()
+        budget, self._error_to_check = self._start(), self.target_error or 0.0
         rows, target = validate_data(self, X, y, dtype=np.float64, order="F", y_numeric=True)
         kept, weights, groups = weighted_rows(rows, sample_weight, groups)
         if sigma is not None and self.loss not in ("auto", "squared", "huber"):
@@ -305,6 +306,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         return set(self.functions) == set(_FUNCTIONS)
 
     def _search_numbers(self, data: TrainingSet, sigma: np.ndarray | None, budget: Budget) -> Self:
+        self._variance = data.z.spread * data.z.spread
         form = read_form(self.form, data.columns, "form") if self.form else None
         units, knowledge = self._units(data.columns), Knowledge.read(self, data.columns, data.X)
         knowledge = replace(knowledge, is_positive=bool(data.y.min() > 0))
@@ -370,7 +372,18 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
     def _is_told_to_stop(self, search: Search[Any]) -> bool:
         if super()._is_told_to_stop(search):
             return True
-        return self.target_error is not None and search.error() <= self.target_error
+        if self.target_error is None or (error := search.error()) > self._error_to_check:
+            return False
+        if not error:
+            return True
+        # The criterion may prefer a plainer formula to the search's best.
+        self._error_to_check, point = _WORTH_CHECKING * error, search.finish()[1]
+        if isinstance(point, LikelihoodPoint):
+            return 2 * point.train_loss <= self.target_error
+        error = (
+            (1 - point.train_r2) * self._variance if point.train_loss is None else point.train_loss
+        )
+        return bool(error <= self.target_error)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

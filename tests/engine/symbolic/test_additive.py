@@ -8,7 +8,7 @@ import pytest
 import statsmodels.api as sm
 from estimators import SYMBOLIC, outcome
 
-from gpq.engine import SymbolicClassifier, SymbolicRegressor
+from gpq.engine import InputError, SymbolicClassifier, SymbolicRegressor
 
 
 def additive(task="numbers", **parameters):
@@ -160,3 +160,18 @@ def test_other_losses_choose_and_weigh_the_terms():
     cost = 0.1 + X.smoker * X.dose * 20 + X.marker
     relative = additive(loss="relative").fit(X, cost * rng.lognormal(0, 0.05, 500))
     assert relative.predict(X) == pytest.approx(cost, rel=0.05)
+
+
+def test_a_target_error_holds_for_the_formula_that_is_chosen():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-2, 2, (200, 4))
+    y = X[:, 0] + np.tanh(2 * X[:, 1] * X[:, 2]) + rng.normal(0, 0.6, 200)
+    target = 0.97 * np.mean((additive().fit(X, y).predict(X) - y) ** 2)
+    model = SymbolicRegressor(target_error=target, max_evaluations=400_000, random_state=0)
+    error = np.mean((model.fit(X, y).predict(X) - y) ** 2)
+    assert (error <= target) == (model.n_evaluations_ < 400_000)
+
+
+def test_guesses_need_the_free_search():
+    with pytest.raises(InputError, match="Remove one of them"):
+        additive(guesses=["x0**2"]).fit([[1], [2]], [1, 4])
