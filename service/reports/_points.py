@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -100,7 +100,7 @@ def points_blocks(table: PointsTable) -> Iterator[Note | Table]:
         meaning = "Hazard ratios are against 0 points. For risks, give the dataset a `horizon`."
     if table.totals[0].rows is not None:
         columns["training rows"] = [f"{total.rows:,}" for total in table.totals]
-    yield Table.of_columns(columns, ">")
+    yield replace(Table.of_columns(columns, ">"), caption="What each total of points means")
     yield Note(
         f"Add up one line of points for each column. {meaning} A total that few training rows have "
         "is an extrapolation."

@@ -122,7 +122,7 @@ def _equations(run: StoredRun, exact: bool) -> Iterator[Note | Table | Equation]
     for count, feature in enumerate(features_of(run), 1):
         caption = f"Feature {count}, size {feature.size}:"
         yield Equation(caption, spell(feature), feature.aliases, exact=exact)
-    if not exact and isinstance(model_of(run), StoredPoints):
+    if isinstance(model_of(run), StoredPoints):
         return  # its card of points follows
     if formulas := formulas_of(run):
         for (meaning, _), formula in zip(frame.link.outputs, formulas, strict=True):

@@ -10,7 +10,8 @@ from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._printing import latex_width
 from gpq.service._records import StoredRun
 from gpq.service._text import printable
-from gpq.service.models._reading import features_of, formulas_of, patterns_of, required_model
+from gpq.service.models._model import StoredPoints
+from gpq.service.models._reading import features_of, formulas_of, model_of, patterns_of
 from gpq.service.reports._document import (
     HALF_PAGE_INCHES,
     Block,
@@ -23,6 +24,7 @@ from gpq.service.reports._document import (
     walk,
 )
 from gpq.service.reports._formulas import pattern_blocks
+from gpq.service.reports._points import points_blocks, points_table
 
 _PREAMBLE = r"""\documentclass[a4paper]{article}
 \usepackage[T1]{fontenc}
@@ -156,9 +158,10 @@ def run_latex(run: StoredRun, text: str) -> str:
     """An equation to paste into a paper, with the run's `text` as comments."""
     comments = textwrap.indent(text, "% ", lambda line: True)
     lines = [equation(f"f_{{{i}}}", f) for i, f in enumerate(features_of(run), 1)]
-    if formulas := formulas_of(run):
-        frame = required_model(run).frame
-        link = frame.link
+    if isinstance(model := model_of(run), StoredPoints):
+        return "\n".join([*map(_block, points_blocks(points_table(model))), comments])
+    if model and (formulas := formulas_of(run)):
+        frame, link = model.frame, model.frame.link
         lefts = [frame.left.latex()] if frame.left else [left for _, left in link.outputs]
         lines += [equation(left, f) for left, f in zip(lefts, formulas, strict=True)]
         lines += [_block(Note(link.usage))] if link.usage else []
