@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,7 +54,8 @@ def stability_of(method: MethodReport, predictions: PredictionReader) -> Stabili
     found = predictions.on_panel(ids)
     models = [required_model(run.run) for run in found]
     readable = [model for model in models if isinstance(model, ReadableModel)]
-    forms = [frozenset(shapes_of(model)) for model in readable]
+    many = {f.name for model in readable for f in model.frame.encoding.inputs if f.levels[2:]}
+    forms = [frozenset(shapes_of(model, many)) for model in readable]
     scale, values = _on_one_scale(found)
     with np.errstate(invalid="ignore", over="ignore"):
         # A row on which some run is undefined moves without bound.
@@ -75,17 +76,32 @@ def stability_of(method: MethodReport, predictions: PredictionReader) -> Stabili
     )
 
 
-def shapes_of(model: StoredModel) -> list[str]:
-    """Its terms, without their constants and the signs of those."""
+def shapes_of(model: StoredModel, many: Collection[str] = ()) -> list[str]:
+    """Its terms, without their constants and the signs of those.
+
+    Either of two categories is the same term. The inputs in `many` have more in other rows.
+    """
+    encoding = model.frame.encoding
+
+    def name(column: int, own: str) -> str:
+        (position, *_), level, _ = encoding.origin(column)
+        feature = encoding.inputs[position]
+        is_twofold = level is not None and len(feature.levels) == 2 and feature.name not in many
+        return feature.name if is_twofold and not encoding.pairing else own
+
     if isinstance(model, StoredPatterns):
         shapes = [pattern.key for pattern in model.patterns.patterns]
     elif isinstance(model, StoredPoints):
-        names = model.frame.encoding.names
-        return list(dict.fromkeys(f"an item on {names[item.column]}" for item in model.items))
+        shapes = [f"an item on {name(at, encoding.names[at])}" for at, *_ in model.items]
     else:
         formulas = model.formulas if isinstance(model, ReadableModel) else ()
-        terms = (term.shape for formula in formulas for term in split_terms(formula).terms)
-        shapes = [shape.replace("-#", "#").replace(" - #", " + #") for shape in terms]
+        terms = (term for formula in formulas for term in split_terms(formula).terms)
+        shapes = [
+            name(min(term.body._variables), term.shape)
+            if term.body.size == 1
+            else term.shape.replace("-#", "#").replace(" - #", " + #")
+            for term in terms
+        ]
     return list(dict.fromkeys(shapes))
 
 
