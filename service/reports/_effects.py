@@ -159,14 +159,14 @@ def worked_example(profile: Profile, doubt: Uncertainty | None) -> Iterator[Bloc
     if not isinstance(model, ReadableModel) or not profile.features:
         return
     # Above the medians and off the reference categories, fewer terms are 0.
-    row = {
-        name: (profile.typical[name] + 1) % len(feature.levels)
-        if feature.reference == feature.typical_cell
-        else profile.near(name, 0.7)
-        if name in profile.known and not feature.levels
-        else profile.typical[name]
-        for name, feature in profile.features.items()
-    }
+    row, encoding = dict(profile.typical), model.frame.encoding
+    row |= {n: profile.near(n, 0.7) for n in profile.known if not profile.features[n].levels}
+    marked = [
+        (encoding.inputs[o.inputs[0]], o.level) for o in map(encoding.origin, model.variables)
+    ]
+    for feature, level in marked:
+        if level is not None and (feature, row[feature.name]) not in marked:
+            row[feature.name] = level
     output = model.output(X := profile.matrix(row))
     if not np.isfinite(output).all():
         return

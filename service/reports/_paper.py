@@ -68,7 +68,10 @@ _ALGORITHMS = {
     "logistic": "a logistic regression",
     "cox": "a Cox regression, with Efron's treatment of ties",
     "poisson": "a Poisson regression",
-    "points": "an integer score, whose items were chosen by stepwise selection",
+    "points": (
+        "an integer score by stepwise selection, with the number of its items and the shrinkage of "
+        "its risks set by an inner cross-validation"
+    ),
     "symbolic": "a formula whose predictors and form were chosen by symbolic regression",
     "rf": "a random forest",
     "boosting": "gradient-boosted trees",
@@ -188,7 +191,8 @@ def _left_out(paper: _Paper) -> Iterator[Block]:
     model, source, reasons = required_model(paper.run), paper.analysis.source, defaultdict(list)
     if source:
         for name in source.dropped:
-            reasons[source.reasons.get(name) or "the authors' choice"].append(name)
+            given = "an id" if name == source.id else "the authors' choice"
+            reasons[source.reasons.get(name) or given].append(name)
     inputs = model.frame.encoding.inputs
     if unused := [f.name for at, f in enumerate(inputs) if at not in model.used_inputs]:
         reasons["a candidate that the fit did not use"] = unused
@@ -218,6 +222,8 @@ def _model(paper: _Paper) -> Iterator[Block]:
     elif not isinstance(model, StoredPoints):
         for (meaning, _), formula in zip(model.frame.link.outputs, model.formulas, strict=True):
             yield from _equation(f"Formula{meaning}:", formula, model.frame.left)
+        if any(model.frame.encoding.origin(at).level is not None for at in model.variables):
+            yield Note("A name made of a column and a category is 1 in that category, and else 0.")
         if isinstance(model.frame.link, LogOdds):
             yield Note(f"The {prediction_label(model.frame)} is 1/(1 + exp(-formula)).")
         yield from [*unit_note(run), *reading_notes(model.frame, model.formulas)]
@@ -245,7 +251,7 @@ def _equation(caption: str, formula: Formula, left: Formula | None) -> Iterator[
         return
     digits = formula._digits
     terms = "".join(f" + {term.coefficient:.{digits}g}*{term.name}" for term in parts.terms)
-    text = f"{parts.intercept or 0:.{digits}g}{terms}".replace("+ -", "- ").removeprefix("0 + ")
+    text = f"{parts.intercept or 0:.{digits}g}{terms}".removeprefix("0 + ").replace("+ -", "- ")
     yield Equation(caption, text, formula.aliases, left=left)
     yield Note(
         "For a column x with the knots k1 to kn, the term with j primes is (c(kj) - c(km)*(kn - "

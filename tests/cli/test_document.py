@@ -166,7 +166,7 @@ def test_latex_and_markdown_have_their_figures_and_names_stay_text(command, tabl
 
 def test_either_of_two_categories_is_one_term_in_the_stability(command, table):
     sex = np.array(["f", "m"])[np.arange(len(table)) % 2]  # the commoner differs between folds
-    table.assign(sex=sex, y=table.y + 9 * (sex == "m")).to_csv("t.csv", index=False)
+    table.assign(sex=sex, y=table.y + 2 * (sex == "m")).to_csv("t.csv", index=False)
     method = 'algorithm = "symbolic"\ngrammar = "additive"'
     run = final(command, NUMBER, method, columns='["sex"]')
     assert {"sex_f", "sex_m"} == {*load_runs("s").formula.str.extract("(sex_.)")[0]}
