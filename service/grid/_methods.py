@@ -173,8 +173,9 @@ def methods_by_kind(
     for number, entry in enumerate(entries, 1):
         place, rows = f"{where}: [[methods]] {number}", algorithms_named(entry.algorithm)
         if not (suited := tasks_of(entry, kinds)):
+            served = " and ".join(map(_data_of, tasks_of(entry)))
             raise InputError(
-                f"{place}: {entry.algorithm!r} is for {_data_of(tasks_of(entry)[0])}. "
+                f"{place}: {entry.algorithm!r} is for {served}. "
                 f"For this data, choose from {', '.join(ALGORITHMS[kinds[0]])}."
             )
         if len(suited) < len(kinds):
