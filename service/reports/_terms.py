@@ -138,7 +138,7 @@ def _term_blocks(model: ReadableModel, found: Coefficients) -> Iterator[Block]:
         rows = [row if row.term == INTERCEPT else replace(row, term="points") for row in rows]
     cells = [(row.formula, _cells(row, shows_both)[: len(header)]) for row in rows]
     yield from _tables(model, header, cells, "<>")
-    if isinstance(model, StoredPoints):
+    if isinstance(model, StoredPoints) and model.items:
         yield Note("The formula is the coefficient times the total points, plus any intercept.")
     if knots := _knots(model):
         rows_of_knots = [[name, ", ".join(f"{k:.6g}" for k in at)] for name, at in knots.items()]

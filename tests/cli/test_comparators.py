@@ -254,6 +254,8 @@ def test_adding_up_the_card_by_hand_gives_the_predicted_risk(command, table, tas
     )
 
     exported = {}
+    for format in "text", "latex":
+        assert "min(" not in command(f"show {shown['id']} --full --format {format}").stdout
     exec(command(f"show {shown['id']} --format python").stdout, exported)
     assert exported["probability"](table) == pytest.approx(predicted)
 
