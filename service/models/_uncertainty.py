@@ -26,6 +26,7 @@ class Uncertainty:
     sigma: str | None = None  # the column of error bars, which a new row may have too
     noise_by_sigma: float = 0.0  # its `noise`, for each unit of its error bar
     is_relative: bool = False  # then the margins of a number are those of its logarithm
+    caveat: str = ""  # if the noise is not as it is taken to be; it starts with a space
     isolates_a_row: bool = False  # then a training row could be worked out from the loadings
 
     def describe(self, link: Link) -> str:
@@ -35,7 +36,7 @@ class Uncertainty:
             if self.sigma:
                 size = f"that of its error bar, {self.sigma!r}, or without one that of all rows"
             what = f"a new measurement, whose noise is taken to be {size}"
-        return f"The 95% intervals are for {what}. They come from {self.source}."
+        return f"The 95% intervals are for {what}. They come from {self.source}.{self.caveat}"
 
     def margins(self, X: np.ndarray, against: np.ndarray) -> np.ndarray:
         """Of the difference between each row's one output and that of the one row `against`."""

@@ -173,3 +173,12 @@ def test_either_of_two_categories_is_one_term_in_the_stability(command, table):
     text = document(command, run)
     assert "| 1 in 5 |" in text
     assert "changes with the sample" not in text
+
+
+@pytest.mark.parametrize("growth", [0, 1])
+def test_intervals_warn_of_noise_that_grows_with_the_prediction(command, table, growth):
+    noise = np.random.default_rng(1).normal(size=len(table)) * (table.age - 25) ** growth / 9
+    table.assign(y=table.age + noise).to_csv("t.csv", index=False)
+    run = final(command, NUMBER, 'algorithm = "lr"')
+    for text in document(command, run), command(f"predict {run} t.csv").stderr:
+        assert ("times as large for the highest third" in text) == growth
