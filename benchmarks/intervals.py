@@ -1,6 +1,7 @@
 """How often the 95% intervals of `gpq predict` hold the truth, in simulated cohorts.
 
 The truth is a new measurement of a number, and otherwise a new row's true probability or rate.
+For a number, the coverage in each fifth of the predictions follows in brackets, lowest first.
 Each table is fitted once, and then validated in ever more runs, since gpq uses the largest set.
 """
 
@@ -12,7 +13,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, softmax
+from scipy.special import expit, ndtr, softmax
+from scipy.stats import gamma
 from threadpoolctl import threadpool_limits
 
 from gpq.service import load_model
@@ -23,8 +25,15 @@ from gpq.service.store._submissions import record_plan
 from gpq.service.workers._loop import work
 
 NEW_ROWS = 400
+# A number, from the truth z and a standard normal error.
+NUMBERS = {
+    "number": lambda z, error: z + error,
+    "log-normal cost": lambda z, error: 1000 * np.exp(0.6 * (z + error)),
+    "gamma cost": lambda z, error: 500 * np.exp(0.6 * z) * gamma.ppf(ndtr(error), 2),
+    "root noise": lambda z, error: (mean := 10 * (z + 3).clip(0.1)) + np.sqrt(mean) * error,
+}
 TASKS = {
-    "number": ("lr", 'task = "regression"'),
+    **dict.fromkeys(NUMBERS, ("lr", 'task = "regression"')),
     "two classes": ("logistic", 'task = "classification"'),
     "three classes": ("logistic", 'task = "classification"'),
     "survival": ("cox", 'task = "survival"\nevent = "event"\nhorizon = 0.5'),
@@ -52,8 +61,8 @@ def draw(
         age=rng.uniform(35, 85, n), marker=rng.lognormal(0, 0.7, n), smokes=rng.integers(2, size=n)
     )
     z = TRUTHS[truth](table).to_numpy() - 0.5
-    if task == "number":
-        return table.assign(y=(y := z + rng.normal(size=n))), y
+    if task in NUMBERS:
+        return table.assign(y=(y := NUMBERS[task](z, rng.normal(size=n)))), y
     if task == "two classes":
         return table.assign(y=rng.binomial(1, chance := expit(z - 0.5))), chance
     if task == "three classes":
@@ -66,8 +75,8 @@ def draw(
     return table, -np.expm1(-0.5 * np.exp(z))
 
 
-def simulate(task: str, options: argparse.Namespace, seed: int, folder: Path) -> dict[str, float]:
-    """By source, the share of new rows that are covered."""
+def simulate(task: str, options: argparse.Namespace, seed: int, folder: Path) -> dict[str, list]:
+    """By source, the share of new rows that are covered, and for a number that of each fifth."""
     rng, (plain, keys) = np.random.default_rng([7, seed]), TASKS[task]
     draw(task, options.truth, options.rows, rng)[0].to_csv(folder / "table.csv", index=False)
     new, truth = draw(task, options.truth, NEW_ROWS, rng)
@@ -87,12 +96,20 @@ def simulate(task: str, options: argparse.Namespace, seed: int, folder: Path) ->
             final = store.runs("final")[0].id
         model = load_model(final, db=database)
         if model.interval_note.startswith("There are no"):
-            covered[source] = np.nan
+            covered[source] = [np.nan]
             continue
         ends = model.predict_interval(new).to_numpy()
         is_inside = (ends[:, ::2] <= np.c_[truth]) & (np.c_[truth] <= ends[:, 1::2])
-        covered[source] = is_inside.mean()  # a row without an interval counts as a miss
+        covered[source] = [is_inside.mean()]  # a row without an interval counts as a miss
+        if task in NUMBERS:
+            order = np.argsort(model.predict(new))
+            covered[source] += [fifth.mean() for fifth in np.array_split(is_inside[order], 5)]
     return covered
+
+
+def cell(shares: pd.DataFrame) -> str:
+    fifths = ", ".join(f"{share:.0f}" for share in shares.mean()[1:])
+    return f"{shares[0].mean():.1f}% ± {shares[0].sem():.1f}" + f" ({fifths})" * bool(fifths)
 
 
 def main() -> None:
@@ -111,8 +128,8 @@ def main() -> None:
         for seed in range(options.tables):
             with tempfile.TemporaryDirectory() as folder:
                 for source, share in simulate(task, options, seed, Path(folder)).items():
-                    shares[source].append(100 * share)
-        cells = (f"{s.mean():.1f}% ± {s.sem():.1f}" for s in map(pd.Series, shares.values()))
+                    shares[source].append(share)
+        cells = (cell(100 * pd.DataFrame(rows)) for rows in shares.values())
         print(f"| {task} |", " | ".join(cells), "|", flush=True)
 
 

@@ -16,6 +16,7 @@ from gpq.service.exports._r import to_r
 from gpq.service.exports._spreadsheet import to_cells, to_workbook
 from gpq.service.exports._sql import to_sql
 from gpq.service.models._model import ReadableModel, valid_values
+from gpq.service.models._noise import REACH
 from gpq.service.models._reading import model_of, required_model
 from gpq.service.models._uncertainty import Uncertainty
 from gpq.service.outcomes._counts import LogRate
@@ -75,6 +76,7 @@ def _interval(found: Uncertainty | str, link: Link) -> dict[str, object]:
         "note": replace(found, sigma=None).describe(link),  # it has no field for an error bar
         "loadings": found.loadings.transpose(1, 2, 0).tolist(),
         "noise": found.noise,
+        "uneven": found.uneven and {**found.uneven._asdict(), "reach": REACH},
         "isRelative": found.is_relative,
         "isRate": isinstance(link, LogRate),
         "baseline": at_horizon,

@@ -48,9 +48,20 @@ function read(input, field) {
   return [value, ""];
 }
 
+// Where the noise follows the prediction, whose own margin is `doubt`.
+function unevenEnds({ knee, standard, slope, margins, location, shift, floor, reach }, output, doubt) {
+  const place = (value) => (Math.asinh(value / knee) - standard[0]) / standard[1];
+  const centre = (value) => (location ? location[0] + location[1] * place(value) : value);
+  const scale = Math.exp(slope * Math.max(-reach, Math.min(place(output), reach)));
+  return [-1, 1].map((side, at) => {
+    const end = centre(output) + side * Math.hypot(margins[at] * scale, centre(output + side * doubt) - centre(output));
+    return Math.max(location ? Math.exp(end) - shift : end, floor ?? -Infinity);
+  });
+}
+
 // The 95% interval of each probability, or else of the one prediction.
 function intervals({ outputs, sums, basis }) {
-  const { loadings, noise, isRelative, isRate, baseline } = MODEL.interval;
+  const { loadings, noise, uneven, isRelative, isRate, baseline } = MODEL.interval;
   if (!loadings) return [];
   const dot = (a, b) => a.reduce((total, value, at) => total + value * b[at], 0);
   const errors = loadings.map((axes) => axes.map((axis) => dot(axis, basis)));
@@ -67,6 +78,7 @@ function intervals({ outputs, sums, basis }) {
     });
     return ends.slice(1 - outputs.length);
   }
+  if (uneven) return [unevenEnds(uneven, outputs[0], Math.hypot(...errors[0]))];
   const margin = Math.hypot(Math.hypot(...errors[0]) / (isRelative ? sums[0] : 1), noise);
   if (baseline !== null) return [around(margin, (step) => -Math.expm1(-Math.exp(sums[0] + baseline + step)))];
   return [around(margin, (step) => (isRate || isRelative ? outputs[0] * Math.exp(step) : outputs[0] + step))];

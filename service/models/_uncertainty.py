@@ -8,6 +8,7 @@ from scipy.special import expit, logsumexp, softmax
 
 from gpq.engine.likelihoods._families import Multinomial
 from gpq.service.models._model import TermBody, term_values
+from gpq.service.models._noise import UnevenNoise
 from gpq.service.outcomes._classification import LogOdds, Softmax
 from gpq.service.outcomes._outcome import Link
 from gpq.service.outcomes._regression import Identity
@@ -26,7 +27,7 @@ class Uncertainty:
     sigma: str | None = None  # the column of error bars, which a new row may have too
     noise_by_sigma: float = 0.0  # its `noise`, for each unit of its error bar
     is_relative: bool = False  # then the margins of a number are those of its logarithm
-    caveat: str = ""  # if the noise is not as it is taken to be; it starts with a space
+    uneven: UnevenNoise | None = None  # if set, it takes the place of any `noise` but 0
     isolates_a_row: bool = False  # then a training row could be worked out from the loadings
 
     def describe(self, link: Link) -> str:
@@ -35,8 +36,9 @@ class Uncertainty:
             size = "a fixed share of the value" if self.is_relative else "of one size in all rows"
             if self.sigma:
                 size = f"that of its error bar, {self.sigma!r}, or without one that of all rows"
-            what = f"a new measurement, whose noise is taken to be {size}"
-        return f"The 95% intervals are for {what}. They come from {self.source}.{self.caveat}"
+            size = self.uneven.describe() if self.uneven else f"be {size}"
+            what = f"a new measurement, whose noise is taken to {size}"
+        return f"The 95% intervals are for {what}. They come from {self.source}."
 
     def margins(self, X: np.ndarray, against: np.ndarray) -> np.ndarray:
         """Of the difference between each row's one output and that of the one row `against`."""
@@ -58,8 +60,10 @@ class Uncertainty:
         if isinstance(link, LogOdds | Softmax):
             of_classes = _class_ends(Multinomial.with_reference(output), errors)
             return of_classes if isinstance(link, Softmax) else of_classes[..., 1]
-        spread = np.linalg.norm(errors[:, 0], axis=1) / (output if self.is_relative else 1)
-        steps = np.outer([-1, 1], np.hypot(spread, noise))
+        doubt = np.linalg.norm(errors[:, 0], axis=1)
+        if self.uneven and noise.any():
+            return self.uneven.ends(output, doubt)
+        steps = np.outer([-1, 1], np.hypot(doubt / (output if self.is_relative else 1), noise))
         ends = np.sort(output * np.exp(steps), axis=0) if self.is_relative else output + steps
         risks = link.forecast(ends).probability
         return link.prediction(ends) if risks is None else risks

@@ -196,8 +196,8 @@ def worked_example(profile: Profile, doubt: Uncertainty | None) -> Iterator[Bloc
         values = [f"{value} for {name!r}" for name, value in zip(link.classes, values, strict=True)]
     steps = re.sub(r" ([+-])(?=\d)", r" \1 ", _last_step(profile, float(output.flat[0])))
     yield Note(f"The {profile.label} is {steps}{some(values, ' and', 30)}.")
-    if doubt and doubt.caveat:
-        yield Note(f"Warning: the interval takes all rows to have the same noise.{doubt.caveat}")
+    if doubt and doubt.uneven:
+        yield Note(f"The noise of a new measurement is taken to {doubt.uneven.describe()}.")
 
 
 def _last_step(profile: Profile, total: float) -> str:

@@ -36,6 +36,7 @@ from gpq.service.reports._coefficients import (
     coefficients_of,
     within_error_bars,
 )
+from gpq.service.reports._noise import is_uneven, uneven_noise
 from gpq.service.reports._significance import t_quantile
 from gpq.service.reports._terms import OBSTACLES
 from gpq.service.reports._validation import validation_of
@@ -370,25 +371,14 @@ def _with_noise(
         found = replace(found, sigma=fit.data.roles["sigma"].name, noise_by_sigma=reach * widening)
     if not math.isfinite(variance):
         return "most runs that validate the model are undefined on some of their test rows"
-    caveat = _uneven_noise(fit) if seen.sigma is None else ""
-    return replace(found, noise=reach * math.sqrt(variance), caveat=caveat)
-
-
-def _uneven_noise(fit: _Fit) -> str:
-    """A warning if the errors differ by half between the outer thirds, and beyond chance."""
-    if (third := len(fit.X) // 3) < 2:
-        return ""
-    errors = np.abs(fit.residuals)[np.argsort(fit.output, kind="stable")]
-    thirds = errors[:third].mean(), errors[-third:].mean()
-    (less, calm), (more, wild) = sorted(zip(thirds, ("lowest", "highest"), strict=True))
-    is_exact = less <= _STEP * np.abs(fit.output / fit.scale[:, 0]).max()
-    if is_exact or more < less * max(1.5, math.exp(3.5 / math.sqrt(third))):
-        return ""
-    return (
-        f" The errors are {more / less:.1f} times as large for the {wild} third of the predictions "
-        f"as for the {calm}, so the intervals are too narrow for the first and too wide for the "
-        "second."
-    )
+    found = replace(found, noise=reach * math.sqrt(variance))
+    is_exact = np.abs(residuals).mean() <= _STEP * np.abs(fit.output / fit.scale[:, 0]).mean()
+    if seen.sigma is not None or is_exact:
+        return found
+    if not is_uneven(fit.output, residuals, freedom, clusters_of(fit.data)[1]):
+        return found
+    optimism = inflation if loss == "huber" else variance / seen.mean(residuals**2)
+    return replace(found, uneven=uneven_noise(fit.output, seen, reach / _Z * math.sqrt(optimism)))
 
 
 def _reach(found: Inference) -> float:

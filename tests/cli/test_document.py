@@ -176,9 +176,9 @@ def test_either_of_two_categories_is_one_term_in_the_stability(command, table):
 
 
 @pytest.mark.parametrize("growth", [0, 1])
-def test_intervals_warn_of_noise_that_grows_with_the_prediction(command, table, growth):
+def test_intervals_say_if_their_noise_follows_the_prediction(command, table, growth):
     noise = np.random.default_rng(1).normal(size=len(table)) * (table.age - 25) ** growth / 9
     table.assign(y=table.age + noise).to_csv("t.csv", index=False)
     run = final(command, NUMBER, 'algorithm = "lr"')
     for text in document(command, run), command(f"predict {run} t.csv").stderr:
-        assert ("times as large for the highest third" in text) == growth
+        assert ("change with the prediction" in text) == growth

@@ -126,6 +126,19 @@ def test_they_cover_the_true_risk(command):
     assert 0.92 < np.mean(covered) < 0.98
 
 
+def test_those_of_a_cost_are_positive_and_cover_the_cheap_and_the_dear(command):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.uniform(-1, 1, (5400, 2)), columns=[*"ab"])
+    table["cost"] = rng.lognormal(7 + 1.5 * table.a + table.b, 0.6)
+    table[:400].to_csv("t.csv", index=False)
+    table[400:].to_csv("new.csv", index=False)
+    command("fit t.csv --target cost --algorithm lr")
+    found, note = predicted(command, 1)
+    assert found.prediction.min() < 0 < found.low.min() and "logarithms" in note
+    is_inside = table.cost[400:].reset_index(drop=True).between(found.low, found.high)
+    assert is_inside.groupby(pd.qcut(found.prediction, 5, False)).mean().between(0.92, 0.98).all()
+
+
 def test_too_few_runs_leave_it_to_the_covariance(command, table):
     final, _ = validated(command, 'target = "y"', "lr", 'validation = "k-fold"\nfolds = 3')
     assert "covariance" in predicted(command, final)[1]

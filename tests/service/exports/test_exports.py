@@ -39,6 +39,8 @@ FITS = [
     "--target n --task count --exposure years --algorithm poisson",
     "--target two --task classification --algorithm logistic --set splines=4",
     "--target time --task survival --event dead --horizon 1 --algorithm points",
+    "--target cost --algorithm lr",
+    "--target change --algorithm lr",
 ]
 A, B = Variable(0), Variable(1)
 FORMULAS = [
@@ -98,6 +100,8 @@ def cohort(n=150):
         time=rng.exponential(np.exp(-z)),
         dead=1 * (rng.random(n) < 0.8),
         n=rng.poisson(table.years * np.exp(z / 2)),
+        cost=np.exp(z + rng.normal(size=n) / 2).round(1),  # some are 0
+        change=z + np.exp(z / 2) * rng.normal(size=n),
     )
     return table.astype({"site": object}).replace({"site": {0.0: 0, 10.0: 10}})
 
@@ -274,7 +278,9 @@ def with_intervals(case):
 
 def test_the_calculator(cases, tmp_path):
     chromium, cases = find_binary("chromium"), list(map(with_intervals, cases))
-    assert sum(case.expected.shape[1] > 2 for case in cases) == 6
+    assert sum(case.expected.shape[1] > 2 for case in cases) == 8
+    noises = [case.uncertainty.uneven for case in cases[len(FITS) - 2 : len(FITS)]]
+    assert noises[0].shift and not noises[1].location
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
