@@ -8,7 +8,7 @@ from scipy import optimize, stats
 from gpq.service.models._noise import REACH, UnevenNoise
 from gpq.service.outcomes._outcome import Observed
 
-_FALSE_ALARMS = 0.005  # of tables with even noise, normal or not, 0.2% to 0.7% then switched
+_FALSE_ALARMS = 0.005  # of tables with even noise, normal or not, 0.1% to 1% then switched
 # Of the errors' size, for each standard deviation of the predictions. Below it, normal noise of one
 # size still gives the outer fifths a coverage of 93% to 97%.
 _LEAST_TREND = 0.05
@@ -23,12 +23,17 @@ _MOST_SKEW = 2  # an exponential's; beyond it, Pearson's type III has a pole at 
 def is_uneven(
     output: np.ndarray, residuals: np.ndarray, freedom: int, clusters: np.ndarray | None
 ) -> bool:
-    """Glejser's test, with Im's correction for skewed errors and a design effect for groups."""
-    rounding = 1e-9 * np.abs(output).max()
-    if freedom < _FEWEST_ROWS or output.std() <= rounding:
+    """Glejser's test, with a design effect for groups.
+
+    An error's size is its Cauchy loss, or one huge cost would hide the trend. It is taken from the
+    line that minimises that loss, or skew would raise false alarms.
+    """
+    if freedom < _FEWEST_ROWS or output.std() <= 1e-9 * np.abs(output).max():  # a constant
         return False
-    sizes = np.abs(residuals) - np.sign(residuals).mean() * residuals
-    scores = stats.zscore(output) * (sizes - sizes.mean())
+    places, errors = stats.zscore(output), residuals / np.abs(residuals).mean()
+    line = optimize.least_squares(lambda b: errors - np.polyval(b, places), [0, 0], loss="cauchy")
+    sizes = np.log1p(line.fun**2)
+    scores = places * (sizes - sizes.mean())
     if (trend := abs(scores.mean())) <= _LEAST_TREND * sizes.mean():
         return False
     design = (
