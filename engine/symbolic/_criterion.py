@@ -15,7 +15,15 @@ import numpy as np
 from scipy.special import expit
 
 from gpq.engine._units import TableUnits
-from gpq.engine.expression._program import Program, Variable, fold, is_column, summands
+from gpq.engine.expression._program import (
+    Program,
+    Variable,
+    fold,
+    is_column,
+    summands,
+    without_scaling,
+)
+from gpq.engine.likelihoods._families import RelativeResiduals
 from gpq.engine.symbolic._grammar import Grammar, Term
 from gpq.engine.symbolic._measurements import ConstantFit
 
@@ -36,7 +44,7 @@ _REUSE_SHARE = 0.7  # of the nats that say which predictor a further term is mad
 _SEARCHED_OPERATOR_NATS, _SEARCHED_CONSTANT_NATS = 0.8, 1.7
 # Once free forms have paid so much, the table is known to hold such, and more pay only a share.
 _STRICT_NATS, _LENIENT_SHARE = 20.0, 0.3
-_FREE_FORM_NATS = 5.0
+_FREE_FORM_NATS, _LOG_LINEAR_NATS = 5.0, 1.0
 _FEW_ROWS = 30  # with so many a shape costs twice as much, as one odd row can carry it
 _ENOUGH_ROWS = 30  # to carry a term at no cost. With none needed, Boston lost 0.04 of R²
 _NEGATIVE_NATS = 4.0
@@ -232,12 +240,17 @@ def _candidate_nats(
         nats += _UNIT_PENALTY_NATS * units.by_dimension(fit.program, fit.free).n_breaches
     optimism = math.log(n_rows / max(n_rows - n_free, 1))  # of an error on the fitted rows
     gain = -n_rows * fit.loss.value(fit.predictions)
-    strictness = min(law_likeness**2 + n_rows / _AMPLE_ROWS, 1)
+    may_be_law = law_likeness > 0 or isinstance(fit.loss, RelativeResiduals)
+    strictness = may_be_law * min(law_likeness**2 + n_rows / _AMPLE_ROWS, 1)
     price = (1 - _APPROXIMATION_SHARE) * strictness * min(nats, _LAW_NATS)
     price += law_likeness * (_APPROXIMATION_SHARE * nats + n_rows * optimism / 2)
     if law_likeness < 1:
-        parts = (part for part in summands(fit.program) if any(map(is_column, part)))
+        inner = without_scaling(fit.program)
+        is_log_linear = inner[:1] == ("exp",)
+        parts = summands(inner[1:] if is_log_linear else fit.program)
+        parts = [part for part in parts if any(map(is_column, part))]
         of_a_sum = sum_nats(list(map(grammar.term, parts)), signal, n_rows, grammar)
+        of_a_sum += _LOG_LINEAR_NATS * is_log_linear
         price += (1 - law_likeness) * (of_a_sum + candidate.is_negative * negative_nats(n_rows))
     return price + n_rows * risk / 2 - gain
 

@@ -24,6 +24,7 @@ _PRODUCT_NATS = 1.5
 _LEVERAGE_NATS = 0.7
 # Quantiles. A knot is the roundest number between two of them.
 _COARSE, _FINE = np.linspace(0.05, 0.95, 10), np.linspace(0.05, 0.95, 46)
+_RARE_REFERENCE = 0.25
 _STEPS_FROM_ZERO = 2.5
 _NEAREST_POLE = 0.1  # of the median; a column that comes nearer to 0 is no divisor
 _FEWEST_BEYOND = 4  # rows on either side of a knot
@@ -75,9 +76,9 @@ class Grammar:
 
     @cached_property
     def categories(self) -> dict[int, list[int]]:
-        """For each predictor of three or more, the columns of all but the reference category.
+        """For each predictor of several columns, the columns of all but the reference category.
 
-        That is the one without a column, or else the commonest.
+        That is the one without a column, or else the first that is not rare beside the commonest.
         """
         members: dict[int, list[int]] = {}
         for column, first in enumerate(self.predictors):
@@ -85,9 +86,9 @@ class Grammar:
         found = {}
         for first, columns in members.items():
             if columns[1:]:
-                block = self._X[:, columns]
+                counts = self._counts @ (block := self._X[:, columns])
                 if block.any(axis=1).all():
-                    del columns[int((self._counts @ block).argmax())]
+                    del columns[int((counts >= _RARE_REFERENCE * counts.max()).argmax())]
                 found[first] = columns
         return found
 

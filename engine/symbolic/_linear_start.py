@@ -40,7 +40,8 @@ def has_joint_signal(X: np.ndarray, loss: Likelihood) -> bool:
 def weak_evidence(rows: SumRows[Any], linear: Selection) -> float:
     """The nats for many weak effects, among the columns that are not strong ones by themselves."""
     loss = rows.loss
-    if rows.X.shape[1] > _MOST_TESTED or not linear.terms:
+    # With fewer rows, the chosen columns would fit noise and make the rest seem precise.
+    if rows.X.shape[1] > min(_MOST_TESTED, rows.effective_rows / 3) or not linear.terms:
         return 0.0
     held = [term.columns[0] for term in linear.terms]
     others = standardised(np.delete(rows.X, held, axis=1).T, loss.counts)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import starmap
 from operator import attrgetter, itemgetter
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from gpq.engine._front import FrontPoint
 from gpq.engine.expression._program import Program, run, simplified
 from gpq.engine.likelihoods._families import ROUNDING
+from gpq.engine.symbolic._additive import log_linear
 from gpq.engine.symbolic._criterion import LAW_LIKE, Candidate
 from gpq.engine.symbolic._forms import fitted_guess
 from gpq.engine.symbolic._measurements import Measurements
@@ -90,6 +92,7 @@ class SearchScheduler(Search[FrontPoint]):
         self._start_plain()
         self.domain = self._plain.domain
         self._logarithm = self._logarithm_search()
+        self._log_linear = list(log_linear(measurements, options))
 
     @property
     def is_settled(self) -> bool:
@@ -138,9 +141,12 @@ class SearchScheduler(Search[FrontPoint]):
         front, finalists = self._plain.finalists()
         selection, law_likeness = self._selection, self._law_likeness()
         if self._all.has_plain_loss and not (law_likeness or self._candidates):
-            return front, finalists[0][0]
+            del finalists[1:]  # the criterion has ranked them, and no prior for laws applies
+            if not self._log_linear:
+                return front, finalists[0][0]
         sums = [selection.as_it_is(point.expression._program, risk) for point, risk in finalists]
         contenders = [*sums, *self._candidates]
+        contenders += filter(None, starmap(selection.vetted, self._log_linear))
         others = [selection.as_it_is(point.expression._program) for point in front]
         if self._logarithm and self._logarithm.has_started:
             of_front, of_chosen = self._logarithm_candidates(self._logarithm)

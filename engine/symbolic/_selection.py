@@ -10,7 +10,7 @@ from gpq.engine._front import FrontPoint, front_through
 from gpq.engine._units import TableUnits
 from gpq.engine.expression._arranging import arranged
 from gpq.engine.expression._operators import OPERATORS
-from gpq.engine.expression._program import Program, run, subtree
+from gpq.engine.expression._program import Program, is_column, run, subtree, summands
 from gpq.engine.kernels._intervals import is_defined_on
 from gpq.engine.likelihoods._families import Residuals
 from gpq.engine.symbolic._criterion import (
@@ -31,6 +31,7 @@ _SIGN_ROWS = 256  # on which rewriting reads signs and is checked
 _SPARE_NODES = 3  # that the usual way to write a formula may take
 _PASSES = 3  # a constant that is rounded may let terms merge, which brings new constants
 _REFITTING_STEPS = 8  # from close by
+_HARDLY, _FEWEST_TO_TELL = 0.05, 12  # a share of a term's largest value; rows
 
 
 def _with_free_constants(program: Program, X: np.ndarray, loss: Residuals) -> ConstantFit:
@@ -83,6 +84,18 @@ def _with_one_rounded(
         if (n_rows - len(fit.free)) / 2 * math.log(rounder.error / fit.error) < saving:
             return rounder
     return None
+
+
+def _has_term_for_two_rows(fit: ConstantFit) -> bool:
+    """Whether a min or a max, or one of several terms, acts on hardly any further rows."""
+    if len(fit.X) < _FEWEST_TO_TELL:
+        return False
+    terms = [run(part, fit.X) for part in summands(fit.program) if any(map(is_column, part))]
+    for values in terms if terms[1:] else ():
+        sizes = np.sort(np.abs(values - np.median(values)) * fit.loss.linear_roots)
+        if math.hypot(*sizes[:-2]) < _HARDLY * sizes[-1]:
+            return True
+    return uncapped(fit.program, fit.X, range(1, 3)) != fit.program
 
 
 _POLISHING_ROWS, _POLISHING_STEPS = 128, 10  # an exact formula fits every row, so a few settle it
@@ -195,8 +208,11 @@ class ModelSelection:
             effective_residuals(first, self._all.independent_rows),
             self._all.units,
         )
+        is_exact = self._is_exact(fit)
+        if not is_exact and _has_term_for_two_rows(fit):
+            return None
         candidate = self.vetted(fit.program, risk)
-        return candidate and replace(candidate, is_refined=True, is_exact=self._is_exact(fit))
+        return candidate and replace(candidate, is_refined=True, is_exact=is_exact)
 
     def _is_exact(self, fit: ConstantFit) -> bool:
         residuals = np.abs(fit.loss.as_relative().residuals(fit.predictions))

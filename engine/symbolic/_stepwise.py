@@ -216,7 +216,8 @@ class Stepwise:
         """Whether they keep within the size, and have the required columns that `current` has."""
         size = (1 if self._rows.loss.has_intercept else -1) + sum(term.size for term in terms)
         needed = self._required.intersection(j for term in current.terms for j in term.columns)
-        is_small = size <= self._options.max_size and len(terms) <= MAX_TERMS
+        most = min(MAX_TERMS, max(self._rows.effective_rows / 2, len(current.terms)))
+        is_small = size <= self._options.max_size and len(terms) <= most
         return is_small and not needed.difference(*(term.columns for term in terms))
 
     def _estimate(
@@ -252,16 +253,20 @@ class Stepwise:
             found * (loss.counts < MERGED) for found in self._tests(selection).shares_of_rows(sets)
         )
         for places, evidence, information in zip(sets, *shares, strict=True):
-            few = np.argpartition(evidence, len(evidence) - 2)[-2:]
-            if evidence[few].sum() <= 1 / 2:
-                continue
-            # Any two rows may make most of the evidence for a term that has next to none.
-            is_theirs = (
-                information[few].sum() > 1 / 2
-                or self._worth(places, selection, few[:0]) > _LUCKY_NATS
-            )
-            if is_theirs and self._worth(places, selection, few) < _LEAST_SUPPORT * len(places):
+            if self._rests_on_two_rows(places, selection, evidence, information):
                 yield from (j for j in places[::-1] if self._fits(_without(terms, j), selection))
+
+    def _rests_on_two_rows(
+        self, places: list[int], selection: Selection, evidence: np.ndarray, information: np.ndarray
+    ) -> bool:
+        for shares in information, evidence:
+            few = np.argpartition(shares, len(shares) - 2)[-2:]
+            # Any two rows may make most of the evidence for a term that has next to none.
+            if shares[few].sum() > 1 / 2 and (
+                shares is information or self._worth(places, selection, few[:0]) > _LUCKY_NATS
+            ):
+                return self._worth(places, selection, few) < _LEAST_SUPPORT * len(places)
+        return False
 
     def _worth(self, places: list[int], selection: Selection, without: np.ndarray) -> float:
         """The nats that these terms gain together, without these rows."""

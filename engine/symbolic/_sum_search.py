@@ -28,6 +28,7 @@ from gpq.engine.symbolic._terms import (
 from gpq.engine.symbolic._workspace import draw_sample
 
 _PRECISE = 1e-6  # a sum with less error needs no more terms, and has none to spare
+_PRUNING_SHARE = 0.05  # of the search's evaluations, which finishing may take beyond them
 
 
 class SumSearch(Search[Point]):
@@ -101,8 +102,8 @@ class SumSearch(Search[Point]):
                 for term in self._simplifier(programs, is_chosen=True)
             ]
         budget = self._options.budget
-        # Finishing is no part of the search's evaluations.
-        finishing = Budget(self._finishing_seconds / 3, None, None, budget.clock)
+        evaluations = 1 + int(_PRUNING_SHARE * budget.evaluations)
+        finishing = Budget(self._finishing_seconds / 3, None, evaluations, budget.clock)
         stepwise: Stepwise = Stepwise(rows, replace(self._options, budget=finishing))
         terms = list({term.program: term for term in terms}.values())
         if is_precise:

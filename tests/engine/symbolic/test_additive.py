@@ -175,3 +175,31 @@ def test_a_target_error_holds_for_the_formula_that_is_chosen():
 def test_guesses_need_the_free_search():
     with pytest.raises(InputError, match="Remove one of them"):
         additive(guesses=["x0**2"]).fit([[1], [2]], [1, 4])
+
+
+def test_a_skewed_cost_gets_the_exponential_of_a_sum_for_its_mean():
+    rng, X, _ = patients(0, 400)
+    mean = np.exp(5 + 0.04 * X.age + 0.8 * X.smoker + 0.5 * X.dose)
+    cost = mean * rng.lognormal(-(0.4**2) / 2, 0.4, 400)
+    model = SymbolicRegressor(max_evaluations=100_000, random_state=0).fit(X, cost)
+    assert re.fullmatch(r"exp\([^()]*\)", model.formula_)
+    assert model.predict(X).mean() == pytest.approx(cost.mean())
+    assert model.predict(X) == pytest.approx(mean, rel=0.15)
+
+
+def test_a_category_of_two_rows_does_not_enter_with_the_others():
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        X = pd.get_dummies([*"zz", *rng.choice([*"abc"], 298)]).astype(float)
+        assert "z" not in columns_of(additive().fit(X, X.a - X.b + rng.normal(size=300)))
+
+
+@pytest.mark.slow
+def test_no_term_is_added_to_a_law_for_a_mistyped_row():
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        X = np.c_[rng.uniform(1, 1.1, 25), rng.normal(60, 5, 25)]
+        y = 495 / X[:, 0] - 450 + rng.normal(0, 0.05, 25)
+        y[X[:, 1].argmax()] -= 3
+        model = SymbolicRegressor(max_evaluations=100_000, random_state=0).fit(X, y)
+        assert model.predict([[1.05, 85]]) == pytest.approx(495 / 1.05 - 450, abs=2)
