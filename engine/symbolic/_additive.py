@@ -6,7 +6,7 @@ from dataclasses import replace
 from operator import attrgetter, itemgetter
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import expit, logsumexp
 
 from gpq.engine._front import FrontPoint, front_through
 from gpq.engine.expression._program import Program, Variable, run, subtree
@@ -36,7 +36,7 @@ class AdditiveSearch(Search[Point]):
             map(rows.grammar.bare, best_columns(rows.X, rows.loss, room))
         )
         stepwise.learn_from(linear := stepwise.fit(self.linear))
-        rows.grammar.weak_evidence = weak_evidence(rows, linear)
+        rows.grammar.sparsity *= 2 * float(expit(-weak_evidence(rows, linear)))
         self._has_signal = has_joint_signal(rows.X, rows.loss)
         self._constant, self.best = stepwise.fit([]), stepwise.start([])
         self._steps, self._has_ended = self._improvements(), False

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
-from scipy.special import expit
 
 from gpq.engine._units import TableUnits
 from gpq.engine.expression._program import (
@@ -169,7 +168,7 @@ def _predictor_nats(terms: Sequence[Term], grammar: Grammar, signal: float) -> f
             n_uses += len(predictors)
     n_all = grammar.n_predictors
     nats = sum(max(math.log((n_all - k) / (k + 1)), 0) for k in range(len(used)))
-    nats *= _SPARSE_FACTOR * 2 * float(expit(-grammar.weak_evidence))
+    nats *= _SPARSE_FACTOR * grammar.sparsity
     if len(used) == n_all > 1:
         nats -= min(_ALL_PREDICTORS_NATS * max(1 - signal / _WEAK_SIGNAL, 0), nats)
     for first, count in n_categories.items():

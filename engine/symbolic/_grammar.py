@@ -49,7 +49,9 @@ class Grammar:
     ) -> None:
         """`X` may be a sample. `ranges`, (columns, 2), are those of all rows."""
         self._X, self._counts, self._ranges = X, counts, ranges
-        self.weak_evidence = 0.0  # in nats, that many of the predictors matter a little
+        self.sparsity = (
+            1.0  # the share of their nats that naming the predictors takes in this table
+        )
         self.is_preferred = options.grammar != "free"
         self._functions = set(options.functions if self.is_preferred else ())
         self._shapes, self.term = cache(self._priced_shapes), cache(self._term)

@@ -11,6 +11,7 @@ from scipy.optimize import nnls
 
 from gpq.engine._front import FrontPoint, TrainingSet
 from gpq.engine._scores import standardise
+from gpq.engine._splits import count_groups
 from gpq.engine.expression._program import Program, Variable, run
 from gpq.engine.likelihoods._families import Squared
 from gpq.engine.likelihoods._newton import Quadratic
@@ -29,6 +30,7 @@ _TIMED_TERMS = [("div", float(k), "add", 2.0 + k, "square", Variable(0)) for k i
 _TIMED_NODES = 40  # about its size
 _TIMED_ROWS = 4 * _BLOCK_ROWS
 _TIMINGS = 3
+_LEAST_SPARSITY = 0.25  # at 1, the pairs of 14 phantoms lost 0.1 of R²
 _CURVE_POINTS, _LOWEST_ROWS, _LIFTS = 41, 256, 3
 
 
@@ -48,6 +50,10 @@ class LeastSquaresRows(SumRows[FrontPoint]):
         target = standardise(sample.y, sample.weights).values
         self.loss = Squared(target, sample.weights * sample.effective_rows)
         self.grammar = Grammar(self.X, self.loss.counts, data_ranges(data.X), options)
+        if data.groups is not None:
+            # Groups have lowered the evidence by a cautious guess, which need not be paid twice.
+            share = count_groups(data.groups, len(data.y)) / len(self.X)
+            self.grammar.sparsity = min(max(share, _LEAST_SPARSITY), 1)
         self._scalings: dict[Program, _Moments] = {}
         unsampled = len(data.y) / min(most_search_rows(data.X.shape[1]), MOST_ROWS)
         self._all_rows = sample.effective_rows * max(unsampled, 1)
