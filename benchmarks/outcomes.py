@@ -32,7 +32,9 @@ from gpq.engine.baselines._learners import ForestClassifier
 SPLITS = 10
 SIMULATED_ROWS, NOISE_ROWS, NOISE_TABLES = 2000, 300, 30
 _NUMBER = r"\d[\d.]*(?:e[-+]\d+)?"
-_SHAPE = r"(?:x|log\(x(?: \+ 1)?\)|sqrt\(x\)|x\*\*2|m..\(x, -?#\)|max\((?:x [-+] #|-?# - x), 0\))"
+_SHAPE = (
+    r"(?:x|log\(x(?: \+ 1\.0)?\)|sqrt\(x\)|x\*\*2|m..\(x, -?#\)|max\((?:x [-+] #|-?# - x), 0\.0\))"
+)
 _PLAIN_TERM = re.compile(rf"#(?:[*/]{_SHAPE}){{1,2}}".replace("#", _NUMBER))
 
 

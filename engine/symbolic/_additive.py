@@ -123,13 +123,17 @@ class AdditiveSearch(Search[Point]):
         return self._has_signal and not selection.terms, self._stepwise.nats(selection) + extra_nats
 
 
+_NARROWER = 0.9  # of the noise at the target's geometric mean. With no such test, Dow lost 0.03
 _SKEWED = 0.5  # below this skewness, a target's logarithm is nearly the target
 
 
 def log_linear(
-    measurements: Measurements, options: SearchOptions
+    measurements: Measurements, options: SearchOptions, plain_error: float
 ) -> Iterator[tuple[Program, float]]:
-    """exp(a sum of plain terms) and its risk, for a positive and skewed target, as a cost is."""
+    """exp(a sum of plain terms) and its risk, if the noise is clearly a share of the target.
+
+    `plain_error` is the mean squared error of the sum of plain terms for the target itself.
+    """
     data, known = measurements.data, options.knowledge
     is_allowed = options.grammar == "auto" and "exp" in options.functions
     is_suited = measurements.has_plain_loss and known.is_positive
@@ -143,6 +147,9 @@ def log_linear(
     logarithms = replace(data, y=np.log(data.y))
     search = AdditiveSearch(LeastSquaresRows(logarithms, options), options)
     search.complete()
+    relative_noise = math.sqrt(search.error()) * math.exp(logarithms.z.mean)
+    if not relative_noise < _NARROWER * math.sqrt(plain_error):
+        return
     exponent = list(search.ranked([search.best])[0][0].expression._program)
     # That gives the median, so the intercept is moved until the mean is right.
     actual, fitted = (logsumexp(z, b=data.weights) for z in (logarithms.y, run(exponent, data.X)))

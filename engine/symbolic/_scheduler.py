@@ -92,7 +92,7 @@ class SearchScheduler(Search[FrontPoint]):
         self._start_plain()
         self.domain = self._plain.domain
         self._logarithm = self._logarithm_search()
-        self._log_linear = list(log_linear(measurements, options))
+        self._log_linear = list(log_linear(measurements, options, self._plain.additive.error()))
 
     @property
     def is_settled(self) -> bool:
