@@ -26,6 +26,9 @@ _LEVERAGE_NATS = 0.7
 _COARSE, _FINE = np.linspace(0.05, 0.95, 10), np.linspace(0.05, 0.95, 46)
 _RARE_REFERENCE = 0.25
 _STEPS_FROM_ZERO = 2.5
+# In quartile distances; that of 10,000 log-normal values is 5.6. Of real columns with a few zeros,
+# those of all but the smallest tables had over 7.
+_LONGEST_TAIL, _FAR_FROM_ZERO = 6.5, 0.35
 _NEAREST_POLE = 0.1  # of the median; a column that comes nearer to 0 is no divisor
 _FEWEST_BEYOND = 4  # rows on either side of a knot
 _LEAST_WINDOW = 0.003  # of the range, so that tied values have a round knot too
@@ -186,11 +189,7 @@ class Grammar:
             return {(x,): 0.0}
         priors: dict[Program, float] = {(x,): 0.0, ("square", x): _POWER_NATS}
         if low >= 0:
-            # A count that starts at 1 or 2 in these rows may well be 0 in others.
-            may_vanish = (
-                low
-                <= _STEPS_FROM_ZERO * np.diff(np.unique(np.r_[self._ranges[column], values])).min()
-            )
+            may_vanish = _may_vanish(np.r_[self._ranges[column], values])
             logarithm: Program = ("log", "add", x, 1.0) if may_vanish else ("log", x)
             priors |= {logarithm: _LOG_NATS, ("sqrt", x): _POWER_NATS}
             if not may_vanish and low > _NEAREST_POLE * np.median(values):
@@ -251,6 +250,18 @@ def standardised(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
         scaled /= spreads[:, None]
     scaled[~(spreads > _ROUNDING)] = 0
     return scaled
+
+
+def _may_vanish(values: np.ndarray) -> bool:
+    """Whether a column without negative values may be 0 in other rows, if it is not in these.
+
+    A count that starts at 1 or 2 may. So may a column whose logarithm trails off downwards.
+    """
+    low, quartile, median = np.quantile(values, [0, 0.25, 0.5]).tolist()
+    if low <= _STEPS_FROM_ZERO * np.diff(np.unique(values)).min():
+        return True
+    trails = math.log(median / low) > _LONGEST_TAIL * math.log(median / quartile)
+    return trails and low < _FAR_FROM_ZERO * median
 
 
 def _factors(program: Program, is_divisor: bool = False) -> Iterator[Program]:

@@ -203,3 +203,10 @@ def test_no_term_is_added_to_a_law_for_a_mistyped_row():
         y[X[:, 1].argmax()] -= 3
         model = SymbolicRegressor(max_evaluations=100_000, random_state=0).fit(X, y)
         assert model.predict([[1.05, 85]]) == pytest.approx(495 / 1.05 - 450, abs=2)
+
+
+def test_a_ratio_that_comes_near_zero_may_be_zero_in_a_new_row():
+    rng = np.random.default_rng(0)
+    ratio = np.r_[0.04, rng.normal(0.33, 0.06, 999)][:, None]
+    model = additive().fit(ratio, np.log(ratio[:, 0]) + rng.normal(0, 0.2, 1000))
+    assert np.isfinite(model.predict([[0.0]])).all()
