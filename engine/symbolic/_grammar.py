@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpq.engine._scores import roundest
 from gpq.engine.expression._program import Program, Variable, run, subtree, weighted
 from gpq.engine.symbolic._search import SearchOptions
 
@@ -213,7 +214,7 @@ class Grammar:
         ends = values[np.searchsorted(below[1:-1], quantiles * below[-1])].tolist()
         margin = _LEAST_WINDOW * ends[-1] - _LEAST_WINDOW * ends[0]
         for low, high in pairwise(ends):
-            knot = _roundest(low - margin, high + margin)
+            knot = roundest(low - margin, high + margin) if margin else low
             under, up_to = (
                 below[np.searchsorted(values, knot, side)] for side in ("left", "right")
             )
@@ -272,15 +273,3 @@ def _factors(program: Program, is_divisor: bool = False) -> Iterator[Program]:
         yield from _factors(program[1 + len(left) :], is_divisor != (program[0] == "div"))
     elif any(isinstance(node, Variable) for node in program):
         yield ("div", 1.0, *program) if is_divisor else program
-
-
-def _roundest(low: float, high: float) -> float:
-    """The number of fewest digits in the range, where a last 5 counts as half a digit."""
-    middle, reach = low / 2 + high / 2, max(abs(low), abs(high))
-    if low <= 0 <= high:
-        return 0.0
-    exponent = math.floor(math.log10(reach))
-    for step in (share * 10.0**e for e in range(exponent, exponent - 12, -1) for share in (1, 0.5)):
-        if step and low <= (knot := round(middle / step) * step) <= high:
-            return float(f"{knot:.13g}")
-    return middle

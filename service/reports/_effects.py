@@ -33,6 +33,7 @@ from gpq.service.runs._problem import Predictor
 from gpq.service.study._dataset import Column, Dataset, Feature
 
 _MOST_PANELS, _MOST_FIGURES, _MOST_LEVELS, _MOST_LINES = 12, 3, 12, 4
+_CHANGED_CATEGORIES = 2
 _MOST_TERMS = 60  # of a worked example
 _SHOWN = (0.01, 0.99)  # of a predictor's values; few rows support a curve beyond
 
@@ -158,15 +159,19 @@ def worked_example(profile: Profile, doubt: Uncertainty | None) -> Iterator[Bloc
     model, link = profile.model, profile.model.frame.link
     if not isinstance(model, ReadableModel) or not profile.features:
         return
-    # Above the medians and off the reference categories, fewer terms are 0.
+    # Above the medians and off a few reference categories, fewer terms are 0.
     row, encoding = dict(profile.typical), model.frame.encoding
     row |= {n: profile.near(n, 0.7) for n in profile.known if not profile.features[n].levels}
     marked = [
         (encoding.inputs[o.inputs[0]], o.level) for o in map(encoding.origin, model.variables)
     ]
-    for feature, level in marked:
-        if level is not None and (feature, row[feature.name]) not in marked:
-            row[feature.name] = level
+    shares = {
+        (feature.name, level): np.mean(profile.known.get(feature.name, np.nan) == level)
+        for feature, level in marked
+        if level is not None and (feature, row[feature.name]) not in marked
+    }
+    # All of them at once would make a row that hardly occurs.
+    row |= sorted(shares, key=shares.__getitem__)[-_CHANGED_CATEGORIES:]
     output = model.output(X := profile.matrix(row))
     if not np.isfinite(output).all():
         return
