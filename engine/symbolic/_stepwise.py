@@ -33,8 +33,10 @@ from gpq.engine.symbolic._terms import MAX_TERMS
 _PRICED, _FITTED, _SETS_FITTED, _RANKINGS, _ROUNDS = 48, 4, 5, 4, 8
 _SLACK = 1.0  # nats by which a score test may understate a change
 _LEAST_GAIN = 0.05  # nats; less is a matter of rounding, or of which category is the reference
-# A term that is worth the first has to keep the second without the two rows that favour it most.
-_LUCKY_NATS, _LEAST_SUPPORT = 3.0, 1.5
+# Without its two most favourable rows, a term has to keep these nats or this share of its worth.
+# On 40 rows, real terms often lose two thirds.
+_LEAST_SUPPORT, _LEAST_SHARE = 1.5, 0.1
+_LUCKY_NATS, _MOST_INFORMATION = 3.0, 0.8  # a weaker term is tested if two rows have this share
 _WEIGHTLESS = 1e-12  # a count of 0 could leave no event, or no row of a class
 
 Terms = tuple[Term, ...]
@@ -259,13 +261,14 @@ class Stepwise:
     def _rests_on_two_rows(
         self, places: list[int], selection: Selection, evidence: np.ndarray, information: np.ndarray
     ) -> bool:
-        for shares in information, evidence:
+        for shares, most in (information, _MOST_INFORMATION), (evidence, 1 / 2):
             few = np.argpartition(shares, len(shares) - 2)[-2:]
-            # Any two rows may make most of the evidence for a term that has next to none.
-            if shares[few].sum() > 1 / 2 and (
-                shares is information or self._worth(places, selection, few[:0]) > _LUCKY_NATS
-            ):
-                return self._worth(places, selection, few) < _LEAST_SUPPORT * len(places)
+            if shares[few].sum() > most:
+                worth = self._worth(places, selection, few[:0])
+                least = min(_LEAST_SUPPORT * len(places), _LEAST_SHARE * worth)
+                # Any two rows may make most of the evidence for a term that has next to none.
+                if shares is information or worth > _LUCKY_NATS:
+                    return self._worth(places, selection, few) < least
         return False
 
     def _worth(self, places: list[int], selection: Selection, without: np.ndarray) -> float:
