@@ -129,7 +129,9 @@ def _discrimination(
         model = SymbolicSurvival(**parameters).fit(rows.X, rows.y)
         return model.score(rows.X_test, rows.y_test), model
     model = SymbolicClassifier(**parameters).fit(rows.X, rows.y)
-    return roc_auc_score(rows.y_test, model.decision_function(rows.X_test)), model
+    return roc_auc_score(
+        rows.y_test, np.nan_to_num(model.decision_function(rows.X_test)).clip(-1e9, 1e9)
+    ), model
 
 
 def cohorts(data: Path, rng: np.random.Generator) -> Iterator[Problem]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import starmap
-from operator import attrgetter, itemgetter
+from operator import attrgetter, itemgetter, truediv
 
 import numpy as np
 
@@ -51,6 +51,7 @@ _SECONDS_FOR_EACH = 0.04
 _DRAFTS_PER_FINALIST, _DRAFTS_PER_SEARCH = 2, 2
 # Refining lowers an error at most this many times; more for a law-like draft.
 _REACH, _SHORT_REACH = 1.1, 4.0
+_MOST_OVERFIT = 40  # nats; a log-linear formula that is further behind lost on Dow and Houses
 _NEGLIGIBLE = 5e-4  # in R²
 
 
@@ -140,13 +141,14 @@ class SearchScheduler(Search[FrontPoint]):
     def finish(self) -> tuple[list[FrontPoint], FrontPoint]:
         front, finalists = self._plain.finalists()
         selection, law_likeness = self._selection, self._law_likeness()
+        near = [found for found in self._log_linear if self._is_near(found[0], finalists[0][0])]
         if self._all.has_plain_loss and not (law_likeness or self._candidates):
             del finalists[1:]  # the criterion has ranked them, and no prior for laws applies
-            if not self._log_linear:
+            if not near:
                 return front, finalists[0][0]
         sums = [selection.as_it_is(point.expression._program, risk) for point, risk in finalists]
         contenders = [*sums, *self._candidates]
-        contenders += filter(None, starmap(selection.vetted, self._log_linear))
+        contenders += filter(None, starmap(selection.vetted, near))
         others = [selection.as_it_is(point.expression._program) for point in front]
         if self._logarithm and self._logarithm.has_started:
             of_front, of_chosen = self._logarithm_candidates(self._logarithm)
@@ -161,6 +163,13 @@ class SearchScheduler(Search[FrontPoint]):
         if not winner.is_proven:
             self.domain = data_ranges(self._all.data.X)
         return front, chosen
+
+    def _is_near(self, program: Program, leader: FrontPoint) -> bool:
+        """On all rows, of which the criterion sees only a sample."""
+        errors = (
+            max(1 - point.train_r2, EXACT) for point in (self._all.data.scored(program), leader)
+        )
+        return math.log(truediv(*errors)) * len(self._all.data.y) / 2 < _MOST_OVERFIT
 
     def _note(self, program: Program) -> None:
         fit, n_rows = self._selection.as_it_is(program).fit, self._all.independent_rows
