@@ -11,9 +11,9 @@ import numpy as np
 from gpq.engine._front import FrontPoint
 from gpq.engine.expression._program import Program, run, simplified
 from gpq.engine.likelihoods._families import ROUNDING
-from gpq.engine.symbolic._additive import log_linear
 from gpq.engine.symbolic._criterion import LAW_LIKE, Candidate
 from gpq.engine.symbolic._forms import fitted_guess
+from gpq.engine.symbolic._log_linear import log_linear
 from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._risks import EXACT
 from gpq.engine.symbolic._search import Search, SearchOptions

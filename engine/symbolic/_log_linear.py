@@ -1,0 +1,61 @@
+"""The formula for a cost: the exponential of a sum of plain terms."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import logsumexp
+
+from gpq.engine.expression._program import Program, Variable, run
+from gpq.engine.symbolic._additive import AdditiveSearch
+from gpq.engine.symbolic._least_squares_rows import LeastSquaresRows
+from gpq.engine.symbolic._measurements import Measurements
+from gpq.engine.symbolic._search import SearchOptions, Settings
+
+_NARROWER = 0.9  # of the noise at the target's geometric mean. With no such test, Dow lost 0.03
+_SKEWED = 0.5  # below this skewness, a target's logarithm is nearly the target
+
+
+def log_linear(
+    measurements: Measurements, options: SearchOptions, plain_error: float
+) -> Iterator[tuple[Program, float]]:
+    """exp(a sum of plain terms) and its risk, if the noise is clearly a share of the target.
+
+    `plain_error` is the mean squared error of the sum of plain terms for the target itself.
+    """
+    data, known = measurements.data, options.knowledge
+    is_allowed = options.grammar == "auto" and "exp" in options.functions
+    is_suited = measurements.has_plain_loss and known.is_positive
+    if not (
+        is_allowed and is_suited and np.average(data.z.values**3, weights=data.weights) > _SKEWED
+    ):
+        return
+    options = replace(
+        options, max_size=options.max_size - 1, knowledge=replace(known, is_positive=False)
+    )
+    logarithms = replace(data, y=np.log(data.y))
+    search = AdditiveSearch(LeastSquaresRows(logarithms, options), options)
+    search.complete()
+    relative_noise = math.sqrt(search.error()) * math.exp(logarithms.z.mean)
+    if not relative_noise < _NARROWER * math.sqrt(plain_error):
+        return
+    exponent = list(search.ranked([search.best])[0][0].expression._program)
+    # That gives the median, so the intercept is moved until the mean is right.
+    actual, fitted = (logsumexp(z, b=data.weights) for z in (logarithms.y, run(exponent, data.X)))
+    place = next(place for place, node in enumerate(exponent) if node != "add")
+    if place and isinstance(intercept := exponent[place], float):
+        exponent[place] = intercept + float(actual - fitted)
+        program = ("exp", *exponent)
+        yield program, _straying(program, measurements, options.settings)
+
+
+def _straying(program: Program, measurements: Measurements, settings: Settings) -> float:
+    """In log error: for how far its highest row rises if a column moves."""
+    sample, z = measurements.sample, measurements.data.z
+    columns = sorted({node.position for node in program if isinstance(node, Variable)})
+    rows = np.tile(sample.X[run(program, sample.X).argmax()], (len(columns), 2, 1))
+    rows[np.arange(len(columns)), :, columns] = sample.far_ranges[columns]
+    highest = run(program, rows.reshape(-1, sample.X.shape[1])).max()
+    reach = np.fmin((highest - z.mean) / z.spread, settings.farthest_reach)
+    return math.log1p(settings.far_rows * reach * reach / sample.effective_rows)
