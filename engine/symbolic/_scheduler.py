@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import starmap
-from operator import attrgetter, itemgetter, truediv
+from operator import attrgetter, itemgetter
 
 import numpy as np
 
@@ -52,6 +52,7 @@ _DRAFTS_PER_FINALIST, _DRAFTS_PER_SEARCH = 2, 2
 # Refining lowers an error at most this many times; more for a law-like draft.
 _REACH, _SHORT_REACH = 1.1, 4.0
 _MOST_OVERFIT = 40  # nats; a log-linear formula that is further behind lost on Dow and Houses
+_LEAST_EXPLAINED = 0.75  # of the leader's R²; heavy tails make the criterion indifferent to it
 _NEGLIGIBLE = 5e-4  # in R²
 
 
@@ -166,10 +167,9 @@ class SearchScheduler(Search[FrontPoint]):
 
     def _is_near(self, program: Program, leader: FrontPoint) -> bool:
         """On all rows, of which the criterion sees only a sample."""
-        errors = (
-            max(1 - point.train_r2, EXACT) for point in (self._all.data.scored(program), leader)
-        )
-        return math.log(truediv(*errors)) * len(self._all.data.y) / 2 < _MOST_OVERFIT
+        own, best = self._all.data.scored(program).train_r2, leader.train_r2
+        nats = math.log(max(1 - own, EXACT) / max(1 - best, EXACT)) * len(self._all.data.y) / 2
+        return nats < _MOST_OVERFIT and own > _LEAST_EXPLAINED * best
 
     def _note(self, program: Program) -> None:
         fit, n_rows = self._selection.as_it_is(program).fit, self._all.independent_rows

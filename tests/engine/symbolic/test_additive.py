@@ -187,6 +187,14 @@ def test_a_skewed_cost_gets_the_exponential_of_a_sum_for_its_mean():
     assert model.predict(X) == pytest.approx(mean, rel=0.15)
 
 
+def test_an_exponential_without_room_for_the_real_column_loses():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 3))
+    cost = np.exp(X @ [0.6, 0.4, 0] + 0.3 * rng.normal(size=200))
+    model = SymbolicRegressor(max_size=9, require=[2], max_evaluations=30_000, loss="squared")
+    assert columns_of(model.set_params(random_state=0).fit(X, cost)) == {"x0", "x2"}
+
+
 def test_a_category_of_two_rows_does_not_enter_with_the_others():
     for seed in range(6):
         rng = np.random.default_rng(seed)
