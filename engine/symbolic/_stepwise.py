@@ -7,7 +7,7 @@ criterion prefers is taken. Nothing is drawn at random.
 import math
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -80,9 +80,11 @@ class Stepwise:
         return selection._replace(risks=tuple(risks.tolist()))
 
     def start(self, terms: Sequence[Term]) -> Selection:
-        """These terms and the required columns, less any that is unsound."""
+        """These terms and the required columns, less any that is unsound or has no room."""
         missing = self._required.difference(*(term.columns for term in terms))
-        return self._sound(self.fit([*terms, *map(self._grammar.bare, sorted(missing))]))
+        whole = self.fit([*terms, *map(self._grammar.bare, sorted(missing))])
+        options = (s for s in chain([whole], self.smaller(whole)) if self._fits(s.terms, s))
+        return self._sound(next(options, None) or (self.start([]) if terms else whole))
 
     def improvements(
         self, current: Selection, rival: Selection | None = None, n_rounds: int = _ROUNDS
@@ -112,7 +114,9 @@ class Stepwise:
                 self._quadratic(self._rows.loss, current.estimate).losses(), kind="stable"
             )
             rests = (_without(current.terms, j) for j in weakest)
-            if not (rest := next((terms for terms in rests if self._fits(terms, current)), None)):
+            if not (
+                rest := next((terms for terms in rests if self._has_required(terms, current)), None)
+            ):
                 return
             yield (current := self.fit(rest, current))
 
@@ -217,10 +221,13 @@ class Stepwise:
     def _fits(self, terms: Terms, current: Selection) -> bool:
         """Whether they keep within the size, and have the required columns that `current` has."""
         size = (1 if self._rows.loss.has_intercept else -1) + sum(term.size for term in terms)
-        needed = self._required.intersection(j for term in current.terms for j in term.columns)
         most = min(MAX_TERMS, max(self._rows.effective_rows / 2, len(current.terms)))
         is_small = size <= self._options.max_size and len(terms) <= most
-        return is_small and not needed.difference(*(term.columns for term in terms))
+        return is_small and self._has_required(terms, current)
+
+    def _has_required(self, terms: Terms, current: Selection) -> bool:
+        needed = self._required.intersection(j for term in current.terms for j in term.columns)
+        return not needed.difference(*(term.columns for term in terms))
 
     def _estimate(
         self, loss: Likelihood, columns: np.ndarray, near: Selection | None

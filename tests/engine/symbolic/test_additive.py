@@ -187,7 +187,7 @@ def test_a_skewed_cost_gets_the_exponential_of_a_sum_for_its_mean():
     assert model.predict(X) == pytest.approx(mean, rel=0.15)
 
 
-def test_an_exponential_without_room_for_the_real_column_loses():
+def test_a_required_column_does_not_push_out_the_real_one():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 3))
     cost = np.exp(X @ [0.6, 0.4, 0] + 0.3 * rng.normal(size=200))
