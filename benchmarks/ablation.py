@@ -24,7 +24,7 @@ MECHANISMS: dict[str, dict[str, Any]] = {
     "squares of the target": {"_transforms.POWERS": (1, 0, -1)},
     "automatic loss": {"_regressor.decades_of": lambda _: 0.0},
     "rounding": {"_selection.roundings": lambda *_: ()},
-    "plain terms": {"_grammar.Grammar._is_category": lambda *_: True},
+    "plain terms": {"_grammar.Grammar.is_category": lambda *_: True},
     "tuning of constants": {"tuning_steps": 0},
     "donors": {"mixing": 0.0},
     "dropping a term": {"shake": 0.0},

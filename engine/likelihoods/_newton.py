@@ -193,6 +193,12 @@ def design_of(loss: Likelihood, columns: np.ndarray) -> np.ndarray:
     return np.column_stack([np.ones(len(columns)), columns]) if loss.has_intercept else columns
 
 
+def weights_near(loss: Likelihood, columns: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """Those whose output is nearest to z, for a fit to start from."""
+    design = design_of(loss, columns)
+    return solve_semidefinite(design.T @ design, design.T @ z)
+
+
 def fitted(
     loss: Likelihood, columns: np.ndarray, precision: float, start: np.ndarray | None
 ) -> WeightEstimate:

@@ -53,9 +53,7 @@ class Grammar:
     ) -> None:
         """`X` may be a sample. `ranges`, (columns, 2), are those of all rows."""
         self._X, self._counts, self._ranges = X, counts, ranges
-        self.sparsity = (
-            1.0  # the share of their nats that naming the predictors takes in this table
-        )
+        self.sparsity = 1.0  # a factor on the nats that name the predictors
         self.is_preferred = options.grammar != "free"
         self._functions = set(options.functions if self.is_preferred else ())
         self._shapes, self.term = cache(self._priced_shapes), cache(self._term)
@@ -151,12 +149,12 @@ class Grammar:
     def _place_in_product(self, shape: Program) -> tuple[int, ...]:
         return (
             shape[0] == "div",
-            not self._is_category(column_of(shape)),
+            not self.is_category(column_of(shape)),
             len(shape),
             column_of(shape),
         )
 
-    def _is_category(self, column: int) -> bool:
+    def is_category(self, column: int) -> bool:
         values, (low, high) = self._X[:, column], self._ranges[column]
         return bool(((values == low) | (values == high)).all())
 
@@ -175,8 +173,6 @@ class Grammar:
 
     def _as_shape(self, factor: Program) -> tuple[Program, float]:
         """The shape that it is and its nats, or else ()."""
-        if len(factor) == 1 and not self._functions:
-            return factor, 0.0
         for has_fine_knots in (False, True)[: 1 + is_hinge(factor)]:
             shapes = self._shapes(column_of(factor), has_fine_knots)
             if shape := next((s for s in shapes if factor in (s, as_factor(s))), None):
@@ -186,7 +182,7 @@ class Grammar:
     def _priced_shapes(self, column: int, has_fine_knots: bool) -> dict[Program, float]:
         """The cheapest costs nothing."""
         x, values, low = Variable(column), self._X[:, column], self._ranges[column, 0]
-        if not self._functions or self._is_category(column):
+        if not self._functions or self.is_category(column):
             return {(x,): 0.0}
         priors: dict[Program, float] = {(x,): 0.0, ("square", x): _POWER_NATS}
         if low >= 0:

@@ -103,7 +103,7 @@ class LeastSquaresRows(SumRows[FrontPoint]):
     def _effect_curve(self, column: int) -> np.ndarray:
         values, predictors = self._data.X[:, column], np.array(self.grammar.predictors)
         points = np.linspace(values.min(), values.max(), _CURVE_POINTS)
-        if np.isin(self.X[:, column], points[[0, -1]]).all():
+        if self.grammar.is_category(column):
             points = points[[0, -1]]
         rows = np.tile(self._typical_row, (len(points), 1))
         rows[-1, predictors == predictors[column]] = 0  # a row has one category

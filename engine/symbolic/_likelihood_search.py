@@ -22,6 +22,7 @@ from gpq.engine.likelihoods._newton import (
     fitted,
     shrunk,
     solve_semidefinite,
+    weights_near,
 )
 from gpq.engine.symbolic._evolution import Evolution
 from gpq.engine.symbolic._grammar import Grammar
@@ -108,7 +109,8 @@ class Observations:
     def fit(self, terms: Sequence[Program], near: np.ndarray | None = None) -> WeightEstimate:
         """Under the present prior. `near` is the output of a like model, to start from."""
         columns = self.standardised(terms)[0]
-        return fitted(self.loss, columns, self.precision, self._start(columns, near))
+        start = None if near is None else weights_near(self.loss, columns, near)
+        return fitted(self.loss, columns, self.precision, start)
 
     def learn_dispersion(self, estimate: WeightEstimate) -> None:
         self.loss = self._undiscounted.discounted(self._dispersion(estimate))
@@ -156,12 +158,6 @@ class Observations:
             slope = np.atleast_1d(loss.gradient(z).sum(axis=0))
             weights[:1] -= solve_semidefinite(loss.information(z, design[:, :1]), slope)
         return weights
-
-    def _start(self, columns: np.ndarray, near: np.ndarray | None) -> np.ndarray | None:
-        if near is None:
-            return None
-        design = design_of(self.loss, columns)
-        return solve_semidefinite(design.T @ design, design.T @ near)
 
     def _dispersion(self, estimate: WeightEstimate) -> float:
         """How many times more the residuals vary than the likelihood expects, and at least 1.

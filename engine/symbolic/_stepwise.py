@@ -17,9 +17,9 @@ from gpq.engine.likelihoods._families import Likelihood, Squared
 from gpq.engine.likelihoods._newton import (
     Quadratic,
     WeightEstimate,
-    design_of,
     fitted,
     solve_semidefinite,
+    weights_near,
 )
 from gpq.engine.symbolic._candidates import SECONDS_PER_PRODUCT, Candidates, Pool
 from gpq.engine.symbolic._criterion import concentration_nats, searched_nats, sum_nats, weight_nats
@@ -232,12 +232,10 @@ class Stepwise:
     def _estimate(
         self, loss: Likelihood, columns: np.ndarray, near: Selection | None
     ) -> WeightEstimate:
+        # From close by, precise rows would end the one step of least squares early.
         start = None
-        if near and not isinstance(
-            loss, Squared
-        ):  # from close by, precise rows would end its one step early
-            design = design_of(loss, columns.T)
-            start = solve_semidefinite(design.T @ design, design.T @ near.estimate.z)
+        if near and not isinstance(loss, Squared):
+            start = weights_near(loss, columns.T, near.estimate.z)
         return fitted(loss, columns.T, self._rows.precision, start)
 
     def _sound(self, selection: Selection) -> Selection:
