@@ -11,7 +11,7 @@ from scipy.special import expit, logit
 from gpq.engine._scores import decades_of
 from gpq.service._text import number
 from gpq.service.outcomes._outcome import Forecast
-from gpq.service.outcomes._survival import kaplan_meier, state_at_horizon
+from gpq.service.outcomes._survival_scores import kaplan_meier, state_at_horizon
 from gpq.service.reports._analysis import DatasetAnalysis, PooledPredictions
 from gpq.service.reports._document import Figure
 from gpq.service.reports._drawing import (

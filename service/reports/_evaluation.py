@@ -9,10 +9,10 @@ import pandas as pd
 
 from gpq.engine._errors import InputError
 from gpq.service._records import Json, Source
-from gpq.service._text import counted, listing, rows
+from gpq.service._text import counted, rows
 from gpq.service.outcomes import outcome_of
+from gpq.service.outcomes._observing import as_individuals, read_clusters, read_observed
 from gpq.service.outcomes._outcome import (
-    FEWEST_UNITS,
     Forecast,
     Interval,
     Link,
@@ -21,27 +21,14 @@ from gpq.service.outcomes._outcome import (
     score_intervals,
 )
 from gpq.service.outcomes._regression import CHI2, judged_on
-from gpq.service.outcomes._survival import kaplan_meier
+from gpq.service.outcomes._survival_scores import kaplan_meier
 from gpq.service.reports._cautions import unsupported_text
 from gpq.service.reports._document import Note, Section, Table
 from gpq.service.reports._estimates import range_text, score_text
 from gpq.service.reports._experiment import constant_forecast
 from gpq.service.runs._restoring import Model
-from gpq.service.study._dataset import Column, Dataset, Observed
-from gpq.service.study._groups import read_groups
-from gpq.service.study._schema import (
-    Schema,
-    read_amounts,
-    read_frequency,
-    read_sigma,
-    rows_of_individuals,
-)
+from gpq.service.study._dataset import Dataset, Observed
 from gpq.service.study._study import as_in_training
-from gpq.service.tables._cells import read_labels, read_numbers, recode
-from gpq.service.tables._names import columns_meant, find_cells
-
-_OTHER_FLAG = {"0": "1", "false": "true", "yes": "no", "no": "yes"}
-_IF_LACKING = {"weights": "every row counts alike", "sigma": "there is no χ²"}
 
 
 @dataclass(frozen=True)
@@ -72,8 +59,8 @@ def evaluate(
     where, outcome = table.attrs["file"], outcome_of(training)
     if source:
         table = as_in_training(table, training, source)
-        table = _as_individuals(table, source.frequency, where)
-    seen = _observed(training, table, where)
+        table = as_individuals(table, source.frequency, where)
+    seen = read_observed(training, table, where)
     usable = _usable(model, seen, table, where)
     table, seen = table[usable], seen.take(usable)
     if len(table) < 2:
@@ -88,7 +75,7 @@ def evaluate(
         warnings.warn(f"{where}: no score is defined while a prediction is not.", stacklevel=2)
     link = model._stored.frame.link
     forecast = link.forecast(output)
-    groups = _groups(training, table, source.group if source else None, where)
+    groups = read_clusters(training, table, source.group if source else None, where)
 
     events = seen.values if len(training.target.levels) == 2 else seen.events
     scores = score_intervals(outcome, seen, forecast, groups)
@@ -112,13 +99,6 @@ def evaluate(
     )
 
 
-def _as_individuals(table: pd.DataFrame, frequency: str | None, where: str) -> pd.DataFrame:
-    if frequency is None or (cells := _find(table, frequency, where)) is None:
-        return table
-    counts = np.nan_to_num(read_frequency(cells, where).values)
-    return table.take(rows_of_individuals(counts, table.shape[1], where))
-
-
 def _averages(
     training: Dataset, link: Link, seen: Observed, said: Forecast
 ) -> tuple[float, float] | None:
@@ -133,50 +113,6 @@ def _averages(
         return None
     times, spared = kaplan_meier(seen)
     return seen.mean(said.probability), float(1 - spared[times <= seen.horizon].min(initial=1))
-
-
-def _find(table: pd.DataFrame, name: str, where: str) -> pd.Series | None:
-    return find_cells(table, [name], where).get(name)
-
-
-def _observed(training: Dataset, table: pd.DataFrame, where: str) -> Observed:
-    """With NaN where a cell is missing."""
-    values: dict[str, np.ndarray] = {}
-    for role, column in {"target": training.target, **training.roles}.items():
-        if (cells := _find(table, column.name, where)) is None:
-            lacks = f"{where} lacks the {role} column {column.name!r}"
-            if role not in _IF_LACKING:
-                raise InputError(f"{lacks}, which the scores need. Add it, or use `gpq predict`.")
-            warnings.warn(f"{lacks}, so {_IF_LACKING[role]}.", stacklevel=2)
-        elif column.levels:
-            values[role] = _codes(cells, column, role == "event", where)
-        elif role == "sigma":
-            values[role] = read_sigma(cells, where).values
-        elif role != "target":
-            values[role] = read_amounts(cells, f"the {role}", where).values
-        elif training.task == "regression":
-            values[role] = read_numbers(cells, where)
-        else:
-            values[role] = outcome_of(training).columns.read(cells, Schema(), where).values
-    of = values.get
-    return Observed(
-        values["target"], of("weights"), of("event"), of("exposure"), training.horizon, of("sigma")
-    )
-
-
-def _codes(cells: pd.Series, trained: Column, is_event: bool, where: str) -> np.ndarray:
-    known = {level: float(code) for code, level in enumerate(trained.levels)}
-    if is_event:
-        known = {level: float(level == trained.levels[-1]) for level in trained.levels}
-    if is_event and len(known) == 1:  # no row was censored, so its flag's other value is unseen
-        known = {_OTHER_FLAG.get(trained.levels[0], "0"): 0.0, **known}
-    codes, levels = read_labels(cells, list(known))
-    if unseen := [level for level in levels if level not in known]:
-        raise InputError(
-            f"{where}: column {cells.name!r} has {listing(unseen)}, but in training it had "
-            f"{listing(trained.levels)}. Recode those cells."
-        )
-    return recode(codes, [known[level] for level in levels])
 
 
 def _usable(model: Model, seen: Observed, table: pd.DataFrame, where: str) -> np.ndarray:
@@ -197,24 +133,6 @@ def _usable(model: Model, seen: Observed, table: pd.DataFrame, where: str) -> np
                 stacklevel=2,
             )
     return ~np.any(list(unusable.values()), axis=0)
-
-
-def _groups(
-    training: Dataset, table: pd.DataFrame, name: str | None, where: str
-) -> np.ndarray | None:
-    if training.groups is None:
-        return None
-    if name is None:
-        problem = "This run does not record the name of a `group` column"
-    elif _find(table, name, where) is None:
-        problem = f"{where} lacks the `group` column {name!r}"
-    else:
-        groups = read_groups(table, columns_meant([name], table.columns)[0], where)[0]
-        if count_units(len(table), groups) >= FEWEST_UNITS:
-            return groups
-        problem = f"{where} has under {FEWEST_UNITS} groups in {name!r}, too few to resample"
-    warnings.warn(f"{problem}, so the intervals take the rows to be independent.", stacklevel=2)
-    return None
 
 
 def evaluation_section(found: Evaluation, title: str) -> Section:

@@ -279,7 +279,11 @@ def _of_the_mix(fit: _Fit, split: Split) -> np.ndarray:
     if kept is None or np.count_nonzero(kept[1]) < 2:
         return np.zeros((len(fit.model.sums), 0))
     if isinstance(fit.loss, Cox):
-        influence = np.c_[np.subtract(*fit.loss.baseline_shares(fit.output, fit.data.horizon))]
+        influence = np.c_[
+            np.subtract(
+                *fit.loss.baseline_shares(fit.output, lambda t: t <= (fit.data.horizon or np.inf))
+            )
+        ]
     else:
         information = fit.loss.information(fit.output, np.ones((len(fit.X), 1)))
         influence = np.c_[fit.loss.gradient(fit.output)] @ np.linalg.pinv(information)
@@ -306,7 +310,9 @@ def _from_covariance(fit: _Fit, run: StoredRun, predictions: PredictionReader) -
         place = 0 if row.term == INTERCEPT else 1 + terms.index(next(bodies))
         loadings[place, row.formula, :-1] += error
     if isinstance(fit.loss, Cox):
-        added, faced = fit.loss.baseline_shares(fit.output, fit.data.horizon)
+        added, faced = fit.loss.baseline_shares(
+            fit.output, lambda t: t <= (fit.data.horizon or np.inf)
+        )
         loadings[0] = -np.tensordot(faced @ term_values(terms, fit.X), loadings, 1)
         clusters = clusters_of(fit.data)[1]
         shares = added if clusters is None else np.bincount(clusters, added - faced)

@@ -36,10 +36,13 @@ class Observed(NamedTuple):
 
     values: np.ndarray  # numbers, counts, times, or positions among the classes
     weights: np.ndarray | None = None  # above 0
-    events: np.ndarray | None = None  # 1 if the time is that of an event, and 0 if it is censored
+    events: np.ndarray | None = None  # 1 if the time is that of the event, and otherwise 0
     exposure: np.ndarray | None = None
     horizon: float | None = None
     sigma: np.ndarray | None = None  # error bars: the standard deviation of each value
+    entries: np.ndarray | None = None  # a row is at risk after this time, up to and at its own
+    competing: np.ndarray | None = None  # the number of the competing event, from 1, or 0 for none
+    subjects: np.ndarray | None = None  # set only if some subject's follow-up has several rows
 
     @property
     def precisions(self) -> np.ndarray | None:
@@ -72,9 +75,12 @@ class Dataset:
     groups: np.ndarray | None = None  # (rows, 1), or (rows, 2) for pairs; numbered from 0
     pairing: Pairing | None = None  # if set, the features are those of side a, then of side b
     file_rows: np.ndarray | None = None  # each row's number in its file; no part of a snapshot
-    roles: Mapping[str, Column] = field(default_factory=dict)  # by their keys in `ROLES`
+    # By their keys in `ROLES`. Survival may also have "subject", which numbers the subjects, and
+    # "competing", whose levels are "" and then the labels of the competing events.
+    roles: Mapping[str, Column] = field(default_factory=dict)
     horizon: float | None = None  # the time by which the risk of an event is predicted
     reference: Mapping[str, str] = field(default_factory=dict)  # a category, by one-hot column
+    imputes_multiply: bool = False  # whether it is multiple imputation that fills the gaps
 
     @property
     def columns(self) -> list[Column]:
@@ -90,6 +96,9 @@ class Dataset:
             of("exposure"),
             self.horizon,
             of("sigma"),
+            of("entry"),
+            of("competing"),
+            of("subject"),
         )
 
     def __len__(self) -> int:
@@ -120,7 +129,7 @@ class Dataset:
             "roles": roles,
             "horizon": self.horizon,
             "reference": sorted(self.reference.items()),
-        }
+        } | ({"multiple": True} if self.imputes_multiply else {})
         return pack(header, map(_canonical_bytes, [*(c.values for c in columns), *groups]))
 
     @classmethod
@@ -147,6 +156,7 @@ class Dataset:
             roles=dict(zip(roles, columns[len(features) + 1 :], strict=True)),
             horizon=header["horizon"],
             reference=dict(header["reference"]),
+            imputes_multiply=header.get("multiple", False),
         )
 
 

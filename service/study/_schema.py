@@ -61,7 +61,7 @@ class Schema(Reading):
     one_hot: list[str] = Field(default=[])
     ordinal: list[str] | dict[str, list[str | int | float]] = Field(default=[])
     drop: list[str] = Field(default=[])
-    missing: Literal["refuse", "drop", "impute"] | None = None
+    missing: Literal["refuse", "drop", "impute", "multiple"] | None = None
 
     @property
     def roles(self) -> dict[str, str]:
@@ -119,13 +119,14 @@ def build_dataset(
         str(schema.task),
         features,
         target,
-        schema.missing == "impute",
+        schema.missing in ("impute", "multiple"),
         groups,
         roles={
             role: ROLES[role](table[name], schema, where) for role, name in schema.roles.items()
         },
         horizon=schema.horizon,
         reference=_read_reference(features, target, schema, where),
+        imputes_multiply=schema.missing == "multiple",
     )
     dataset, notes = checked(dataset, table.index, schema, rules, where)
     return dataset, [f"{where}: a column without a name is left out."] * ("" in table) + notes
