@@ -229,6 +229,7 @@ _DATASET_OPTIONS = [
     click.option("--event", metavar="COLUMN", help="For survival: whether the event happened."),
     repeated_option("--censored", "LABEL", "For survival: a label of no event."),
     _role("--other-time", "For survival: the time where the target is empty."),
+    _role("--entry", "For survival: when each row came under observation."),
     click.option("--horizon", type=float, help="For survival: predict the risk by this time."),
     _role("--exposure", "For counts: the time or population observed."),
     click.option("--weights", metavar="COLUMN", help="Sampling weights."),
@@ -255,7 +256,7 @@ _DATASET_OPTIONS = [
     ),
     click.option(
         "--missing",
-        type=click.Choice(["impute", "drop", "refuse"]),
+        type=click.Choice(["multiple", "impute", "drop", "refuse"]),
         help="What to do with rows that have missing cells.  [default: impute]",
     ),
 ]

@@ -189,7 +189,8 @@ def _describe_columns(dataset: Dataset, table: pd.DataFrame, schema: Schema) -> 
     if len(target.levels) > 2:
         content = f"{len(target.levels)} classes, the reference first: {listing(target.levels)}"
     yield f"{target.name}{units.get(target.name, '')}: the target, {content}"
-    for role, column in dataset.roles.items():
+    for role in filter(dataset.roles.__contains__, schema.roles):
+        column = dataset.roles[role]
         content = f"marked by {column.levels[-1]!r}" if column.levels else _content(column)
         yield f"{column.name}: the {'error bars' if role == 'sigma' else role}, {content}"
     if schema.group and dataset.groups is not None:

@@ -43,11 +43,19 @@ def read_observed(training: Dataset, table: pd.DataFrame, where: str) -> Observe
     """With NaN where a cell is missing."""
     values: dict[str, np.ndarray] = {}
     for role, column in {"target": training.target, **training.roles}.items():
-        if (cells := _find(table, column.name, where)) is None:
+        if role == "subject":
+            if _find(table, column.name, where) is not None:
+                name = columns_meant([column.name], table.columns)[0]
+                values[role] = read_groups(table, name, where)[0].astype(float)
+        elif (cells := _find(table, column.name, where)) is None:
             lacks = f"{where} lacks the {role} column {column.name!r}"
             if role not in _IF_LACKING:
                 raise InputError(f"{lacks}, which the scores need. Add it, or use `gpq predict`.")
             warnings.warn(f"{lacks}, so {_IF_LACKING[role]}.", stacklevel=2)
+        elif role == "competing":
+            codes, levels = read_labels(cells, training.roles["event"].levels)
+            causes = column.levels
+            values[role] = recode(codes, [causes.index(x) if x in causes else 0 for x in levels])
         elif column.levels:
             values[role] = _codes(cells, column, role == "event", where)
         elif role == "sigma":
@@ -60,7 +68,15 @@ def read_observed(training: Dataset, table: pd.DataFrame, where: str) -> Observe
             values[role] = outcome_of(training).columns.read(cells, Schema(), where).values
     of = values.get
     return Observed(
-        values["target"], of("weights"), of("event"), of("exposure"), training.horizon, of("sigma")
+        values["target"],
+        of("weights"),
+        of("event"),
+        of("exposure"),
+        training.horizon,
+        of("sigma"),
+        of("entry"),
+        of("competing"),
+        of("subject"),
     )
 
 

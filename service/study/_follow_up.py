@@ -19,6 +19,8 @@ def _review(dataset: Dataset, where: str) -> list[str]:
     marked = f"{event.name!r} = {event.levels[-1]!r}"
     if not event.values.any():
         raise InputError(f"{where}: no row has an event, {marked}. Check `event` and `positive`.")
+    if (entry := dataset.roles.get("entry")) and (entry.values >= times).any():
+        raise InputError(f"{where}: {entry.name!r} is not always before {dataset.target.name!r}.")
     notes = [
         f"the event is {marked}, in {event.values.sum():,.0f} of {len(dataset):,} rows; "
         "`positive` names another"
@@ -45,5 +47,5 @@ def _review(dataset: Dataset, where: str) -> list[str]:
 FOLLOW_UP = TargetRules(
     read=_read_target,
     review=_review,
-    keys=("event", "positive", "censored", "other_time", "horizon"),
+    keys=("event", "positive", "censored", "other_time", "entry", "horizon"),
 )

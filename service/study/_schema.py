@@ -25,6 +25,7 @@ from gpq.service.tables._cells import (
     read_categories,
     read_labels,
     read_numbers,
+    recode,
 )
 from gpq.service.tables._files import check_shape
 from gpq.service.tables._layout import check_no_summary
@@ -47,6 +48,7 @@ class Schema(Reading):
     event: str | None = None
     censored: Label | Annotated[list[Label], Field(min_length=1)] | None = None
     other_time: Role = None
+    entry: Role = None
     horizon: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     exposure: Role = None
     weights: str | None = None
@@ -121,9 +123,7 @@ def build_dataset(
         target,
         schema.missing in ("impute", "multiple"),
         groups,
-        roles={
-            role: ROLES[role](table[name], schema, where) for role, name in schema.roles.items()
-        },
+        roles=read_roles(table, schema, where),
         horizon=schema.horizon,
         reference=_read_reference(features, target, schema, where),
         imputes_multiply=schema.missing == "multiple",
@@ -356,13 +356,6 @@ def _read_event(cells: pd.Series, schema: Schema, where: str) -> Column:
     censored = [str(label) for label in schema.censored_labels]
     codes, levels = read_labels(cells, [positive, *censored])
     others = tuple(level for level in levels if level != positive)
-    if others[1:] and not set(others) <= set(censored) and schema.horizon is not None:
-        raise InputError(
-            f"{where}: the `event` column {cells.name!r} has {listing(levels)}, so other events "
-            f"may compete with {positive!r}, and the risk by the `horizon` would be overstated. "
-            "Remove `horizon` to model the hazard of this cause alone. If all other labels only "
-            "mean that follow-up ended, list them under `censored`."
-        )
     is_event = codes == (levels.index(positive) if positive in levels else -1)
     return Column(
         cells.name, "scale", np.where(np.isnan(codes), np.nan, is_event), (*others, positive)
@@ -372,11 +365,27 @@ def _read_event(cells: pd.Series, schema: Schema, where: str) -> Column:
 # By the key of `Schema` that names the column, which is also its key in `Dataset.roles`.
 ROLES: Mapping[str, Callable[[pd.Series, Schema, str], Column]] = {
     "event": _read_event,
+    "entry": lambda cells, _, where: read_amounts(cells, "a time of entry", where),
     "exposure": lambda cells, _, where: read_amounts(cells, "an exposure", where),
     "weights": lambda cells, _, where: read_amounts(cells, "a weight", where),
     "frequency": lambda cells, _, where: read_frequency(cells, where),
     "sigma": lambda cells, _, where: read_sigma(cells, where),
 }
+
+
+def read_roles(table: pd.DataFrame, schema: Schema, where: str) -> dict[str, Column]:
+    roles = {role: ROLES[role](table[name], schema, where) for role, name in schema.roles.items()}
+    if event := roles.get("event"):
+        censored = [str(label) for label in schema.censored_labels]
+        if causes := sorted(set(event.levels[:-1]) - set(censored) if censored else ()):
+            codes, levels = read_labels(table[event.name], event.levels)
+            numbers = [causes.index(x) + 1.0 if x in causes else 0.0 for x in levels]
+            roles["competing"] = Column(event.name, "scale", recode(codes, numbers), ("", *causes))
+    if schema.entry and schema.group:
+        codes, labels = read_groups(table, schema.group, where)
+        if len(labels) < len(codes):
+            roles["subject"] = Column(schema.group, "number", codes.astype(float))
+    return roles
 
 
 def repaired(

@@ -85,7 +85,7 @@ def settle_task(study: "Study", endpoints: Endpoints) -> None:
 
 
 def _task_by_keys(schema: Schema) -> str | None:
-    if any(map(schema.sets, ["event", "censored", "horizon", "other_time"])):
+    if any(map(schema.sets, ["event", "censored", "horizon", "other_time", "entry"])):
         return "survival"
     return "count" if schema.exposure else "regression" if schema.sigma else None
 
@@ -151,11 +151,8 @@ def _settle_event(study: "Study", event: Profile) -> None:
             * (schema.event is None)
         )
     study.settle(event=event.name, positive=positive, censored=censored or None)
-    if labels[2:] and (competing := [x for x in labels if x not in (positive, *censored)]):
-        study.settle(
-            f"{listing(competing)} count as censored, so the hazard is that of {positive!r} among "
-            "those still free of every event; `censored` lists the labels that are no event"
-        )
+    if censored and (competing := [x for x in labels if x not in (positive, *censored)]):
+        study.settle(f"{listing(competing)} compete with {positive!r}; `censored` overrules this")
 
 
 def _check_one_endpoint(others: Sequence[Profile], where: str) -> None:
