@@ -227,9 +227,12 @@ _DATASET_OPTIONS = [
         "--positive", metavar="LABEL", help="The class that is modelled, or the label of an event."
     ),
     click.option("--event", metavar="COLUMN", help="For survival: whether the event happened."),
-    repeated_option("--censored", "LABEL", "For survival: a label of no event."),
+    repeated_option(
+        "--censored", "LABEL", "For survival: a label of no event. Other labels compete."
+    ),
     _role("--other-time", "For survival: the time where the target is empty."),
     _role("--entry", "For survival: when each row came under observation."),
+    _role("--origin", "For survival: the date from which time counts, if the target is a date."),
     click.option("--horizon", type=float, help="For survival: predict the risk by this time."),
     _role("--exposure", "For counts: the time or population observed."),
     click.option("--weights", metavar="COLUMN", help="Sampling weights."),

@@ -124,6 +124,9 @@ class Source:
     missing_codes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by column
     headers: Mapping[str, str] = field(default_factory=dict)  # where they differ from the names
     other_time: str | None = None  # the column that fills the target's gaps
+    origin: str | None = None  # the column of dates from which time counts
+    end: str | None = None  # with an origin, the column of dates at which follow-up ended
+    subject: str | None = None  # the column that says whose follow-up a row is part of
     frequency: str | None = None  # the column by which each row was repeated
     id: str | None = None  # the column that `predict` copies
     units: Mapping[str, str] = field(default_factory=dict)  # by column, from the grid or the file

@@ -45,6 +45,39 @@ def new_patients(rng: np.random.RandomState) -> pd.DataFrame:
     return table
 
 
+def registry(rng: np.random.RandomState, n: int = 900) -> pd.DataFrame:
+    """Relapse, with death in remission as a competing event. Both hazards are constant in time.
+
+    A year's hazard of relapse is 0.07 × (marker/20)^0.7, times 1.4 in stage II and 2.2 in III.
+    That of death is 0.03 × exp(0.06 × (age − 62)). Sex, weight and sodium do not matter. The
+    marker is missing more often in the old, and the weight in stage I.
+    """
+    table = pd.DataFrame(
+        {
+            "patient_id": [f"R{number:04}" for number in range(1, n + 1)],
+            "age": rng.normal(62, 11, n).clip(25, 90).round().astype(int),
+            "sex": rng.choice(["female", "male"], n),
+            "stage": np.array(["I", "II", "III"])[level := rng.randint(0, 3, n)],
+            "marker": rng.lognormal(np.log(20) + 0.25 * (level - 1), 0.8).round(1),
+            "weight": rng.normal(78, 14, n).round(),
+            "sodium": rng.normal(140, 3, n).round().astype(int),
+        }
+    )
+    diagnosed = pd.Timestamp("2012-01-01") + pd.to_timedelta(rng.randint(0, 2922, n), "D")
+    relapse = 0.07 * (table.marker / 20) ** 0.7 * np.array([1, 1.4, 2.2])[level]
+    hazards = [relapse, 0.03 * np.exp(0.06 * (table.age - 62)), np.full(n, 0.02)]
+    days = np.ceil(365.25 * rng.exponential(1 / np.array(hazards)))
+    days = np.vstack([days, (pd.Timestamp("2023-12-31") - diagnosed).days])
+    statuses = np.array(["relapse", "died in remission", "lost to follow-up", "alive"])
+    return table.assign(
+        marker=table.marker.mask(rng.rand(n) < expit(-1.7 + 0.05 * (table.age - 62))),
+        weight=table.weight.mask(rng.rand(n) < np.where(level == 0, 0.18, 0.06)),
+        diagnosed=diagnosed.date,
+        last_contact=(diagnosed + pd.to_timedelta(days.min(axis=0), "D")).date,
+        status=statuses[days.argmin(axis=0)],
+    )
+
+
 def make_tables(folder: Path) -> None:
     for simulate, seed in (
         (complications, 0),
@@ -55,6 +88,10 @@ def make_tables(folder: Path) -> None:
         # NumPy keeps this generator's numbers the same in every version.
         table = simulate(np.random.RandomState(seed))
         table.to_csv(folder / f"{simulate.__name__}.csv", index=False, float_format="%g")
+    with pd.ExcelWriter(folder / "registry.xlsx") as book:
+        registry(np.random.RandomState(0)).to_excel(book, sheet_name="patients", index=False)
+        for letter in "AHIJ":  # a narrow column would show its dates as ####
+            book.sheets["patients"].column_dimensions[letter].width = 18
 
 
 if __name__ == "__main__":

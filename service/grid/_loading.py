@@ -16,12 +16,13 @@ from gpq.service.outcomes import OUTCOMES, read_dataset
 from gpq.service.radiotherapy._matching import build_pairs, read_distances, read_patients
 from gpq.service.study._columns import check_row_of_units, check_unit_of_sigma, settle_units
 from gpq.service.study._dataset import Column, Dataset, Pairing
+from gpq.service.study._follow_up import with_subjects
 from gpq.service.study._groups import read_groups, read_subgroups
 from gpq.service.study._leaks import lone_predictor_notes
 from gpq.service.study._new_rows import joined, read_external
 from gpq.service.study._schema import Schema
 from gpq.service.study._study import Study, as_in_training, decide, purpose_of
-from gpq.service.tables._cells import Spelling, find_category
+from gpq.service.tables._cells import Spelling, as_number, find_category
 from gpq.service.tables._files import load_source
 from gpq.service.tables._names import columns_meant
 from gpq.service.tables._reader import read_table
@@ -64,6 +65,9 @@ def load_dataset(entry: DatasetEntry, folder: Path, asked: Collection[str] = ())
     study = decide(table, entry, where, asked)
     with explained(study.decisions):
         dataset, notes = read_dataset(study.table, study.schema, where)
+        if study.schema.group is not False:
+            dataset, more = with_subjects(dataset, study.table, study.subject, where)
+            notes += more
         units, remarks = settle_units(study.schema.units, study.table, dataset, where)
         check_unit_of_sigma(study.schema.units, study.table, dataset, where)
         with np.errstate(all="ignore"):
@@ -89,7 +93,7 @@ def _loaded(
 ) -> Loaded:
     """`rows` is the table whose rows the dataset has: for pairs, that of the distances."""
     table, entry = study.table, study.schema
-    left_out = [name for name in entry.left_out(table) if name != dataset.target.name]
+    left_out = [name for name in entry.left_out(table) if name != entry.target]
     spelling = table.attrs.get("spelling", Spelling())
     kept = rows.index.get_indexer(dataset.file_rows)
     subgroups = [] if entry.test else entry.subgroups  # `with_cohort` reads those of a cohort
@@ -107,6 +111,9 @@ def _loaded(
         missing_codes=study.missing_codes,
         headers=dict(table.attrs.get("headers", {})),
         other_time=entry.other_time or None,
+        origin=entry.origin or None,
+        end=entry.target if entry.origin else None,
+        subject=study.subject or (entry.entry and entry.group is not False and entry.id) or None,
         frequency=entry.frequency or None,
         id=entry.id or None,
         units={**units, **table.attrs.get("units", {})},  # as new files will spell them
@@ -132,7 +139,7 @@ def _loaded(
 def with_cohort(loaded: Loaded, path: Path) -> Loaded:
     """The training rows, followed by those of the external cohort at `path`."""
     entry, training, source = loaded.entry, loaded.dataset, loaded.source
-    numeric = [column.name for column in training.columns if column.kind == "number"]
+    numeric = [c.name for c in training.columns if None not in map(as_number, c.levels)]
     purpose = replace(
         purpose_of(entry),
         used=lambda names: columns_meant(numeric, names),
@@ -144,6 +151,9 @@ def with_cohort(loaded: Loaded, path: Path) -> Loaded:
     rules = OUTCOMES[training.task].columns
     imputing = replace(training, impute=training.impute or loaded.may_impute)
     cohort, notes = read_external(table, imputing, entry, rules, str(path))
+    if entry.group is not False:
+        cohort, more = with_subjects(cohort, table, source.subject, str(path))
+        notes += more
     if any(np.isnan(column.values).any() for column in cohort.features):
         training = imputing
     source = replace(
@@ -193,9 +203,13 @@ def _describe_columns(dataset: Dataset, table: pd.DataFrame, schema: Schema) -> 
         column = dataset.roles[role]
         content = f"marked by {column.levels[-1]!r}" if column.levels else _content(column)
         yield f"{column.name}: the {'error bars' if role == 'sigma' else role}, {content}"
+    if competing := dataset.roles.get("competing"):
+        yield f"{competing.name}: the competing events, {listing(competing.levels[1:])}"
+    if schema.origin:
+        yield f"{schema.origin}: the origin, from which the days to {schema.target} are counted"
     if schema.group and dataset.groups is not None:
         yield f"{schema.group}: {dataset.groups.max() + 1:,} groups"
-    yield from (f"{name}: dropped" for name in schema.left_out(table) if name != target.name)
+    yield from (f"{name}: dropped" for name in schema.left_out(table) if name != schema.target)
 
 
 def _content(column: Column) -> str:

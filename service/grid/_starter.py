@@ -80,12 +80,16 @@ def _settled_lines(loaded: Loaded) -> Iterator[tuple[str, str]]:
     """What the study has decided, by key."""
     entry, dataset = loaded.entry, loaded.dataset
     classes, event = dataset.target.levels, dataset.roles.get("event")
+    causes = dataset.roles.get("competing")
     reasons = {
         "target": "",
         "task": "regression, classification, survival or count",
         "event": "says whether the event happened",
         "positive": "marks the event" if event else f"the other is {listing(classes[:1])}",
-        "censored": "follow-up ended without the event",
+        "censored": "follow-up ended without an event"
+        + (f"; competing events: {listing(causes.levels[1:])}" if causes else ""),
+        "origin": "time counts from this date, in days",
+        "entry": "each row is at risk only after this time",
         "other_time": "has the time where the target is empty",
         "exposure": "the time or population over which each row was counted",
         "frequency": "how many individuals each row stands for",
@@ -108,15 +112,20 @@ def _settled_lines(loaded: Loaded) -> Iterator[tuple[str, str]]:
     why = "numeric columns that are categories; text ones already are"
     yield "one_hot", _setting("one_hot", entry.one_hot, why)
     if dataset.impute:
-        yield "missing", _setting("missing", "impute", 'or "drop" the rows with gaps')
+        other = '"impute" the median' if dataset.imputes_multiply else '"multiple" imputation'
+        yield (
+            "missing",
+            _setting("missing", entry.missing, f'or {other}, or "drop" the rows with gaps'),
+        )
 
 
 def _offers(loaded: Loaded) -> Iterator[tuple[str, str]]:
     """Keys that the user may want to add."""
     dataset = loaded.dataset
-    if (event := dataset.roles.get("event")) and (loaded.entry.censored or not event.levels[2:]):
+    if event := dataset.roles.get("event"):
         middle = np.quantile(dataset.target.values[event.values == 1], 0.5, method="higher")
-        why = "predict the risk by this time; half of the events are earlier"
+        when = "so many days" if loaded.entry.origin else "this time"
+        why = f"predict the risk by {when}; half of the events are earlier"
         yield "horizon", _setting("horizon", int(middle) if middle % 1 == 0 else float(middle), why)
     if dataset.task == "count":
         why = "the time or population over which each row was counted"

@@ -1,6 +1,7 @@
 """What happened in a table of new rows, read as the training rows were."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,10 +14,12 @@ from gpq.service.outcomes._outcome import (
     count_units,
 )
 from gpq.service.study._dataset import Column, Dataset, Observed
+from gpq.service.study._follow_up import check_entries, read_subjects
 from gpq.service.study._groups import read_groups
 from gpq.service.study._schema import (
     Schema,
     read_amounts,
+    read_competing,
     read_frequency,
     read_sigma,
     rows_of_individuals,
@@ -39,23 +42,23 @@ def _find(table: pd.DataFrame, name: str, where: str) -> pd.Series | None:
     return find_cells(table, [name], where).get(name)
 
 
-def read_observed(training: Dataset, table: pd.DataFrame, where: str) -> Observed:
-    """With NaN where a cell is missing."""
+def read_observed(
+    training: Dataset, table: pd.DataFrame, where: str, subject: str | None
+) -> Observed:
+    """With NaN where a cell is missing. `subject` is the column of subjects, if one is known."""
     values: dict[str, np.ndarray] = {}
     for role, column in {"target": training.target, **training.roles}.items():
         if role == "subject":
-            if _find(table, column.name, where) is not None:
-                name = columns_meant([column.name], table.columns)[0]
-                values[role] = read_groups(table, name, where)[0].astype(float)
-        elif (cells := _find(table, column.name, where)) is None:
+            continue
+        if (cells := _find(table, column.name, where)) is None:
             lacks = f"{where} lacks the {role} column {column.name!r}"
             if role not in _IF_LACKING:
                 raise InputError(f"{lacks}, which the scores need. Add it, or use `gpq predict`.")
             warnings.warn(f"{lacks}, so {_IF_LACKING[role]}.", stacklevel=2)
         elif role == "competing":
-            codes, levels = read_labels(cells, training.roles["event"].levels)
-            causes = column.levels
-            values[role] = recode(codes, [causes.index(x) if x in causes else 0 for x in levels])
+            values[role] = read_competing(
+                cells, column.levels, training.roles["event"].levels
+            ).values
         elif column.levels:
             values[role] = _codes(cells, column, role == "event", where)
         elif role == "sigma":
@@ -66,18 +69,15 @@ def read_observed(training: Dataset, table: pd.DataFrame, where: str) -> Observe
             values[role] = read_numbers(cells, where)
         else:
             values[role] = outcome_of(training).columns.read(cells, Schema(), where).values
-    of = values.get
-    return Observed(
-        values["target"],
-        of("weights"),
-        of("event"),
-        of("exposure"),
-        training.horizon,
-        of("sigma"),
-        of("entry"),
-        of("competing"),
-        of("subject"),
-    )
+    columns = {"target": training.target, **training.roles}
+    read = {role: replace(columns[role], values=found) for role, found in values.items()}
+    target = read.pop("target")
+    if "entry" in read:
+        check_entries(read["entry"], target, table.index, where)
+    seen = replace(training, target=target, roles=read).observed
+    if subject is None or table.index.has_duplicates:  # as `frequency` makes it
+        return seen
+    return seen._replace(subjects=read_subjects(table, subject, seen, where))
 
 
 def _codes(cells: pd.Series, trained: Column, is_event: bool, where: str) -> np.ndarray:

@@ -60,7 +60,7 @@ def evaluate(
     if source:
         table = as_in_training(table, training, source)
         table = as_individuals(table, source.frequency, where)
-    seen = read_observed(training, table, where)
+    seen = read_observed(training, table, where, source.subject if source else None)
     usable = _usable(model, seen, table, where)
     table, seen = table[usable], seen.take(usable)
     if len(table) < 2:
@@ -120,6 +120,8 @@ def _usable(model: Model, seen: Observed, table: pd.DataFrame, where: str) -> np
     unusable = {"a missing outcome": np.isnan(given).any(axis=0)}
     if seen.weights is not None:
         unusable["a weight of 0"] = seen.weights == 0
+    if seen.entries is not None:
+        unusable["no time at risk after entry"] = seen.entries == seen.values
     if seen.exposure is not None:
         unusable["no exposure"] = seen.exposure == 0
     if not model._stored.frame.encoding.impute:

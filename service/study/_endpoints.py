@@ -29,7 +29,11 @@ _SPARED = re.compile(
 )
 # These tell classes apart, but say nothing of follow-up.
 _COMPARISON = re.compile(r"\b(controls?|benign|normal|negative|neg|unaffected|sain|san[ao])\b")
-_CENSORED = re.compile(r"\b(cens|censor\w*|zensiert|lost|ltfu|withdr\w*|ongoing|end of)\b")
+_CENSORED = re.compile(
+    r"\b(cens|censor\w*|zensiert|lost|ltfu?|withdr\w*|ongoing|end of|study end|drop\w* ?out"
+    r"|emigrat\w*|moved|administrative\w*|(loss to|in|under) follow ?up)\b"
+)
+_NO_DEATH = re.compile(rf"\b(no|not|non|without) {_DEATH.pattern}|(death|mortality) ?free|^nond")
 
 
 def flag_order(labels: Sequence[str]) -> tuple[str | None, str | None] | None:
@@ -70,6 +74,8 @@ def event_sign(label: str) -> int:
     text = " ".join(words_of(label))
     if text in ("uncensored", "not censored"):
         return 1
+    if _DEATH.search(text) and not (_NO_DEATH.search(text) or _CENSORED.search(text)):
+        return -1 if text.startswith(("no ", "nonfatal")) else 1  # as a death without relapse is
     if _CENSORED.search(text) or re.search(r"^(no|not|without|sin|sans)\b|\bfree$", text):
         return 1 if re.fullmatch(r"not (alive|living|survived)", text) else -1
     return min(harm(label), 1)
@@ -113,7 +119,12 @@ _ENDPOINTS = {
 _ABBREVIATIONS = vocabulary("os rfs rfi dfs dfi pfs pfi dss css efs dmfs mfs")
 _FILLERS = vocabulary(
     "to of in at the is has had flag flg ind indicator code up last contact until free overall "
-    "total obs observation study risk not no any all cause patient length int exm"
+    "total obs observation study risk not no any all cause patient length int exm "
+    "date dt datum seen"
+)
+_PLAIN_END = re.compile(
+    r"t?(stop|end|exit)|t[12]|(time )?end( of)?( time| date| follow ?up| fu)?"
+    r"|age ?(at )?(exit|end|stop)?"
 )
 _BEFOREHAND = vocabulary(
     "age prior previous prev past history hx family baseline since before birth father mother"
@@ -130,7 +141,7 @@ _AFTER_FOLLOW_UP = re.compile(
     r"\b(death|died|dead|mort|mortality|expired?|cod|last (follow\w*|fu|contact|seen))\b"
 )
 _ESTIMATES = vocabulary("risk score predicted expected rate probability index")
-_MOST_EVENT_CODES = 5
+_MOST_EVENT_CODES, _MOST_CAUSES = 5, 30  # the latter for words, or a plain `status`
 _FEWEST_TIMES = 6
 _MOSTLY = 0.9  # of times are not negative; the rest are slips, which survival then refuses
 _FEWEST_AT_THE_END = 10
@@ -145,11 +156,12 @@ class Endpoints:
 
     @classmethod
     def among(
-        cls, columns: Iterable[Profile], target: Profile, event: Profile | None
+        cls, columns: Iterable[Profile], target: Profile, event: Profile | None, is_an_end: bool
     ) -> "Endpoints":
-        """`event` is the one that the user has named, if any."""
+        """`event` is the one that the user has named, if any. A target with a start `is_an_end`."""
         columns = [column for column in columns if not column.has_word(_BEFOREHAND)]
         times = [column for column in columns if _is_time(column, column is target)]
+        times += [target] * (is_an_end and target not in times)
         stems = {_stem(time) for time in times} - {frozenset()}
         has_time = target in times
         events = [c for c in columns if c is not event and _is_event(c, stems, has_time)]
@@ -204,6 +216,8 @@ def _endpoint(column: Profile) -> str | None:
 
 def _stem(column: Profile) -> frozenset[str]:
     """The words that say of what it is the time or the status, as `graft` in `graft_time`."""
+    if _PLAIN_END.fullmatch(column.phrase):
+        return frozenset()
     patterns = [_TIME_WORD, _EVENT_WORD, *_ENDPOINTS.values()]
     words = {re.sub(r"^time(?=\w\w)", "", word) for word in column.words}  # as in TIMECVD
     words = words - _FILLERS - _TIMES_AS_TARGET - _EVENTS_BESIDE_TIME
@@ -244,7 +258,9 @@ def _is_event(column: Profile, stems: set[frozenset[str]], has_time: bool) -> bo
         not (stem := _stem(column)) or _endpoint(column) == "death" or "free" in column.words
     )
     is_named |= stem in stems or is_censoring_flag(column)
-    if not (is_named or column.numbers is None) or not column.has_at_most(_MOST_EVENT_CODES):
+    is_plain = column.numbers is None or column.phrase in ("status", "event", "event type")
+    most = _MOST_CAUSES if is_plain and has_time else _MOST_EVENT_CODES
+    if not (is_named or column.numbers is None) or not column.has_at_most(most):
         return False
     if len(column.counts) < 2 or not (column.numbers is None or column.is_whole):
         return False
@@ -291,6 +307,11 @@ def is_about_a_death(column: Profile) -> bool:
 
 def is_censoring_flag(column: Profile) -> bool:
     return bool(_CENSORING.search(column.phrase))
+
+
+def may_mark_no_event(event: Profile) -> bool:
+    """Whether its name leaves open that 0 is the event."""
+    return bool(_NAMED_FOR_NO_EVENT.search(event.phrase) or _NAMED_EITHER_WAY.search(event.phrase))
 
 
 def event_by_values(time: Profile, columns: Iterable[Profile]) -> tuple[Profile, str] | None:

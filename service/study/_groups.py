@@ -182,7 +182,7 @@ def subject_column(
     found = {}
     for column in candidates:
         n_values = len(column.counts)
-        is_named = column in ids and _names_a_subject(column)
+        is_named = column in ids and names_a_subject(column)
         others = [w for w in witnesses if w is not column and _may_be_a_trait(w, column)]
         # A trait is a predictor that hardly changes within a subject.
         has_traits = any(_is_steady(w, column, _STEADY_PREDICTOR) for w in others)
@@ -192,7 +192,7 @@ def subject_column(
     return max(found, key=found.__getitem__, default=None)
 
 
-def _names_a_subject(column: Profile) -> bool:
+def names_a_subject(column: Profile) -> bool:
     patterns = [_NAMED_AS_SUBJECT.pattern, _SUBJECTS, "id|name"]
     return any(re.fullmatch(pattern, column.phrase) for pattern in patterns)
 
@@ -201,7 +201,7 @@ def _may_mark_subjects(column: Profile, is_id: bool) -> bool:
     is_coded = column.numbers is not None or len(column.labels) <= _MOST_CATEGORIES
     if not is_id and is_coded and column.has_word(_NO_SUBJECTS | _QUANTITIES):
         return False
-    fewest = _FEWEST_NAMED if is_id and _names_a_subject(column) else _FEWEST_UNNAMED
+    fewest = _FEWEST_NAMED if is_id and names_a_subject(column) else _FEWEST_UNNAMED
     if not (column.numbers is None or column.is_whole) or len(column.counts) < fewest:
         return False
     if _NAMED_AS_REMARK.fullmatch(column.phrase):

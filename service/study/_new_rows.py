@@ -12,7 +12,7 @@ from gpq.engine._errors import InputError
 from gpq.service._text import listing, rows, unknown
 from gpq.service.study._dataset import Column, Dataset, Encoding, Feature
 from gpq.service.study._groups import read_groups
-from gpq.service.study._schema import ROLES, Schema, TargetRules, checked, read_amounts
+from gpq.service.study._schema import Schema, TargetRules, checked, read_amounts, read_roles
 from gpq.service.tables._cells import (
     Spelling,
     holds_numbers,
@@ -184,7 +184,8 @@ def read_external(
 ) -> tuple[Dataset, list[str]]:
     """The cohort, whose categories are the training file's and then any new ones, and notes."""
     check_no_summary(table, where)
-    names = [column.name for column in training.columns]
+    subject = training.roles.get("subject")
+    names = [column.name for column in training.columns if column is not subject]
     optional = [name for name in (schema.group, schema.frequency) if name]
     cells = find_cells(table, names + optional, where)
     if absent := [name for name in names if name not in cells]:
@@ -205,11 +206,7 @@ def read_external(
         target=_coded(training.target, target, read_labels(target, training.target.levels), where)
         if training.target.levels
         else rules.read(target, schema, where),
-        roles={
-            role: ROLES[role](cells[name], schema, where)
-            for role, name in schema.roles.items()
-            if name in cells
-        },
+        roles=read_roles(cells, schema, where, training),
         groups=groups,
     )
     if event := training.roles.get("event"):
@@ -231,6 +228,13 @@ def joined(training: Dataset, cohort: Dataset) -> Dataset:
     def both(first: Column, second: Column) -> Column:
         return replace(second, values=np.r_[first.values, second.values])
 
+    roles = {r: both(c, cohort.roles[r]) for r, c in training.roles.items() if r != "subject"}
+    if subject := training.roles.get("subject") or cohort.roles.get("subject"):
+        first, second = (
+            part.roles["subject"].values if "subject" in part.roles else np.arange(float(len(part)))
+            for part in (training, cohort)
+        )
+        roles["subject"] = replace(subject, values=np.r_[first, second + first.max() + 1])
     groups = None
     if training.groups is not None and cohort.groups is not None:
         groups = np.r_[training.groups, cohort.groups + training.groups.max() + 1]
@@ -238,7 +242,7 @@ def joined(training: Dataset, cohort: Dataset) -> Dataset:
         training,
         features=tuple(map(both, training.features, cohort.features)),
         target=both(training.target, cohort.target),
-        roles={role: both(column, cohort.roles[role]) for role, column in training.roles.items()},
+        roles=roles,
         groups=groups,
         file_rows=None,
     )

@@ -13,6 +13,7 @@ from gpq.engine._errors import InputError
 from gpq.service._text import listing, rows, unknown
 from gpq.service.study._dataset import Column, Dataset
 from gpq.service.study._groups import read_groups
+from gpq.service.study._origin import time_name
 from gpq.service.tables._cells import (
     alike_but_for_case,
     are_dates,
@@ -46,9 +47,10 @@ class Schema(Reading):
     task: str | None = None
     positive: Label | None = None
     event: str | None = None
-    censored: Label | Annotated[list[Label], Field(min_length=1)] | None = None
+    censored: Label | list[Label] | None = None
     other_time: Role = None
     entry: Role = None
+    origin: Role = None
     horizon: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     exposure: Role = None
     weights: str | None = None
@@ -73,7 +75,14 @@ class Schema(Reading):
     @property
     def assigned(self) -> set[str]:
         """The columns that have a job other than to predict."""
-        names = [self.target, self.group, self.id, self.other_time, *self.roles.values()]
+        names = [
+            self.target,
+            self.group,
+            self.id,
+            self.other_time,
+            self.origin,
+            *self.roles.values(),
+        ]
         return {name for name in names if name}
 
     @property
@@ -84,9 +93,8 @@ class Schema(Reading):
 
     @property
     def censored_labels(self) -> list[Label]:
-        if self.censored is None:
-            return []
-        return self.censored if isinstance(self.censored, list) else [self.censored]
+        labels = self.censored if isinstance(self.censored, list) else [self.censored]
+        return [label for label in labels if label is not None and label != ""]
 
     def sets(self, key: str) -> bool:
         value = getattr(self, key)
@@ -116,6 +124,7 @@ def build_dataset(
     """The dataset, and notes on what the user might not expect. The schema is a settled one."""
     features = tuple(read_features(table, schema, where))
     target = rules.read(table[schema.target], schema, where)
+    target = replace(target, name=time_name(target.name, schema.origin or None, table))
     groups = read_groups(table, schema.group, where)[0][:, None] if schema.group else None
     dataset = Dataset(
         str(schema.task),
@@ -206,6 +215,7 @@ def _check_names(table: pd.DataFrame, schema: Schema, where: str) -> None:
     roles = {
         "target": [] if schema.target is None else [schema.target],
         "other_time": [schema.other_time] if schema.other_time else [],
+        "origin": [schema.origin] if schema.origin else [],
         "group": [schema.group] if schema.group else [],
         "id": [schema.id] if schema.id and schema.id not in (schema.group, *schema.drop) else [],
         **{role: [name] for role, name in schema.roles.items()},
@@ -280,12 +290,12 @@ def _read_scale(cells: pd.Series, order: tuple[str, ...], where: str) -> Column:
 def _rows_to_drop(dataset: Dataset, index: pd.Index, schema: Schema, where: str) -> np.ndarray:
     incomplete = np.zeros(len(dataset), dtype=bool)
     problems = []
-    outcomes = (dataset.target, *dataset.roles.values())
+    outcomes, competing = (dataset.target, *dataset.roles.values()), dataset.roles.get("competing")
     for column in dataset.columns:
         gaps = np.isnan(column.values)
         if gaps.all():
             raise InputError(f"{where}: column {column.name!r} is empty. Fill it, or `drop` it.")
-        if gaps.any() and schema.missing == "refuse":
+        if gaps.any() and schema.missing == "refuse" and column is not competing:
             problems.append(f"column {column.name!r}, {rows(index[gaps])}")
         # An imputed target would be scored against an invented value.
         if not dataset.impute or column in outcomes:
@@ -373,38 +383,37 @@ ROLES: Mapping[str, Callable[[pd.Series, Schema, str], Column]] = {
 }
 
 
-def read_roles(table: pd.DataFrame, schema: Schema, where: str) -> dict[str, Column]:
-    roles = {role: ROLES[role](table[name], schema, where) for role, name in schema.roles.items()}
+def read_roles(
+    cells: Mapping[str, pd.Series], schema: Schema, where: str, trained: Dataset | None = None
+) -> dict[str, Column]:
+    """Those whose column is among the `cells`. A cohort has the causes that were `trained` on."""
+    roles = {
+        role: ROLES[role](cells[name], schema, where)
+        for role, name in schema.roles.items()
+        if name in cells
+    }
     if event := roles.get("event"):
-        censored = [str(label) for label in schema.censored_labels]
-        if causes := sorted(set(event.levels[:-1]) - set(censored) if censored else ()):
-            codes, levels = read_labels(table[event.name], event.levels)
-            numbers = [causes.index(x) + 1.0 if x in causes else 0.0 for x in levels]
-            roles["competing"] = Column(event.name, "scale", recode(codes, numbers), ("", *causes))
-    if schema.entry and schema.group:
-        codes, labels = read_groups(table, schema.group, where)
-        if len(labels) < len(codes):
-            roles["subject"] = Column(schema.group, "number", codes.astype(float))
+        labels = (trained.roles["event"] if trained else event).levels[:-1]
+        if causes := sorted(set(labels).difference(map(str, schema.censored_labels))):
+            roles["competing"] = read_competing(cells[event.name], ("", *causes), event.levels)
     return roles
 
 
-def repaired(
-    table: pd.DataFrame,
-    target: str,
-    other_time: str | None,
-    missing_codes: Mapping[str, Sequence[str]],
-) -> pd.DataFrame:
-    """With gaps in place of the codes for missing, and the target's gaps filled by `other_time`."""
-    found = find_columns([target, other_time or target, *missing_codes], table.columns)
-    names = {name: table.columns[at[0]] for name, at in found.items() if len(at) == 1}
+def read_competing(cells: pd.Series, causes: Sequence[str], known: Sequence[str]) -> Column:
+    """`causes` start with "" for none, and `known` are all the labels of the event's column."""
+    codes, levels = read_labels(cells, known)
+    numbers = [float(causes.index(level)) if level in causes else 0.0 for level in levels]
+    return Column(cells.name, "scale", recode(codes, numbers), tuple(causes))
+
+
+def without_codes(table: pd.DataFrame, missing_codes: Mapping[str, Sequence[str]]) -> pd.DataFrame:
+    """With gaps in place of the codes for missing."""
     table, where = table.copy(deep=False), table.attrs.get("file", "The table")
-    for name in names.keys() & missing_codes:
-        values = read_numbers(table[names[name]], where)
-        is_code = np.isin(values, [float(code) for code in missing_codes[name]])
-        table[names[name]] = np.where(is_code, np.nan, values)
-    if other_time and other_time in names and target in names:
-        times, others = (read_numbers(table[names[name]], where) for name in (target, other_time))
-        table[names[target]] = np.where(np.isnan(times), others, times)
+    for name, at in find_columns(list(missing_codes), table.columns).items():
+        if len(at) == 1:
+            values = read_numbers(table.iloc[:, at[0]], where)
+            is_code = np.isin(values, [float(code) for code in missing_codes[name]])
+            table.isetitem(at[0], np.where(is_code, np.nan, values))
     return table
 
 
@@ -417,4 +426,11 @@ def _idle_rows(dataset: Dataset) -> dict[str, np.ndarray]:
         idle["a frequency of 0"] = dataset.roles["frequency"].values == 0
     if seen.exposure is not None:
         idle["no exposure and a count of 0"] = (seen.exposure == 0) & (seen.values == 0)
+    if seen.entries is not None:
+        is_empty = seen.entries == seen.values
+        n_lost = np.count_nonzero(is_empty & (seen.events == 1))
+        place = rows(np.asarray(dataset.file_rows)[is_empty].tolist())
+        idle[f"ending at their entry, with no time at risk ({place}; events: {n_lost:,})"] = (
+            is_empty
+        )
     return idle

@@ -21,6 +21,7 @@ from gpq.service.study._columns import (
 )
 from gpq.service.study._dataset import Dataset
 from gpq.service.study._endpoints import Endpoints, happened, is_about_a_death
+from gpq.service.study._entry import interval_leaks, is_an_end, subject_of_intervals
 from gpq.service.study._groups import identifies, subject_column
 from gpq.service.study._leaks import (
     error_bars,
@@ -30,15 +31,17 @@ from gpq.service.study._leaks import (
     names_bands,
     restates,
 )
-from gpq.service.study._schema import ROLES, Schema, check_table, repaired
+from gpq.service.study._origin import settle_origin, with_times
+from gpq.service.study._schema import ROLES, Schema, check_table, without_codes
 from gpq.service.study._tasks import settle_frequency, settle_task
-from gpq.service.tables._names import find_columns, loose, tidy
+from gpq.service.tables._cells import as_label, find_category
+from gpq.service.tables._names import columns_meant, find_columns, loose, tidy
 from gpq.service.tables._reader import Purpose
 
 S = TypeVar("S", bound=Schema)
 
 _MOST_CLASSES_SPELT = 40
-_ONE_COLUMN = ("target", "group", "id", "other_time", *ROLES)
+_ONE_COLUMN = ("target", "group", "id", "other_time", "origin", *ROLES)
 _MANY_COLUMNS = ("predictors", "keep", "one_hot", "ordinal", "drop", "reference", "units")
 
 
@@ -54,6 +57,7 @@ class Study(Generic[S]):
         self.columns = {name: Profile(name, cells) for name, cells in table.items() if name}
         self.left_out: dict[str, str] = {}  # the reason for each column that gpq leaves out
         self.missing_codes: dict[str, list[str]] = {}  # by column
+        self.subject: str | None = None  # the column that says whose follow-up a row is part of
         self.decisions: list[str] = []  # each names the key that overrules it
 
     @property
@@ -81,10 +85,21 @@ class Study(Generic[S]):
         if line:
             self.decisions.append(f"{self.where}: {line}.")
 
-    def repair(self, other_time: str | None, codes: Mapping[str, Sequence[str]]) -> None:
-        self.table = repaired(self.table, self.target.name, other_time, codes)
-        changed = [self.target.name] if other_time else codes
-        self.columns |= {name: Profile(name, self.table[name]) for name in changed}
+    def revise(self, table: pd.DataFrame, changed: Iterable[str]) -> None:
+        self.table = table
+        self.columns |= {name: Profile(name, table[name]) for name in changed}
+
+    def value_labels(self, name: str) -> Mapping[str, str]:
+        """In the order of their codes, if the file has labels for this column."""
+        return self.table.attrs.get("value_labels", {}).get(name, {})
+
+    def label_of(self, column: Profile, given: object) -> str:
+        """The column's label that the user means, by its text or by its code in the file."""
+        if (label := find_category(given, column.labels)) in column.labels:
+            return label
+        return find_category(
+            self.value_labels(column.name).get(as_label(given), given), column.labels
+        )
 
 
 def purpose_of(schema: Schema) -> Purpose:
@@ -92,6 +107,8 @@ def purpose_of(schema: Schema) -> Purpose:
     labels = _loosely([schema.group, *schema.one_hot])
     target = _loosely([schema.target if schema.task in (None, "classification") else None])
     amounts = _loosely(schema.ordinal)
+    orders = schema.ordinal if isinstance(schema.ordinal, dict) else {}
+    unordered = [name for name in schema.ordinal if not orders.get(name)]
     unused, used = _loosely([schema.group, schema.id, *schema.drop]), _loosely(schema.assigned)
     used |= _loosely(schema.predictors or ())
 
@@ -107,6 +124,7 @@ def purpose_of(schema: Schema) -> Purpose:
         used=lambda names: [name for name in names if is_used(loose(name))],
         keeps_spelling=keeps_spelling,
         target=schema.target,
+        amounts=_loosely([*unordered, schema.target]) - target,
     )
 
 
@@ -126,11 +144,9 @@ def decide(table: pd.DataFrame, given: S, where: str, asked: Collection[str] = (
     study = Study(table, schema, where, asked)
     # In this order, since each step sees only the columns that the earlier ones have left.
     _remove_missing_codes(study)
-    endpoints = Endpoints.among(study.columns.values(), study.target, study.event)
-    settle_task(study, endpoints)
-    if study.schema.other_time:
-        study.repair(study.schema.other_time, {})
+    endpoints = _settle_outcome(study)
     _settle_subjects(study)
+    study.left_out |= dict(interval_leaks(study))
     _leave_out_leaks(study, endpoints)
     settle_frequency(study)
     _settle_error_bars(study)
@@ -168,11 +184,32 @@ def _remove_missing_codes(study: Study) -> None:
         if is_amount and (found := checked_missing_codes(column, study.where)):
             study.missing_codes[name] = found
     if codes := study.missing_codes:
-        study.repair(None, codes)
+        study.revise(without_codes(study.table, codes), codes)
         study.settle(
             f"{listing(dict.fromkeys(chain(*codes.values())))} counts as missing in "
             f"{listing(codes)}, far from its other values; `keep` takes a column as it is"
         )
+
+
+def _settle_outcome(study: Study) -> Endpoints:
+    """The task and its columns, with every row's time in the target."""
+    dates, table, name = settle_origin(study), study.table, study.target.name
+
+    def count_time(other_time: str | None, entry: str | None) -> None:
+        origin = study.schema.origin or None
+        timed = with_times(
+            table, name, study.where, other_time=other_time, origin=origin, entry=entry
+        )
+        study.revise(timed, filter(None, [name, entry]) if timed is not table else ())
+
+    count_time(None, None)
+    is_time = bool(study.schema.origin) or is_an_end(study.target, study.undecided)
+    endpoints = Endpoints.among(study.columns.values(), study.target, study.event, is_time)
+    settle_task(study, endpoints, dates)
+    study.left_out.pop(study.schema.other_time or "", None)
+    if study.schema.other_time or study.schema.entry:
+        count_time(study.schema.other_time or None, study.schema.entry or None)
+    return endpoints
 
 
 def _settle_subjects(study: Study) -> None:
@@ -181,9 +218,17 @@ def _settle_subjects(study: Study) -> None:
     ids = {column: reason for column in columns if (reason := identifies(column, classes))}
     if len(ids) == len(columns) and not schema.listed:  # such as n = 1, 2, 3, … with nothing else
         ids = {column: reason for column, reason in ids.items() if reason != "a row number"}
-    subject = subject_column(columns, list(ids), target) if schema.group is None else None
+    followed = subject_of_intervals(study, list(ids)) if schema.entry else None
+    subject = None
+    if schema.group is None:
+        subject = followed or subject_column(columns, list(ids), target)
+    if followed:
+        study.subject = followed.name
+        ids |= {followed: "an id"} if followed.name != schema.id else {}
+    if followed and schema.group not in (None, followed.name):
+        study.settle(f"{followed.name!r} marks the subjects within each group; `id` names another")
     # The only column is a predictor, such as a dose with several rows at each level.
-    if subject and (subject in ids or len(columns) + len(schema.listed) > 1):
+    if subject and (followed or subject in ids or len(columns) + len(schema.listed) > 1):
         study.settle(
             f"{subject.name!r} marks {len(subject.counts):,} subjects, and each one's rows stay on "
             "one side of a split; `group` names another column, or false",
@@ -193,6 +238,11 @@ def _settle_subjects(study: Study) -> None:
     unique = [c.name for c, why in ids.items() if why == "an id" and c.name not in schema.drop]
     if unique and schema.id is None and not (subject or schema.group):
         study.settle(id=unique[0])
+    if schema.entry and schema.group is False and any(c.counts.max(initial=0) > 1 for c in ids):
+        study.settle(
+            "with `group = false` each row counts as another subject, although an id repeats; if "
+            "subjects have several rows, the scores flatter and the intervals are too narrow"
+        )
     study.left_out |= {c.name: why for c, why in ids.items() if c.name != study.schema.group}
 
 
@@ -277,20 +327,19 @@ def _settle_coding(study: Study) -> None:
 
 def as_in_training(table: pd.DataFrame, training: Dataset, source: Source) -> pd.DataFrame:
     """New rows with their outcomes, with the training file's repairs and any new missing codes."""
-    where, target, other_time = table.attrs["file"], training.target.name, source.other_time
+    where, target = table.attrs["file"], training.target.name
     codes = dict(source.missing_codes)
     known = {c.name: c.values for c in training.columns if c.kind == "number"}
+    known.pop(source.subject or "", None)
     names = list(known) if table.attrs["na_values"] is None else []
     for name, at in find_columns(names, table.columns).items():
         found = missing_codes(Profile(name, table.iloc[:, at[0]])) if len(at) == 1 else []
         if found := [code for code in found if float(code) not in known[name]]:
             codes[name] = [*codes.get(name, ()), *found]
-    table = repaired(table, target, other_time, codes)
-    if other_time:
-        times, others = find_columns([target, other_time], table.columns).values()
-        if not others and table.iloc[:, times].isna().any(axis=None):
-            raise InputError(
-                f"{where} lacks the column {other_time!r}, which has the time of the rows "
-                f"where {target!r} is empty. Add it under that name."
-            )
+    entry = training.roles["entry"].name if "entry" in training.roles else None
+    end, origin = source.end or target, source.origin
+    table = without_codes(table, codes)
+    table = with_times(table, end, where, other_time=source.other_time, origin=origin, entry=entry)
+    if origin:
+        table[target] = table[columns_meant([end], table.columns)[0]]
     return table

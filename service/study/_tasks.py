@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 
 from gpq.engine._errors import InputError
-from gpq.service._text import listing, unknown
+from gpq.service._text import listing
 from gpq.service.study._columns import Profile
 from gpq.service.study._endpoints import (
     Endpoints,
-    conventional_event,
     event_by_values,
     flag_order,
     happened,
@@ -21,8 +20,10 @@ from gpq.service.study._endpoints import (
     positive_class,
     shares_a_word,
 )
+from gpq.service.study._entry import check_not_a_start, settle_entry
+from gpq.service.study._events import settle_event
 from gpq.service.study._schema import Schema
-from gpq.service.tables._cells import are_dates, find_category
+from gpq.service.tables._cells import are_dates
 
 if TYPE_CHECKING:
     from gpq.service.study._study import Study
@@ -48,6 +49,7 @@ _MAY_BE_AN_EVENT = re.compile(
     r"reject\w*|tumou?r|metasta\w*|infect\w*|stroke|readmi\w*|(re)?arrest\w*|cured?|healed"
     r"|recovered|discharged|(in )?remission"
 )
+_LAST_SEEN = re.compile(r"follow|\blast ?(contact|seen|visit|fu|known|alive|news)|censor|\bfu d")
 _FREQUENCY = re.compile(
     r"freq|frequency|counts?|total|cases|people|persons|patients|anzahl|häufigkeit|effectif"
     r"|(n|num|number)( .*)?"
@@ -56,24 +58,31 @@ _MOST_TABULATED_LEVELS, _MOST_LEVELS = 20, 8  # of the target, and of the other 
 _MOSTLY = 0.9
 
 
-def settle_task(study: "Study", endpoints: Endpoints) -> None:
-    """With its event, its positive class or its exposure."""
+def settle_task(study: "Study", endpoints: Endpoints, dates: Sequence[Profile]) -> None:
+    """With its event, its positive class or its exposure. `dates` are in days since the origin."""
     given, target, others = study.schema, study.target, study.undecided
     task = given.task or _task_by_keys(given)
+    if task == "survival" or (task is None and any(e in others for e in endpoints.events)):
+        check_not_a_start(study)
     if task in (None, "survival") and given.event is None:
         event = _event_beside(study, endpoints, is_survival=bool(task))
     else:
         event = study.event
     task = task or ("survival" if event else _task_by_values(target, others))
-    study.settle("" if given.task else _task_line(task, target, event), task=task)
+    study.settle("" if given.task or given.origin else _task_line(task, target, event), task=task)
     if task == "survival" and event:
         _check_one_endpoint(others, study.where)
-        _settle_event(study, event)
+        settle_event(study, event)
+        settle_entry(study, dates)
         if given.other_time is None:
-            _settle_other_time(study, event, endpoints)
+            _settle_other_time(study, event, endpoints, dates)
     elif task == "classification" and given.positive is None and target.has_at_most(2):
         if len(target.labels) == 2 and target.name not in given.reference:
-            study.settle(positive=positive_class(target.labels))
+            by_code = [x for x in study.value_labels(target.name).values() if x in target.labels]
+            study.settle(positive=positive_class(by_code if by_code[1:] else target.labels))
+    elif task == "classification" and given.positive is not None:
+        if study.value_labels(target.name):
+            study.settle(positive=study.label_of(target, given.positive))
     elif task == "count" and given.exposure is None:
         if exposure := _exposure(target, [c for c in others if c.name not in given.drop]):
             study.settle(
@@ -85,7 +94,7 @@ def settle_task(study: "Study", endpoints: Endpoints) -> None:
 
 
 def _task_by_keys(schema: Schema) -> str | None:
-    if any(map(schema.sets, ["event", "censored", "horizon", "other_time", "entry"])):
+    if any(map(schema.sets, ["event", "censored", "horizon", "other_time", "entry", "origin"])):
         return "survival"
     return "count" if schema.exposure else "regression" if schema.sigma else None
 
@@ -123,36 +132,6 @@ def _event_beside(study: "Study", endpoints: Endpoints, is_survival: bool) -> Pr
             f"happened at the time in {target.name!r}, or follow-up ended without it."
         )
     return None
-
-
-def _settle_event(study: "Study", event: Profile) -> None:
-    """With its label for the event, and those that are known to mean censored."""
-    labels, schema, where = event.labels, study.schema, study.where
-    censored = [find_category(label, labels) for label in schema.censored_labels]
-    positive = None if schema.positive is None else find_category(schema.positive, labels)
-    for key, label in [*(("censored", label) for label in censored), ("positive", positive)]:
-        if label is not None and label not in labels:
-            raise InputError(
-                f"{where}: `{key}` of {event.name!r}: {unknown('label', label, labels)}"
-            )
-    if positive in censored:
-        raise InputError(f"{where}: {positive!r} is both `positive` and `censored`. Keep one.")
-    if censored:
-        rest = [label for label in labels if label not in censored]
-        positive = positive or (rest[0] if len(rest) == 1 else None)
-    elif (known := conventional_event(event)) and positive in (None, known):
-        positive, censored = known, [label for label in labels if label != known]
-    if positive is None:
-        raise InputError(
-            f"{where}: the `event` column {event.name!r} has {listing(labels) or 'no values'}, and "
-            "neither they nor its name say which marks the event. Set `positive` to that one."
-            + " The others then count as censored, competing events too." * (len(labels) > 2)
-            + (' If the target is no time to an event, set `task` to "regression".')
-            * (schema.event is None)
-        )
-    study.settle(event=event.name, positive=positive, censored=censored or None)
-    if censored and (competing := [x for x in labels if x not in (positive, *censored)]):
-        study.settle(f"{listing(competing)} compete with {positive!r}; `censored` overrules this")
 
 
 def _check_one_endpoint(others: Sequence[Profile], where: str) -> None:
@@ -195,19 +174,22 @@ def _exposure(target: Profile, others: Sequence[Profile]) -> Profile | None:
     return None
 
 
-def _settle_other_time(study: "Study", event: Profile, endpoints: Endpoints) -> None:
+def _settle_other_time(
+    study: "Study", event: Profile, endpoints: Endpoints, dates: Sequence[Profile]
+) -> None:
     """Registries keep the time to death in one column, and the survivors' time in another."""
     target, where = study.target, study.where
     is_event = np.asarray(happened(event, str(study.schema.positive)).numbers) == 1
     sides = {"the event": is_event, "no event": ~is_event & ~event.gaps}
-    times = [time for time in endpoints.times if time is not target]
+    times = dates if study.schema.origin else endpoints.times
+    times = [time for time in times if time.name not in study.schema.assigned]
     for words, side in sides.items():
         if not side.any() or target.gaps[side].mean() < 0.5:
             continue
         lacking = side & target.gaps
         filling = [time for time in times if time.gaps[lacking].mean() < 0.5]
         # A column that is filled for the other rows too may be another endpoint's time.
-        filling = [t for t in filling if t.gaps[~side].mean() > 0.5 or "follow" in t.phrase]
+        filling = [t for t in filling if t.gaps[~side].mean() > 0.5 or _LAST_SEEN.search(t.phrase)]
         if len(filling) != 1:
             raise InputError(
                 f"{where}: {target.name!r} is empty in {lacking.sum():,} of the {side.sum():,} "
@@ -218,9 +200,11 @@ def _settle_other_time(study: "Study", event: Profile, endpoints: Endpoints) -> 
             f"{lacking.sum():,} rows with {words} take their time from {filling[0].name!r}; "
             "`other_time` names another column",
             other_time=filling[0].name,
+            drop=[name for name in study.schema.drop if name != filling[0].name],
         )
         return
-    for time in times if "follow" in target.phrase and all(map(np.any, sides.values())) else ():
+    is_last_seen = _LAST_SEEN.search(target.phrase) and all(map(np.any, sides.values()))
+    for time in times if is_last_seen else ():
         is_of_events = time.gaps[~is_event].all() and time.gaps[is_event].mean() < 0.5
         differs = np.not_equal(np.asarray(time.numbers), np.asarray(target.numbers))[~time.gaps]
         if is_of_events and event in endpoints.events_of(time) and differs.any():

@@ -238,7 +238,9 @@ _MONTH = (
     r"|oct(ober)?|nov(ember)?|dec(ember)?)"
 )
 _DATE = re.compile(
-    rf"\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}(?!\d)|\d\d?:\d\d|(\d\d?\W*)?{_MONTH}\W+\d", re.IGNORECASE
+    rf"\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}(?!\d)|\d\d?:\d\d|(\d\d?\W*)?{_MONTH}\W+\d"
+    rf"|\d\d?{_MONTH}\d\d",
+    re.IGNORECASE,
 )
 _MOST_MIXED_LABELS = 12
 _ROWS_FOR_A_LABEL = 5  # on average; with fewer, the words may as well be slips among numbers

@@ -119,8 +119,8 @@ _UNIT = re.compile(
 _LONGEST_UNIT = 24
 
 
-class Units(dict[str, str]):
-    """Column → unit. It is not changed once made, so pandas need not copy it at every step."""
+class ByColumn(dict[str, Any]):
+    """For a table's `attrs`. It is not changed once made, so pandas need not copy it each step."""
 
     def __deepcopy__(self, _memo: Any) -> Self:
         return self

@@ -5,8 +5,8 @@ import csv
 import io
 import re
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -25,6 +25,7 @@ from gpq.service.tables._cells import (
     with_points,
 )
 from gpq.service.tables._files import WORKBOOKS, check_shape, read_parquet, read_text, read_workbook
+from gpq.service.tables._labelled import PROGRAMS, read_labelled
 from gpq.service.tables._layout import (
     WHITESPACE,
     Row,
@@ -33,7 +34,7 @@ from gpq.service.tables._layout import (
     first_rows,
     without_comments,
 )
-from gpq.service.tables._names import Units, bare_unit, distinct, spelt_otherwise
+from gpq.service.tables._names import ByColumn, bare_unit, distinct, loose, spelt_otherwise
 
 
 class Keys(BaseModel):
@@ -90,7 +91,15 @@ class Purpose:
     # From a column's name and its first cells, whether it stays text, so that 038 is not 38.
     keeps_spelling: Callable[[str, Sequence[str]], bool] = lambda _name, _cells: False
     target: str | None = None  # a workbook's sheet of data has this column
-    trained: Spelling = field(default_factory=Spelling)  # that of a model's training file
+    trained: Spelling | None = None  # that of the training file, if a model is to take the rows
+    amounts: Collection[str] = ()  # in any case: those that keep their codes, even if labelled
+
+    def wants_labels(self, names: Sequence[str]) -> dict[str, bool]:
+        """By column, if that is settled: whether a file's labels take the place of its codes."""
+        if self.trained is None:
+            return {name: False for name in names if loose(name) in self.amounts}
+        texts = {name: True for name in names if self.keeps_spelling(name, [])}
+        return texts | dict.fromkeys(self.used(names), False)
 
 
 _SETTLE = "If it was misread, set `separator` or `header`."
@@ -136,7 +145,7 @@ def _parse(
     spelling = Spelling(first, is_given=True)
     if not reading.decimal:
         evidence = _evidence(table, top.body, used, separator, read)
-        spelling = evidence.spelling(first, separator, purpose.trained, where)
+        spelling = evidence.spelling(first, separator, purpose.trained or Spelling(), where)
         if (spelling.decimal or first) != first:
             table = read(decimal=spelling.decimal, dtype=dict.fromkeys(as_text + labels, str))
         if spelling.is_given and evidence.doubtful and not evidence.certain:
@@ -176,7 +185,7 @@ def _parse(
         "notes": notes,
         "spelling": spelling,
         "headers": spelt_otherwise(headers),
-        "units": Units((name, unit) for name, unit in units if name and unit),
+        "units": ByColumn((name, unit) for name, unit in units if name and unit),
     }
     return table
 
@@ -325,7 +334,7 @@ def read_table(
     The index holds row numbers as a spreadsheet shows them. `attrs` has the `file`, its
     `first_row` of data, how it was `read_as`, and `notes` on what the user might not expect.
     It also has the `units` by column, the `spelling` of numbers, the given `na_values`, the rows
-    that are `comments`, and the columns that are `left_out`.
+    that are `comments`, the columns that are `left_out`, and any `value_labels` by column.
     Columns with a `verbatim` name, in either case, stay text: 007 is not 7.
     """
     if not path.is_file():
@@ -341,7 +350,7 @@ def read_table(
         raise InputError(f"{path} is not a table: {str(error).strip()}. {_SETTLE}") from error
     if table.empty:
         raise InputError(f"{path} has a header but no rows.")
-    table.attrs = {"units": Units(), "comments": (), "left_out": [], **table.attrs}
+    table.attrs = {"units": ByColumn(), "comments": (), "left_out": [], **table.attrs}
     table.attrs |= {"file": str(path), "notes": [f"{path}: {n}." for n in table.attrs["notes"]]}
     table.attrs["na_values"] = reading.na_values
     return table
@@ -349,7 +358,7 @@ def read_table(
 
 def _read(path: Path, reading: Reading, verbatim: Sequence[str], purpose: Purpose) -> pd.DataFrame:
     suffix = path.suffix.lower()
-    if suffix in (".numbers", ".sav", ".zip"):
+    if suffix in (".numbers", ".sas7bcat", ".zip"):
         raise InputError(f"{path}: gpq does not read {suffix} files. Save it as .xlsx or CSV.")
     if suffix in WORKBOOKS:
         text, sheet, others = read_workbook(path, reading.sheet, purpose.target)
@@ -367,6 +376,8 @@ def _read(path: Path, reading: Reading, verbatim: Sequence[str], purpose: Purpos
         table.index += 1
         table.attrs = {"first_row": 1, "read_as": ["Parquet"], "notes": notes, "left_out": binary}
         return table
+    if suffix in PROGRAMS:
+        return read_labelled(path, reading.encoding, purpose.wants_labels)
     return _read_plain(path, reading, verbatim, purpose)
 
 

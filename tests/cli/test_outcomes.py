@@ -128,7 +128,6 @@ def test_a_parameter_of_one_task_keeps_a_method_to_it(command):
     [
         ("survival", {"time": X}, "", "is negative in rows"),
         ("survival", {"status": np.arange(120) % 3}, "", "Set `positive`"),
-        ("survival", {"status": np.arange(120) % 3}, "--positive 2 --horizon 1", "overstated"),
         ("survival", {"status": 0}, "", "no row has an event"),
         ("survival", {}, "--horizon 1000", "follow-up ends at"),
         ("survival", {}, "--exposure x", '`exposure` needs task = "count"'),

@@ -1,0 +1,187 @@
+"""Delayed entry and start–stop rows: the column of entries, the subjects, and what leaks."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from gpq.engine._errors import InputError
+from gpq.service._text import listing
+from gpq.service.study._columns import Profile
+from gpq.service.study._endpoints import happened
+from gpq.service.study._follow_up import successive_rows
+from gpq.service.study._groups import names_a_subject
+
+if TYPE_CHECKING:
+    from gpq.service.study._study import Study
+
+_UNIT = r"age|day|week|month|year"
+_AROUND = rf"(?:(?:{_UNIT})s?|t|time|date|dt|at|of|to|in|study|interval|followup|fu|obs|risk|left)*"
+_STARTS = r"start|begin|entry|enter(?:ed)?|enroll?(?:ed|ment)?|inclusion|recruit(?:ed|ment)"
+_START = re.compile(rf"{_AROUND}(?:{_STARTS}|trunc\w*){_AROUND}|(t|time|age)(0|in|from)|from")
+_STOP = re.compile(rf"{_AROUND}(?:stop|end|exit){_AROUND}|(t|time|age)(out|to)|to")
+_NUMBERED = re.compile(r"(t|time|age)([12])")
+_AGE = re.compile(r"^age(?!n[ct])|\bage\b|(entry|exit|start|stop|end)age")
+_MOSTLY = 0.9  # of the rows; the rest are slips, which are then refused with their rows
+_MOST_CANDIDATES = 50  # columns that are tried as subjects
+_FEWEST = 5  # subjects, and pairs of successive rows; fewer could fit by chance
+
+
+def _letters(column: Profile) -> str:
+    return "".join(column.words)
+
+
+def _unit(column: Profile) -> str | None:
+    if _AGE.search(column.phrase):
+        return "age"
+    return next(iter(re.findall(_UNIT.removeprefix("age|"), _letters(column))), None)
+
+
+def _is_before(start: Profile, stop: Profile) -> bool:
+    if start.numbers is None or stop.numbers is None or (start.gaps | stop.gaps).all():
+        return False
+    lengths = (stop.numbers - start.numbers)[~start.gaps & ~stop.gaps]
+    return bool((lengths >= 0).mean() >= _MOSTLY and (lengths > 0).mean() > 0.5)
+
+
+def starts_of(stop: Profile, columns: Sequence[Profile]) -> list[Profile]:
+    """The columns that are named, and filled, as the start of the time that ends at `stop`."""
+    numbered = _NUMBERED.fullmatch(_letters(stop))
+    before = f"{numbered[1]}{int(numbered[2]) - 1}" if numbered else None
+    # With an event of its own, as `status1`, a `time1` is another endpoint.
+    if before and sum(_letters(column).endswith(before[-1]) for column in columns) > 1:
+        before = None
+    found = []
+    for start in columns:
+        if start.numbers is None or not (
+            _START.fullmatch(name := _letters(start)) or name == before
+        ):
+            continue
+        is_pair = _STOP.fullmatch(_letters(stop)) and _unit(start) == _unit(stop)
+        # An age at entry is a predictor, unless the time is an age too.
+        is_alike = _unit(start) != "age" or _unit(stop) == "age" or _STOP.fullmatch(_letters(stop))
+        if start is not stop and (is_pair or (is_alike and _is_before(start, stop))):
+            found.append(start)
+    return found
+
+
+def is_an_end(target: Profile, columns: Sequence[Profile]) -> bool:
+    """Whether it is the end of follow-up although it is not named as a time, as `age_at_exit`."""
+    is_age, name = _unit(target) == "age", _letters(target)
+    if is_age and re.search("exit|end|stop|last|event|cens|follow|death", name):
+        return True
+    return bool(
+        (is_age or _STOP.fullmatch(name) or _NUMBERED.fullmatch(name))
+        and starts_of(target, columns)
+    )
+
+
+def check_not_a_start(study: "Study") -> None:
+    target = study.target
+    for stop in study.undecided if _START.fullmatch(_letters(target)) else ():
+        if starts_of(stop, [target]) and (_STOP.fullmatch(_letters(stop)) or _unit(stop) == "age"):
+            raise InputError(
+                f"{study.where}: {target.name!r} is when each row came under observation, and "
+                f"{stop.name!r} is when that ended. Make {stop.name!r} the `target`. If "
+                f'{target.name!r} is a plain number to predict, set `task` to "regression".'
+            )
+
+
+def settle_entry(study: "Study", dates: Sequence[Profile]) -> None:
+    """`dates` are the other dates in days, if the target is one."""
+    schema, target = study.schema, study.target
+    if schema.entry:
+        return
+    starts = starts_of(target, dates if schema.origin else study.undecided)
+    if schema.entry is False:
+        study.left_out |= {start.name: "the start of follow-up" for start in starts}
+        return
+    doubtful = [start for start in starts if _unit(start) not in (None, _unit(target))]
+    if schema.origin:  # a date such as `start` may be a treatment's, and one of entry the origin
+        starts = [start for start in starts if (np.asarray(start.numbers) > 0).any()]
+        doubtful = [start for start in starts if not re.search("ent|enrol|recr", start.phrase)]
+    elif not starts and _unit(target) == "age":
+        starts = doubtful = [
+            c for c in study.undecided if _unit(c) == "age" and _is_before(c, target)
+        ]
+    if doubtful or starts[1:]:
+        raise InputError(
+            f"{study.where}: {listing(start.name for start in starts)} may say when each row came "
+            f"under observation, on the scale of {target.name!r}. If so, name it under `entry`, "
+            "and otherwise set `entry = false`."
+        )
+    for start in starts:
+        study.left_out.pop(start.name, None)
+        study.settle(
+            f"each row is at risk only after its time in {start.name!r}; `entry` names another "
+            "column, or false",
+            entry=start.name,
+            drop=[name for name in schema.drop if name != start.name],
+        )
+
+
+def subject_of_intervals(study: "Study", ids: Sequence[Profile]) -> Profile | None:
+    """The column that says whose follow-up a row is part of. `ids` are columns that may be ids."""
+    schema = study.schema
+    entries, times = study.columns[str(schema.entry)].numbers, study.target.numbers
+    if entries is None or times is None or schema.group is False:
+        return None
+    given = [study.columns[name] for name in (schema.id, schema.group) if name]
+    others = [c for c in study.undecided if c not in ids and (c.numbers is None or c.is_whole)]
+    for column in [*given, *ids, *others[:_MOST_CANDIDATES]]:
+        earlier, later = successive_rows(column.codes, entries, times)
+        if not len(later):
+            continue
+        pauses = entries[later] - times[earlier]
+        is_chained = (pauses == 0).mean() > 0.5
+        is_named = column.name == schema.id or (schema.id is not False and names_a_subject(column))
+        if column in given or column in ids:
+            # The patients of a centre or a family are followed side by side.
+            if is_named or is_chained or pauses.min() >= 0:
+                return column
+        elif is_chained and pauses.min() >= 0 and min(len(later), len(column.counts)) >= _FEWEST:
+            return column
+    return None
+
+
+def interval_leaks(study: "Study") -> Iterator[tuple[str, str]]:
+    """Each column that follows from when the rows end, with the reason."""
+    target, event, columns = study.target, study.event, study.undecided
+    if event is None or (times := target.numbers) is None:
+        return
+    later = "an endpoint, which is not known beforehand"
+    yield from (
+        (stop.name, later)
+        for stop in columns
+        if _STOP.fullmatch(_letters(stop)) or _unit(stop) == "age"
+        for start in starts_of(stop, columns)
+        if _equals(target, np.asarray(stop.numbers, float) - np.asarray(start.numbers))
+    )
+    if not study.schema.entry or (entries := study.columns[study.schema.entry].numbers) is None:
+        return
+    derived = [(times - entries, "the length of each row's follow-up")]
+    if study.subject:
+        is_event = happened(event, str(study.schema.positive)).numbers
+        rows = pd.DataFrame({"time": times, "event": is_event})
+        subjects = rows.groupby(study.columns[study.subject].codes)
+        totals = [subjects.time.transform("max"), subjects.time.transform("size")]
+        totals += [subjects.event.transform(how) for how in ("sum", "max")]
+        derived += [(total.to_numpy(), "known only when follow-up has ended") for total in totals]
+        # With two rows at most, a treatment that starts in the second would look the same.
+        if (number := subjects.time.rank(method="first").to_numpy()).max() > 2:
+            derived += [(number - first, "it numbers each subject's rows") for first in (0, 1)]
+    for column in columns:
+        yield from ((column.name, why) for values, why in derived if _equals(column, values))
+
+
+def _equals(column: Profile, values: np.ndarray) -> bool:
+    """In most rows, also of those that lack the commonest value, which any rare flag has."""
+    if column.numbers is None or column.gaps.all():
+        return False
+    is_same = np.isclose(column.numbers, values)
+    if is_same[~column.gaps].mean() < _MOSTLY:
+        return False
+    is_rarer = ~column.gaps & (column.codes != column.counts.argmax())
+    return bool(is_rarer.any() and is_same[is_rarer].mean() >= _MOSTLY)

@@ -1,0 +1,129 @@
+"""A time to an event that the table gives as dates, or in two columns."""
+
+import re
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from gpq.engine._errors import InputError
+from gpq.service._text import listing, rows
+from gpq.service.study._columns import Profile, vocabulary
+from gpq.service.tables._cells import holds_numbers, read_numbers
+from gpq.service.tables._dates import holds_dates, holds_serials, read_days
+from gpq.service.tables._names import find_cells, find_columns
+
+if TYPE_CHECKING:
+    from gpq.service.study._study import Study
+
+_DATE_WORDS = vocabulary("date dt datum fecha dob dod")
+_BIRTH = re.compile(r"birth|born|\bdob\b|\bgeb|naiss|nacim|nascit|brth")
+_MOSTLY = 0.9  # of the rows; the rest are slips, which are then refused with their rows
+_FIRST_COMPACT_DATE = 19000101
+
+
+def is_dated(column: Profile) -> bool:
+    """Serial numbers are dates only under a name that says so."""
+    if column.numbers is None:
+        return holds_dates(column.cells)
+    if column.has_word(_DATE_WORDS) and not column.gaps.all() and holds_serials(column.cells):
+        return True
+    return not (column.numbers < _FIRST_COMPACT_DATE).any() and holds_dates(column.cells)
+
+
+def settle_origin(study: "Study") -> list[Profile]:
+    """Gives the table's other dates, in days since the origin."""
+    schema, target, where = study.schema, study.target, study.where
+    may_infer = schema.origin is None and schema.task in (None, "survival")
+    if not (schema.origin or (may_infer and not target.has_at_most(2) and is_dated(target))):
+        return []
+    dates = [column for column in study.undecided if is_dated(column)]
+    if schema.origin is None:
+        earlier = [c.name for c in dates if _precedes(c, target, study.table, where)]
+        plain = [name for name in earlier if not _BIRTH.search(study.columns[name].phrase)]
+        if len(plain) != 1:
+            names = earlier or [column.name for column in dates]
+            choice = f"Choose from {listing(names)}." if names else "Add such a column."
+            raise InputError(
+                f"{where}: the target {target.name!r} holds dates. Set `origin` to the column of "
+                f"dates from which time counts. {choice}"
+            )
+        study.settle(origin=plain[0], drop=[name for name in schema.drop if name != plain[0]])
+    origin = study.columns[str(study.schema.origin)]
+    study.settle(
+        f"time counts in days from {origin.name!r} to {target.name!r}; `origin` names another start"
+    )
+    others = []
+    for column in (column for column in dates if column is not origin):
+        study.left_out[column.name] = "dates; turn any that are known at the origin into numbers"
+        with suppress(InputError):  # a column that stays out may be spelt in any way
+            start, end = read_days([origin.cells, column.cells], _texts(study.table), where)
+            others.append(Profile(column.name, pd.Series(end - start, column.cells.index)))
+    return others
+
+
+def _texts(table: pd.DataFrame) -> list[pd.Series]:
+    return [cells for _, cells in table.items() if not holds_numbers(cells)]
+
+
+def _precedes(column: Profile, target: Profile, table: pd.DataFrame, where: str) -> bool:
+    if column.gaps.mean() > 0.5:
+        return False
+    start, end = read_days([column.cells, target.cells], _texts(table), where)
+    is_known = ~np.isnan(end)
+    is_later = (start < end)[is_known].mean() > 0.5
+    return bool(is_later and (start <= end)[is_known].mean() >= _MOSTLY)
+
+
+def time_name(target: str, origin: str | None, table: pd.DataFrame) -> str:
+    """What results call the time, since a date's name would hide its unit and its zero."""
+    if not origin:
+        return target
+    name = f"days since {origin}"
+    return f"days from {origin} to {target}" if name in table else name
+
+
+def with_times(
+    table: pd.DataFrame,
+    target: str,
+    where: str,
+    *,
+    other_time: str | None,
+    origin: str | None,
+    entry: str | None,
+) -> pd.DataFrame:
+    """With every row's time in the target, and with days since the `origin` in place of dates."""
+    if not (other_time or origin):
+        return table
+    names = [name for name in (target, other_time, origin, origin and entry) if name]
+    cells = find_cells(table, names, where)
+    if absent := [name for name in names if name not in cells and name != other_time]:
+        raise InputError(f"{where} lacks the column {listing(absent)}, which the time needs.")
+    if origin:
+        days = dict(zip(cells, read_days([*cells.values()], _texts(table), where), strict=True))
+        times = {name: (days[name] - days[origin]).round(6) for name in cells if name != origin}
+    else:
+        times = {name: read_numbers(column, where) for name, column in cells.items()}
+    gaps = np.isnan(times[target])
+    if other_time and other_time not in cells and gaps.any():
+        raise InputError(
+            f"{where} lacks the column {other_time!r}, which has the time of the rows "
+            f"where {target!r} is empty. Add it under that name."
+        )
+    if other_time in times:
+        times[other_time] = np.where(gaps, times[other_time], np.nan)
+    for name, values in times.items() if origin else ():
+        if (early := values < 0).any():
+            date, start = (str(cells[str(key)][early].iloc[0]) for key in (name, origin))
+            raise InputError(
+                f"{where}: {name!r} is before the `origin` {origin!r} in "
+                f"{rows(table.index[early])}, as {date!r} is before {start!r}. Correct those "
+                "dates, with four digits for the year."
+            )
+    if other_time in times:
+        times[target] = np.where(gaps, times.pop(other_time), times[target])
+    table = table.copy(deep=False)
+    for name, at in find_columns(list(times), table.columns).items():
+        table.isetitem(at[0], times[name])
+    return table

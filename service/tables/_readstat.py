@@ -1,0 +1,38 @@
+"""The program that runs ReadStat in a process of its own, since a damaged file can crash it.
+
+It takes a pickled request on its input, and writes the pickled answer. It imports none of gpq.
+"""
+
+import pickle
+import sys
+from typing import Any
+
+import pyreadstat
+
+
+def _answer(reader: str, path: str, catalog: str | None, most_cells: int, **options: Any) -> Any:
+    read = getattr(pyreadstat, reader)
+    meta = read(path, metadataonly=True, output_format="dict", **options)[1]
+    most_rows = most_cells // max(meta.number_columns, 1)
+    if (meta.number_rows or 0) > most_rows:
+        return None, vars(meta)
+    stated = meta.number_rows
+    limit = 0 if stated else most_rows + 1
+    columns, meta = read(path, output_format="dict", row_limit=limit, **options)
+    if catalog:
+        formats = pyreadstat.read_sas7bcat(catalog, output_format="dict", **options)[1].value_labels
+        by_name = {name.upper(): labels for name, labels in formats.items()}
+        meta.variable_value_labels = {
+            column: by_name[key]
+            for column, name in meta.variable_to_label.items()
+            if (key := name.upper().rstrip("0123456789.")) in by_name
+        }
+    return columns, {**vars(meta), "number_rows": stated}
+
+
+if __name__ == "__main__":
+    try:
+        result = _answer(**pickle.load(sys.stdin.buffer))
+    except Exception as error:
+        result = str(error) or type(error).__name__
+    pickle.dump(result, sys.stdout.buffer)
