@@ -137,11 +137,16 @@ def class_codes(labels: np.ndarray, is_any_target: bool = False) -> tuple[np.nda
 
 
 def weighted_rows(
-    rows: np.ndarray, sample_weight: ArrayLike | None, groups: ArrayLike | None
+    rows: np.ndarray,
+    sample_weight: ArrayLike | None,
+    groups: ArrayLike | None,
+    effective_rows: float | None = None,
 ) -> tuple[np.ndarray | slice, np.ndarray | None, np.ndarray | None]:
     """The rows that have any weight, their weights and their groups."""
     check_consistent_length(rows, groups)
     kept, weights = relative_weights(rows, sample_weight)
+    if effective_rows and weights is None:  # they carry the number to the likelihood
+        weights = np.ones(len(rows))[kept]
     return kept, weights, None if groups is None else np.asarray(groups)[kept]
 
 

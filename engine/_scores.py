@@ -73,9 +73,11 @@ def effective_rows(weights: np.ndarray) -> float:
     return float(shares.sum() ** 2 / (shares @ shares))
 
 
-def as_counts(weights: np.ndarray | None) -> np.ndarray | None:
+def as_counts(weights: np.ndarray | None, total: float | None = None) -> np.ndarray | None:
     """Scaled to add up to the effective number of rows, as a likelihood takes them."""
-    return None if weights is None else weights * (effective_rows(weights) / weights.sum())
+    if weights is None:
+        return None
+    return weights * ((total or effective_rows(weights)) / weights.sum())
 
 
 _NEAR_ZERO = 0.1  # the share of rows that count as near zero, where the target reaches it

@@ -189,8 +189,8 @@ def stored_predictions(store: Store, id: int, note: _Note) -> Rows:
 def _observed_and_predicted(
     found: Predictions, spelling: Mapping[str, str]
 ) -> dict[str, Sequence[object]]:
-    seen, (output, chances) = found.data.observed, found.forecast
-    predicted = found.link.prediction(output)
+    seen, chances = found.data.observed, found.forecast.probability
+    predicted = found.link.prediction(found.output)
     spelt = {label: spelling.get(label, label) for label in found.data.target.levels}
     columns: dict[str, Sequence[object]]
     if classes := list(spelt.values()):
@@ -206,6 +206,11 @@ def _observed_and_predicted(
         columns |= dict(zip(names, np.c_[chances].T.tolist(), strict=True))
     if seen.events is not None:
         columns["event"] = seen.events.astype(int).tolist()
+    if seen.competing is not None:
+        labels = found.data.roles["competing"].levels
+        columns["competing"] = [labels[code] for code in seen.competing.astype(int)]
+    if seen.entries is not None:
+        columns["entry"] = seen.entries.tolist()
     return columns
 
 

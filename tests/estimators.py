@@ -12,6 +12,7 @@ from gpq.engine.baselines._boosting import (
     BoostingRegressor,
     BoostingSurvival,
 )
+from gpq.engine.baselines._given import GivenFormulaRegressor
 from gpq.engine.baselines._learners import (
     ForestClassifier,
     ForestRegressor,
@@ -22,7 +23,6 @@ from gpq.engine.baselines._learners import (
 )
 from gpq.engine.baselines._plain_models import (
     CoxModel,
-    GivenFormulaRegressor,
     LogisticModel,
     PoissonModel,
 )

@@ -1,7 +1,6 @@
-"""Logistic, Poisson and Cox regression without a penalty, and the user's formula as a baseline."""
+"""Logistic, Poisson and Cox regression without a penalty."""
 
-import math
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,21 +8,16 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, validate_data
 
-from gpq.engine._errors import InputError
 from gpq.engine._estimators import (
-    FormulaRegressor,
     ProbabilityClassifier,
     check_parameters,
     class_codes,
-    column_names,
     relative_weights,
-    with_parameters,
 )
-from gpq.engine._front import Scaling, TrainingSet
+from gpq.engine._front import Scaling
 from gpq.engine._scores import as_counts
 from gpq.engine.baselines._splines import SplineEstimator
 from gpq.engine.expression._formula import Formula
-from gpq.engine.expression._parsing import parse
 from gpq.engine.likelihoods._cox import Cox, survival_target
 from gpq.engine.likelihoods._families import (
     Likelihood,
@@ -128,34 +122,3 @@ def _without_intercept(line: Formula) -> Formula:
     n_terms = len(line._variables)  # the program is so many additions, the intercept, the terms
     program = line._program[1:n_terms] + line._program[n_terms + 1 :]
     return Formula(program or (0.0,), line.columns, line._precision)
-
-
-@with_parameters
-class GivenFormulaRegressor(FormulaRegressor):
-    """Predicts by `formula` as it is, or with `rescale` by the least-squares line through it."""
-
-    _constraints: ClassVar[dict[str, list[Any]]] = {
-        "formula": [str],
-        "rescale": ["boolean"],
-    }
-
-    formula: str = ""
-    rescale: bool = False
-
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        check_parameters(self)
-        data = TrainingSet(*self._training_data(X, y), column_names(self))
-        program = parse(self.formula, data.columns)
-        self.expression_ = data.formula(program)
-        if self.rescale:
-            if not math.isfinite(data.scored(program).train_r2):
-                raise InputError(
-                    "`formula` is undefined on some training rows, so it has no scale."
-                )
-            self.expression_ = data.scaled(program).expression
-        return self
-
-    def _check_values(self) -> None:
-        if not self.formula.strip():
-            raise InputError('Give the `formula`, as in formula = "2.5*weight/height**2".')
-        parse(self.formula, None)

@@ -29,7 +29,7 @@ from gpq.engine._front import Item
 from gpq.engine._scores import as_counts, roundest
 from gpq.engine._splits import cross_validation_folds
 from gpq.engine.expression._formula import Formula, telling_rows
-from gpq.engine.expression._program import Program, Variable, weighted_sum
+from gpq.engine.expression._program import Program, Variable, above, weighted_sum
 from gpq.engine.likelihoods._cox import Cox, survival_target
 from gpq.engine.likelihoods._families import Likelihood, Logistic
 from gpq.engine.likelihoods._newton import WeightEstimate, design_of, maximise_likelihood
@@ -158,13 +158,12 @@ def _thresholds(column: np.ndarray) -> list[float]:
 
 
 def _indicator(item: Item, column: np.ndarray) -> Program:
-    """Formulas have no comparisons, so a step is a ramp too steep for a measurement to lie on."""
     x = Variable(item.column)
     if item.is_flag:
         return ("sub", 1.0, x) if item.is_below else (x,)
     gap = item.threshold - column[column < item.threshold].max()
     slope = float(f"1e{min(max(9, 3 - math.floor(math.log10(gap))), 300)}")
-    below: Program = ("min", "max", "mul", slope, "sub", item.threshold, x, 0.0, 1.0)
+    below = above((item.threshold,), (x,), slope)
     return below if item.is_below else ("sub", 1.0, *below)
 
 

@@ -11,11 +11,18 @@ from typing import NamedTuple
 from gpq.engine._errors import InputError
 from gpq.engine.expression._operators import called
 from gpq.engine.expression._printing import identifiers
-from gpq.engine.expression._program import Node, Program, Variable
+from gpq.engine.expression._program import Node, Program, Variable, above
 
 _MAX_LENGTH = 10_000
 _MAX_NODES = 10_000
 _BINARY = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div"}
+_COMPARISONS: dict[type, Callable[[Program, Program], Program]] = {
+    ast.Gt: above,
+    ast.Lt: lambda a, b: above(b, a),
+    ast.GtE: lambda a, b: ("sub", 1.0, *above(b, a)),
+    ast.LtE: lambda a, b: ("sub", 1.0, *above(a, b)),
+    ast.Eq: lambda a, b: ("sub", 1.0, *above(("abs", "sub", *a, *b), (0.0,))),
+}
 
 
 class Form(NamedTuple):
@@ -85,6 +92,13 @@ class _Reader:
             case ast.BinOp() if type(node.op) in _BINARY:
                 left, right = self._program(node.left), self._program(node.right)
                 return self._bounded((_BINARY[type(node.op)], *left, *right))
+            case ast.Compare(ops=signs) if all(type(sign) in _COMPARISONS for sign in signs):
+                sides = [self._program(side) for side in (node.left, *node.comparators)]
+                flags = [
+                    _COMPARISONS[type(s)](a, b)
+                    for s, a, b in zip(signs, sides, sides[1:], strict=False)
+                ]
+                return self._bounded(("mul",) * (len(flags) - 1) + sum(flags, ()))
             case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]) if name in called():
                 if len(arguments) != (arity := called()[name].arity):
                     raise self._error(
@@ -104,7 +118,7 @@ class _Reader:
 
 
 def _allowed() -> str:
-    return f"numbers, columns, + - * / **, and {', '.join(called())}"
+    return f"numbers, columns, + - * / **, < <= == >= >, and {', '.join(called())}"
 
 
 def _positions(columns: Sequence[str]) -> dict[str, int]:

@@ -10,7 +10,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from gpq.engine.expression._operators import OPERATORS, Call, Sign
-from gpq.engine.expression._program import Node, Program, Variable, fold
+from gpq.engine.expression._program import STEEP, Node, Program, Variable, fold
 
 # Adding a name here would change how stored formulas print.
 _RESERVED = frozenset({"exp", "log", "sqrt", "sin", "cos", "__debug__", *keyword.kwlist})
@@ -100,6 +100,7 @@ class _Printed(NamedTuple):
 
 class _PythonNotation:
     pi: str | None = None  # Python text needs no names but the columns' and the functions'
+    signs: Sequence[str] = " <= ", " > ", " >= ", " < "
 
     def with_pi(self, value: float) -> _Printed | None:
         """For a constant that is exactly a simple multiple of π or of 1/π."""
@@ -153,6 +154,15 @@ class _PythonNotation:
         parts = (self.operand(piece, _Binding.ATOM) for piece in (base, exponent))
         return _Printed("**".join(parts), _Binding.POWER)
 
+    def comparison(self, a: _Printed, b: _Printed, *, is_above: bool) -> _Printed:
+        """a > b or a ≤ b, but with a number on the right."""
+        is_turned = bool(re.match(r"-?(<mn>)?[\d.]+(</mn>)?$", a.text))
+        sign, (left, right) = self.signs[2 * is_turned + is_above], (b, a) if is_turned else (a, b)
+        return _Printed(self.bracket(self.side(left) + sign + self.side(right)), _Binding.ATOM)
+
+    def side(self, piece: _Printed) -> str:
+        return piece.text
+
     def negated(self, piece: _Printed) -> _Printed:
         return _Printed(f"-{self.operand(piece, _Binding.PRODUCT)}", _Binding.PRODUCT)
 
@@ -169,6 +179,7 @@ class _LatexNotation(_PythonNotation):
     """TeX breaks no line inside a fraction, a root or fitted brackets, so wide parts avoid them."""
 
     pi = r"\pi"
+    signs = r" \le ", " > ", r" \ge ", " < "
 
     def number(self, text: str) -> _Printed:
         mantissa, _, exponent = text.partition("e")
@@ -208,6 +219,7 @@ class _MathMLNotation(_PythonNotation):
     """Signs stay bare until something encloses them, so those of the outer sum can be found."""
 
     pi = "<mi>π</mi>"
+    signs = tuple(f"<mo>{sign}</mo>" for sign in ("≤", "&gt;", "≥", "&lt;"))
 
     def number(self, text: str) -> _Printed:
         mantissa, _, exponent = text.partition("e")
@@ -219,6 +231,9 @@ class _MathMLNotation(_PythonNotation):
 
     def name(self, name: str) -> str:
         return f"<mi>{name}</mi>"  # an identifier holds no markup
+
+    def side(self, piece: _Printed) -> str:
+        return _row(piece.text)
 
     def bracket(self, text: str) -> str:
         return f"<mrow><mo>(</mo>{_row(text)}<mo>)</mo></mrow>"
@@ -296,4 +311,32 @@ def write(
                 return notation.call(node, form, children)
         raise ValueError(f"{node} has to be expanded before it is printed.")
 
-    return fold(program, visit).text
+    def readable(node: Node, *children: _Tree) -> _Tree:
+        """Exact text repeats the arithmetic, so only rounded text shows a ramp as a comparison."""
+        tree = _Tree(node, children, visit(node, *(child.printed for child in children)))
+        match tree:
+            case ("sub", [(1.0, *_), ramp], _) if sides := _compared(ramp):
+                return tree._replace(printed=notation.comparison(*sides, is_above=False))
+            case _ if sides := _compared(tree):
+                return tree._replace(printed=notation.comparison(*sides, is_above=True))
+        return tree
+
+    return (fold(program, visit) if digits is None else fold(program, readable).printed).text
+
+
+class _Tree(NamedTuple):
+    node: Node
+    children: Sequence["_Tree"]
+    printed: _Printed
+
+
+def _compared(tree: _Tree) -> tuple[_Printed, _Printed] | None:
+    match tree:
+        case (
+            "min",
+            [("max", [("mul", [slope, ("sub", [a, b], _)], _), (0.0, *_)], _), (1.0, *_)],
+            _,
+        ):
+            if isinstance(slope.node, float) and slope.node >= STEEP:
+                return a.printed, b.printed
+    return None

@@ -11,6 +11,8 @@ import numpy as np
 
 from gpq.engine.expression._operators import OPERATORS
 
+STEEP = 1e9  # the least slope of a ramp that stands for a comparison
+
 
 class Variable(NamedTuple):
     """A reference to an input column."""
@@ -73,6 +75,11 @@ def weighted_sum(intercept: float, weights: Sequence[float], terms: Sequence[Pro
     for weight, term in zip(weights, terms, strict=True):
         program += ["mul", float(weight), *term]
     return tuple(program)
+
+
+def above(a: Program, b: Program, slope: float = STEEP) -> Program:
+    """1 if a > b, and else 0. Formulas have no comparisons, so it is a ramp too steep to lie on."""
+    return "min", "max", "mul", slope, "sub", *a, *b, 0.0, 1.0
 
 
 def spline_term(column: Variable, knot: float, knots: Sequence[float]) -> Program:

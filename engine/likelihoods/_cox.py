@@ -1,6 +1,5 @@
 """Cox's partial likelihood, with Efron's treatment of tied times, and its baseline hazard."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -57,11 +56,15 @@ class Baseline(NamedTuple):
     times: np.ndarray  # of the events
     log_hazards: np.ndarray  # as logarithms, since outputs may all lie far from 0
 
+    def at(self, times: ArrayLike) -> np.ndarray:
+        """The logarithm, which is −∞ before the first event."""
+        steps = np.searchsorted(self.times, np.atleast_1d(times), side="right")
+        return np.r_[-np.inf, self.log_hazards][steps]
+
     def survival(self, z: np.ndarray, times: ArrayLike) -> np.ndarray:
         """(rows, times): the chance of no event up to and at each time."""
-        steps = np.searchsorted(self.times, np.atleast_1d(times), side="right")
         with np.errstate(over="ignore"):
-            return np.exp(-np.exp(z[:, None] + np.r_[-np.inf, self.log_hazards][steps]))
+            return np.exp(-np.exp(z[:, None] + self.at(times)))
 
 
 class _Order:
@@ -140,16 +143,17 @@ class Cox(Likelihood):
         return Baseline(self._times, np.log(jumps.cumsum()) - z.max())
 
     def baseline_shares(
-        self, z: np.ndarray, worth: Callable[[np.ndarray], np.ndarray]
+        self, z: np.ndarray, times: np.ndarray, worth: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's share in the baseline: through its event, and through its risk sets.
 
-        A step of the baseline counts by the `worth` of its time. The second share is also minus
-        the derivative of the baseline's logarithm in the row's z.
+        A step of the baseline counts by the `worth` of its time, and not at all after the last of
+        the `times`. The second share is also minus the derivative of the baseline's logarithm in
+        the row's z.
         """
         risks = self._risks(z)
         faced = self._at_risk(risks)
-        jumps = self._weights / faced * worth(self._times)[self._step]
+        jumps = self._weights / faced * np.interp(self._times, times, worth, right=0)[self._step]
         added, jumps = np.zeros(len(z)), jumps / (jumps.sum() or 1)
         added[self._events] = jumps
         return added, risks * self._passed(jumps / faced)

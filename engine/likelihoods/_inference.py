@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import block_diag, eigh, eigvalsh, solve_triangular
 from scipy.optimize import minimize
+from scipy.special import stdtrit
 
 from gpq.engine._scores import standardise
 from gpq.engine.likelihoods._families import Likelihood, Multinomial, Squared
@@ -106,6 +107,23 @@ class Inference(NamedTuple):
     covariance: np.ndarray  # with 0 for such a term
     freedom: float  # the degrees of freedom of Student's t, or infinity
     output: np.ndarray
+    is_firth: bool = False  # whether some estimates are Firth's, as the likelihood has no maximum
+    n_imputations: int = 1
+    between: np.ndarray | None = None  # the part of the covariance that is due to imputation
+
+    def reach(self, contrast: np.ndarray | None = None) -> float:
+        """In standard errors, that of a 95% interval for this contrast, or for a typical one.
+
+        Under imputation the degrees of freedom are Barnard and Rubin's.
+        """
+        freedom = min(self.freedom, 1e12)
+        if self.between is not None:
+            rows = np.eye(len(self.between)) if contrast is None else np.atleast_2d(contrast)
+            between, total = (((rows @ v) * rows).sum(1) for v in (self.between, self.covariance))
+            lost = float(np.mean(between / total.clip(1e-300)))
+            observed = (freedom + 1) / (freedom + 3) * freedom * max(1 - lost, 1e-9)
+            freedom = 1 / (lost**2 / (self.n_imputations - 1) + 1 / observed)
+        return float(stdtrit(freedom, 0.975))
 
     @property
     def errors(self) -> np.ndarray:
@@ -113,10 +131,40 @@ class Inference(NamedTuple):
         return np.where(np.isnan(self.coefficients), np.nan, errors)
 
 
+def pooled(imputed: Sequence[Inference]) -> Inference:
+    """By Rubin's rules, from the fit on each imputed copy. The output is that of the first."""
+    if (m := len(imputed)) == 1:
+        return imputed[0]
+    estimates = np.array([found.coefficients for found in imputed])
+    errors = np.nan_to_num(estimates - estimates.mean(axis=0))
+    between = (1 + 1 / m) * errors.T @ errors / (m - 1)
+    return imputed[0]._replace(
+        coefficients=estimates.mean(axis=0),
+        covariance=np.mean([found.covariance for found in imputed], axis=0) + between,
+        is_firth=any(found.is_firth for found in imputed),
+        n_imputations=m,
+        between=between,
+    )
+
+
+def side_by_side(parts: Sequence[Inference]) -> Inference:
+    """Of likelihoods that share no coefficient, as those of competing causes do."""
+    betweens = [0 * p.covariance if p.between is None else p.between for p in parts]
+    return Inference(
+        np.concatenate([part.coefficients for part in parts]),
+        block_diag(*(part.covariance for part in parts)),
+        min(part.freedom for part in parts),
+        np.hstack([part.output for part in parts]),
+        any(part.is_firth for part in parts),
+        m := max(part.n_imputations for part in parts),
+        block_diag(*betweens) if m > 1 else None,
+    )
+
+
 def infer(
-    loss: Likelihood, formulas: Sequence[Terms], clusters: np.ndarray | None
+    loss: Likelihood, formulas: Sequence[Terms], clusters: np.ndarray | None, or_firth: bool = False
 ) -> Inference | None:
-    """None if the likelihood has no maximum, or the rows are too few.
+    """None if the rows are too few, or the likelihood has no maximum and Firth's is not wanted.
 
     Without `clusters` the errors are those of the model, for `loss.total` independent rows. With a
     number for each row's cluster they are sandwich estimates, which suit any weights.
@@ -138,12 +186,16 @@ def infer(
         loss, design = _TermsByClass(loss, blocks), sparse.block_diag(blocks, format="csr")
     at_start = loss.total * loss.information(design @ start, design)
     fit = maximise_likelihood(loss, design, start=start)
-    if not fit.converged or eigvalsh(fit.information)[0] <= _FLAT * eigvalsh(at_start)[-1]:
-        return None
-    covariance, freedom = np.linalg.inv(fit.information), math.inf
+    weights, z, information = fit.weights, fit.z, fit.information
+    if is_firth := not fit.converged or eigvalsh(information)[0] <= _FLAT * eigvalsh(at_start)[-1]:
+        if not or_firth or eigvalsh(at_start)[0] <= _FLAT * eigvalsh(at_start)[-1]:
+            return None
+        weights = _firth(loss, design, start, at_start)[0]
+        information = loss.total * loss.information(z := design @ weights, design)
+    covariance, freedom = np.linalg.inv(information), math.inf
     if clusters is not None:
         totals = np.zeros((clusters.max() + 1, width))
-        np.add.at(totals, clusters, loss.total * loss.row_gradients(fit.z, columns))
+        np.add.at(totals, clusters, loss.total * loss.row_gradients(z, columns))
         freedom = len(totals) - 1
         covariance = covariance @ totals.T @ totals @ covariance * len(totals) / freedom
     elif isinstance(loss, Squared):
@@ -151,8 +203,8 @@ def infer(
         covariance *= 2 * fit.nats / freedom
     units = np.where(back.any(axis=1), unit, np.nan)
     covariance = (unit * back) @ covariance @ (unit * back).T
-    output = unit * fit.z.reshape(len(blocks), -1).T
-    return Inference(units * (back @ fit.weights), covariance, freedom, output)
+    output = unit * z.reshape(len(blocks), -1).T
+    return Inference(units * (back @ weights), covariance, freedom, output, bool(is_firth))
 
 
 def _whitened(loss: Likelihood, terms: Terms) -> tuple[np.ndarray, np.ndarray]:

@@ -246,12 +246,13 @@ class SymbolicClassifier(ProbabilityClassifier, SymbolicEstimator):
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        effective_rows: float | None = None,
     ) -> Self:
         """Only the ratios of the weights matter. Rows of one group count as less evidence."""
         budget = self._start()
         rows, labels = validate_data(self, X, y, dtype=np.float64, order="F")
         check_classification_targets(labels)
-        kept, weights, groups = weighted_rows(rows, sample_weight, groups)
+        kept, weights, groups = weighted_rows(rows, sample_weight, groups, effective_rows)
         classes, codes = class_codes(labels[kept])
         if len(classes) > _MAX_CLASSES:
             raise InputError(
@@ -259,7 +260,9 @@ class SymbolicClassifier(ProbabilityClassifier, SymbolicEstimator):
                 "Merge some, or use regression."
             )
         self.classes_, rows = classes, rows[kept]
-        firsts, groups, counts = merged_copies([rows, codes], groups, as_counts(weights))
+        firsts, groups, counts = merged_copies(
+            [rows, codes], groups, as_counts(weights, effective_rows)
+        )
         loss = class_likelihood(codes[firsts], len(classes), counts)
         return self._search_likelihood(rows[firsts], loss, groups, budget)
 
@@ -295,13 +298,14 @@ class SymbolicSurvival(SurvivalEstimator, SymbolicEstimator):
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        effective_rows: float | None = None,
     ) -> Self:
-        """`y` is a structured array of two fields: whether the event happened, and the time."""
+        """`y` is a structured array: whether the event happened, the time, and any entry."""
         budget = self._start()
         rows = validate_data(self, X, dtype=np.float64, order="F")
         check_consistent_length(rows, target := survival_target(y))
-        kept, weights, groups = weighted_rows(rows, sample_weight, groups)
-        loss = Cox(survival_target(target[kept]), as_counts(weights))
+        kept, weights, groups = weighted_rows(rows, sample_weight, groups, effective_rows)
+        loss = Cox(survival_target(target[kept]), as_counts(weights, effective_rows))
         self._search_likelihood(rows[kept], loss, groups, budget)
         self._baselines = {
             point.size: loss.baseline(point.expression.evaluate(rows[kept]))

@@ -23,7 +23,7 @@ from gpq.engine._estimators import (
     with_parameters,
 )
 from gpq.engine._front import Constant, FrontPoint, LikelihoodPoint, TrainingSet
-from gpq.engine._scores import as_counts, decades_of, effective_rows, log_ratios, relative_floor
+from gpq.engine._scores import as_counts, decades_of, log_ratios, relative_floor
 from gpq.engine._units import TableUnits, read_unit
 from gpq.engine.expression._parsing import parse_form
 from gpq.engine.expression._program import run
@@ -251,17 +251,19 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         groups: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
         sigma: ArrayLike | None = None,
+        effective_rows: float | None = None,
     ) -> Self:
         """Only the ratios of the weights matter, and a row of weight 0 is left out.
 
         `groups` has a label for each row, or two for pairs. Rows that share labels are less
         evidence than independent ones, so a larger formula has to gain more. `exposure` is the
         time or population over which each count was taken. `sigma` is each row's error bar: the
-        standard deviation of its y.
+        standard deviation of its y. `effective_rows` is how many rows the table is worth, if it is
+        a stack of imputed copies.
         """
         budget, self._error_to_check = self._start(), self.target_error or 0.0
         rows, target = validate_data(self, X, y, dtype=np.float64, order="F", y_numeric=True)
-        kept, weights, groups = weighted_rows(rows, sample_weight, groups)
+        kept, weights, groups = weighted_rows(rows, sample_weight, groups, effective_rows)
         if sigma is not None and self.loss not in ("auto", "squared", "huber"):
             raise InputError(
                 f'`sigma` already says how large each error may be, so loss="{self.loss}" cannot '
@@ -270,14 +272,17 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         self.loss_ = "squared" if self.loss == "auto" else self.loss
         if self.loss == "poisson":
             columns = [rows[kept], target[kept] * 1.0, checked_exposure(target, exposure)[kept]]
-            firsts, groups, counts = merged_copies(columns, groups, as_counts(weights))
+            firsts, groups, counts = merged_copies(
+                columns, groups, as_counts(weights, effective_rows)
+            )
             rows, target, exposure = (column[firsts] for column in columns)
             return self._search_likelihood(rows, Poisson(target, counts, exposure), groups, budget)
         if exposure is not None:
             raise InputError('`exposure` is for counts. Set loss="poisson".')
         bars = None if sigma is None else checked_sigma(sigma, rows)[kept]
         rows, target = np.asfortranarray(rows[kept]), target[kept].astype(np.float64)
-        evenness = 1.0 if weights is None else effective_rows(weights) / len(weights)
+        counts = as_counts(weights, effective_rows)
+        evenness = 1.0 if counts is None else float(counts.mean())
         data = TrainingSet(rows, target, column_names(self), weights, groups, evenness=evenness)
         return self._search_numbers(data, bars, budget)
 

@@ -20,8 +20,8 @@ from gpq.service.models._noise import REACH
 from gpq.service.models._reading import model_of, required_model
 from gpq.service.models._uncertainty import Uncertainty
 from gpq.service.outcomes._counts import LogRate
+from gpq.service.outcomes._hazards import LogHazard
 from gpq.service.outcomes._outcome import Link
-from gpq.service.outcomes._survival import LogHazard
 
 
 def export_calculator(run: StoredRun, uncertainty: Callable[[StoredRun], Uncertainty | str]) -> str:
@@ -38,6 +38,7 @@ def export_calculator(run: StoredRun, uncertainty: Callable[[StoredRun], Uncerta
     inputs, outputs, sums = calculation.inputs, calculation.outputs, calculation.sums
     terms = [", ".join(writer.write(term).text for _, term in total.terms) for total in sums]
     lines = [f"const {cell.name} = cells[{at}];" for at, cell in enumerate(inputs)]
+    lines += [f"const {cell.gap} = gaps[{at}];" for at, cell in enumerate(inputs) if cell.gap]
     lines += [f"const {name} = {piece.text};" for name, piece in writer.steps.items()]
     lines += [
         "return {",
@@ -80,6 +81,7 @@ def _interval(found: Uncertainty | str, link: Link) -> dict[str, object]:
         "isRelative": found.is_relative,
         "isRate": isinstance(link, LogRate),
         "baseline": at_horizon,
+        "path": link.for_front().get("path"),
     }
 
 
@@ -93,6 +95,7 @@ def _field(cell: Input) -> dict[str, object]:
         "limits": cell.limits,
         "hint": valid_values(feature) if feature.span else "the exposure" * cell.is_exposure,
         "fill": cell.fill,
+        "isRegressed": bool(cell.gap),
         "missing": cell.missing_numbers(below=1e308),
     }
 

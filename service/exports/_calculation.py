@@ -22,7 +22,7 @@ from gpq.service.models._model import (
     split_terms,
 )
 from gpq.service.outcomes._outcome import ExportedColumn, Expression
-from gpq.service.study._dataset import Feature
+from gpq.service.study._dataset import Feature, Fill
 from gpq.service.tables._cells import NO_NUMBER, TRUTH_KEYS, as_number, unique_keys
 from gpq.service.tables._names import cased_unit, loose, tidy
 
@@ -43,6 +43,7 @@ class Input:
     fill: float | None  # None leaves the row without a prediction
     limits: tuple[float, float] | None  # a number beyond them gets no prediction
     is_exposure: bool = False
+    gap: str | None = None  # if the steps need it, their name for 1 if the cell is missing, else 0
 
     def missing_numbers(self, below: float) -> list[float]:
         """Those of `missing` that are numbers, as far as a program can hold their size."""
@@ -107,8 +108,15 @@ class Calculation:
         self.outputs: list[ExportedColumn] = []
         inputs = self._encoding.inputs
         self._spellings = Counter(loose(feature.name) for feature in inputs)
-        self._cells = {at: self._input(inputs[at]) for at in sorted(model.used_inputs)}
+        filled = self._encoding.inputs_of(fill.column for fill in self._encoding.fills)
+        used = sorted(model.used_inputs)
+        self._cells = {at: self._input(inputs[at], flags_gaps=at in filled) for at in used}
         self.columns = {position: self._column(position) for position in model.variables}
+        gaps = {at: str(cell.gap) for at, cell in zip(used, self.inputs, strict=True)}
+        self.columns |= {
+            fill.column: self._filled(fill, gaps[self._encoding.origin(fill.column).inputs[0]])
+            for fill in self._encoding.fills
+        }
 
     @property
     def comments(self) -> list[str]:
@@ -179,7 +187,7 @@ class Calculation:
             return self.columns[node.position]
         return call(node, *operands) if isinstance(node, str) else node
 
-    def _input(self, feature: Feature, is_exposure: bool = False) -> str:
+    def _input(self, feature: Feature, is_exposure: bool = False, flags_gaps: bool = False) -> str:
         missing = self._encoding.missing_labels(feature.name)
         has_namesake = self._spellings[loose(feature.name)] > 1
         if feature.kind == "number":
@@ -194,6 +202,7 @@ class Calculation:
                 fill=float(feature.typical) if self._encoding.impute and not is_exposure else None,
                 limits=None if self._model.extrapolates else feature.limits,
                 is_exposure=is_exposure,
+                gap=self._new_name(f"gap_{_slug(feature.name)}") if flags_gaps else None,
             )
         )
         return self.inputs[-1].name
@@ -212,6 +221,15 @@ class Calculation:
         elif other:
             value = call("div", call("add", value, *other), 2.0)
         return self.step(_slug(self._encoding.names[position]), value)
+
+    def _filled(self, fill: Fill, gap: str) -> str:
+        total: Expression = float(fill.intercept)
+        for weight, at in zip(fill.weights, fill.predictors, strict=True):
+            total = call("add", total, call("mul", float(weight), self.columns[at]))
+        total = call("min", call("max", total, float(fill.low)), float(fill.high))
+        seen = call("mul", call("sub", 1.0, gap), self.columns[fill.column])
+        name = f"filled_{_slug(self._encoding.names[fill.column])}"
+        return self.step(name, call("add", seen, call("mul", gap, total)))
 
     def _new_name(self, stem: str) -> str:
         name = stem

@@ -9,6 +9,10 @@ function rounded(value) {
   return Number.isFinite(value) ? String(Number(value.toPrecision(4))) : "–";
 }
 
+function dot(a, b) {
+  return a.reduce((total, value, at) => total + value * b[at], 0);
+}
+
 function percent(chance) {
   if (!Number.isFinite(chance)) return "–";
   if (chance < 0.001) return "< 0.1%";
@@ -29,12 +33,13 @@ function addField(input) {
   return field;
 }
 
-// A field's number, and a warning about it.
+// A field's number, a warning about it, and 1 if it is missing.
 function read(input, field) {
   const value = Number(field.value);
   if (field.validity.badInput) return [NaN, `${input.name} is not a number.`];
   if (field.value === "" || (!input.levels && input.missing.includes(value))) {
     if (input.fill === null) return [NaN, `${input.name} is missing, and the model needs it.`];
+    if (input.isRegressed) return [input.fill, `${input.name} is missing, and is estimated from the other values.`, 1];
     const fill = input.levels ? input.levels[input.fill] : input.fill;
     return [input.fill, `${input.name} is missing, and is taken to be ${fill}.`];
   }
@@ -59,11 +64,23 @@ function unevenEnds({ knee, standard, slope, margins, location, shift, floor, re
   });
 }
 
+// log(-log(1 - cumulative incidence)), from each cause's log relative hazard.
+function logLog({ levels, shares }, sums) {
+  const hazards = sums.map((sum, k) => Math.exp(Math.max(-30, Math.min(sum + levels[k], 30))));
+  let [incidence, before] = [0, sums.map(() => 0)];
+  for (const reached of shares) {
+    const rise = reached.map((share, k) => share - before[k]);
+    const ofAny = dot(rise, hazards);
+    incidence -= (Math.exp(-dot(before, hazards)) * Math.expm1(-ofAny) * rise[0] * hazards[0]) / ofAny;
+    before = reached;
+  }
+  return Math.log(-Math.log1p(-Math.min(incidence, 1 - 1e-15)));
+}
+
 // The 95% interval of each probability, or else of the one prediction.
 function intervals({ outputs, sums, basis }) {
-  const { loadings, noise, uneven, isRelative, isRate, baseline } = MODEL.interval;
+  const { loadings, noise, uneven, isRelative, isRate, baseline, path } = MODEL.interval;
   if (!loadings) return [];
-  const dot = (a, b) => a.reduce((total, value, at) => total + value * b[at], 0);
   const errors = loadings.map((axes) => axes.map((axis) => dot(axis, basis)));
   const around = (margin, end) => [end(-margin), end(margin)].sort((a, b) => a - b);
   if (MODEL.outputs[0].labels.length) {
@@ -77,6 +94,12 @@ function intervals({ outputs, sums, basis }) {
       return around(margin, (step) => 1 / (1 + total * Math.exp(top - score - step)));
     });
     return ends.slice(1 - outputs.length);
+  }
+  if (path) {
+    const moved = (k, step) => logLog(path, sums.map((sum, at) => sum + (at === k ? step : 0)));
+    const slopes = sums.map((_, k) => (moved(k, 1e-5) - moved(k, -1e-5)) / 2e-5);
+    const margin = Math.hypot(...errors[0].map((_, r) => dot(slopes, errors.map((e) => e[r]))));
+    return [around(margin, (step) => -Math.expm1(-Math.exp(logLog(path, sums) + step)))];
   }
   if (uneven) return [unevenEnds(uneven, outputs[0], Math.hypot(...errors[0]))];
   const margin = Math.hypot(Math.hypot(...errors[0]) / (isRelative ? sums[0] : 1), noise);
@@ -137,7 +160,7 @@ function update() {
   const readings = MODEL.inputs.map((input, at) => read(input, fields[at]));
   readings.forEach(([, warning], at) => fields[at].setAttribute("aria-invalid", warning !== ""));
   const cells = readings.map(([value]) => value);
-  const now = calculate(cells);
+  const now = calculate(cells, readings.map(([, , gap]) => gap ?? 0));
   const warnings = readings.map(([, warning]) => warning).filter(Boolean);
   if (cells.some(Number.isNaN)) now.outputs.fill(NaN);
   else if (![...now.sums, ...now.outputs].every(Number.isFinite)) {
@@ -153,7 +176,7 @@ function update() {
 // A field's name hides the form's own property of that name, such as `append`.
 const form = document.createDocumentFragment();
 const fields = MODEL.inputs.map(addField);
-const typical = calculate(MODEL.inputs.map((input) => input.typical));
+const typical = calculate(MODEL.inputs.map((input) => input.typical), fields.map(() => 0));
 document.getElementById("fields").append(form);
 document.getElementById("interval").append(MODEL.interval.note);
 document.addEventListener("input", update);

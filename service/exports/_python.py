@@ -5,6 +5,7 @@ Users' text enters it through `repr`, or as a formula's checked identifiers.
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gpq.engine._errors import InputError
 from gpq.engine.expression._operators import numpy_import
@@ -23,7 +24,7 @@ _TERMS_IN_A_STATEMENT = 100
 _HEAD = '''"""The model of gpq run {id}. `table` is a DataFrame, or a dict of columns.
 
 A row gets NaN, or None for a class, if it has an unknown category, a value far outside the training
-range, or a gap that the model does not impute.
+range, or a gap that the model does not impute.{gaps}
 """
 
 import re
@@ -37,6 +38,7 @@ _MISSING = {missing!r}
 _NO_NUMBER = {no_number!r}
 _DECIMAL = {decimal!r}
 '''
+_FILLED = "\n\nA gap is filled once, by the regression on other columns in its line `filled_...`."
 _FUNCTIONS = """{classes}
 
 def predict(table):
@@ -187,11 +189,13 @@ def to_python(run: StoredRun) -> str:
     elif chances:
         probability = _PROBABILITY.format(f"Gives {chances[0].meaning}.", "_outputs(table)[1]")
     inputs = [f"{cell.name} = {_input(cell, encoding)}" for cell in calculation.inputs]
+    inputs += [f"{cell.gap} = {_gap(cell, encoding)}" for cell in calculation.inputs if cell.gap]
     steps = Writer(calculation.steps, "numpy").steps
     outputs = [f"_classes({out.step})" if out.labels else out.step for out in calculation.outputs]
     parts = [
         _HEAD.format(
             id=run.id,
+            gaps=_FILLED * bool(encoding.fills),
             functions=numpy_import(),
             missing=missing_labels(encoding.na_values),
             no_number=sorted(NO_NUMBER.difference(missing_labels(encoding.na_values))),
@@ -228,6 +232,12 @@ def _input(cell: Input, encoding: Encoding) -> str:
         note = f"Column {name!r}: {feature.blanking_note}"
         blanked = f", ({str(level)!r}, {not feature.has_gaps}, {note!r})"
     return f"_codes({cells}, {list(map(str, feature.levels))!r}, {fill}{blanked})"
+
+
+def _gap(cell: Input, encoding: Encoding) -> str:
+    if cell.feature.kind == "number":
+        return f"1.0*np.isnan({_input(replace(cell, fill=None, limits=None), encoding)})"
+    return f"1.0*({_input(replace(cell, fill=-1), encoding)} < 0)"
 
 
 def _statements(model: ReadableModel, text: str) -> Iterator[str]:

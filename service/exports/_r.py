@@ -83,6 +83,11 @@ def to_r(calculation: Calculation) -> str:
         for cell in calculation.inputs
     ]
     body += [
+        f"{c.gap} <- 1*is_gap(column({_spellings(c)}), {missing[tuple(c.missing)]})"
+        for c in calculation.inputs
+        if c.gap
+    ]
+    body += [
         f"{name} <- {piece.text}" for name, piece in Writer(calculation.steps, "r").steps.items()
     ]
     body.append("result <- data.frame(row.names = seq_len(nrow(data)))")
@@ -100,13 +105,15 @@ def to_r(calculation: Calculation) -> str:
     )
 
 
+def _spellings(cell: Input) -> str:
+    name = cell.feature.name
+    spellings = _vector(dict.fromkeys([name, cell.header, unicodedata.normalize("NFD", name)]))
+    return f"structure({spellings}, cased = {_quoted(cell.cased)})" if cell.cased else spellings
+
+
 def _input(cell: Input, missing: str) -> str:
     feature = cell.feature
-    names = dict.fromkeys([feature.name, cell.header, unicodedata.normalize("NFD", feature.name)])
-    spellings = _vector(names)
-    if cell.cased:
-        spellings = f"structure({spellings}, cased = {_quoted(cell.cased)})"
-    arguments = [spellings, missing, "NA_real_" if cell.fill is None else repr(cell.fill)]
+    arguments = [_spellings(cell), missing, "NA_real_" if cell.fill is None else repr(cell.fill)]
     if feature.kind == "number":
         ranges = [_numbers(ends) for ends in (feature.span, cell.limits) if ends]
         return f"numbers({', '.join([*arguments, *ranges])})"

@@ -134,6 +134,8 @@ def _input(column: Input, cell: str, text: str) -> Iterator[tuple[str, str]]:
             found = _refer(name)
         value = f"IF({found}>0,{found}-1,NA())"
     yield column.name, f"IF(OR({','.join(gaps)}),{fill},{value})"
+    if column.gap:
+        yield column.gap, f"IF(OR({','.join(gaps)}),1,0)"
 
 
 def _tests(column: Input, spelling: str, text: str, number: str) -> list[tuple[str, int]]:

@@ -20,6 +20,9 @@ def to_sql(calculation: Calculation) -> str:
         layers[-3].append(f"{_spaced(f'CAST({_cell(cell)} AS TEXT)')} AS {_text(cell)}")
         layers[-2].append(f"{_as_number(cell)} AS {_value(cell)}")
         layers[-1].append(f"CAST({_input(cell)} AS DOUBLE PRECISION) AS {_step(cell.name)}")
+        if cell.gap:
+            flag = f"CASE WHEN {_is_gap(cell)} THEN 1 ELSE 0 END"
+            layers[-1].append(f"CAST({flag} AS DOUBLE PRECISION) AS {_step(cell.gap)}")
     for name, piece in Writer(calculation.steps, "sql", _step).steps.items():
         layers[piece.level].append(f"CAST({piece.text} AS DOUBLE PRECISION) AS {_step(name)}")
 
@@ -68,12 +71,16 @@ def _as_number(cell: Input) -> str:
     return f"CASE WHEN {' AND '.join(tests)}\n        THEN {value} END"
 
 
+def _is_gap(cell: Input) -> str:
+    is_gap = f"{_text(cell)} IS NULL OR {_text(cell)} IN ({', '.join(map(_quoted, cell.missing))})"
+    if codes := cell.missing_numbers(below=1e300):
+        is_gap += f" OR {_value(cell)} IN ({', '.join(map(repr, codes))})"
+    return is_gap
+
+
 def _input(cell: Input) -> str:
     text, value, fill = _text(cell), _value(cell), "NULL" if cell.fill is None else repr(cell.fill)
-    is_gap = f"{text} IS NULL OR {text} IN ({', '.join(map(_quoted, cell.missing))})"
-    if codes := cell.missing_numbers(below=1e300):
-        is_gap += f" OR {value} IN ({', '.join(map(repr, codes))})"
-    cases = [f"WHEN {is_gap} THEN {fill}"]
+    cases = [f"WHEN {_is_gap(cell)} THEN {fill}"]
     if cell.feature.kind == "number" and cell.limits:
         cases.append(f"WHEN {value} BETWEEN {cell.limits[0]!r} AND {cell.limits[1]!r} THEN {value}")
     elif cell.feature.kind == "number":

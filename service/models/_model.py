@@ -18,7 +18,7 @@ from gpq.engine.expression._program import Program, Variable, knots_of, subtree
 from gpq.engine.sparse._pattern_model import Pattern, PatternModel
 from gpq.service._records import Json
 from gpq.service.outcomes._outcome import Link
-from gpq.service.study._dataset import Column, Encoding, Feature
+from gpq.service.study._dataset import Column, Encoding, Feature, Fill
 
 MODEL_FORMAT = 1
 TermBody = Formula | Pattern  # what a coefficient multiplies
@@ -39,6 +39,12 @@ class ModelFrame:
     def left(self) -> Formula | None:
         """The target as the left side of an equation, if a formula gives the target itself."""
         return None if self.link.meaning else Formula((Variable(0),), (self.target,))
+
+    @property
+    def fills_json(self) -> Json:
+        return (
+            {"fills": [vars(fill) for fill in self.encoding.fills]} if self.encoding.fills else {}
+        )
 
     def formula(self, data: Json) -> Formula:
         """If it was stored without a number of digits to print, a typical row decides that."""
@@ -84,6 +90,7 @@ class StoredModel(ABC):
             "target": frame.target,
             "encoding": frame.encoding.to_json(),
             **frame.link.to_json(),
+            **frame.fills_json,
         }
         if frame.cohort_ranges is not None:
             data["ranges"] = frame.cohort_ranges
@@ -392,10 +399,24 @@ def describe_inputs(model: ReadableModel) -> list[tuple[str, str, str]]:
         feature = encoding.inputs[position]
         typical = repr(feature.typical_cell) if feature.levels else f"{feature.typical:.10g}"
         fill = typical if encoding.impute else "no prediction"
+        own = [f for f in encoding.fills if position in encoding.origin(f.column).inputs]
+        if own:
+            fill = "; ".join(_fill_text(f, encoding.names) for f in own)
+            is_used = any(position in encoding.inputs_of(f.predictors) for f in encoding.fills)
+            fill += f" ({typical} in the equations of other gaps)" * is_used
         rows.append((feature.name, valid_values(feature, used[position]), fill))
     if exposure := model.frame.link.exposure:
         rows.append((exposure, "0 or more (the exposure)", "no prediction"))
     return rows
+
+
+def _fill_text(fill: Fill, names: Sequence[str]) -> str:
+    if not fill.predictors:
+        return f"{names[fill.column]} = {fill.low:.10g}"
+    terms = zip(fill.weights, fill.predictors, strict=True)
+    total = "".join(f" {'+-'[w < 0]} {abs(w):g}*{names[at]}" for w, at in terms)
+    limits = f"within {fill.low:.10g} to {fill.high:.10g}"
+    return f"{names[fill.column]} = {fill.intercept:.10g}{total}, {limits}"
 
 
 def valid_values(feature: Feature, used: Collection[int | None] = ()) -> str:

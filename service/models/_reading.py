@@ -28,7 +28,7 @@ def read_model(task: str, data: Json) -> StoredModel:
         raise InputError("This model needs a newer gpq.")
     frame = ModelFrame(
         target=data["target"],
-        encoding=Encoding.from_json(data["encoding"]),
+        encoding=Encoding.from_json(data["encoding"], data.get("fills", ())),
         link=OUTCOMES[task].read_link(data),
         features=[Formula.from_json(feature) for feature in data.get("features", ())],
         cohort_ranges=data.get("ranges"),
@@ -112,7 +112,9 @@ def on_front(run: StoredRun, entry: Result) -> ReadableModel:
 
 
 def _with_entry(model: Json, entry: Result) -> Json:
-    return {key: value for key, value in model.items() if key != "constants"} | dict(entry.model)
+    return {key: value for key, value in model.items() if key not in ("constants", "fills")} | dict(
+        entry.model
+    )
 
 
 _FORMAT = 1

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logsumexp, softmax
 
+from gpq.engine.expression._formula import Formula
 from gpq.engine.likelihoods._families import Multinomial
 from gpq.service.models._model import TermBody, term_values
 from gpq.service.models._noise import UnevenNoise
 from gpq.service.outcomes._classification import LogOdds, Softmax
+from gpq.service.outcomes._hazards import CauseHazards
 from gpq.service.outcomes._outcome import Link
 from gpq.service.outcomes._regression import Identity
 
+_STEP = 1e-6  # relative, of a central difference
 _CELLS_AT_ONCE = 1 << 21  # 16 MB, however many rows there are
 
 
@@ -32,6 +35,8 @@ class Uncertainty:
 
     def describe(self, link: Link) -> str:
         what = "the probability" if link.gives_probability else "the expected count"
+        if isinstance(link, CauseHazards):
+            what = "the cumulative incidence"
         if isinstance(link, Identity):
             size = "a fixed share of the value" if self.is_relative else "of one size in all rows"
             if self.sigma:
@@ -60,6 +65,12 @@ class Uncertainty:
         if isinstance(link, LogOdds | Softmax):
             of_classes = _class_ends(Multinomial.with_reference(output), errors)
             return of_classes if isinstance(link, Softmax) else of_classes[..., 1]
+        if isinstance(link, CauseHazards):  # by the delta method, on the log-log scale
+            doubt = np.linalg.norm(
+                np.einsum("nk,nkr->nr", link.path.gradient(output), errors), axis=1
+            )
+            ranks, risks = link.forecast(output)
+            return np.sign(np.asarray(risks)) * -np.expm1(-np.exp(ranks + np.outer([-1, 1], doubt)))
         doubt = np.linalg.norm(errors[:, 0], axis=1)
         if self.uneven and noise.any():
             return self.uneven.ends(output, doubt)
@@ -67,6 +78,15 @@ class Uncertainty:
         ends = np.sort(output * np.exp(steps), axis=0) if self.is_relative else output + steps
         risks = link.forecast(ends).probability
         return link.prediction(ends) if risks is None else risks
+
+
+def derivative(formula: Formula, size: float) -> Formula:
+    """In the logarithm of the constants that have this size."""
+    up, down = (
+        [n * factor if isinstance(n, float) and abs(n) == size else n for n in formula._program]
+        for factor in (1 + _STEP, 1 - _STEP)
+    )
+    return Formula(("div", "sub", *up, *down, 2 * _STEP), formula.columns)
 
 
 def _class_ends(scores: np.ndarray, errors: np.ndarray) -> np.ndarray:

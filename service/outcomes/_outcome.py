@@ -194,6 +194,8 @@ class Outcome:
     link: Callable[[Dataset, np.ndarray, bool], Link]
     read_link: Callable[[Json], Link]  # from a stored model
     strata: Callable[[Dataset], Strata] = unstratified
+    # The datasets to each of which an estimator is fitted, for a column of the output.
+    causes: Callable[[Dataset], Sequence[Dataset]] = lambda dataset: [dataset]
     y: Callable[[Dataset], np.ndarray] = attrgetter("target.values")  # as estimators take it
 
     @property

@@ -1,19 +1,16 @@
 """An outcome that is the time to an event, which follow-up may have ended before."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
 from gpq.engine._errors import InputError
-from gpq.engine.likelihoods._cox import Cox
+from gpq.engine.likelihoods._cox import Baseline, Cox
+from gpq.engine.likelihoods._incidence import HazardPath, exact_path, shortened
 from gpq.service._records import Json
+from gpq.service.outcomes._hazards import CauseHazards, LogHazard
 from gpq.service.outcomes._outcome import (
-    ExportedColumn,
-    ExportSteps,
-    Expression,
-    Forecast,
     Link,
     Outcome,
     Strata,
@@ -27,94 +24,75 @@ _MOST_STEPS = 1000  # of a stored baseline, which would otherwise grow with the 
 _FEW_ROWS = 10  # fewer are too few for a stratum
 
 
-@dataclass(frozen=True)
-class LogHazard(Link):
-    # The log cumulative hazard of a row whose output is 0, from each of the times on.
-    times: Sequence[float]
-    log_hazards: Sequence[float]
-    horizon: float | None
-    event: str = "the event"  # such as "status = 'dead'"
-    latex = r"\log\frac{h(t)}{h_0(t)}"
+def _causes(dataset: Dataset) -> list[Dataset]:
+    """For each cause, the rows with that as their event, and censored by any other."""
+    roles = dict(dataset.roles)
+    if (competing := roles.pop("competing", None)) is None:
+        return [dataset]
+    events = [roles["event"]] + [
+        replace(competing, values=1.0 * (competing.values == code), levels=("", label))
+        for code, label in enumerate(competing.levels[1:], 1)
+    ]
+    return [replace(dataset, roles=roles | {"event": event}) for event in events]
 
-    @property
-    def gives_probability(self) -> bool:
-        return self.horizon is not None
 
-    @property
-    def probability_of(self) -> str:
-        return f"the risk of {self.event} by time {self.horizon:.10g}" if self.horizon else ""
+def cause_likelihoods(dataset: Dataset) -> list[Cox | None]:
+    """None for a cause that no row has."""
+    causes = (cause.observed for cause in _causes(dataset))
+    return [Cox(times_and_events(c), c.counts) if np.any(c.events) else None for c in causes]
 
-    def forecast(self, output: np.ndarray) -> Forecast:
-        if self.horizon is None:
-            return Forecast(output)
-        with np.errstate(over="ignore", invalid="ignore"):
-            return Forecast(output, -np.expm1(-np.exp(output + self._at_horizon)))
 
-    @property
-    def meaning(self) -> str:
-        return ", log relative hazard"
+def _baselines(training: Dataset, output: np.ndarray) -> list[Baseline]:
+    return [
+        loss.baseline(z) if loss else Baseline(np.empty(0), np.empty(0))
+        for loss, z in zip(cause_likelihoods(training), np.c_[output].T, strict=True)
+    ]
 
-    @property
-    def usage(self) -> str:
-        if self.horizon is None:
-            return ""
-        shift = f"{'-' if self._at_horizon < 0 else '+'} {abs(self._at_horizon):.6f}"
-        risk = f"1 - exp(-exp(formula {shift}))"
-        return f"T{self.probability_of[1:]} is {risk}."
 
-    def exported(
-        self, target: str, formulas: Sequence[str], steps: ExportSteps
-    ) -> list[ExportedColumn]:
-        (formula,) = formulas
-        hazard = ExportedColumn(
-            "prediction", "the log relative hazard", formula, ratio="hazard ratio"
-        )
-        if self.horizon is None:
-            return [hazard]
-        risk: Expression = "mul", 0.0, formula  # before the first event
-        if math.isfinite(self._at_horizon):
-            risk = "risk", ("add", formula, self._at_horizon)
-        meaning = f"the risk of {self.event} by {target!r} = {self.horizon:.10g}"
-        return [hazard, ExportedColumn("probability", meaning, steps.step("risk", risk))]
+def path_of(training: Dataset, output: np.ndarray) -> tuple[np.ndarray, HazardPath]:
+    """With its times. It goes on to the first event at least, so that it can rank rows."""
+    baselines = _baselines(training, output)
+    return exact_path(baselines, max(training.horizon or math.inf, baselines[0].times[0]))
 
-    def to_json(self) -> Json:
-        return {"horizon": self.horizon, "event": self.event, **self._baseline(slice(None))}
 
-    def for_front(self) -> Json:
-        """Only the step that the horizon needs, since a front has dozens of models."""
-        return self._baseline(slice(max(self._n_steps - 1, 0), self._n_steps))
-
-    def baseline_at(self, time: float) -> float:
-        """The log cumulative hazard at this time, or at the first event if that is later."""
-        return self.log_hazards[max(int(np.searchsorted(self.times, time, "right")) - 1, 0)]
-
-    def _baseline(self, steps: slice) -> Json:
-        return {"baseline": {"times": self.times[steps], "log_hazards": self.log_hazards[steps]}}
-
-    @property
-    def _n_steps(self) -> int:
-        return int(np.searchsorted(self.times, self.horizon, "right")) if self.horizon else 0
-
-    @property
-    def _at_horizon(self) -> float:
-        return self.log_hazards[self._n_steps - 1] if self._n_steps else -math.inf
+def event_text(dataset: Dataset) -> str:
+    event = dataset.roles["event"]
+    return f"{event.name} = {event.levels[-1]!r}"
 
 
 def _link(training: Dataset, output: np.ndarray, _is_log_hazard: bool) -> Link:
-    seen = training.observed
     if not np.isfinite(output).all():
         raise InputError("The model is undefined on a training row, so it has no baseline hazard.")
-    times, log_hazards = Cox(times_and_events(seen), seen.counts).baseline(output)
-    last = int(np.searchsorted(times, seen.horizon or math.inf, "right")) - 1
+    (event, *others), horizon = _causes(training), training.horizon
+    ((times, log_hazards),) = _baselines(event, np.c_[output][:, 0])
+    last = int(np.searchsorted(times, horizon or math.inf, "right")) - 1
     kept = np.union1d(np.linspace(0, len(times) - 1, _MOST_STEPS).round(), max(last, 0)).astype(int)
-    event = training.roles["event"]
-    marked = f"{event.name} = {event.levels[-1]!r}"
-    return LogHazard(times[kept].tolist(), log_hazards[kept].tolist(), seen.horizon, marked)
+    own = times[kept].tolist(), log_hazards[kept].tolist(), horizon, event_text(event)
+    if not others:
+        return LogHazard(*own)
+    levels, shares = shortened(path_of(training, output)[1], output)
+    competing = list(map(event_text, others))
+    return CauseHazards(*own, competing=competing, levels=levels.tolist(), shares=shares.tolist())
+
+
+def published_link(training: Dataset, baseline_survival: float) -> Link:
+    """Under competing events, the formula is taken for Fine and Gray's, which needs no others."""
+    if (horizon := training.horizon) is None:
+        raise InputError("`baseline_survival` is by a time. Give that as the dataset's `horizon`.")
+    log_hazard = math.log(-math.log(baseline_survival))
+    return LogHazard([horizon], [log_hazard], horizon, event_text(training), is_given=True)
 
 
 def _read_link(model: Json) -> Link:
     steps, event = model["baseline"], str(model.get("event", LogHazard.event))
-    return LogHazard(steps["times"], steps["log_hazards"], model["horizon"], event)
+    own = steps["times"], steps["log_hazards"], model["horizon"], event
+    if "competing" not in model:
+        return LogHazard(*own, model.get("baseline_is_given", False))
+    return CauseHazards(*own, competing=model["competing"], **model["path"])
+
+
+def _constant(dataset: Dataset) -> float | np.ndarray:
+    return np.zeros(len(causes.levels)) if (causes := dataset.roles.get("competing")) else 0.0
 
 
 def _strata(dataset: Dataset) -> Strata:
@@ -130,7 +108,8 @@ SURVIVAL = Outcome(
     likelihood=lambda dataset, counts: Cox(times_and_events(dataset.observed), counts),
     plain_model=("Cox", "cox"),
     metrics=METRICS,
-    constant=lambda _: 0.0,
+    constant=_constant,
+    causes=_causes,
     link=_link,
     read_link=_read_link,
     strata=_strata,

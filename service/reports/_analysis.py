@@ -11,8 +11,8 @@ import numpy as np
 from gpq.engine._errors import GpqError
 from gpq.service._records import Json, Result, RunRow, Source, StoredRun
 from gpq.service._splits import Split
+from gpq.service.outcomes._hazards import CauseHazards, LogHazard
 from gpq.service.outcomes._outcome import Forecast
-from gpq.service.outcomes._survival import LogHazard
 from gpq.service.reports._document import Block
 from gpq.service.reports._experiment import DatasetReport, Report, UnscoredReport
 from gpq.service.reports._method import MethodReport, ranked
@@ -217,7 +217,7 @@ def _pooled(
 
 def _comparable(run: Predictions, dataset: Dataset) -> Forecast:
     """Each run's hazards are relative to a baseline of its own, so that is added to them."""
-    if not isinstance(run.link, LogHazard):
+    if not isinstance(run.link, LogHazard) or isinstance(run.link, CauseHazards):
         return run.forecast
     seen = dataset.observed
     time = seen.horizon or float(np.median(seen.values[seen.events == 1]))

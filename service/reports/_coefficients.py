@@ -1,19 +1,18 @@
 """A model as a journal asks for it: its terms, with their uncertainty on its training rows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from scipy.special import stdtrit
 from scipy.stats import chi2
 
 from gpq.engine._errors import GpqError
 from gpq.engine._scores import as_counts, standardise
 from gpq.engine.likelihoods._cox import Cox
 from gpq.engine.likelihoods._families import Likelihood, Poisson
-from gpq.engine.likelihoods._inference import Inference, Terms, infer
+from gpq.engine.likelihoods._inference import Inference, infer, pooled, side_by_side
 from gpq.service._records import Facts, StoredRun
 from gpq.service.models._model import (
     ReadableModel,
@@ -25,8 +24,11 @@ from gpq.service.models._model import (
 from gpq.service.models._reading import model_of
 from gpq.service.outcomes import outcome_of
 from gpq.service.outcomes._classification import LogOdds, Margin
+from gpq.service.outcomes._hazards import CauseHazards, LogHazard
 from gpq.service.outcomes._outcome import FEWEST_UNITS
 from gpq.service.outcomes._regression import loss_of_run
+from gpq.service.outcomes._survival_scores import times_and_events
+from gpq.service.runs._pooling import Copies, terms_on
 from gpq.service.runs._problem import Problem, Rows, as_chosen
 from gpq.service.store._store import Store
 from gpq.service.study._dataset import Dataset, Observed
@@ -86,10 +88,10 @@ def coefficients_of(run: StoredRun, store: Store) -> Coefficients | None:
         problem = Problem.of(run.spec, Dataset.from_snapshot(store.snapshot(run.spec.snapshot)))
     except GpqError:  # the model can be shown even if its data or its split cannot be read
         return None
+    problem = problem.encoded_by(model.frame.encoding)
     dataset, train = problem.dataset, problem.train
-    output, seen = model.output(train.X), train.data.observed
-    likelihood = outcome_of(dataset).likelihood
-    loss = likelihood(train.data, seen.counts if seen.sigma is None else seen.precisions)
+    output, outcome = model.output(train.X), outcome_of(dataset)
+    loss = outcome.likelihood(train.data, None)
     if not loss.has_intercept:
         sums = [replace(parts, intercept=None) for parts in sums]
     rows = []
@@ -98,41 +100,94 @@ def coefficients_of(run: StoredRun, store: Store) -> Coefficients | None:
         rows += [Coefficient(place, name, value) for name, value in named if value is not None]
     if not np.isfinite(output).all():
         return None
-    bare = Coefficients(rows=rows, train=train, baseline=_baseline(loss, output, dataset.horizon))
+    bare = Coefficients(rows=rows, train=train, baseline=_baseline(model, problem))
     if obstacle := _obstacle(run, problem, output, sums):
         return replace(bare, obstacle=obstacle)
 
-    (errors, clusters), groups = clusters_of(train.data), train.data.groups
-    bare = replace(bare, errors=errors, n_groups=None if groups is None else len(np.unique(groups)))
-    terms = [_terms(parts, train.X) for parts in sums]
-    found = infer(loss, terms, clusters)
-    if found and clusters is None and (dispersion := _dispersion(loss, found)):
-        bare = replace(bare, errors="dispersion", dispersion=dispersion)
-        found = infer(loss, terms, np.arange(len(train.y)))
-    counts = np.asarray(as_counts(seen.counts))
-    # If a few heavy rows carry the fit, their residuals understate the errors.
-    if found and bare.errors == "weights" and counts.sum() < min(_FEW_ROWS, len(counts) / 2):
-        by_model = infer(likelihood(train.data, counts), terms, None)
-        found = by_model and found._replace(
-            covariance=_with_errors(found, np.maximum(found.errors, by_model.errors)),
-            freedom=max(np.sum(counts) - np.isfinite(found.coefficients).sum(), 1),
-        )
-    if found is None:
-        return replace(bare, obstacle="no maximum")
-    if seen.sigma is not None and clusters is None:
-        bare, found = replace(bare, errors="sigma"), within_error_bars(found, seen)
-    refit = zip(np.c_[output].T, found.output.T, strict=True)
+    groups, causes, copies = train.data.groups, outcome.causes(train.data), problem.imputations
+    bare = replace(bare, errors=clusters_of(train.data)[0])
+    if bare.errors == "groups" or not (groups is None or _is_one_event_each(train.data)):
+        bare = replace(bare, n_groups=len(np.unique(np.asarray(groups))))
+    found = []
+    for place, cause in enumerate(causes):
+        own = sums[place : place + 1] if causes[1:] else sums
+        if causes[1:] and not own[0].terms:
+            found.append(Inference(np.empty(0), np.empty((0, 0)), math.inf, 0 * output[:, :1]))
+            continue
+        # A rare competing cause must not take away the intervals of the event and its incidence.
+        inference, dispersion = _refitted(cause, own, copies, or_firth=place > 0)
+        if inference is None:
+            return replace(bare, obstacle="no maximum")
+        found.append(inference)
+        bare = replace(bare, errors="dispersion", dispersion=dispersion) if dispersion else bare
+    inference = side_by_side(found)
+    if "sigma" in dataset.roles and bare.errors == "model":
+        bare = replace(bare, errors="sigma")
+    refit = zip(np.c_[output].T, _outputs(sums, inference, train.X), strict=True)
     differs = any(standardise(a - b).spread > _SAME * standardise(b).spread for a, b in refit)
-    return replace(bare, rows=_with_estimates(rows, found), is_refitted=differs, inference=found)
+    rows = _with_estimates(rows, inference)
+    return replace(bare, rows=rows, is_refitted=differs, inference=inference)
+
+
+def _refitted(
+    data: Dataset, sums: Sequence[SumOfTerms], copies: Copies, or_firth: bool
+) -> tuple[Inference | None, float | None]:
+    """Pooled over the copies of the encoded rows. Also any overdispersion."""
+    seen, likelihood = data.observed, outcome_of(data).likelihood
+    loss = likelihood(data, seen.counts if seen.sigma is None else seen.precisions)
+    (errors, clusters), counts = clusters_of(data), np.asarray(as_counts(seen.counts))
+    fits, dispersion = list[Inference](), None
+    for X in copies():
+        terms = [terms_on(parts, X) for parts in sums]
+        found = infer(loss, terms, clusters, or_firth)
+        if found and clusters is None and not fits and (dispersion := _dispersion(loss, found)):
+            found = infer(loss, terms, clusters := np.arange(len(X)))
+        # If a few heavy rows carry the fit, their residuals understate the errors.
+        if found and errors == "weights" and counts.sum() < min(_FEW_ROWS, len(counts) / 2):
+            by_model = infer(likelihood(data, counts), terms, None, or_firth)
+            found = by_model and found._replace(
+                covariance=_with_errors(found, np.maximum(found.errors, by_model.errors)),
+                freedom=max(np.sum(counts) - np.isfinite(found.coefficients).sum(), 1),
+            )
+        if found is None:
+            return None, None
+        has_bars = seen.sigma is not None and clusters is None
+        fits.append(within_error_bars(found, seen) if has_bars else found)
+    return pooled(fits), dispersion
+
+
+def _outputs(sums: Sequence[SumOfTerms], found: Inference, X: np.ndarray) -> Iterator[np.ndarray]:
+    """Of each formula with the estimates, but for any intercept."""
+    end = 0
+    for parts in sums:
+        end += len(parts.terms) + (parts.intercept is not None)
+        yield terms_on(parts, X).values @ np.nan_to_num(
+            found.coefficients[end - len(parts.terms) : end]
+        )
+
+
+def _is_one_event_each(data: Dataset) -> bool:
+    """Whether the groups are subjects whose rows only divide their time up to one event.
+
+    The partial likelihood then counts each subject once, however many rows it has.
+    """
+    seen = data.observed
+    if seen.subjects is None or data.groups is None:
+        return False
+    subjects, numbers = np.unique(seen.subjects, return_inverse=True)
+    return (
+        len(subjects) == len(np.unique(data.groups))
+        and np.bincount(numbers, seen.events).max() <= 1
+    )
 
 
 def clusters_of(data: Dataset) -> tuple[Literal["model", "weights", "groups"], np.ndarray | None]:
     """The kind of errors that the rows call for, and for robust ones each row's cluster."""
-    if data.groups is not None and len(np.unique(data.groups)) >= FEWEST_UNITS:
-        return "groups", np.unique(data.groups[:, 0], return_inverse=True)[1]
-    if (weights := data.observed.weights) is not None and np.ptp(weights):
-        return "weights", np.arange(len(data))
-    return "model", None
+    is_weighted = (weights := data.observed.weights) is not None and np.ptp(weights)
+    has_groups = data.groups is not None and len(np.unique(data.groups)) >= FEWEST_UNITS
+    if has_groups and (is_weighted or not _is_one_event_each(data)):
+        return "groups", np.unique(np.asarray(data.groups)[:, 0], return_inverse=True)[1]
+    return ("weights", np.arange(len(data))) if is_weighted else ("model", None)
 
 
 def within_error_bars(found: Inference, seen: Observed) -> Inference:
@@ -172,17 +227,12 @@ def _obstacle(
     return next((obstacle for obstacle, holds in obstacles.items() if holds), None)
 
 
-def _terms(parts: SumOfTerms, X: np.ndarray) -> Terms:
-    values = np.array([term.body.evaluate(X) for term in parts.terms]).reshape(-1, len(X))
-    return Terms(values.T, parts.intercept is not None)
-
-
 def _with_estimates(rows: Sequence[Coefficient], found: Inference) -> list[Coefficient]:
-    reach = float(stdtrit(min(found.freedom, 1e12), 0.975))
-    estimates = zip(rows, found.coefficients.tolist(), found.errors.tolist(), strict=True)
+    margins = found.errors * [found.reach(contrast) for contrast in np.eye(len(rows))]
+    numbers = np.c_[found.coefficients, found.errors, margins].tolist()
     return [
-        replace(row, estimate=b, standard_error=se, low=b - reach * se, high=b + reach * se)
-        for row, b, se in estimates
+        replace(row, estimate=b, standard_error=se, low=b - margin, high=b + margin)
+        for row, (b, se, margin) in zip(rows, numbers, strict=True)
     ]
 
 
@@ -201,13 +251,16 @@ def overdispersion(loss: Likelihood, output: np.ndarray, freedom: float) -> floa
     return statistic / freedom if is_clear else None
 
 
-def _baseline(
-    loss: Likelihood, output: np.ndarray, horizon: float | None
-) -> list[tuple[float, float]]:
-    """At a few round times, and at the horizon."""
-    if not isinstance(loss, Cox):
+def _baseline(model: ReadableModel, problem: Problem) -> list[tuple[float, float]]:
+    """At a few round times, and at the horizon. None gives a risk under competing events."""
+    link, training = model.frame.link, problem.train.data
+    if not isinstance(link, LogHazard) or isinstance(link, CauseHazards) or link.is_given:
         return []
-    times, log_hazards = loss.baseline(output)
+    loss = Cox(times_and_events(training.observed), training.observed.counts)
+    (times, log_hazards), horizon = (
+        loss.baseline(problem.training_output(model.output)),
+        link.horizon,
+    )
     wanted = {horizon} if horizon else set()
     if last := float(times[-1]):
         unit = 10 ** math.floor(math.log10(last / _MOST_TIMES))

@@ -25,7 +25,7 @@ from gpq.service.models._model import (
 from gpq.service.models._uncertainty import Uncertainty
 from gpq.service.outcomes._classification import LogOdds, Softmax
 from gpq.service.outcomes._counts import LogRate
-from gpq.service.outcomes._survival import LogHazard
+from gpq.service.outcomes._hazards import CauseHazards, LogHazard
 from gpq.service.reports._document import Block, Figure, Note, Table
 from gpq.service.reports._drawing import BLUE, Axes, legend, log_axis, short
 from gpq.service.reports._figures import is_wide, label_panel, panels_of
@@ -118,13 +118,14 @@ class Profile:
         if (chances := link.forecast(output).probability) is not None:
             return chances
         if isinstance(link, LogHazard):
-            return np.exp(output - self.predict(self.matrix({})))
+            return np.exp(link.prediction(output - self.predict(self.matrix({}))))
         return link.prediction(output) if isinstance(link, LogRate) else output
 
     def ends(self, X: np.ndarray, doubt: Uncertainty, noise: float = 0.0) -> np.ndarray:
         link, output = self.model.frame.link, self.predict(X)
         if isinstance(link, LogHazard) and not link.gives_probability:
-            return self.on_scale(output + np.outer([-1, 1], doubt.margins(X, self.matrix({}))))
+            margins = np.outer([-1, 1], doubt.margins(X, self.matrix({})))
+            return self.on_scale(output) * np.exp(margins)
         return doubt.ends(link, X, output, noise)
 
     def written(self, value: float) -> str:
@@ -143,7 +144,8 @@ def prediction_label(frame: ModelFrame) -> str:
     if isinstance(link, LogOdds):
         return f"probability of {outcome_name(frame)}"
     if isinstance(link, LogHazard) and link.horizon:
-        return f"risk of {outcome_name(frame)} by {target} {link.horizon:.10g}"
+        risk = "cumulative incidence" if isinstance(link, CauseHazards) else "risk"
+        return f"{risk} of {outcome_name(frame)} by {target} {link.horizon:.10g}"
     if isinstance(link, Softmax):
         return f"probability of each class of {target}"
     if isinstance(link, LogRate):
@@ -151,7 +153,10 @@ def prediction_label(frame: ModelFrame) -> str:
             link.exposure
         )
     if isinstance(link, LogHazard):
-        return "hazard ratio against the typical row"
+        return (
+            "cause-specific " * isinstance(link, CauseHazards)
+            + "hazard ratio against the typical row"
+        )
     return "score" if link.meaning else f"predicted {target}"
 
 
@@ -180,6 +185,8 @@ def worked_example(profile: Profile, doubt: Uncertainty | None) -> Iterator[Bloc
         intercept, terms = model.sums[place]
         if len(terms) * len(link.outputs) > _MOST_TERMS:
             break
+        if not (terms or intercept):
+            continue
         named = {t.body: t.name for f in model.formulas for t in split_terms(f).terms}
         rows = [["(intercept)", "", "", f"{intercept:z.5g}"]] * bool(intercept)
         for (term, weight), x in zip(terms.items(), term_values([*terms], X)[0, 1:], strict=True):
@@ -210,9 +217,11 @@ def _last_step(profile: Profile, total: float) -> str:
     if isinstance(link, LogOdds):
         return f"1/(1 + exp({-total:z.5g})) = "
     if isinstance(link, LogHazard):
+        if isinstance(link, CauseHazards) and link.horizon:
+            return "the sum over the table of baseline hazards, "
         if link.horizon:
             return f"1 - exp(-exp({total:z.5g} {link.baseline_at(link.horizon):+z.5g})) = "
-        return f"exp({total:z.5g} {-profile.predict(profile.matrix({}))[0]:+z.5g}) = "
+        return f"exp({total:z.5g} {-profile.predict(profile.matrix({})).flat[0]:+z.5g}) = "
     return f"exp({total:z.5g}) = " * isinstance(link, LogRate)
 
 

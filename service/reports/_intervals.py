@@ -12,7 +12,7 @@ from gpq.engine.expression._formula import Formula, telling_rows
 from gpq.engine.expression._program import Variable, weighted_sum
 from gpq.engine.likelihoods._cox import Cox
 from gpq.engine.likelihoods._families import Likelihood, Squared
-from gpq.engine.likelihoods._inference import Inference, Terms, infer
+from gpq.engine.likelihoods._inference import Terms, infer
 from gpq.service._records import Facts, RunRow, StoredRun
 from gpq.service._splits import Split, read_split
 from gpq.service.models._model import (
@@ -24,12 +24,13 @@ from gpq.service.models._model import (
     term_values,
 )
 from gpq.service.models._reading import panel_rows, required_model
-from gpq.service.models._uncertainty import Uncertainty
+from gpq.service.models._uncertainty import Uncertainty, derivative
 from gpq.service.outcomes import outcome_of
 from gpq.service.outcomes._classification import LogOdds, Margin
+from gpq.service.outcomes._hazards import LogHazard
 from gpq.service.outcomes._outcome import FEWEST_UNITS
 from gpq.service.outcomes._regression import loss_of_run
-from gpq.service.outcomes._survival import LogHazard
+from gpq.service.reports._baselines import baseline_shares, baseline_shift
 from gpq.service.reports._coefficients import (
     INTERCEPT,
     clusters_of,
@@ -40,6 +41,7 @@ from gpq.service.reports._noise import is_uneven, uneven_noise
 from gpq.service.reports._significance import t_quantile
 from gpq.service.reports._terms import OBSTACLES
 from gpq.service.reports._validation import validation_of
+from gpq.service.runs._algorithm import is_as_given
 from gpq.service.runs._restoring import PredictionReader, sides_of
 from gpq.service.study._dataset import Dataset
 
@@ -48,7 +50,7 @@ _MOST_RUNS = 200
 _MOST_OTHER_TERMS = 100  # the size of a calculator grows with their square
 _KEPT = 0.999  # of the runs' differences; beyond that share, one run's pole would widen every row
 _WILDEST = 10  # times the median run's squared error, for the same reason
-_STEP = 1e-6  # relative, of a central difference
+_EXACT = 1e-6  # residuals this small beside the output are rounding
 _ALONE = 1 - 1e-6  # the leverage of a row that has a term to itself
 # Where a search chose the terms, this lifts the coverage from 90% to 94% (benchmarks/intervals.py).
 # It is the most that keeps the coverage under 98% where the choice is beyond doubt.
@@ -101,6 +103,8 @@ def uncertainty_of(
         return "the model gives no probability"
     if model.frame.encoding.pairing or facts.separated:
         return OBSTACLES["separation" if facts.separated else "pairs"]
+    if is_as_given(run.spec) and run.spec.kind != "regression":
+        return "the formula was given, and these rows do not say how well its numbers are known"
     if facts.shrunk and run.spec.kind != "regression":  # the runs share its bias
         return OBSTACLES["penalty"]
     if read_split(run.spec.split).combining == "optimism":
@@ -122,13 +126,14 @@ def _by_item(model: ReadableModel) -> ReadableModel:
     """With an integer score as a term for each item, since the points were estimated too."""
     if not (isinstance(model, StoredPoints) and model.items):
         return model
-    ((intercept, terms),) = model.sums
-    ((total, factor),) = terms.items()
-    assert isinstance(total, Formula)
-    items = split_terms(total).terms
-    weights, bodies = [factor * i.coefficient for i in items], [i.body._program for i in items]
-    formula = Formula(weighted_sum(intercept, weights, bodies), total.columns)
-    return StoredFormula(frame=model.frame, formulas=(formula,))
+    formulas = []
+    for formula, (intercept, terms) in zip(model.formulas, model.sums, strict=True):
+        parts = [
+            (k, i) for t, k in terms.items() if isinstance(t, Formula) for i in split_terms(t).terms
+        ]
+        weights, bodies = [k * i.coefficient for k, i in parts], [i.body._program for _, i in parts]
+        formulas.append(Formula(weighted_sum(intercept, weights, bodies), formula.columns))
+    return StoredFormula(frame=model.frame, formulas=tuple(formulas))
 
 
 def _uncertainty(
@@ -216,7 +221,7 @@ def _on_common_terms(
         models.append(other if has_room else model)
     weights = np.dstack([_weights(other, terms) for other in models])
     values = term_values(terms, X)
-    outputs = np.dstack([np.c_[predictions.of_rows(run, panel).forecast.output] for run in runs])
+    outputs = np.dstack([np.c_[predictions.of_rows(run, panel).output] for run in runs])
     rest = (outputs - np.tensordot(values, weights, 1)) / scale[..., None]
     rest = np.where(np.isfinite(rest), rest, 0)
     middle = np.median(rest, axis=0)
@@ -227,9 +232,10 @@ def _on_common_terms(
     along = np.tensordot(axes.T, rest, 1)
     weights[: 1 + n_own] += np.tensordot(back, along, 1)
     rest -= np.tensordot(axes, along, 1)
-    if horizon := fit.data.horizon:  # each run has a baseline of its own
-        links = (required_model(run).frame.link for run in runs)
-        weights[0] += [link.baseline_at(horizon) for link in links if isinstance(link, LogHazard)]
+    for place, run in enumerate(runs if fit.data.horizon else ()):
+        own, link = model.frame.link, required_model(run).frame.link
+        assert isinstance(own, LogHazard) and isinstance(link, LogHazard)
+        weights[0, :, place] += baseline_shift(own, link, outputs[..., place])
     return terms, weights, _root(np.einsum("nkb,nlb->kl", rest, rest) / len(X))
 
 
@@ -279,11 +285,7 @@ def _of_the_mix(fit: _Fit, split: Split) -> np.ndarray:
     if kept is None or np.count_nonzero(kept[1]) < 2:
         return np.zeros((len(fit.model.sums), 0))
     if isinstance(fit.loss, Cox):
-        influence = np.c_[
-            np.subtract(
-                *fit.loss.baseline_shares(fit.output, lambda t: t <= (fit.data.horizon or np.inf))
-            )
-        ]
+        influence = np.array([a - b for a, b in baseline_shares(fit.data, fit.output)]).T
     else:
         information = fit.loss.information(fit.output, np.ones((len(fit.X), 1)))
         influence = np.c_[fit.loss.gradient(fit.output)] @ np.linalg.pinv(information)
@@ -305,21 +307,19 @@ def _from_covariance(fit: _Fit, run: StoredRun, predictions: PredictionReader) -
         errors = np.c_[errors, used - np.nan_to_num(inference.coefficients)]
     terms = list(dict.fromkeys(term for _, part in sums for term in part))
     bodies = (term.body for formula in fit.model.formulas for term in split_terms(formula).terms)
-    loadings = np.zeros((1 + len(terms), len(sums), errors.shape[1] + 1))
+    loadings = np.zeros((1 + len(terms), len(sums), errors.shape[1] + len(sums)))
     for row, error in zip(found.rows, errors, strict=True):
         place = 0 if row.term == INTERCEPT else 1 + terms.index(next(bodies))
-        loadings[place, row.formula, :-1] += error
+        loadings[place, row.formula, : len(error)] += error
     if isinstance(fit.loss, Cox):
-        added, faced = fit.loss.baseline_shares(
-            fit.output, lambda t: t <= (fit.data.horizon or np.inf)
-        )
-        loadings[0] = -np.tensordot(faced @ term_values(terms, fit.X), loadings, 1)
-        clusters = clusters_of(fit.data)[1]
-        shares = added if clusters is None else np.bincount(clusters, added - faced)
-        loadings[0, 0, -1] = np.linalg.norm(shares)
+        values, clusters = term_values(terms, fit.X), clusters_of(fit.data)[1]
+        for cause, (added, faced) in enumerate(baseline_shares(fit.data, fit.output)):
+            loadings[0, cause] = -faced @ values @ loadings[:, cause]
+            shares = added if clusters is None else np.bincount(clusters, added - faced)
+            loadings[0, cause, errors.shape[1] + cause] = np.linalg.norm(shares)
     if run.result and run.result.front and fit.data.task != "regression":  # there noise decides
-        return _FORM_CHOSEN, terms, _FOR_SELECTION * _reach(inference) * loadings
-    return _FORM_GIVEN.format("coefficients"), terms, _reach(inference) * loadings
+        return _FORM_CHOSEN, terms, _FOR_SELECTION * inference.reach() * loadings
+    return _FORM_GIVEN.format("coefficients"), terms, inference.reach() * loadings
 
 
 def _from_constants(fit: _Fit) -> _Errors | str:
@@ -333,7 +333,7 @@ def _from_constants(fit: _Fit) -> _Errors | str:
             return "the rows are too few to determine the constants"
         if seen.sigma is not None and clusters is None and not fit.is_relative:
             found = within_error_bars(found, seen)
-        loadings[1:, 0] = _reach(found) * _root(found.covariance)
+        loadings[1:, 0] = found.reach() * _root(found.covariance)
     return _FORM_GIVEN.format("constants"), terms, loadings
 
 
@@ -344,14 +344,8 @@ def _derivatives(fit: _Fit) -> list[Formula]:
     if isinstance(fit.model, StoredFormula) and fit.model.constants is not None:
         fitted = {abs(constant.value) for constant in fit.model.constants}
         sizes = fitted if fitted <= sizes else sizes  # else simplifying has merged some of them
-    found = []
-    for size in sorted(sizes):
-        up, down = (
-            [n * factor if isinstance(n, float) and abs(n) == size else n for n in formula._program]
-            for factor in (1 + _STEP, 1 - _STEP)
-        )
-        found.append(Formula(("div", "sub", *up, *down, 2 * _STEP), formula.columns))
-    return [derivative for derivative in found if np.isfinite(derivative.evaluate(fit.X)).all()]
+    found = (derivative(formula, size) for size in sorted(sizes))
+    return [slope for slope in found if np.isfinite(slope.evaluate(fit.X)).all()]
 
 
 def _with_noise(
@@ -378,17 +372,13 @@ def _with_noise(
     if not math.isfinite(variance):
         return "most runs that validate the model are undefined on some of their test rows"
     found = replace(found, noise=reach * math.sqrt(variance))
-    is_exact = np.abs(residuals).mean() <= _STEP * np.abs(fit.output / fit.scale[:, 0]).mean()
+    is_exact = np.abs(residuals).mean() <= _EXACT * np.abs(fit.output / fit.scale[:, 0]).mean()
     if seen.sigma is not None or is_exact:
         return found
     if not is_uneven(fit.output, residuals, freedom, clusters_of(fit.data)[1]):
         return found
     optimism = inflation if loss == "huber" else variance / seen.mean(residuals**2)
     return replace(found, uneven=uneven_noise(fit.output, seen, reach / _Z * math.sqrt(optimism)))
-
-
-def _reach(found: Inference) -> float:
-    return t_quantile(found.freedom) if math.isfinite(found.freedom) else _Z
 
 
 def _root(covariance: np.ndarray) -> np.ndarray:

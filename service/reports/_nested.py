@@ -14,7 +14,8 @@ from scipy.special import chdtrc, fdtrc
 from gpq.engine._errors import GpqError
 from gpq.engine._front import Scaling
 from gpq.engine._scores import standardise
-from gpq.engine.likelihoods._families import Likelihood
+from gpq.engine.likelihoods._families import Likelihood, Squared
+from gpq.engine.likelihoods._inference import infer
 from gpq.service._records import Facts, StoredRun
 from gpq.service._text import number, p_value
 from gpq.service.models._model import split_terms
@@ -22,6 +23,7 @@ from gpq.service.outcomes import outcome_of
 from gpq.service.reports._analysis import DatasetAnalysis, Part
 from gpq.service.reports._coefficients import overdispersion
 from gpq.service.reports._document import Block, Note, Table, section
+from gpq.service.runs._pooling import terms_on
 from gpq.service.runs._problem import Problem
 
 _ROUNDING = 1e-7  # beside a term's or the target's spread
@@ -41,7 +43,7 @@ class NestedTest:
     larger: str
     rows: int
     freedom: int  # the coefficients that the larger model adds
-    residual_freedom: int | None = None  # for a numeric target, whose statistic is F and not χ²
+    residual_freedom: int | None = None  # if the statistic is F: for numbers, and over imputations
     statistic: float = math.nan
     p: float = math.nan
     withheld: str | None = None  # why there is no test, as a key of `_WITHHELD`
@@ -52,6 +54,8 @@ class _Fit(NamedTuple):
     output: np.ndarray
     loss: Likelihood
     facts: Facts
+    # (imputations, 2): twice the negative log-likelihood, of the pooled fit and of the copy's own.
+    deviances: np.ndarray
 
 
 def nested_tests(analysis: DatasetAnalysis) -> list[NestedTest]:
@@ -78,14 +82,28 @@ def _fitted(analysis: DatasetAnalysis, run: StoredRun) -> _Fit:
     """On all rows but those of an external cohort."""
     sides = np.arange(len(analysis.training)), np.arange(0)
     problem = Problem.of(run.spec, analysis.predictions.dataset(run), sides)
-    fitted, (X, data, _) = problem.fit(), problem.train
+    data = outcome_of(problem.dataset).causes(problem.train.data)[0]
+    fitted = problem._replace(train=problem.train._replace(data=data)).fit()
     assert fitted.readable
-    model = fitted.readable(frame=None)  # only its formulas are needed
-    terms = [term.body.evaluate(X) for term in split_terms(model.formulas[0]).terms]
-    values = np.column_stack([np.zeros(len(X)), *terms])
+    model, X = fitted.readable(frame=None), next(problem.imputations())  # only formulas are needed
+    sums = [split_terms(formula) for formula in model.formulas]
+    values = np.column_stack([np.zeros(len(X)), terms_on(sums[0], X).values])
     span = orth(Scaling(values).apply(values), _ROUNDING)
     loss = outcome_of(data).likelihood(data, data.observed.precisions)
-    return _Fit(span, model.output(X), loss, fitted.facts)
+
+    def deviance(output: np.ndarray) -> float:
+        value = loss.value(output.reshape(len(output), *loss.shape))
+        return loss.total * (
+            math.log(max(value, 1e-300)) if isinstance(loss, Squared) else 2 * value
+        )
+
+    def both(rows: np.ndarray) -> list[float]:
+        terms = [terms_on(parts, rows)._replace(has_intercept=loss.has_intercept) for parts in sums]
+        own = infer(loss, terms, None) if problem.has_imputations else None
+        return [deviance(output := model.output(rows)), deviance(own.output if own else output)]
+
+    deviances = np.array([both(rows) for rows in problem.imputations()])
+    return _Fit(span, model.output(X), loss, fitted.facts, deviances)
 
 
 def _tested(test: NestedTest, small: _Fit, large: _Fit, analysis: DatasetAnalysis) -> NestedTest:
@@ -105,13 +123,31 @@ def _tested(test: NestedTest, small: _Fit, large: _Fit, analysis: DatasetAnalysi
     }
     if obstacle := next((key for key, holds in obstacles.items() if holds), None):
         return replace(test, withheld=obstacle)
-    before, after = (2 * fit.loss.total * fit.loss.value(fit.output) for fit in (small, large))
-    gain = max(before - after, 0.0)
+    gain, of_own_fits = (small.deviances - large.deviances).mean(axis=0).clip(0).tolist()
+    if (m := len(large.deviances)) > 1:
+        return _pooled_test(test, gain, of_own_fits, m, left)
     if not is_number:
         return replace(test, statistic=gain, p=float(chdtrc(test.freedom, gain)))
-    ratio = gain / test.freedom / (after / left)
+    ratio = math.expm1(gain / large.loss.total) * left / test.freedom
     p = float(fdtrc(test.freedom, left, ratio))
     return replace(test, residual_freedom=left, statistic=ratio, p=p)
+
+
+def _pooled_test(
+    test: NestedTest, gain: float, of_own_fits: float, m: int, left: int
+) -> NestedTest:
+    """Meng and Rubin's D3, from the mean likelihood ratios at the pooled and at each copy's fit."""
+    k, t = test.freedom, test.freedom * (m - 1)
+    extra = max((m + 1) / t * (of_own_fits - gain), 1e-9)
+    freedom = (
+        4 + (t - 4) * (1 + (1 - 2 / t) / extra) ** 2
+        if t > 4
+        else t * (1 + 1 / k) * (1 + 1 / extra) ** 2 / 2
+    )
+    freedom, ratio = round(min(freedom, left)), gain / k / (1 + extra)
+    return replace(
+        test, residual_freedom=freedom, statistic=ratio, p=float(fdtrc(k, freedom, ratio))
+    )
 
 
 def _blocks(analysis: DatasetAnalysis) -> Iterator[Block]:
@@ -129,17 +165,19 @@ def _blocks(analysis: DatasetAnalysis) -> Iterator[Block]:
             for test in valid
         ]
         table = Table(["smaller", "larger", "F" if is_f else "χ²", "df", "p"], rows, "<<>")
-        name = "F" if is_f else "likelihood-ratio"
+        has_gaps = any(np.isnan(column.values).any() for column in analysis.training.features)
+        is_pooled = has_gaps and analysis.training.imputes_multiply
+        name = "pooled likelihood-ratio" if is_pooled else "F" if is_f else "likelihood-ratio"
         caption = f"Nested models, by the {name} test:"
         yield replace(table, abridged=replace(table.head(_ON_SCREEN), caption=caption))
-        has_gaps = any(np.isnan(column.values).any() for column in analysis.training.features)
         yield Note(
             f"Each {name} test fits both models on all "
             f"{valid[0].rows:,} {'development ' * bool(analysis.cohort)}rows. A small p shows "
             "that the further terms are related to the outcome, and the test scores show how much "
             "they help. It holds for models that were chosen beforehand"
             + ", is not corrected for the other tests" * (len(valid) > 1)
-            + ", and takes imputed cells as measured" * has_gaps
+            + ", and takes imputed cells as measured" * (has_gaps and not is_pooled)
+            + ", and is of the event's own hazard" * ("competing" in analysis.training.roles)
             + "."
         )
     for key, reason in _WITHHELD.items():

@@ -11,6 +11,7 @@ import numpy as np
 from gpq.engine._scores import roundest
 from gpq.engine.expression._formula import Formula
 from gpq.service.models._model import ReadableModel, StoredPoints, TermBody, term_values
+from gpq.service.outcomes._hazards import CauseHazards
 from gpq.service.reports._document import Block, Figure, Note, Table
 from gpq.service.reports._drawing import BLUE, Axes, keep_as_vectors, short
 from gpq.service.reports._effects import Profile
@@ -38,7 +39,8 @@ def nomogram_blocks(profile: Profile) -> Iterator[Block]:
     (intercept, terms), *others = model.sums
     items = _items(profile, terms)
     if others or any(len(inputs) > 2 for inputs in items):
-        why = "has a formula for each class" if others else "joins three predictors in one term"
+        each = "cause" if isinstance(model.frame.link, CauseHazards) else "class"
+        why = f"has a formula for each {each}" if others else "joins three predictors in one term"
         yield Note(f"No nomogram can show this model, because it {why}.")
         return
     found = [list(_lines(profile, inputs, own)) for inputs, own in items.items()]

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpq.engine._front import Item
 from gpq.service._text import percent, significant
-from gpq.service.models._model import StoredPoints, split_terms
+from gpq.service.models._model import StoredPoints
 from gpq.service.reports._document import Note, Table
 from gpq.service.study._dataset import Feature
 
@@ -48,9 +48,12 @@ def points_table(model: StoredPoints, X: np.ndarray | None = None) -> PointsTabl
         items = [(item, encoding.origin(item.column).level) for item in found]
         own = list(_bands(encoding.inputs[at], items))
         bands, sums = bands + own, {total + band.points for total in sums for band in own}
-    parts, points = split_terms(model.formulas[0]), np.array(sorted(sums))
-    output = (parts.intercept or 0) + sum(term.coefficient for term in parts.terms) * points
-    risks = link.forecast(output).probability if link.gives_probability else output * math.nan
+    points = np.array(sorted(sums))
+    output, *competing = lines = [
+        first + sum(terms.values()) * points for first, terms in model.sums
+    ]
+    forecast = link.forecast(np.column_stack(lines) if competing else output)
+    risks = forecast.probability if link.gives_probability else output * math.nan
     counts: list[int | None] = [None] * len(points)
     if X is not None:
         scored = sum((i.points * i.holds(X[:, i.column]) for i in model.items), np.zeros(len(X)))

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import null_space
-from scipy.special import stdtrit
 
 from gpq.engine._front import Scaling
 from gpq.engine._scores import roundest
@@ -92,7 +91,7 @@ def _ratio(
     if (inference := found.inference) and is_known and change.any():
         estimate = change @ np.nan_to_num(inference.coefficients[rows])
         error = math.sqrt(max(change @ inference.covariance[np.ix_(rows, rows)] @ change, 0))
-        reach = error * stdtrit(min(inference.freedom, 1e12), 0.975)
+        reach = error * inference.reach(change @ np.eye(len(found.rows))[rows])
         logs |= {"ratio": estimate, "low": estimate - reach, "high": estimate + reach}
         fields["log_error"] = error
     with np.errstate(over="ignore"):

@@ -4,9 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, zip_longest
 
 from gpq.engine.expression._program import knots_of
-from gpq.service._records import Json
+from gpq.service._records import Json, batches
 from gpq.service._text import significant, some
 from gpq.service.models._model import (
     INPUT_HEADER,
@@ -16,6 +17,7 @@ from gpq.service.models._model import (
     describe_inputs,
     split_terms,
 )
+from gpq.service.outcomes._hazards import CauseHazards
 from gpq.service.outcomes._outcome import FEWEST_UNITS
 from gpq.service.reports._coefficients import INTERCEPT, Coefficient, Coefficients
 from gpq.service.reports._document import Block, Note, Section, Table
@@ -48,6 +50,7 @@ _ERRORS = {
     "groups": "They are robust (sandwich) estimates, which allow for {n_groups:,} groups of rows.",
 }
 _FEW_GROUPS = 30
+_MOST_COLUMNS = 9  # of numbers, across a page
 
 
 def full_model(model: ReadableModel, task: str, found: Coefficients | None) -> Iterator[Block]:
@@ -61,9 +64,14 @@ def full_model(model: ReadableModel, task: str, found: Coefficients | None) -> I
         yield Section("Terms", list(_term_blocks(model, found)))
     if found and found.baseline:
         yield Section("Baseline", list(_baseline_blocks(found)))
+    if isinstance(link := model.frame.link, CauseHazards) and link.horizon:
+        yield Section("Baseline", list(_path_blocks(link)))
     if inputs := describe_inputs(model):
         note = Note(
             "Valid values are those of the training rows. The model is untested beyond them."
+            + " A gap in a new row is filled once, by its equation, in `gpq predict` and in "
+            "every export. Test rows were filled in the same way. An interval takes such a value "
+            "as measured." * bool(model.frame.encoding.fills)
         )
         yield Section("Inputs", [Table(INPUT_HEADER, inputs), note])
 
@@ -103,6 +111,9 @@ def ratio_blocks(
     yield Note(
         f"Each {name} compares two rows that differ only in that column. It describes the model, "
         "and is no causal effect."
+        + " It is for one cause among those still free of every event, and need not go the same "
+        "way as the cumulative incidence."
+        * isinstance(model.frame.link, CauseHazards)
         + " Where two numbers are compared, the ratio holds for that pair alone."
         * any(isinstance(r.end, float) and r.end != 1 and "against" in r.change for r in ratios)
         + " The intervals take the terms and the constants inside them as given, and are too "
@@ -186,10 +197,21 @@ def _notes(found: Coefficients, left_out: Sequence[str]) -> Iterator[str]:
             f"The refit leaves out {some(left_out, ' and')}, which the other terms determine. "
             "A category that is left out is the reference for the others of its column."
         )
+    if (m := found.inference.n_imputations if found.inference else 1) > 1:
+        yield f"The estimates and their errors are pooled over {m} imputations by Rubin's rules."
+    if found.inference and found.inference.is_firth:
+        yield (
+            "A coefficient of a competing event would be infinite, so the estimates for that event "
+            "are Firth's, and their intervals are rough."
+        )
+    given = (
+        " and the constants inside them"
+        if m > 1
+        else ", the constants inside them and any imputed cells"
+    )
     yield (
-        "Standard errors and intervals take the form as given: the terms, the constants inside "
-        "them and any imputed cells. Where these rows also chose the terms, the intervals are too "
-        "narrow, and are no test of a term. "
+        f"Standard errors and intervals take the form as given: the terms{given}. Where these "
+        "rows also chose the terms, the intervals are too narrow, and are no test of a term. "
         + _ERRORS[found.errors].format(n_groups=found.n_groups, dispersion=found.dispersion)
     )
     if found.n_groups and found.n_groups < FEWEST_UNITS:
@@ -204,4 +226,22 @@ def _baseline_blocks(found: Coefficients) -> Iterator[Block]:
     yield Note(
         "The risk of the event by a time is 1 - exp(-exp(formula + log cumulative hazard)), with "
         "the coefficients of the model."
+    )
+
+
+def _path_blocks(link: CauseHazards) -> Iterator[Block]:
+    header = ["line", *(f"H{k}" for k in range(1, 1 + len(link.levels)))]
+    lines = [[str(n), *(f"{x:.7f}" for x in point)] for n, point in enumerate(link.shares, 1)]
+    blocks = batches(lines, math.ceil(len(lines) / max(_MOST_COLUMNS // len(header), 1)))
+    rows = [[*chain(*cells)] for cells in zip_longest(*blocks, fillvalue=[""] * len(header))]
+    caption = "The baseline hazards, as shares of those by the horizon"
+    yield Table(header * len(blocks), rows, ">", caption)
+    rates = some(
+        [f"r{k} = exp(formula {k} {v:+.6f})" for k, v in enumerate(link.levels, 1)], " and", 12
+    )
+    total = " + ".join(f"r{k}*H{k}" for k in range(1, 1 + len(link.levels)))
+    yield Note(
+        f"Let {rates}, and for each line T = {total}. Before the first line, every H is 0. From "
+        "one line to the next, the cumulative incidence gains the fall in exp(-T), times r1 times "
+        "the rise in H1, divided by the rise in T."
     )

@@ -6,7 +6,7 @@ import pkgutil
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from scipy.special import logit
@@ -15,7 +15,7 @@ from gpq.engine._budget import TracePoint
 from gpq.engine._errors import InputError
 from gpq.engine._front import Constant
 from gpq.engine.expression._formula import Formula
-from gpq.service._records import Facts, Json
+from gpq.service._records import Facts, Json, RunSpec
 from gpq.service._text import unknown
 from gpq.service.models._model import ReadableModel
 
@@ -54,6 +54,7 @@ class Fitted:
     readable: Callable[..., ReadableModel] | None = None
     on_link_scale: bool = True  # False for a margin, which only ranks rows
     counts_constants: bool = False  # whether a formula's numbers are all that was fitted
+    baseline_survival: float | None = None  # by the horizon, if a published model brings its own
     front: Sequence[FrontFormula] = ()
     trace: Sequence[TracePoint] = ()
     facts: Facts = field(default_factory=Facts)
@@ -92,6 +93,10 @@ class Algorithm:
     # For each parameter that needs further kernels once it is set, the arguments that give those.
     compiles_for: Mapping[str, Json] = field(default_factory=dict)
     many_classes: bool = False  # whether it takes more than two
+    # Under multiple imputation, it is fitted to the stack of the copies, or its terms are refitted
+    # on each. Without either, its training rows are filled as new rows are.
+    pools: Literal["stack", "coefficients"] | None = None
+    is_one_score: bool = False  # then the hazards of competing events follow from that score too
     contrasts: bool = False  # whether every column of categories needs a reference category
     # A parameter's value that belongs to another task, and that task.
     misplaced: Mapping[tuple[str, str], str] = field(default_factory=dict)
@@ -194,3 +199,8 @@ def normalised(name: str, value: Any) -> Any:
         case dict():
             return {key: normalised(name, item) for key, item in value.items()}
     raise InputError(f"`{name}` cannot be a {type(value).__name__}.")
+
+
+def is_as_given(spec: RunSpec) -> bool:
+    """Whether the run's formula is the user's, with no coefficient fitted."""
+    return spec.algorithm == "formula" and not spec.params.get("rescale")

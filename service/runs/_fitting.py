@@ -40,6 +40,8 @@ def run_fit(spec: RunSpec, dataset: Dataset) -> Result:
 
 def _describe(fitted: Fitted, problem: Problem, features: Sequence[Formula] = ()) -> Result:
     """A fitted estimator's scores, and what it takes to bring its model back."""
+    if fitted.readable and problem.encoding.fills and not features:
+        problem = problem.for_columns(fitted.readable(frame=None).variables)
     dataset, predict = problem.dataset, _remembering(problem.predictor(fitted))
     link = problem.link(predict, fitted)
     frame = ModelFrame(
@@ -159,6 +161,9 @@ def _recipe(frame: ModelFrame, predict: Predictor, problem: Problem) -> Recipe:
 
 def _on_front(member: FrontFormula, frame: ModelFrame, fitted: Fitted, problem: Problem) -> Result:
     model = StoredFormula(frame=frame, formulas=member.formulas, constants=member.constants)
+    if problem.dataset.imputes_multiply:
+        problem = problem.for_columns(model.variables)
+        model = replace(model, frame=replace(frame, encoding=problem.encoding))
     predict = _remembering(model.output)
     link = problem.link(predict, fitted)
     scores, facts = _scored(predict, link, model, fitted, problem, on_front=True)
@@ -168,7 +173,7 @@ def _on_front(member: FrontFormula, frame: ModelFrame, fitted: Fitted, problem: 
         scores=scores,
         facts=facts._replace(tau=member.tau),
         size=model.size,
-        model={**model.content_json(), **link.for_front()},
+        model={**model.content_json(), **link.for_front(), **model.frame.fills_json},
     )
 
 

@@ -63,8 +63,8 @@ def encoded_knowledge(params: Json, encoding: Encoding, whole: Encoding) -> Json
     if directions := params.get("monotone"):
         found["monotone"] = {_directed(name, whole): way for name, way in directions.items()}
     absent = {alias for alias, name in _by_alias(whole).items() if name not in present}
-    if params.get("form"):
-        found["form"] = _zeroed(params["form"], absent)
+    for key in filter(params.get, ["form", "formula"]):
+        found[key] = _zeroed(params[key], absent)
     if params.get("guesses"):
         found["guesses"] = [_zeroed(text, absent) for text in params["guesses"]]
     return {**params, **found}

@@ -1,25 +1,37 @@
 """A dataset as one run sees it: split, encoded, and with the parameters that tuning chose."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import logsumexp
 from sklearn.utils.validation import has_fit_parameter
 
 from gpq.engine._errors import GpqError, InputError
+from gpq.engine._scores import effective_rows
 from gpq.engine._splits import cross_validation_folds
 from gpq.service._records import INNER_FOLDS, Facts, Json, RunSpec, combinations, settings_of
 from gpq.service._splits import Split, read_split
 from gpq.service.outcomes import outcome_of
 from gpq.service.outcomes._outcome import Link
 from gpq.service.outcomes._regression import judged_on
-from gpq.service.runs._algorithm import Fitted
+from gpq.service.outcomes._survival import published_link
+from gpq.service.runs._algorithm import Fitted, is_as_given
+from gpq.service.runs._causes import FEWEST_EVENTS, by_the_same_score, joined, without_predictors
 from gpq.service.runs._knowledge import KNOWLEDGE, encoded, encoded_knowledge
+from gpq.service.runs._pooling import (
+    encoded_copies,
+    incomplete_rows,
+    stacked,
+    with_pooled_coefficients,
+    with_pooled_errors,
+)
 from gpq.service.runs._table import algorithm_of
 from gpq.service.study._dataset import Dataset, Encoding
+from gpq.service.study._fills import with_fills
 
 # From encoded rows to a model's output, on the scale of its link.
 Predictor = Callable[[np.ndarray], np.ndarray]
@@ -58,11 +70,40 @@ class Problem(NamedTuple):
         sides = sides or split.rows(dataset)
         parts = [dataset.take(rows) for rows in sides]
         encoding = Encoding.learn(parts[0], algorithm_of(spec).contrasts)
+        encoding = with_fills(encoding, parts[0], range(len(encoding.names)))
         train, test = (
             Rows(encoding.apply(part.features), part, rows)
             for part, rows in zip(parts, sides, strict=True)
         )
         return cls(spec, dataset, encoding, train, test, split, split.held_out_groups(dataset))
+
+    def for_columns(self, columns: Collection[int]) -> Self:
+        """With gaps filled from only these encoded columns, which are all that a model reads."""
+        if not self.dataset.imputes_multiply or {*columns} == {
+            f.column for f in self.encoding.fills
+        }:
+            return self
+        return self.encoded_by(
+            with_fills(replace(self.encoding, fills=()), self.train.data, columns)
+        )
+
+    def encoded_by(self, encoding: Encoding) -> Self:
+        if not self.dataset.imputes_multiply:
+            return self
+        train, test = (
+            s._replace(X=encoding.apply(s.data.features)) for s in (self.train, self.test)
+        )
+        return self._replace(encoding=encoding, train=train, test=test)
+
+    @property
+    def has_imputations(self) -> bool:
+        return self.dataset.imputes_multiply and bool(incomplete_rows(self.train.data).any())
+
+    def imputations(self) -> Iterator[np.ndarray]:
+        """The encoded training rows: once, or for each imputation that knows their outcomes."""
+        if not self.has_imputations:
+            return iter([self.train.X])
+        return encoded_copies(self.train.data, self.encoding)
 
     @property
     def copies(self) -> np.ndarray | None:
@@ -76,7 +117,9 @@ class Problem(NamedTuple):
 
     def estimator(self) -> Any:
         algorithm, params = algorithm_of(self.spec), settings_of(self.spec.params)
-        if algorithm.takes_knowledge and any(map(params.get, KNOWLEDGE)):
+        if self.spec.algorithm == "formula" or (
+            algorithm.takes_knowledge and any(map(params.get, KNOWLEDGE))
+        ):
             params = encoded_knowledge(params, self.encoding, Encoding.learn(self.dataset))
         if algorithm.takes_knowledge and params.get("require") and len(self.test.rows):
             # A split may lack a rare value, and must still be scored.
@@ -91,10 +134,54 @@ class Problem(NamedTuple):
 
     def fit(self, estimator: Any = None) -> Fitted:
         """By default, the run's estimator."""
-        estimator = self.estimator() if estimator is None else estimator
-        algorithm = algorithm_of(self.spec)
+        own, *competing = outcome_of(self.dataset).causes(self.train.data)
+        fitted = self._fit(self.estimator() if estimator is None else estimator, own)
+        if fitted.baseline_survival:
+            return fitted
+        others = [self._fit_competing(fitted, cause) for cause in competing]
+        return joined(fitted, others) if others else fitted
+
+    def _fit_competing(self, event: Fitted, cause: Dataset) -> Fitted:
+        algorithm, X = algorithm_of(self.spec), self.named(self.train.X)
+        if cause.roles["event"].values.sum() < FEWEST_EVENTS:
+            return without_predictors(event, X)
+        if algorithm.is_one_score:
+            return by_the_same_score(event, X, cause)
+        # What the user knows of the formula is about the event.
+        unknown = (
+            dict.fromkeys(self.spec.params.keys() & KNOWLEDGE) if algorithm.takes_knowledge else {}
+        )
+        return self._fit(_with(self, unknown).estimator(), cause)
+
+    def _fit(self, estimator: Any, training: Dataset) -> Fitted:
+        pools = self._pools
+        if pools == "stack":
+            X, rows, shares = stacked(self.train.data, self.imputations)
+            weights, groups = training.observed.counts, self.groups
+            fitted = self._fit_rows(
+                estimator,
+                X,
+                training.take(rows),
+                groups=None if groups is None else groups[rows],
+                sample_weight=weights[rows] * shares,
+                effective_rows=effective_rows(weights),
+            )
+            return with_pooled_errors(fitted, training, self.imputations)
+        fitted = self._fit_rows(
+            estimator, next(self.imputations()) if pools else self.train.X, training
+        )
+        if not pools:
+            return fitted
+        return with_pooled_coefficients(fitted, training, self.imputations)
+
+    @property
+    def _pools(self) -> str | None:
+        pools = algorithm_of(self.spec).pools
+        return pools if self.has_imputations and not is_as_given(self.spec) else None
+
+    def _fit_rows(self, estimator: Any, X: np.ndarray, training: Dataset, **given: Any) -> Fitted:
+        algorithm, seen = algorithm_of(self.spec), training.observed
         validates = self.groups is not None and has_fit_parameter(estimator, "groups")
-        training, seen = self.train.data, self.train.data.observed
         extras = {
             "groups": self.groups if validates else None,
             "copies": self.copies if has_fit_parameter(estimator, "copies") else None,
@@ -106,15 +193,24 @@ class Problem(NamedTuple):
             extras["sigma"] = seen.sigma
         elif seen.sigma is not None and algorithm.heeds_sigma:
             extras["sample_weight"] = seen.precisions
-        given = {name: value for name, value in extras.items() if value is not None}
-        estimator.fit(self.named(self.train.X), outcome_of(training).y(training), **given)
+        given = {name: value for name, value in (extras | given).items() if value is not None}
+        estimator.fit(self.named(X), outcome_of(training).y(training), **given)
         return algorithm.fitted(estimator, [self.named(side.X) for side in (self.train, self.test)])
 
     def predictor(self, fitted: Fitted) -> Predictor:
         return lambda X: fitted.output(self.named(X))
 
+    def training_output(self, predict: Predictor) -> np.ndarray:
+        """The training rows' output. A log hazard is that of its mean over any imputations."""
+        if not (self.dataset.task == "survival" and self._pools):
+            return self.train.output(predict)
+        outputs = [predict(X) for X in self.imputations()]
+        return logsumexp(outputs, axis=0) - math.log(len(outputs))
+
     def link(self, predict: Predictor, fitted: Fitted) -> Link:
-        output = self.train.output(predict)
+        if fitted.baseline_survival:
+            return published_link(self.train.data, fitted.baseline_survival)
+        output = self.training_output(predict)
         return outcome_of(self.dataset).link(self.train.data, output, fitted.on_link_scale)
 
 

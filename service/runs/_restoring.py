@@ -196,6 +196,7 @@ class Predictions(NamedTuple):
     rows: np.ndarray  # positions in the dataset
     data: Dataset  # of these rows
     link: Link
+    output: np.ndarray  # of the model
     forecast: Forecast
 
 
@@ -241,4 +242,5 @@ class PredictionReader:
                 output = model.output(matrix)
             else:
                 output = restore_model(run, self.store.snapshot)._predictor(matrix)
-        return Predictions(run, rows, data, model.frame.link, model.frame.link.forecast(output))
+        link = model.frame.link
+        return Predictions(run, rows, data, link, output, link.forecast(output))

@@ -59,6 +59,11 @@ def _of_plain(estimator: Any) -> Fitted:
     return _of_formula(estimator, facts=facts)
 
 
+def _of_given(estimator: Any) -> Fitted:
+    baseline = None if estimator.rescale else getattr(estimator, "baseline_survival", None)
+    return _of_formula(estimator, baseline_survival=baseline)
+
+
 def _of_points(estimator: Any) -> Fitted:
     readable = partial(StoredPoints, formulas=(estimator.expression_,), items=estimator.items_)
     return Fitted(output=estimator.expression_.evaluate, readable=readable)
@@ -135,10 +140,19 @@ _symbolic = partial(
     "symbolic",
     export=_of_guarded,
     revision=5,
+    pools="stack",
     fixed={"callback": None},
     compiles_for={"monotone": {"has_directions": True}},
 )
-_plain = partial(Algorithm, export=_of_plain, many_classes=True, contrasts=True, added=_SPLINES)
+_plain = partial(
+    Algorithm,
+    export=_of_plain,
+    many_classes=True,
+    contrasts=True,
+    added=_SPLINES,
+    pools="coefficients",
+)
+_given = partial(Algorithm, "formula", export=_of_given, is_one_score=True, pools="coefficients")
 _sgp = partial(Algorithm, kinds=_NUMBERS, estimator=_SGP, export=_of_evolved, revision=2)
 _penalised = partial(Algorithm, export=_of_penalised)
 _boosting = partial(Algorithm, "boosting", many_classes=True)
@@ -182,22 +196,37 @@ _ROWS = [
     _plain("cox", _SURVIVAL, "gpq.engine.baselines._plain_models:CoxModel"),
     _plain("poisson", _COUNTS, "gpq.engine.baselines._plain_models:PoissonModel"),
     Algorithm("points", _CLASSES, "gpq.engine.baselines._points:PointsClassifier", _of_points),
-    Algorithm("points", _SURVIVAL, "gpq.engine.baselines._points:PointsSurvival", _of_points),
+    Algorithm(
+        "points",
+        _SURVIVAL,
+        "gpq.engine.baselines._points:PointsSurvival",
+        _of_points,
+        is_one_score=True,
+    ),
     _sgp("sgp", fixed={"multi_objective": False}),
     _sgp("sgp-bounded", fixed={"multi_objective": False, "max_height": 5}),
     _sgp("sgp-mo", fixed={"multi_objective": True}),
     Algorithm(
-        "lr", _NUMBERS, "gpq.engine.baselines._learners:LinearRegressor", _of_linear, added=_SPLINES
+        "lr",
+        _NUMBERS,
+        "gpq.engine.baselines._learners:LinearRegressor",
+        _of_linear,
+        added=_SPLINES,
+        pools="coefficients",
     ),
     Algorithm("svm", _NUMBERS, "gpq.engine.baselines._learners:SVMRegressor"),
     Algorithm("rf", _NUMBERS, "gpq.engine.baselines._learners:ForestRegressor"),
     Algorithm(
         "formula",
         _NUMBERS,
-        "gpq.engine.baselines._plain_models:GivenFormulaRegressor",
+        "gpq.engine.baselines._given:GivenFormulaRegressor",
         _of_formula,
         revision=2,
+        pools="coefficients",
     ),
+    _given(_CLASSES, "gpq.engine.baselines._given:GivenLogOdds"),
+    _given(_SURVIVAL, "gpq.engine.baselines._given:GivenLogHazard"),
+    _given(_COUNTS, "gpq.engine.baselines._given:GivenLogRate"),
     _construction("lr", _of_formula),
     _construction("svm", predictions),
     _construction("rf", predictions),

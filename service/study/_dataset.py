@@ -267,6 +267,22 @@ class Feature:
 
 
 @dataclass(frozen=True)
+class Fill:
+    """What a column of the matrix is where its input has a gap: a sum of others, within limits."""
+
+    column: int
+    intercept: float
+    predictors: Sequence[int]
+    weights: Sequence[float]
+    low: float
+    high: float
+
+    def values(self, X: np.ndarray) -> np.ndarray:
+        total = self.intercept + X[:, list(self.predictors)] @ np.array(self.weights)
+        return total.clip(self.low, self.high)
+
+
+@dataclass(frozen=True)
 class Encoding:
     features: tuple[Feature, ...]
     impute: bool
@@ -276,6 +292,7 @@ class Encoding:
     decimal: str | None = None  # only if text can have a decimal comma or grouped thousands
     missing_codes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by column
     headers: Mapping[str, str] = field(default_factory=dict)  # where they differ from the names
+    fills: Sequence[Fill] = ()  # they are each model's own; other gaps get the typical value
 
     def missing_labels(self, name: str) -> tuple[str, ...]:
         return (*missing_labels(self.na_values), *self.missing_codes.get(name, ()))
@@ -299,10 +316,12 @@ class Encoding:
         return cls(features, training.impute, training.pairing)
 
     @classmethod
-    def from_json(cls, data: Json) -> Self:
+    def from_json(cls, data: Json, fills: Sequence[Json] = ()) -> Self:
         features = tuple(Feature(**feature) for feature in data["features"])
         spelling = {key: data[key] for key in _SPELLING if key in data}
-        return cls(features, data["impute"], data["pairing"], **spelling)
+        return cls(
+            features, data["impute"], data["pairing"], **spelling, fills=[Fill(**f) for f in fills]
+        )
 
     def to_json(self) -> Json:
         features = [
@@ -372,6 +391,12 @@ class Encoding:
     def apply(self, columns: Sequence[Column]) -> np.ndarray:
         encoded = [f.encode(column) for f, column in zip(self.inputs, columns, strict=True)]
         matrix = np.column_stack(encoded).astype(np.float64, copy=False)
+        gaps = (np.isnan(columns[self.origin(f.column).inputs[0]].values) for f in self.fills)
+        # All are computed first, so that each has typical values in the gaps of its predictors.
+        for column, rows, values in [
+            (f.column, g, f.values(matrix[g])) for f, g in zip(self.fills, gaps, strict=True)
+        ]:
+            matrix[rows, column] = values
         return self.paired(*np.hsplit(matrix, 2)) if self.pairing else matrix
 
     def paired(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:

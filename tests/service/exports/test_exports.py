@@ -41,6 +41,9 @@ FITS = [
     "--target time --task survival --event dead --horizon 1 --algorithm points",
     "--target cost --algorithm lr",
     "--target change --algorithm lr",
+    "--target time --event cause --positive 1 --censored 0 --horizon 1 --algorithm cox",
+    "--target time --event cause --positive 1 --censored 0 --horizon 1 --algorithm points",
+    "--target two --task classification --algorithm logistic --missing multiple",
 ]
 A, B = Variable(0), Variable(1)
 FORMULAS = [
@@ -92,6 +95,7 @@ def cohort(n=150):
             "years": rng.uniform(1, 3, n),
         }
     )
+    table["if"] = (table["if"] + table[AGE] // 20 * 3 + 2 * table.smokes).astype(int) // 2
     z = (table[AGE] - 50) / 15 + table.smokes - (table[KIND] == "a") + table["if"] / 5 - 1
     table = table.assign(
         y=z + rng.normal(size=n),
@@ -102,6 +106,7 @@ def cohort(n=150):
         n=rng.poisson(table.years * np.exp(z / 2)),
         cost=np.exp(z + rng.normal(size=n) / 2).round(1),  # some are 0
         change=z + np.exp(z / 2) * rng.normal(size=n),
+        cause=rng.choice(4, n, p=[0.2, 0.4, 0.25, 0.15]),
     )
     return table.astype({"site": object}).replace({"site": {0.0: 0, 10.0: 10}})
 
@@ -142,9 +147,15 @@ def cases(tmp_path_factory):
         table.to_csv("t.csv", index=False)
         whole.assign(y=whole.a * whole.b).to_csv("ab.csv", index=False)
         keys = [word for name in COMMON for word in ("--predictors", name)]
-        keys += ["--one-hot=site", f"--one-hot={KIND}", "--ordinal=stage", "--missing=impute"]
+        keys += ["--one-hot=site", f"--one-hot={KIND}", "--ordinal=stage"]
         for fit in FITS:
-            gpq("fit", "t.csv", *fit.split(), *keys)
+            gpq(
+                "fit",
+                "t.csv",
+                *keys,
+                *fit.split(),
+                *["--missing=impute"] * ("--missing" not in fit),
+            )
         gpq("fit", "ab.csv", "--target", "y", "--algorithm", "lr")
         with Store(None) as store:
             *runs, base = (run_as_used(store, id, None) for id in range(1, len(FITS) + 2))
@@ -278,7 +289,7 @@ def with_intervals(case):
 
 def test_the_calculator(cases, tmp_path):
     chromium, cases = find_binary("chromium"), list(map(with_intervals, cases))
-    assert sum(case.expected.shape[1] > 2 for case in cases) == 8
+    assert sum(case.expected.shape[1] > 2 for case in cases) == 10
     noises = [case.uncertainty.uneven for case in cases[len(FITS) - 2 : len(FITS)]]
     assert noises[0].shift and not noises[1].location
     from playwright.sync_api import sync_playwright

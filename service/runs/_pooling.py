@@ -1,0 +1,152 @@
+"""Fits under multiple imputation: the copies of the training rows, their stack, Rubin's rules."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from gpq.engine._front import Constant
+from gpq.engine._scores import decades_of
+from gpq.engine.expression._formula import Formula
+from gpq.engine.expression._program import weighted_sum
+from gpq.engine.likelihoods._families import Squared
+from gpq.engine.likelihoods._inference import Inference, Terms, infer, pooled
+from gpq.service.models._model import StoredFormula, SumOfTerms, evaluate_all, split_terms
+from gpq.service.models._uncertainty import derivative
+from gpq.service.outcomes import outcome_of
+from gpq.service.outcomes._survival import cause_likelihoods
+from gpq.service.runs._algorithm import Fitted
+from gpq.service.study._dataset import Column, Dataset, Encoding
+
+_MOST_STACKED = 100_000  # rows; a search samples fewer than that anyway
+
+Copies = Callable[
+    [], Iterator[np.ndarray]
+]  # encoded, one at a time, as a large table's fill memory
+
+
+def incomplete_rows(training: Dataset) -> np.ndarray:
+    return np.any([np.isnan(column.values) for column in training.features], axis=0)
+
+
+def encoded_copies(training: Dataset, encoding: Encoding) -> Iterator[np.ndarray]:
+    from gpq.service.study._imputation import imputed_copies
+
+    return map(encoding.apply, imputed_copies(training.features, list(_outcome_columns(training))))
+
+
+def _outcome_columns(training: Dataset) -> Iterator[Column]:
+    """Without these, imputed values would be unrelated to the outcome, and weaken every effect."""
+    seen, amount = training.observed, partial(Column, "", "number")
+    if training.target.levels:
+        yield replace(training.target, kind="one_hot")
+    elif training.task == "survival":  # as White and Royston advise
+        for loss in filter(None, cause_likelihoods(training)):
+            yield amount(1.0 * loss.y["event"])
+            yield amount(loss.curvature(np.zeros(len(training))) / loss.shares)  # Nelson–Aalen
+    else:
+        yield amount(seen.values)
+        if seen.exposure is not None:
+            yield amount(seen.exposure)
+        if training.task == "count" or decades_of(seen.values):
+            sizes = np.abs(seen.values) + 0.5 * (training.task == "count")
+            yield amount(np.log(sizes / (1 if seen.exposure is None else seen.exposure)))
+    if seen.weights is not None:
+        yield amount(seen.weights)
+
+
+class Stack(NamedTuple):
+    """A complete row comes once, and any other once for each copy."""
+
+    X: np.ndarray
+    rows: np.ndarray  # among the training rows
+    shares: np.ndarray  # those of a row add up to 1
+
+
+def stacked(training: Dataset, copies: Copies) -> Stack:
+    has_gap, matrices = incomplete_rows(training), copies()
+    gappy = np.flatnonzero(has_gap)
+    further = islice(matrices, max(_MOST_STACKED - len(training), 0) // len(gappy))
+    blocks = [next(matrices), *(X[gappy] for X in further)]
+    rows = np.r_[np.arange(len(training)), np.tile(gappy, len(blocks) - 1)]
+    return Stack(np.vstack(blocks), rows, np.where(has_gap[rows], 1 / len(blocks), 1.0))
+
+
+def terms_on(parts: SumOfTerms, X: np.ndarray) -> Terms:
+    values = np.array([term.body.evaluate(X) for term in parts.terms]).reshape(-1, len(X))
+    return Terms(values.T, parts.intercept is not None)
+
+
+def with_pooled_coefficients(fitted: Fitted, training: Dataset, copies: Copies) -> Fitted:
+    """The same terms, with the mean of their estimates on the copies, if every copy has some."""
+    assert fitted.readable
+    formulas = fitted.readable(frame=None).formulas
+    loss = outcome_of(training).likelihood(training, training.observed.precisions)
+    sums = [split_terms(formula) for formula in formulas]
+    sums = sums if loss.has_intercept else [replace(parts, intercept=None) for parts in sums]
+    is_firth = bool(fitted.facts.separated)
+    fits = [infer(loss, [terms_on(parts, X) for parts in sums], None, True) for X in copies()]
+    if not (found := _pooled(fits)):
+        return fitted
+    estimates, refitted = iter(found.coefficients.tolist()), []
+    for formula, parts in zip(formulas, sums, strict=True):
+        intercept = 0.0 if parts.intercept is None else next(estimates)
+        known = [(b, t.body._program) for t in parts.terms if math.isfinite(b := next(estimates))]
+        program = weighted_sum(intercept, [b for b, _ in known], [body for _, body in known])
+        if parts.intercept is None and known:
+            program = program[1 : len(known)] + program[len(known) + 1 :]
+        refitted.append(replace(formula, _program=program))
+    return replace(
+        fitted,
+        output=partial(evaluate_all, refitted),
+        readable=partial(StoredFormula, formulas=tuple(refitted)),
+        facts=fitted.facts._replace(separated=is_firth or found.is_firth or None),
+    )
+
+
+def _pooled(fits: Sequence[Inference | None]) -> Inference | None:
+    found = [fit for fit in fits if fit]
+    return pooled(found) if len(found) == len(fits) else None
+
+
+def with_pooled_errors(fitted: Fitted, training: Dataset, copies: Copies) -> Fitted:
+    """The stack understates the errors of a law's constants. One Gauss–Newton step refits them."""
+    seen, is_relative = training.observed, fitted.facts.loss_used == "relative"
+    clusters = (
+        None
+        if training.groups is None
+        else np.unique(training.groups[:, 0], return_inverse=True)[1]
+    )
+
+    def widened(formula: Formula, constants: Sequence[Constant] | None) -> list[Constant] | None:
+        if constants is None:
+            return None
+        slopes, fits = [derivative(formula, abs(c.value)) for c in constants], []
+        for X in copies() if constants else ():
+            output = formula.evaluate(X)
+            scale = np.abs(output) if is_relative else np.ones(len(X))
+            output = formula.evaluate(X)
+            values = np.c_[evaluate_all(slopes, X), seen.values - output] / scale[:, None]
+            loss, terms = Squared(values[:, -1], seen.precisions), Terms(values[:, :-1], False)
+            fits.append(infer(loss, [terms], clusters) if np.isfinite(values).all() else None)
+        found = _pooled(fits) if fits else None
+        shares = np.nan_to_num(
+            found.errors if found else np.full(len(constants), np.nan), nan=np.inf
+        )
+        return [
+            replace(c, standard_error=max(c.standard_error, abs(c.value) * share)) if c.value else c
+            for c, share in zip(constants, shares.tolist(), strict=True)
+        ]
+
+    assert fitted.readable
+    model = fitted.readable(frame=None)
+    assert isinstance(model, StoredFormula)
+    return replace(
+        fitted,
+        readable=partial(fitted.readable, constants=widened(model.formulas[0], model.constants)),
+        front=[replace(m, constants=widened(m.formulas[0], m.constants)) for m in fitted.front],
+    )

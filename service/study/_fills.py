@@ -1,0 +1,74 @@
+"""What fills a gap where the outcome is not known: a short regression on the other predictors."""
+
+import math
+import warnings
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from gpq.engine._scores import roundest
+from gpq.service.study._dataset import Dataset, Encoding, Fill
+
+_MOST_PREDICTORS = 4  # so that a reader can work it out
+_MOST_ROWS = 5000
+_FEWEST_ROWS = 10  # with fewer off a column's median, its weights would describe single rows
+_TAIL = 0.025  # no fill is more extreme
+_DIGITS = 3
+
+
+def with_fills(encoding: Encoding, training: Dataset, columns: Collection[int]) -> Encoding:
+    """With an equation for each of these encoded columns, on some of the others.
+
+    It is fitted as it is used: with the typical value in any gaps among its predictors.
+    """
+    if not (training.imputes_multiply and columns):
+        return encoding
+    sample = training.take(np.arange(0, len(training), -(-len(training) // _MOST_ROWS)))
+    plain, used = replace(encoding, fills=()), np.array(sorted(columns))
+    X, inputs = (
+        plain.apply(sample.features)[:, used],
+        np.array([plain.origin(j).inputs[0] for j in used]),
+    )
+    fills = []
+    for place, column in enumerate(used.tolist()):
+        known = X[~np.isnan(sample.features[inputs[place]].values)]
+        if len(known):
+            is_other = inputs != inputs[place]
+            fills.append(_fill(column, known[:, place], known[:, is_other], used[is_other]))
+    return replace(encoding, fills=tuple(fills))
+
+
+def _fill(column: int, y: np.ndarray, X: np.ndarray, positions: np.ndarray) -> Fill:
+    low, *inner, high = np.quantile(y, [0, _TAIL, 1 - _TAIL, 1], method="nearest").tolist()
+    low = roundest(low, inner[0]) if low < inner[0] else low
+    high = -roundest(-high, -inner[1]) + 0.0 if inner[1] < high else high
+    weights = np.zeros(X.shape[1])
+    if _varies(y) and (usable := _varies(X)).any():
+        weights[usable] = [float(f"{w:.{_DIGITS}g}") for w in _by_bic(X[:, usable], y)]
+    digits = _DIGITS - math.floor(math.log10(y.std() or abs(y[0]) or 1))
+    intercept, kept = round(float((y - X @ weights).mean()), digits), np.flatnonzero(weights)
+    if not len(kept):
+        low = high = intercept if np.ptp(y) else low
+    return Fill(column, intercept, positions[kept].tolist(), weights[kept].tolist(), low, high)
+
+
+def _varies(values: np.ndarray) -> np.ndarray:
+    return (values != np.median(values, axis=0)).sum(axis=0) >= _FEWEST_ROWS
+
+
+def _by_bic(X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The weights of the best few columns, chosen one by one."""
+    from sklearn.linear_model import orthogonal_mp
+
+    X, y = X - X.mean(axis=0), y - y.mean()
+    sizes, size, most = (
+        np.linalg.norm(X, axis=0),
+        np.linalg.norm(y),
+        min(_MOST_PREDICTORS, X.shape[1]),
+    )
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # it ran out of columns
+        path = orthogonal_mp(X / sizes, y / size, n_nonzero_coefs=most, return_path=True)
+    path = np.c_[np.zeros(X.shape[1]), path.reshape(X.shape[1], -1)] * size / sizes[:, None]
+    errors = ((y[:, None] - X @ path) ** 2).sum(axis=0).clip(1e-20 * size**2)
+    return path[:, np.argmin(len(y) * np.log(errors) + np.log(len(y)) * np.arange(len(errors)))]
