@@ -16,7 +16,7 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
 
-from gpq.engine._scores import harrell_c
+from gpq.engine._concordance import harrell_c
 from gpq.engine.baselines._plain_models import CoxModel, LogisticModel
 from gpq.engine.baselines._points import PointsClassifier, PointsSurvival, _thresholds
 from gpq.engine.likelihoods._cox import Cox, survival_target

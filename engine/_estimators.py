@@ -28,9 +28,9 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 from threadpoolctl import ThreadpoolController
 
 from gpq.engine._budget import Budget, TracePoint, Work
+from gpq.engine._concordance import harrell_c
 from gpq.engine._errors import InputError
 from gpq.engine._front import TrainingSet
-from gpq.engine._scores import harrell_c
 from gpq.engine.expression._formula import Formula
 from gpq.engine.likelihoods._cox import Baseline, survival_target
 

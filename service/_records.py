@@ -184,6 +184,9 @@ class Facts(NamedTuple):
     grouped: bool | None = None  # a numeric target's rows come in groups
     split: Literal["pairs", "patients"] | None = None  # what a split of pairs holds out
     horizon: float | None = None
+    competing: bool | None = None  # other events can prevent the event
+    delayed_entry: bool | None = None
+    start_stop: bool | None = None  # a subject's follow-up can have several rows
     weights: str | None = None  # the column's name
     sigma: str | None = None  # the column's name
     ignores_sigma: bool | None = None  # the error bars did not reach the fit

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -14,7 +14,7 @@ from scipy.special import ndtr, stdtrit
 
 from gpq.engine._scores import standardise
 from gpq.engine.likelihoods._families import Likelihood
-from gpq.engine.likelihoods._newton import maximise_likelihood
+from gpq.engine.likelihoods._newton import WeightEstimate, maximise_likelihood
 from gpq.service._records import Json, Result, RunRow
 from gpq.service.study._dataset import Dataset, Observed
 from gpq.service.study._schema import TargetRules
@@ -32,9 +32,15 @@ class Forecast(NamedTuple):
     # and `probability` has k.
     output: np.ndarray
     probability: np.ndarray | None = None
+    log_hazard: np.ndarray | None = None  # of the event, if competing events make `output` another
 
     def take(self, rows: np.ndarray) -> "Forecast":
         return Forecast._make(None if part is None else part[rows] for part in self)
+
+    @staticmethod
+    def joined(forecasts: Iterable["Forecast"]) -> "Forecast":
+        parts = zip(*forecasts, strict=True)
+        return Forecast._make(None if part[0] is None else np.concatenate(part) for part in parts)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +50,8 @@ class Metric:
     function: Callable[[Observed, Forecast], float]  # of at least one row, with finite output
     # If folds are scored together: the same, also given the fold of each row.
     of_folds: Callable[[Observed, Forecast, np.ndarray], float] | None = None
+    # Also given the score: its derivative in the logarithm of each row's weight.
+    influence: Callable[[Observed, Forecast, float], np.ndarray] | None = None
     higher_is_better: bool = True
     # Stands in for worse and non-finite scores in the t-test. None takes the worst finite score.
     floor: float | None = None
@@ -204,8 +212,8 @@ class Outcome:
 
     def on(self, whole: Observed) -> Self:
         """With every metric that a run on this dataset stores."""
-        further = (metric for metric in self.occasional if metric.applies(whole))
-        return replace(self, metrics=(*self.metrics, *further))
+        known = *self.metrics, *self.occasional
+        return replace(self, metrics=tuple(metric for metric in known if metric.applies(whole)))
 
     def scores(
         self, observed: Observed, forecast: Forecast, on_front: bool = False
@@ -258,19 +266,32 @@ def slope_metric(
 
 def likelihood_slope(loss: Likelihood, output: np.ndarray) -> float:
     """NaN if the output is constant, or orders the rows so well that no slope is the best."""
-    scaled, _, spread = standardise(output)
-    if not spread:
+    if not np.ptp(output):
         return math.nan
+    fit, _, spread = _recalibrated(loss, output)
+    is_finite = fit.converged and np.linalg.eigvalsh(fit.information)[0] > _FLAT * loss.total
+    return float(fit.weights[0] / spread) if spread and is_finite else math.nan
+
+
+def slope_influence(loss: Likelihood, output: np.ndarray) -> np.ndarray:
+    fit, design, spread = _recalibrated(loss, output)
+    scores = -loss.total * loss.row_gradients(fit.z, design)
+    return scores @ np.linalg.inv(fit.information)[0] / spread
+
+
+def _recalibrated(loss: Likelihood, output: np.ndarray) -> tuple[WeightEstimate, np.ndarray, float]:
+    """The fit to the standardised output, its design, and the output's spread."""
+    scaled, _, spread = standardise(output)
     design, start = scaled[:, None], np.zeros(1)
     if loss.has_intercept:
         design, start = np.c_[scaled, np.ones(len(scaled))], np.r_[0, loss.best_constant()]
-    fit = maximise_likelihood(loss, design, start=start)
-    is_finite = fit.converged and np.linalg.eigvalsh(fit.information)[0] > _FLAT * loss.total
-    return float(fit.weights[0] / spread) if is_finite else math.nan
+    return maximise_likelihood(loss, design, start=start), design, spread
 
 
 _MOST_SAMPLES, _FEWEST_SAMPLES = 1000, 200
 _ROWS_IN_ALL = 4_000_000  # a large table gets fewer samples, and its intervals are narrow anyway
+# Above so many rows, a score with an `influence` is taken to be linear in the rows' weights.
+LINEAR_ROWS = 1000
 FEWEST_UNITS = 5  # fewer rows or groups say too little about their spread
 _LEAST_DEFINED = 0.9  # the share of samples that must have a score, or the rest are a biased lot
 
@@ -288,17 +309,17 @@ def count_units(n_rows: int, groups: np.ndarray | None) -> int:
     return n_rows if groups is None else len(np.unique(groups))
 
 
-def resampled_rows(n_rows: int, groups: np.ndarray | None = None) -> Iterator[np.ndarray]:
-    """The same samples on every call, so that those of two models on the same rows are paired.
+def _draws(n_rows: int, groups: np.ndarray | None) -> Iterator[np.ndarray]:
+    """How often each row is drawn. `groups` has a label for each, and a group is drawn whole.
 
-    `groups` has a label for each row, and a group's rows are drawn together.
+    The samples are the same on every call, so that those of two models on the same rows are paired.
     """
     units = np.arange(n_rows) if groups is None else np.unique(groups, return_inverse=True)[1]
     n_units = count_units(n_rows, groups)
     generator = np.random.RandomState(0)  # NumPy keeps this one's stream in every version
     for _ in range(min(max(_ROWS_IN_ALL // n_rows, _FEWEST_SAMPLES), _MOST_SAMPLES)):
         draws = np.bincount(generator.randint(n_units, size=n_units), minlength=n_units)
-        yield np.repeat(np.arange(n_rows), draws[units.ravel()])
+        yield draws[units.ravel()]
 
 
 def resampled_scores(
@@ -309,11 +330,29 @@ def resampled_scores(
     most: int | None = None,
 ) -> dict[str, np.ndarray]:
     """By metric, the score on each sample: NaN where it is undefined."""
-    scores = [
-        outcome.scores(observed.take(rows), forecast.take(rows))
-        for rows in islice(resampled_rows(len(observed.values), groups), most)
-    ]
+    n_rows = len(observed.values)
+    samples = islice(_draws(n_rows, groups), most)
+    if n_rows > LINEAR_ROWS and all(metric.influence for metric in outcome.metrics):
+        return _linearised(outcome, observed, forecast, samples)
+    drawn = (np.repeat(np.arange(n_rows), draws) for draws in samples)
+    scores = [outcome.scores(observed.take(rows), forecast.take(rows)) for rows in drawn]
     return {name: np.array([sample[name] for sample in scores]) for name in scores[0]}
+
+
+def _linearised(
+    outcome: Outcome, observed: Observed, forecast: Forecast, samples: Iterator[np.ndarray]
+) -> dict[str, np.ndarray]:
+    """The same samples to first order, which takes a product and no sorting or fitting."""
+    scores, by_name = outcome.scores(observed, forecast), {m.name: m for m in outcome.metrics}
+    influences = np.zeros((len(scores), len(observed.values)))
+    for of_rows, (name, score) in zip(influences, scores.items(), strict=True):
+        if math.isfinite(score) and (influence := by_name[name].influence):
+            of_rows[:] = influence(observed, forecast, score)
+    changes = np.array([influences @ (draws - 1) for draws in samples]).T
+    return {
+        name: (score + change).clip(*by_name[name].bounds)
+        for (name, score), change in zip(scores.items(), changes, strict=True)
+    }
 
 
 def percentile_interval(value: float, samples: np.ndarray, n_units: int) -> Interval:

@@ -1,78 +1,177 @@
-"""The scores of a model of survival. The chance of being censored is that of the scored rows."""
+"""The scores of a model of survival. The chance of being censored is that of the scored rows.
+
+Each comes with its influence: its derivative in the logarithm of each row's weight.
+"""
 
 import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from gpq.engine._scores import concordance, harrell_c
+from gpq.engine._concordance import pairs_as_first, pairs_as_second
 from gpq.engine.likelihoods._cox import Cox, StratifiedCox, survival_array
+from gpq.engine.likelihoods._families import Likelihood
+from gpq.service._records import Facts
 from gpq.service.outcomes._outcome import (
     Forecast,
     brier_metric,
     likelihood_slope,
     share_metric,
+    slope_influence,
     slope_metric,
 )
+from gpq.service.outcomes._risk_sets import RiskSets, has_happened, shares_by_risk_group
 from gpq.service.study._dataset import Observed
+
+_FARTHEST = 30.0  # a log cumulative hazard beyond it is a risk of 0 or 1
 
 
 def times_and_events(seen: Observed) -> np.ndarray:
     return survival_array(np.asarray(seen.events), seen.values, seen.entries)
 
 
-def kaplan_meier(seen: Observed, of_censoring: bool = False) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct times, and the chance of no event, or of no censoring, up to and at each.
-
-    At one time, events come before censoring.
-    """
-    times, step = np.unique(seen.values, return_inverse=True)
-    is_event = np.asarray(seen.events)
-    events, censored = (np.bincount(step, seen.counts * side) for side in (is_event, 1 - is_event))
-    later = np.r_[(events + censored)[:0:-1].cumsum()[::-1], 0]
-    lost, kept = (censored, later) if of_censoring else (events, later + censored)
-    return times, np.divide(kept, kept + lost, out=np.ones(len(times)), where=lost > 0).cumprod()
+def has_risks(seen: Observed) -> bool:
+    """Start–stop rows have none to score, as their values were not known at time 0."""
+    return seen.subjects is None
 
 
-def _followed_until(seen: Observed, times: np.ndarray) -> np.ndarray:
-    """The chance of not being censored before each time."""
-    steps, chances = kaplan_meier(seen, of_censoring=True)
-    return np.r_[1.0, chances][np.searchsorted(steps, times)]
+def _log_hazard(said: Forecast) -> np.ndarray:
+    return said.output if said.log_hazard is None else said.log_hazard
 
 
-def _uno_c(seen: Observed, said: Forecast) -> float:
-    counted = seen.values <= (seen.horizon or math.inf)
-    as_first = counted * seen.counts / _followed_until(seen, seen.values) ** 2
-    return concordance(times_and_events(seen), said.output, as_first, seen.counts)
+class _Pairs(NamedTuple):
+    """A pair weighs `first` of the row with the event, times `second` of the other."""
+
+    y: np.ndarray
+    first: np.ndarray
+    second: np.ndarray
+    powers: tuple[int, int] = (0, 0)  # of the inverse chance of being observed, in each
 
 
-def state_at_horizon(seen: Observed) -> tuple[np.ndarray, np.ndarray] | None:
-    """Whether each row has had its event by then, and a weight. None if nobody is followed so long.
+def _harrells_pairs(seen: Observed) -> Iterator[_Pairs]:
+    y = times_and_events(seen)
+    if seen.competing is not None and has_risks(seen):
+        y["time"][seen.competing > 0] = math.inf  # they never have the event, as in Wolbers's C
+    yield _Pairs(y, seen.counts, seen.counts)
 
-    Rows whose state is known stand in for those censored earlier, which get the weight 0.
-    """
-    horizon = seen.horizon or math.inf
-    if not _followed_until(seen, np.array([horizon]))[0]:
-        return None
-    happened = (seen.values <= horizon) & (seen.events == 1)
-    is_known = happened | (seen.values >= horizon)
-    followed = _followed_until(seen, np.minimum(seen.values, horizon))
-    return 1.0 * happened, is_known / followed
+
+def _unos_pairs(seen: Observed) -> Iterator[_Pairs]:
+    sets, y, counts = RiskSets(seen), times_and_events(seen), seen.counts
+    inverse = sets.inverse_chances() * (not sets.is_cut_short)
+    first = has_happened(seen) * counts * inverse
+    if seen.competing is None:
+        yield _Pairs(y, first * inverse, counts, (2, 0))
+        return
+    # From its competing event on, a row stays in every pair, with the weight that it had then.
+    has_left = seen.competing > 0
+    before = np.nextafter(seen.values, -math.inf)
+    yield _Pairs(
+        survival_array(y["event"], np.where(has_left, before, seen.values), seen.entries),
+        first * inverse,
+        counts,
+        (2, 0),
+    )
+    y = survival_array(y["event"], np.where(has_left, math.inf, seen.values), before)
+    yield _Pairs(y, first, has_left * counts * inverse, (1, 1))
+
+
+def _c(is_unos: bool, seen: Observed, said: Forecast) -> float:
+    risks = said.output if has_risks(seen) else _log_hazard(said)
+    kinds = _unos_pairs(seen) if is_unos else _harrells_pairs(seen)
+    ordered, pairs = np.sum([pairs_as_first(p.y, risks, p.second) @ p.first for p in kinds], axis=0)
+    return float(min(ordered / pairs, 1)) if pairs > 0 else math.nan
+
+
+def _c_influence(is_unos: bool, seen: Observed, said: Forecast, c: float) -> np.ndarray:
+    risks = said.output if has_risks(seen) else _log_hazard(said)
+    direct, indirect, total = np.zeros(len(risks)), np.zeros(len(risks)), 0.0
+    for y, first, second, powers in _unos_pairs(seen) if is_unos else _harrells_pairs(seen):
+        sides = first * pairs_as_first(y, risks, second), second * pairs_as_second(y, risks, first)
+        for (ordered, pairs), power in zip(sides, powers, strict=True):
+            direct += ordered - c * pairs
+            indirect += power * (ordered - c * pairs)
+            total += pairs.sum() / 2
+    return (direct + RiskSets(seen).influence(indirect)) / total
+
+
+def _squared_errors(seen: Observed, said: Forecast) -> np.ndarray:
+    return (has_happened(seen) - np.asarray(said.probability)) ** 2
 
 
 def _brier(seen: Observed, said: Forecast) -> float:
-    if (state := state_at_horizon(seen)) is None:
-        return math.nan
-    happened, weights = state
-    return seen.mean(weights * (happened - np.asarray(said.probability)) ** 2)
+    shares = RiskSets(seen).shares_at_horizon()
+    return math.nan if shares is None else shares @ _squared_errors(seen, said)
+
+
+def _brier_influence(seen: Observed, said: Forecast, _brier: float) -> np.ndarray:
+    sets = RiskSets(seen)
+    parts = np.asarray(sets.shares_at_horizon()) * _squared_errors(seen, said)
+    return parts + sets.influence(parts)
+
+
+class _ComplementaryLogLog(Likelihood):
+    """y is 1 with the chance 1 − exp(−eᶻ), and otherwise 0."""
+
+    def value(self, z: np.ndarray) -> float:
+        hazards = self._hazards(z)
+        return float(self.shares @ np.where(self.y, -np.log(-np.expm1(-hazards)), hazards))
+
+    def gradient(self, z: np.ndarray) -> np.ndarray:
+        hazards = self._hazards(z)
+        return self.shares * np.where(self.y, -self._pulls(hazards), hazards)
+
+    def curvature(self, z: np.ndarray) -> np.ndarray:
+        pulls = self._pulls(hazards := self._hazards(z))
+        return self.shares * np.where(self.y, pulls * (pulls + hazards - 1), hazards)
+
+    def best_constant(self) -> float:
+        return math.log(-math.log1p(-self.shares @ self.y))
+
+    @staticmethod
+    def _hazards(z: np.ndarray) -> np.ndarray:
+        return np.exp(z.clip(-_FARTHEST, _FARTHEST))
+
+    @staticmethod
+    def _pulls(hazards: np.ndarray) -> np.ndarray:
+        return hazards * np.exp(-hazards) / -np.expm1(-hazards)
+
+
+def _is_of_incidence(seen: Observed) -> bool:
+    """Whether the slope is of the cumulative incidence at the horizon, and not of the hazard.
+
+    Fine and Gray's slope would average over time, and so miss 1 for a true model.
+    """
+    return seen.competing is not None and bool(seen.horizon) and has_risks(seen)
 
 
 def _slope(seen: Observed, said: Forecast, folds: np.ndarray | None = None) -> float:
-    """Stratified by any `folds`, since each fold's model has an arbitrary offset."""
+    """A hazard's is stratified by any `folds`, since each fold's model has an arbitrary offset."""
+    if _is_of_incidence(seen):
+        found, happened = shares_by_risk_group(seen, said.output), has_happened(seen)
+        if found is None or not np.ptp(happened[found[0] > 0]):
+            return math.nan
+        return likelihood_slope(
+            _ComplementaryLogLog(happened, len(happened) * found[0]), said.output
+        )
     y = times_and_events(seen)
     if not y["event"].any():
         return math.nan
     loss = Cox(y, seen.counts) if folds is None else StratifiedCox(y, seen.counts, folds)
-    return likelihood_slope(loss, said.output)
+    return likelihood_slope(loss, _log_hazard(said))
+
+
+def _slope_influence(seen: Observed, said: Forecast, _slope: float) -> np.ndarray:
+    if not (_is_of_incidence(seen) and (found := shares_by_risk_group(seen, said.output))):
+        return slope_influence(Cox(times_and_events(seen), seen.counts), _log_hazard(said))
+    (shares, groups), happened = found, has_happened(seen)
+    parts = slope_influence(_ComplementaryLogLog(happened, len(shares) * shares), said.output)
+    for rows, sets in groups:
+        of_its_size = parts[rows].sum() * seen.counts[rows] / seen.counts[rows].sum()
+        parts[rows] += sets.influence(parts[rows]) + of_its_size
+    return parts
 
 
 METRICS = (
@@ -81,12 +180,51 @@ METRICS = (
         label="C",
         meaning=(
             "C is Harrell's concordance: how often, of two rows, the one with the higher "
-            "predicted hazard has its event first. Chance gives 0.5. Uno's C corrects it for "
-            "censoring."
+            "prediction has the event first. Chance gives 0.5."
         ),
-        function=lambda seen, said: harrell_c(times_and_events(seen), said.output, seen.counts),
+        function=partial(_c, False),
+        influence=partial(_c_influence, False),
     ),
-    share_metric(name="uno_c", label="Uno's C", on_front=False, function=_uno_c),
-    brier_metric(function=_brier),
-    slope_metric(_slope, of_folds=_slope),
+    share_metric(
+        name="uno_c",
+        label="Uno's C",
+        meaning="Uno's C corrects it for censoring.",
+        applies=has_risks,
+        on_front=False,
+        function=partial(_c, True),
+        influence=partial(_c_influence, True),
+    ),
+    brier_metric(function=_brier, influence=_brier_influence, applies=has_risks),
+    replace(slope_metric(_slope, of_folds=_slope), influence=_slope_influence),
 )
+
+
+def follow_up_facts(seen: Observed) -> Facts:
+    """Those that `scoring_sentences` reads."""
+    return Facts(
+        horizon=seen.horizon,
+        competing=seen.competing is not None or None,
+        delayed_entry=seen.entries is not None or None,
+        start_stop=seen.subjects is not None or None,
+    )
+
+
+def scoring_sentences(facts: Facts) -> Iterator[str]:
+    """What the scores mean for this kind of follow-up."""
+    if facts.start_stop:
+        yield (
+            "Subjects have several start–stop rows, whose values were not known at time 0. So "
+            "Uno's C, the Brier score and the checks of predicted risks are withheld. C and the "
+            "calibration slope compare the hazards of the rows at risk at each event."
+        )
+        return
+    if facts.horizon:
+        yield f"The Brier score is at time {facts.horizon:.10g}, and Uno's C up to it."
+    if facts.competing:
+        slope = "the cumulative incidence at that time" if facts.horizon else "the event's hazard"
+        yield (
+            "In both kinds of C, a row with a competing event counts as never having the event "
+            f"(Wolbers). The calibration slope is that of {slope}."
+        )
+    if facts.delayed_entry:
+        yield "A row is compared with others only after its entry."

@@ -14,6 +14,14 @@ from gpq.service._text import counted, some
 from gpq.service.reports._analysis import DatasetAnalysis, Part, commonest_values
 from gpq.service.reports._document import Block, Note, Section, Table
 from gpq.service.reports._estimates import pooled_labels
+from gpq.service.reports._follow_up import (
+    by_ending,
+    by_subject,
+    entry_cautions,
+    events_text,
+    follow_up_sentences,
+    follow_up_text,
+)
 from gpq.service.reports._sample_size import assumptions, sample_size_of, shortfall
 from gpq.service.study._dataset import Column, Dataset
 
@@ -34,6 +42,8 @@ _INTERVALS = {
     "pooled": "The groups' scores were pooled by random effects, with 95% intervals.",
     "fixed": "The 95% intervals come from resampling that cohort, without fitting again.",
 }
+_POOLED = "symbolic", "formula", "lr", "logistic", "cox", "poisson"  # by Rubin's rules
+_BY_REGRESSION = "by regression on the model's other predictors, without the outcome"
 _TESTS = {
     "rank_sum": "the rank-sum test",
     "corrected_t": "the corrected resampled t-test",
@@ -43,9 +53,14 @@ _TESTS = {
 
 def _analysed(analysis: DatasetAnalysis) -> Iterator[Block]:
     facts = Table([], [list(fact) for fact in facts_of(analysis) if fact[1]])
-    yield Section("What was analysed", [facts, *shortfall(sample_size_of(analysis))])
+    yield Section("What was analysed", [facts, *cohort_cautions(analysis)])
     if not analysis.table.pairing:
         yield Section("Characteristics of the rows", list(characteristics(analysis)), folded=True)
+
+
+def cohort_cautions(analysis: DatasetAnalysis) -> Iterator[Block]:
+    yield from shortfall(sample_size_of(analysis))
+    yield from entry_cautions(analysis.training)
 
 
 def _records(analysis: DatasetAnalysis) -> Json:
@@ -60,10 +75,13 @@ def facts_of(analysis: DatasetAnalysis) -> Iterator[tuple[str, str]]:
     yield "rows", _rows(table, file, file.file, file.n_rows, file.n_lost)
     yield "groups", f"by {file.group}" if file.group else ""
     yield "outcome", _outcome(table)
+    yield "entry", table.roles["entry"].name if "entry" in table.roles else ""
+    yield "follow-up", follow_up_text(table) if "event" in table.roles else ""
     if cohort is not None:
         rows = _rows(cohort, file, file.test_file or "", file.n_test_rows, file.n_test_lost)
         yield "external rows", rows
         yield "their outcome", _outcome(cohort)
+        yield "their follow-up", follow_up_text(cohort) if "event" in table.roles else ""
     predictors = [column.name for column in table.features]
     yield "predictors", f"{len(predictors):,}: {some(predictors, most=20)}"
     yield "error bars", table.roles["sigma"].name if "sigma" in table.roles else ""
@@ -88,13 +106,18 @@ def facts_of(analysis: DatasetAnalysis) -> Iterator[tuple[str, str]]:
 
 def _rows(table: Dataset, source: Source, file: str, n_in_file: int | None, lost: int) -> str:
     text = f"{len(table):,}" + " pairs" * bool(table.pairing)
-    if table.groups is not None:
-        units = "patient" if table.pairing else "group"
-        text += f" in {counted(len(np.unique(table.groups)), units)}"
+    text += _of_subjects(table)
+    n_groups = 0 if table.groups is None else len(np.unique(table.groups))
+    if n_groups and not ("subject" in table.roles and n_groups == len(by_subject(table))):
+        text += f" in {counted(n_groups, 'patient' if table.pairing else 'group')}"
     text += f" from {PurePath(file).name}" * bool(file)
     if lost:
         text += f"; {lost:,} of its {n_in_file:,} were dropped for {_drop_reasons(table, source)}"
     return text + f"; each row counts as often as {source.frequency} says" * bool(source.frequency)
+
+
+def _of_subjects(table: Dataset) -> str:
+    return f" of {counted(len(by_subject(table)), 'subject')}" if "subject" in table.roles else ""
 
 
 def _left_out(source: Source) -> str:
@@ -116,11 +139,7 @@ def _drop_reasons(table: Dataset, source: Source) -> str:
 def _outcome(table: Dataset) -> str:
     target, seen = table.target, table.observed
     if seen.events is not None:
-        event, n = table.roles["event"], int(seen.events.sum())
-        return (
-            f"{target.name} until {event.name} = {event.levels[-1]}, with {counted(n, 'event')} "
-            f"({n / len(table):.1%})"
-        )
+        return events_text(table)
     if len(target.levels) == 2:
         n = int(seen.values.sum())
         return f"{target.name} = {target.levels[1]}, in {counted(n, 'row')} ({n / len(table):.1%})"
@@ -201,35 +220,54 @@ def _given(method: str, entries: Json, params: Json) -> Json:
 
 def characteristics(analysis: DatasetAnalysis) -> Iterator[Block]:
     table, parts = analysis.table, _parts(analysis)
-    # An event's codes are 0 and 1, however many labels count as censored.
-    roles = [replace(role, levels=role.levels[-2:]) for role in table.roles.values()]
-    outcomes = [table.target, *(role for role in roles if len(role.levels) != 1)]
-    rows = [["rows", *(f"{len(part):,}" for part in parts.values())]]
-    for column in [*outcomes, *table.features[:_MOST_COLUMNS]]:
-        rows += _described(column, [column.values[part] for part in parts.values()])
+    unit = "subjects" if "subject" in table.roles else "rows"
+    rows = [[unit, *(f"{len(part):,}" for part in parts.values())]]
+    for whole, *columns in zip(
+        *map(_shown_columns, [by_subject(table), *parts.values()]), strict=True
+    ):
+        rows += _described(whole, [column.values for column in columns])
     yield Table(["", *parts], rows, "<>")
     yield Note(
         "Cells give the median [quartiles] or the count (share) of the known values"
         + ", without the weights" * ("weights" in table.roles)
         + "."
+        + " A subject's predictors are those of its first row." * (unit == "subjects")
         + f" Only the first {_MOST_COLUMNS} predictors are shown."
         * (len(table.features) > _MOST_COLUMNS)
     )
 
 
-def _parts(analysis: DatasetAnalysis) -> dict[str, np.ndarray]:
-    """The rows of each column of the table."""
-    table, target = analysis.training, analysis.table.target
-    every = np.arange(len(table))
-    parts = {"all" if analysis.cohort is None else "development": every}
-    if (events := table.observed.events) is not None:
-        parts |= {"censored": every[events == 0], "event": every[events == 1]}
+def _shown_columns(table: Dataset) -> list[Column]:
+    # An event's codes are 0 and 1, however many labels count as censored.
+    roles = [
+        replace(column, levels=column.levels[-2:])
+        for role, column in table.roles.items()
+        if role not in ("subject", "competing") and len(column.levels) != 1
+    ]
+    if competing := table.roles.get("competing"):
+        roles += [
+            Column(
+                table.roles["event"].name, "one_hot", 1.0 * (competing.values == code), ("", label)
+            )
+            for code, label in enumerate(competing.levels[1:], 1)
+        ]
+    return [table.target, *roles, *table.features[:_MOST_COLUMNS]]
+
+
+def _parts(analysis: DatasetAnalysis) -> dict[str, Dataset]:
+    """The rows or subjects of each column of the table."""
+    table, target, marks = by_subject(analysis.training), analysis.table.target, {}
+    if "event" in table.roles:
+        marks = by_ending(table)
     elif len(target.levels) <= _MOST_CLASSES:
         for code, level in enumerate(target.levels):
-            parts[f"{target.name} = {level}"] = every[table.target.values == code]
-    if analysis.cohort is not None:
-        parts["external"] = np.arange(len(table), len(analysis.table))
-    return {name: rows for name, rows in parts.items() if len(rows)}
+            marks[f"{target.name} = {level}"] = table.target.values == code
+    parts = {
+        name: table.take(np.flatnonzero(marked)) for name, marked in marks.items() if marked.any()
+    }
+    if analysis.cohort is None:
+        return {"all": table, **parts}
+    return {"development": table, **parts, "external": by_subject(analysis.cohort)}
 
 
 def _described(column: Column, parts: Sequence[np.ndarray]) -> Iterator[list[str]]:
@@ -286,9 +324,9 @@ def software_sentence(analysis: DatasetAnalysis) -> str:
 
 def data_sentences(analysis: DatasetAnalysis) -> Iterator[str]:
     table, source, cohort = analysis.training, analysis.source, analysis.cohort
-    yield f"We analysed {counted(len(table), 'row')}. The outcome was {_outcome(table)}."
-    if table.horizon:
-        yield f"Risks were predicted for the time {table.horizon:g}."
+    yield f"We analysed {counted(len(table), 'row')}{_of_subjects(table)}."
+    yield f"The outcome was {_outcome(table)}."
+    yield from follow_up_sentences(table) if "event" in table.roles else ()
     names = [column.name for column in table.features]
     listed = f": {some(names, ' and', 12)}" * (len(names) <= 12)
     yield f"We considered {counted(len(names), 'candidate predictor')}{listed}."
@@ -297,11 +335,7 @@ def data_sentences(analysis: DatasetAnalysis) -> Iterator[str]:
         yield f"We had left out {lost:,} of {source.n_rows:,} rows for {reasons}."
     if source and cohort and (lost := source.n_test_lost):
         yield f"We left out {counted(lost, 'external row')} for {_drop_reasons(table, source)}."
-    if _imputed(analysis.table):
-        yield (
-            "Missing predictors were replaced by the median or the commonest category of the "
-            "training rows (single imputation)."
-        )
+    yield from _imputation(analysis) if _imputed(analysis.table) else ()
     if weights := table.roles.get("weights"):
         yield f"Fits and scores were weighted by {weights.name}."
     if sigma := table.roles.get("sigma"):
@@ -314,6 +348,34 @@ def data_sentences(analysis: DatasetAnalysis) -> Iterator[str]:
             f"The data {verdict} Riley's minimum of {size.needed:,} {size.unit}, which was "
             f"computed afterwards for {assumptions(size, table)}."
         )
+
+
+def _imputation(analysis: DatasetAnalysis) -> Iterator[str]:
+    table = analysis.training
+    if not table.imputes_multiply:
+        yield (
+            "Missing predictors were replaced by the median or the commonest category of the "
+            "training rows (single imputation)."
+        )
+        return
+    algorithms = {name: run.spec.algorithm for name, run in analysis.runs.items()}
+    if pooled := [name for name, algorithm in algorithms.items() if algorithm in _POOLED]:
+        outcome = (
+            "the event and the Nelson–Aalen hazard" if "event" in table.roles else "the outcome"
+        )
+        only = (
+            f"For {some(pooled, ' and')}, missing" if len(pooled) < len(algorithms) else "Missing"
+        )
+        yield (
+            f"{only} predictors were imputed 5 to 20 times within each set of training rows, by "
+            f"chained equations with predictive mean matching that included {outcome}."
+        )
+        if "symbolic" in algorithms.values():
+            yield "One formula was chosen on the stacked copies."
+        yield "Coefficients were fitted on each copy, and pooled by Rubin's rules."
+        yield f"Gaps in test rows were filled {_BY_REGRESSION}."
+    if others := [name for name in algorithms if name not in pooled]:
+        yield f"For {some(others, ' and')}, gaps in all rows were filled once, {_BY_REGRESSION}."
 
 
 def _models(analysis: DatasetAnalysis) -> Iterator[str]:
@@ -333,7 +395,8 @@ def validation_sentences(analysis: DatasetAnalysis) -> Iterator[str]:
         yield f"We did not validate the {models}."
         return
     if (cohort := analysis.cohort) is not None:
-        yield f"We tested the {models} on an external cohort of {counted(len(cohort), 'row')}."
+        size = counted(len(cohort), "row") + _of_subjects(cohort)
+        yield f"We tested the {models} on an external cohort of {size}."
     else:
         yield (
             f"We validated {each} method by {_scheme(analysis)}. Every step of fitting was "
@@ -344,6 +407,8 @@ def validation_sentences(analysis: DatasetAnalysis) -> Iterator[str]:
         yield f"Of {total:,} runs, {lacking:,} failed or were not finished, and were left out."
     labels = [metric.label for metric in dataset.metrics]
     yield f"We measured {some(labels, ' and', 10)}."
+    if "competing" in analysis.table.roles and "subject" not in analysis.table.roles:
+        yield "C was in Wolbers's form for competing events."
     left_out = [m.name for m in scored if m.estimate and m.estimate.basis == "out-of-bag"]
     if len(left_out) < len(scored):
         yield _INTERVALS[combining]

@@ -202,16 +202,13 @@ def _pooled(
     # The independent unit is a row's group, or the row itself if one or a few centres are tested.
     by_groups = split.combining in ("mean", "optimism") or split.test_clusters(dataset) is not None
     units = dataset.groups[rows, 0] if by_groups and dataset.groups is not None else rows
-    parts = zip(*(_comparable(run, dataset) for run in found), strict=True)
     return PooledPredictions(
         rows=rows,
         runs=np.repeat(np.arange(len(found)), [len(run.rows) for run in found]),
         units=np.unique(units, return_inverse=True)[1],
         shares=shares,
         observed=seen._replace(weights=shares * seen.counts),
-        forecast=Forecast._make(
-            None if part[0] is None else np.concatenate(part) for part in parts
-        ),
+        forecast=Forecast.joined(_comparable(run, dataset) for run in found),
     )
 
 

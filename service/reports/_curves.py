@@ -3,16 +3,23 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from scipy.special import expit, logit
 
 from gpq.engine._scores import decades_of
 from gpq.service._text import number
 from gpq.service.outcomes._outcome import Forecast
-from gpq.service.outcomes._survival_scores import kaplan_meier, state_at_horizon
+from gpq.service.outcomes._risk_sets import RiskSets, case_mix
+from gpq.service.outcomes._survival_scores import has_risks
 from gpq.service.reports._analysis import DatasetAnalysis, PooledPredictions
+from gpq.service.reports._calibration import (
+    Paired,
+    calibration_curve,
+    calibration_intercept,
+    net_benefit,
+    paired,
+)
 from gpq.service.reports._document import Figure
 from gpq.service.reports._drawing import (
     BLUE,
@@ -29,111 +36,9 @@ from gpq.service.reports._estimates import ScoreEstimate
 from gpq.service.reports._method import MethodReport
 from gpq.service.study._dataset import Observed
 
-_POINTS = 41
-_Z = 1.96
-_FARTHEST_SHIFT = 30.0
 _FARTHEST = 1e6  # a ratio to the observed value; beyond it a point would flatten the others
 _DOTS: Any = {"s": 12, "alpha": 0.6, "linewidths": 0}
 _FAINT_DOTS: Any = {"s": 10, "alpha": 0.35, "linewidths": 0}
-
-
-class Paired(NamedTuple):
-    """What was predicted and what happened, on one scale: a number, a rate or a risk."""
-
-    predicted: np.ndarray
-    happened: np.ndarray
-    weights: np.ndarray  # 0 for a row that was censored before the horizon
-    is_risk: bool
-
-    def mean(self, values: np.ndarray) -> float:
-        total = self.weights.sum()
-        return float(self.weights @ values / total) if total else math.nan
-
-
-class CalibrationCurve(NamedTuple):
-    predicted: np.ndarray
-    observed: np.ndarray
-    low: np.ndarray  # of a pointwise 95% interval
-    high: np.ndarray
-
-
-def paired(task: str, tested: PooledPredictions) -> Paired | None:
-    """None for more than two classes, and for a class or an event without a probability."""
-    seen, (output, chance) = tested.observed, tested.forecast
-    happened, weights = seen.values, seen.counts
-    if task == "regression":
-        return Paired(output, happened, weights, is_risk=False)
-    if task == "count":
-        exposure = 1.0 if seen.exposure is None else seen.exposure
-        rates, expected = happened / exposure, np.exp(output.clip(max=300))
-        return Paired(expected, rates, weights * exposure, is_risk=False)
-    if chance is None or chance.ndim > 1:
-        return None
-    if task == "survival":
-        if (state := state_at_horizon(seen)) is None:
-            return None
-        happened, weights = state[0], weights * state[1]
-    return Paired(chance, happened, weights, is_risk=True)
-
-
-def calibration_curve(pairs: Paired, tested: PooledPredictions) -> CalibrationCurve:
-    """Local means of both, under a Gaussian kernel on the rank of the prediction.
-
-    Both are smoothed alike, so a calibrated model stays on the diagonal, at the ends too.
-    """
-    level = np.unique(pairs.predicted, return_inverse=True)[1]
-    mass = np.bincount(level, tested.shares) / tested.shares.sum()
-    ranks = (mass.cumsum() - mass / 2)[level]
-    width = 0.25 * tested.n_rows**-0.2  # narrows at the usual rate for a kernel
-    points = []
-    for centre in np.linspace(ranks.min(), ranks.max(), _POINTS):
-        near = pairs.weights * np.exp(-0.5 * ((ranks - centre) / width) ** 2)
-        near /= near.sum()
-        observed = near @ pairs.happened
-        errors = np.bincount(tested.units, near * (pairs.happened - observed))
-        margin = _Z * np.linalg.norm(errors)
-        low, high = observed - margin, observed + margin
-        if pairs.is_risk:  # where no row has the event, the errors alone would claim certainty
-            least, most = wilson(observed, 1 / (np.bincount(tested.rows, near) ** 2).sum())
-            low, high = max(min(low, least), 0), min(max(high, most), 1)
-        points.append((near @ pairs.predicted, observed, low, high))
-    return CalibrationCurve(*np.array(points).T)
-
-
-def wilson(share: float, n: float) -> tuple[float, float]:
-    pull = _Z**2 / n
-    half = math.sqrt(max(pull * share * (1 - share), 0) + pull**2 / 4)
-    return (share + pull / 2 - half) / (1 + pull), (share + pull / 2 + half) / (1 + pull)
-
-
-def calibration_intercept(task: str, pairs: Paired) -> float:
-    """What to add to the model's output, so that the mean prediction is the mean outcome."""
-    from scipy.optimize import brentq
-
-    happened, predicted = pairs.mean(pairs.happened), pairs.mean(pairs.predicted)
-    if task == "regression":
-        return happened - predicted
-    if task == "count":
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return float(np.log(np.divide(happened, predicted)))
-
-    def excess(shift: float) -> float:
-        if task == "survival":
-            return pairs.mean(1 - (1 - pairs.predicted) ** math.exp(shift)) - happened
-        return pairs.mean(expit(logit(pairs.predicted) + shift)) - happened
-
-    if not excess(-_FARTHEST_SHIFT) < 0 < excess(_FARTHEST_SHIFT):
-        return math.nan
-    return float(brentq(excess, -_FARTHEST_SHIFT, _FARTHEST_SHIFT))
-
-
-def net_benefit(pairs: Paired, thresholds: np.ndarray, treat_all: bool = False) -> np.ndarray:
-    """True positives minus false ones, which count by the odds of the threshold, for each row."""
-    gains = (
-        (treat_all | (pairs.predicted >= t)) * (pairs.happened - (1 - pairs.happened) * t / (1 - t))
-        for t in thresholds
-    )
-    return np.array([pairs.mean(gain) for gain in gains])
 
 
 def mean_roc(tested: PooledPredictions) -> tuple[np.ndarray, np.ndarray] | None:
@@ -178,8 +83,8 @@ def curve_figures(analysis: DatasetAnalysis) -> Iterator[Figure]:
             draw = partial(_calibration, analysis, method, pairs[name])
             caption = f"{name}: calibration, actual against predicted"
             yield figure(f"{name} calibration", caption, draw)
-        if task == "survival":
-            caption = f"{name}: Kaplan–Meier curves by thirds of the predicted risk"
+        if task == "survival" and has_risks(seen):
+            caption = f"{name}: {risk_curves_name(seen)} by thirds of the predicted risk"
             draw = partial(
                 draw_risk_groups, tested.observed, tested.forecast, tested.shares, target
             )
@@ -227,7 +132,7 @@ def _roc(
 def _decisions(risks: Mapping[str, Paired], axes: Axes) -> None:
     first = next(iter(risks.values()))
     highest = max(np.quantile(found.predicted, 0.99) for found in risks.values())
-    share = first.mean(first.happened)
+    share = first.observed()
     thresholds = np.linspace(0, min(max(highest, 2 * share, 0.01), 0.9), 61)
     lines = {
         name: axes.plot(thresholds, net_benefit(found, thresholds))[0]
@@ -247,7 +152,7 @@ def _calibration(
     tested, scale = analysis.tested[method.name], _scale(analysis)
     curve = calibration_curve(pairs, tested)
     if pairs.is_risk:
-        top = min(1.0, 1.15 * max(np.quantile(pairs.predicted, 0.99), curve.high.max(), 0.001))
+        top = min(1.0, 1.15 * np.nanmax([np.quantile(pairs.predicted, 0.99), *curve.high, 0.001]))
         counts, edges = np.histogram(pairs.predicted, 50, (0, top), weights=tested.shares)
         axes.stairs(0.1 * top * counts / counts.max(), edges, fill=True, color="#bbb")
         axes.set(xlim=(0, top), ylim=(0, top))
@@ -286,26 +191,39 @@ def _dots(tested: PooledPredictions, pairs: Paired, heights: np.ndarray, axes: A
         axes.text(0.98, 0.03, note, transform=axes.transAxes, ha="right", color=RED)
 
 
+def risk_curves_name(seen: Observed) -> str:
+    if seen.competing is None:
+        return "Kaplan–Meier curves"
+    return "Aalen–Johansen curves of the cumulative incidence"
+
+
 def draw_risk_groups(
     seen: Observed, said: Forecast, shares: np.ndarray, label: str, axes: Axes
 ) -> None:
-    """Kaplan–Meier curves by thirds of the hazard. The `shares` of one row add up to 1."""
-    lines, horizon = {}, seen.horizon
+    """Survival or incidence by thirds of the prediction. The `shares` of one row add up to 1."""
+    lines, horizon, rises = {}, seen.horizon, seen.competing is not None
     thirds = np.searchsorted(np.quantile(said.output, [1 / 3, 2 / 3]), said.output)
+    mix = case_mix(seen, said.output)
     for third in np.unique(thirds):
         group = seen.take(inside := thirds == third)
-        times, chances = kaplan_meier(group)
+        sets, start = RiskSets(group), 0 if group.entries is None else group.entries.min()
+        shown = (start < sets.times) & (sets.times <= group.values.max())
+        times, risks = np.r_[start, sets.times[shown]], np.r_[0, sets.incidence[shown]]
         name = ("low", "middle", "high")[third] if np.ptp(thirds) else "all"
         name += f", n = {round(shares[inside].sum()):,}"
-        (lines[name],) = axes.plot(np.r_[0, times], np.r_[1, chances], drawstyle="steps-post")
-        if horizon and said.probability is not None:
-            free = 1 - group.mean(said.probability[inside])
-            axes.plot(horizon, free, "o", color=lines[name].get_color(), fillstyle="none")
+        (lines[name],) = axes.plot(times, risks if rises else 1 - risks, drawstyle="steps-post")
+        if horizon and said.probability is not None and mix[inside].any():
+            risk, colour = (
+                np.average(said.probability, weights=mix * inside),
+                lines[name].get_color(),
+            )
+            axes.plot(horizon, risk if rises else 1 - risk, "o", color=colour, fillstyle="none")
     if horizon:
         axes.axvline(horizon, **GUIDE)
     if horizon and said.probability is not None:
         (lines["predicted"],) = axes.plot([], "o", color="grey", fillstyle="none")
-    axes.set(xlabel=label, ylabel="share without the event", ylim=(0, 1.02))
+    meaning = "cumulative incidence" if rises else "share without the event"
+    axes.set(xlabel=label, ylabel=meaning, ylim=(0, None if rises else 1.02))
     legend(axes, lines)
 
 

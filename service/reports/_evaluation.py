@@ -1,5 +1,6 @@
 """A stored model's scores on a table of new rows with their outcomes."""
 
+import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gpq.engine._errors import InputError
-from gpq.service._records import Json, Source
+from gpq.service._records import Facts, Json, Source
 from gpq.service._text import counted, rows
 from gpq.service.outcomes import outcome_of
 from gpq.service.outcomes._observing import as_individuals, read_clusters, read_observed
@@ -21,7 +22,8 @@ from gpq.service.outcomes._outcome import (
     score_intervals,
 )
 from gpq.service.outcomes._regression import CHI2, judged_on
-from gpq.service.outcomes._survival_scores import kaplan_meier
+from gpq.service.outcomes._risk_sets import case_mix, observed_risk
+from gpq.service.outcomes._survival_scores import follow_up_facts, has_risks, scoring_sentences
 from gpq.service.reports._cautions import unsupported_text
 from gpq.service.reports._document import Note, Section, Table
 from gpq.service.reports._estimates import range_text, score_text
@@ -50,6 +52,7 @@ class Evaluation:
     mean_observed: float | None
     metrics: Mapping[str, EvaluatedScore]
     weights: str | None = field(repr=False)
+    follow_up: Facts = field(repr=False)
 
 
 def evaluate(
@@ -87,6 +90,7 @@ def evaluate(
         n_events=None if events is None else int(events.sum()),
         n_groups=None if groups is None else count_units(len(table), groups),
         horizon=training.horizon,
+        follow_up=follow_up_facts(seen),
         weights=None if seen.weights is None else training.roles["weights"].name,
         metrics={
             m.name: EvaluatedScore(**vars(scores[m.name]), constant=constant[m.name], metric=m)
@@ -109,10 +113,9 @@ def _averages(
         return None
     if seen.horizon is None:
         return seen.mean(said.probability), seen.mean(seen.values)
-    if seen.values.max() < seen.horizon:
+    if not has_risks(seen) or math.isnan(risk := observed_risk(seen)):
         return None
-    times, spared = kaplan_meier(seen)
-    return seen.mean(said.probability), float(1 - spared[times <= seen.horizon].min(initial=1))
+    return float(np.average(said.probability, weights=case_mix(seen, said.probability))), risk
 
 
 def _usable(model: Model, seen: Observed, table: pd.DataFrame, where: str) -> np.ndarray:
@@ -145,7 +148,7 @@ def evaluation_section(found: Evaluation, title: str) -> Section:
     scored = counted(found.n, "row")
     scored += "" if found.n_events is None else f" with {counted(found.n_events, 'event')}"
     scored += f", weighted by {found.weights!r}" if found.weights else ""
-    scored += f". The horizon is {found.horizon:.10g}." if found.horizon else "."
+    scored = " ".join([f"{scored}.", *scoring_sentences(found.follow_up)])
     units = counted(found.n_groups, "group") if found.n_groups else "rows"
     notes = [
         f"The intervals come from resampling the {units}, with the model held fixed. The constant "
@@ -156,8 +159,10 @@ def evaluation_section(found: Evaluation, title: str) -> Section:
     if found.mean_observed is not None:
         spelling = "{:.1%}" if found.probability_of else "{:.4g}"
         predicted, observed = map(spelling.format, (found.mean_predicted, found.mean_observed))
+        estimate = "Aalen–Johansen" if found.follow_up.competing else "Kaplan–Meier"
+        by = f" ({estimate})" * bool(found.horizon)
         mean = f"On average, {found.probability_of or 'the value'} is predicted as {predicted}"
-        notes.insert(0, f"{mean}, against {observed} observed.")
+        notes.insert(0, f"{mean}, against {observed} observed{by}.")
     if found.n_unsupported:
         notes.append(f"The scores include {unsupported_text(found.n_unsupported, 'row')}.")
     if any(score.low == score.high for score in scores):

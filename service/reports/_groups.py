@@ -16,10 +16,10 @@ from gpq.service.outcomes._outcome import (
     Outcome,
     count_units,
     percentile_interval,
-    resampled_rows,
+    resampled_scores,
 )
 from gpq.service.reports._analysis import DatasetAnalysis, Part, PooledPredictions
-from gpq.service.reports._curves import paired
+from gpq.service.reports._calibration import paired
 from gpq.service.reports._document import Block, Figure, Note, Section, Table, section
 from gpq.service.reports._drawing import BLUE, GUIDE, LOWEST_SHOWN, RED, Axes, short
 from gpq.service.reports._estimates import NO_INTERVAL, ScoreEstimate, interval_text, range_text
@@ -141,39 +141,35 @@ def _scored(
     n_events = None if events is None else round(tested.shares @ events)
     if n_events is not None:  # the evidence is in the rarer outcome
         n_units = min(n_units, n_events, tested.n_rows - n_events * has_two_classes)
-    predicted = pairs.mean(pairs.predicted) if pairs else math.nan
-    if pairs and pairs.is_risk:  # censored rows have a prediction too
-        predicted = seen.mean(pairs.predicted)
     return SubgroupScore(
         column=column,
         label=label,
         rows=tested.n_rows,
         events=n_events,
-        score=_interval(outcome.headline, tested, n_units),
-        observed=pairs.mean(pairs.happened) if pairs else math.nan,
-        predicted=predicted,
+        score=_interval(outcome, tested, n_units),
+        observed=pairs.observed() if pairs else math.nan,
+        predicted=pairs.mean(pairs.predicted) if pairs else math.nan,
     )
 
 
-def _interval(metric: Metric, tested: PooledPredictions, n_units: int) -> Interval:
+def _interval(outcome: Outcome, tested: PooledPredictions, n_units: int) -> Interval:
     """All predictions for a row are drawn together, so that repeats narrow no interval.
 
     Of a large subgroup only a random share is resampled, and its spread is scaled to the whole.
     """
+    metric = outcome.headline
     value = centre = metric.score(tested.observed, tested.forecast)
     share = 1.0
     # A few wild errors can set the spread of an unbounded score, and a share could miss them.
-    if n_units > _ENOUGH_UNITS and metric.bounds == (0, 1):
+    if n_units > _ENOUGH_UNITS and metric.bounds == (0, 1) and not metric.influence:
         share = _ENOUGH_UNITS / n_units
         is_kept = np.random.RandomState(0).rand(tested.units.max() + 1) < share
         tested = tested.take(is_kept[tested.units])
         centre = metric.score(tested.observed, tested.forecast)
-    drawn = islice(resampled_rows(len(tested.rows), tested.units), _SAMPLES)
-    scores = [
-        metric.score(tested.observed.take(rows), tested.forecast.take(rows)) for rows in drawn
-    ]
+    alone = replace(outcome, metrics=[metric])
+    scores = resampled_scores(alone, tested.observed, tested.forecast, tested.units, _SAMPLES)
     with np.errstate(invalid="ignore"):
-        samples = value + (np.array(scores) - centre) * math.sqrt(share)
+        samples = value + (scores[metric.name] - centre) * math.sqrt(share)
     return percentile_interval(value, samples, n_units)
 
 
@@ -212,8 +208,11 @@ def _subgroups(analysis: DatasetAnalysis) -> Iterator[Block]:
             "The test predictions of the splits are taken together, and each row counts once, so "
             "the first line differs a little from the mean over splits. "
         ) * (analysis.cohort is None)
+        means = f"Observed and predicted are {means}. " * any(
+            math.isfinite(scores[0].predicted) for scores in by_method.values()
+        )
         yield Note(
-            f"{pooled}Observed and predicted are {means}. The intervals come from resampling rows "
+            f"{pooled}{means}The intervals come from resampling rows "
             "or groups, and take the fitted models as given. Rows that are alike are harder to "
             "tell apart, so a subgroup may score lower although its predictions are as good."
         )

@@ -283,18 +283,18 @@ def _read(runs: Sequence[RunRow], predictions: PredictionReader) -> list[Predict
 def _jackknife(metric: Metric, folds: Sequence[Predictions]) -> tuple[float, list[float]]:
     """The slope and its pseudo-values. A constant has none, though it differs between folds."""
     assert metric.of_folds
-    output = np.concatenate([fold.forecast.output for fold in folds])
+    said = Forecast.joined(fold.forecast for fold in folds)
     varies = any(np.ptp(fold.forecast.output, axis=0).any() for fold in folds)
-    if not (np.isfinite(output).all() and (varies or len(output) == len(folds))):
+    if not (np.isfinite(said.output).all() and (varies or len(said.output) == len(folds))):
         return math.nan, []
     parts = zip(*(fold.data.observed for fold in folds), strict=True)
     seen = Observed._make(
         np.concatenate(p) if isinstance(p[0], np.ndarray) else p[0] for p in parts
     )
     labels = np.repeat(np.arange(len(folds)), [len(fold.rows) for fold in folds])
-    slope, n_blocks = metric.of_folds(seen, Forecast(output), labels), min(len(folds), _MOST_BLOCKS)
+    slope, n_blocks = metric.of_folds(seen, said, labels), min(len(folds), _MOST_BLOCKS)
     kept = (labels % n_blocks != block for block in range(n_blocks * (n_blocks > 1)))
-    others = [metric.of_folds(seen.take(k), Forecast(output[k]), labels[k]) for k in kept]
+    others = [metric.of_folds(seen.take(k), said.take(k), labels[k]) for k in kept]
     return slope, [n_blocks * slope - (n_blocks - 1) * other for other in others]
 
 

@@ -20,6 +20,7 @@ from gpq.service.models._uncertainty import Uncertainty
 from gpq.service.outcomes._classification import LogOdds
 from gpq.service.reports._analysed import (
     characteristics,
+    cohort_cautions,
     data_sentences,
     facts_of,
     settings_of,
@@ -29,7 +30,7 @@ from gpq.service.reports._analysed import (
 from gpq.service.reports._analysis import DatasetAnalysis
 from gpq.service.reports._cautions import GAPS, run_cautions, settings_text
 from gpq.service.reports._coefficients import Coefficients, coefficients_of
-from gpq.service.reports._curves import curve_figures
+from gpq.service.reports._curves import curve_figures, risk_curves_name
 from gpq.service.reports._document import Block, Equation, Note, Section, Table, section
 from gpq.service.reports._effects import (
     Profile,
@@ -51,8 +52,8 @@ from gpq.service.reports._groups import GROUPS, SUBGROUPS
 from gpq.service.reports._intervals import uncertainty_of
 from gpq.service.reports._method import MethodReport
 from gpq.service.reports._nomogram import nomogram_blocks
+from gpq.service.reports._proportional_hazards import hazards_section
 from gpq.service.reports._run import basis_of
-from gpq.service.reports._sample_size import sample_size_of, shortfall
 from gpq.service.reports._scores import score_notes
 from gpq.service.reports._stability import final_stability, shapes_of, stability_of
 from gpq.service.reports._terms import full_model
@@ -81,7 +82,7 @@ _CAPTIONS = {
     "calibration": "Calibration on the {} rows",
     "roc": "ROC curve on the {} rows",
     "decisions": "Decision curve on the {} rows: the net benefit of treating above a risk",
-    "predictions": "Kaplan–Meier curves of the {} rows, by thirds of the predicted risk",
+    "predictions": "{curves} of the {} rows, by thirds of the predicted risk",
     "residuals": "Residuals of the {} rows",
 }
 
@@ -180,7 +181,7 @@ def _cohort(paper: _Paper) -> Iterator[Block]:
     yield Table(
         [], [["candidates" if name == "predictors" else name, text] for name, text in facts]
     )
-    yield from shortfall(sample_size_of(analysis))
+    yield from cohort_cautions(analysis)
     if not analysis.table.pairing:
         table, *notes = characteristics(analysis)
         assert isinstance(table, Table)
@@ -233,6 +234,7 @@ def _model(paper: _Paper) -> Iterator[Block]:
     rounded = replace(encoding, features=tuple(map(_rounded, encoding.features)))
     shown = replace(model, frame=replace(model.frame, encoding=rounded))
     yield from full_model(shown, run.spec.kind, paper.coefficients)
+    yield from hazards_section(run, paper.analysis.predictions)
 
 
 def _rounded(feature: Feature) -> Feature:
@@ -297,7 +299,7 @@ def _performance(paper: _Paper) -> Iterator[Block]:
     rows = {"optimism": "out-of-bag", "fixed": "external"}.get(dataset.split.combining, "held-out")
     figures = {figure.name.split()[-1]: figure for figure in curve_figures(analysis)}
     for kind in (kind for kind in _CAPTIONS if kind in figures):
-        caption = _CAPTIONS[kind].format(rows)
+        caption = _CAPTIONS[kind].format(rows, curves=risk_curves_name(tested.observed))
         yield replace(figures[kind], name=kind, caption=caption, inches=(4.2, 3.4))
     if dataset.split.combining == "optimism" and method.estimate.basis == "corrected":
         yield Note("The curves are of out-of-bag rows, so they can differ from the scores.")

@@ -17,6 +17,7 @@ from gpq.service.reports._formulas import FORMULAS, constants_of
 from gpq.service.reports._groups import GROUPS, SUBGROUPS
 from gpq.service.reports._nested import NESTED
 from gpq.service.reports._pairs import PAIRS
+from gpq.service.reports._proportional_hazards import PROPORTIONAL_HAZARDS
 from gpq.service.reports._scores import FINDING, SCORES
 from gpq.service.reports._significance import ALPHA
 from gpq.service.reports._stability import STABILITY
@@ -33,6 +34,7 @@ PARTS: list[Part] = [
     MATCHING,
     SUBGROUPS,
     FORMULAS,
+    PROPORTIONAL_HAZARDS,
     STABILITY,
     FIGURES,
     METHODS_PARAGRAPH,

@@ -55,6 +55,7 @@ from gpq.service.reports._formulas import (
 )
 from gpq.service.reports._method import MethodReport, aliases_of
 from gpq.service.reports._parts import UNSCORED_PARTS
+from gpq.service.reports._proportional_hazards import hazards_section, proportional_hazards
 from gpq.service.reports._stability import final_stability, shapes_of, stability_of
 from gpq.service.reports._terms import full_model, term_records
 from gpq.service.runs._restoring import PredictionReader
@@ -150,6 +151,7 @@ def _details(store: Store, run: StoredRun, result: Result) -> Iterator[Block]:
         yield from section("Constants", constant_blocks(run, constants, result.facts))
     if isinstance(model := required_model(run), ReadableModel):
         yield from full_model(model, run.spec.kind, coefficients_of(run, store))
+        yield from hazards_section(run, PredictionReader(store))
     outcome = as_judged(OUTCOMES[run.spec.kind], [result])
     yield from section("Scores", _scores(result, outcome))
     yield from section("Best formula of each size", _front(run, result, outcome.headline))
@@ -299,6 +301,7 @@ def run_record(store: Store, run: StoredRun) -> Json:
         ],
         "terms": terms.rows if terms else [],
         **term_records(model_of(run), terms),
+        "proportional_hazards": proportional_hazards(run, PredictionReader(store)),
         "standard_errors": terms.errors if terms and not terms.obstacle else None,
         "constants": [
             constant if has_errors(run) else {**constant, "standard_error": None}

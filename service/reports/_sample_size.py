@@ -20,13 +20,14 @@ _MARGIN = 0.05  # of the optimism in R², and of the overall risk
 _Z = 1.96
 _FOR_RESIDUAL_SPREAD = 234  # degrees of freedom, to know it within 10%
 _HIGHEST_R2 = 0.99
+_NOMINAL_STUDY = 10_000  # subjects, among whom pmsampsize rounds the events up
 
 
 @dataclass(frozen=True)
 class SampleSize:
     needed: int
     rows: int  # that there are, in this unit
-    unit: str  # "rows", "groups", or under uneven weights "effective rows" or "effective groups"
+    unit: str  # "rows", "groups" or "subjects", and under uneven weights such as "effective rows"
     parameters: int
     r2: float  # that the model is assumed to reach; Cox and Snell's, except for numbers
     overfits: bool  # whether the rows are too few for the parameters, and not only for precision
@@ -45,10 +46,15 @@ def sample_size_of(analysis: DatasetAnalysis) -> SampleSize | None:
     parameters = max(sum(_parameters(column, knots) for column in table.features), 1)
     task, seen = table.task, table.observed
     weights, unit = seen.counts, "rows"
+    members = None
+    if seen.subjects is not None:
+        members, unit = seen.subjects, "subjects"
     # Groups that are left out in turn are centres or studies, whose rows are the subjects.
-    if table.groups is not None and dataset.split.combining != "pooled":
-        members = np.unique(table.groups, return_inverse=True)[1].ravel()
-        weights, unit = np.bincount(members, weights) / np.bincount(members), "groups"
+    elif table.groups is not None and dataset.split.combining != "pooled":
+        members, unit = table.groups, "groups"
+    if members is not None:
+        members = np.unique(members, return_inverse=True)[1].ravel()
+        weights = np.bincount(members, weights) / np.bincount(members)
     rows = round(effective_rows(weights))
     unit = f"effective {unit}" if rows < len(weights) else unit
     if task == "regression":
@@ -60,11 +66,11 @@ def sample_size_of(analysis: DatasetAnalysis) -> SampleSize | None:
         r2 = _USUAL_SHARE * _most_of_classes(prevalence)
         needed = for_classes(parameters, prevalence, r2)
         steady = _against_overfit(parameters, r2, r2 / _USUAL_SHARE)
-    elif seen.events is not None and seen.values.any():
-        share, follow_up = seen.mean(seen.events), seen.mean(seen.values)
+    elif seen.events is not None and seen.events.any():
+        n_subjects = len(table) if seen.subjects is None else weights.sum()
+        share = min(seen.counts @ seen.events / n_subjects, 1)  # the formula knows no recurrence
         r2 = _USUAL_SHARE * _most_of_survival(share)
-        needed = for_survival(parameters, share / follow_up, follow_up, seen.horizon, r2)
-        steady = _against_overfit(parameters, r2, r2 / _USUAL_SHARE)
+        steady = needed = for_survival(parameters, share, r2)
     else:
         return None
     return SampleSize(needed, rows, unit, parameters, r2, overfits=rows < steady)
@@ -75,18 +81,12 @@ def for_classes(parameters: int, prevalence: float, r2: float) -> int:
     return math.ceil(max(_against_overfit(parameters, r2, _most_of_classes(prevalence)), for_risk))
 
 
-def for_survival(
-    parameters: int, rate: float, follow_up: float, horizon: float | None, r2: float
-) -> int:
-    """`rate` is of events for each unit of time, and `follow_up` a row's mean time."""
-    for_risk = 0.0
-    if horizon:
-        # At a constant rate, the risk's interval reaches furthest downwards, or else up to 1.
-        free = math.exp(-rate * horizon)
-        room = rate + math.log(free + _MARGIN) / horizon
-        for_risk = rate * (_Z / room) ** 2 / follow_up
-    most = _most_of_survival(rate * follow_up)
-    return math.ceil(max(_against_overfit(parameters, r2, most), for_risk))
+def for_survival(parameters: int, share: float, r2: float) -> int:
+    """`share` is the rate of events times the mean follow-up: the events for each subject.
+
+    As in R's pmsampsize, the precision of the overall risk sets no minimum.
+    """
+    return math.ceil(_against_overfit(parameters, r2, _most_of_survival(share)))
 
 
 def for_numbers(parameters: int, r2: float) -> int:
@@ -112,6 +112,7 @@ def _most_of_classes(share: float) -> float:
 
 
 def _most_of_survival(share: float) -> float:
+    share = math.ceil(share * _NOMINAL_STUDY) / _NOMINAL_STUDY
     return 1 - math.exp(2 * share * (math.log(share) - 1))
 
 

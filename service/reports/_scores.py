@@ -10,6 +10,7 @@ from gpq.service._records import Facts, Json, batches
 from gpq.service._text import counted, number, some
 from gpq.service.outcomes._outcome import FEWEST_UNITS, Metric
 from gpq.service.outcomes._regression import RELATIVE_ERROR
+from gpq.service.outcomes._survival_scores import scoring_sentences
 from gpq.service.reports._analysis import MOST_IN_DETAIL, DatasetAnalysis, Part
 from gpq.service.reports._cautions import PAIRS_FLATTER, method_cautions
 from gpq.service.reports._document import Answer, Block, Caution, Note, Strong, Table, section
@@ -280,8 +281,7 @@ def _conditions(score: Metric, methods: Sequence[MethodReport]) -> Iterator[Note
     facts = reduce(Facts.__or__, by_method.values(), Facts())
     if facts.weights:
         yield Note(f"Fits and scores are weighted by the column {facts.weights!r}.", on_screen=True)
-    if facts.horizon:
-        text = f"The Brier score is at time {facts.horizon:.10g}, and Uno's C up to it."
+    if text := " ".join(scoring_sentences(facts)):
         yield Note(text, on_screen=True)
     if facts.n_classes:
         yield Note(

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from gpq.service.reports._analysis import PooledPredictions
-from gpq.service.reports._curves import Paired, calibration_curve, paired, wilson
+from gpq.service.reports._calibration import Paired, calibration_curve, paired, wilson
 from gpq.service.reports._document import Block, Figure, Note, Table
 from gpq.service.reports._drawing import GUIDE, Axes, legend
 from gpq.service.study._dataset import Dataset
@@ -45,7 +45,8 @@ def threshold_blocks(table: Dataset, tested: PooledPredictions, rows: str) -> It
     yield Note(
         "PPV and NPV are the positive and the negative predictive value, and hold only where the "
         "outcome is as common as here. The intervals are Wilson's, and count a row or a group once."
-        + " Rows are weighted by the inverse of their chance to be followed up to the horizon."
+        + " The risk by the horizon is estimated apart among the rows that are flagged and among "
+        "the others. A cell is empty if it needs rows of which none was followed that long."
         * (table.task == "survival")
     )
 
@@ -53,16 +54,20 @@ def threshold_blocks(table: Dataset, tested: PooledPredictions, rows: str) -> It
 def _thresholds(pairs: Paired) -> np.ndarray:
     """Round ones that split the rows, the nearest in rank to the share of events."""
     low, high = np.quantile(pairs.predicted, [0.02, 0.98])
-    middle = np.abs(_THRESHOLDS - pairs.mean(pairs.happened)).argmin()
+    middle = np.abs(_THRESHOLDS - pairs.observed()).argmin()
     inside = np.union1d(np.flatnonzero((low < _THRESHOLDS) & (high > _THRESHOLDS)), middle)
     return _THRESHOLDS[np.sort(inside[np.abs(inside - middle).argsort(kind="stable")[:_MOST]])]
 
 
 def _cells(pairs: Paired, flagged: np.ndarray, tested: PooledPredictions) -> Iterator[str]:
-    yield f"{100 * tested.observed.mean(flagged):.1f}"
-    happened = pairs.happened == 1
-    for among in happened, ~happened, flagged, ~flagged:
-        if not (weights := pairs.weights * among).any():
+    yield f"{100 * pairs.mean(flagged):.1f}"
+    happened, known = pairs.happened == 1, np.zeros(len(flagged))
+    for side in flagged, ~flagged:
+        known[side] = part * pairs.known(side)[0][side] if (part := pairs.mean(side)) else 0
+    # Sensitivity and specificity need an estimate on both sides, and a predictive value on its own.
+    by_outcome = known * happened, known * ~happened
+    for weights in *by_outcome, np.where(flagged, known, 0), np.where(flagged, 0, known):
+        if not weights.sum() > 0:
             yield "-"
             continue
         share = weights @ (flagged == happened) / weights.sum()

@@ -22,6 +22,7 @@ from gpq.service.outcomes._outcome import (
     resampled_scores,
 )
 from gpq.service.outcomes._regression import judging_facts
+from gpq.service.outcomes._survival_scores import follow_up_facts
 from gpq.service.radiotherapy._matching import cohort_ranges, matching_scores
 from gpq.service.runs._algorithm import Fitted, FrontFormula
 from gpq.service.runs._problem import Predictor, Problem, tuned
@@ -132,12 +133,11 @@ def _facts_of_rows(model: StoredModel, problem: Problem) -> Facts:
         n_test=len(test.y),
         n_classes=n_classes if n_classes > 2 else None,
         n_unsupported=NewRows(used, extrapolates=model.extrapolates).n_unsupported() or None,
-        horizon=dataset.horizon,
         weights=roles["weights"].name if "weights" in roles else None,
         grouped=is_grouped or None,
         ignores_sigma=("sigma" in roles and not algorithm_of(problem.spec).heeds_sigma) or None,
     )
-    facts |= problem.split.facts
+    facts |= problem.split.facts | follow_up_facts(dataset.observed)
     if "event" in roles:
         n_train, n_test = (int(side.data.roles["event"].values.sum()) for side in (train, test))
         facts |= Facts(n_train_events=n_train, n_test_events=n_test)
@@ -231,7 +231,7 @@ def _of_the_mix(tested: Forecast, problem: Problem) -> Iterator[tuple[str, float
     """
     metrics = [
         metric
-        for metric in outcome_of(problem.dataset).metrics
+        for metric in outcome_of(problem.dataset).on(problem.dataset.observed).metrics
         if metric.follows_mix and (tested.probability is not None or not metric.needs_probability)
     ]
     kept = problem.split.kept_strata(problem.dataset) if metrics else None

@@ -13,7 +13,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.utils.estimator_checks import check_estimator
 
 from gpq.engine import InputError, SymbolicClassifier
-from gpq.engine._scores import harrell_c
+from gpq.engine._concordance import harrell_c
 from gpq.engine.likelihoods._cox import survival_target
 
 

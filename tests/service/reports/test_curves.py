@@ -9,9 +9,10 @@ from sklearn.metrics import roc_auc_score
 
 from gpq.service.outcomes._classification import CLASSIFICATION
 from gpq.service.outcomes._outcome import Forecast
-from gpq.service.reports import _curves as curves
+from gpq.service.reports import _calibration as curves
 from gpq.service.reports import _sample_size as riley
 from gpq.service.reports._analysis import PooledPredictions
+from gpq.service.reports._curves import mean_roc
 from gpq.service.reports._groups import subgroup_scores
 from gpq.service.study._dataset import Observed
 
@@ -39,15 +40,12 @@ def classes(n, repeats=1, slope=1.0, shift=0.0, seed=0):
 def test_rileys_worked_examples():
     assert riley.for_numbers(25, 0.2) == 918
     assert riley.for_classes(24, 0.174, 0.288) == 662
-    assert riley.for_survival(30, 0.065, 2.07, 2, 0.051) == 5143
+    assert riley.for_survival(30, 0.065 * 2.07, 0.051) == 5143
 
 
 def test_one_predictor_still_needs_the_overall_risk_or_spread():
     assert riley.for_classes(1, 0.5, 0.5) == 385
     assert riley.for_numbers(1, 0.9) == 235
-    n = riley.for_survival(1, 0.3, 1.5, 2, 0.5)
-    lowest_rate = 0.3 - 1.96 * np.sqrt(0.3 / (1.5 * n))
-    assert np.exp(-2 * lowest_rate) - np.exp(-0.6) == pytest.approx(0.05, abs=1e-4)
 
 
 def test_calibration_finds_the_true_curve_and_intercept():
@@ -88,7 +86,7 @@ def test_net_benefit_and_roc():
     assert curves.net_benefit(pairs, np.array([0.3])) == pytest.approx([expected])
     # A run's level must not matter, as it would if the runs were pooled.
     shifted = replace(found, forecast=Forecast(found.forecast.output + 5 * found.runs))
-    false, true = curves.mean_roc(shifted)
+    false, true = mean_roc(shifted)
     assert np.trapezoid(true, false) == pytest.approx(roc_auc_score(y, p), abs=0.002)
 
 
@@ -100,7 +98,7 @@ def test_the_risk_at_the_horizon_allows_for_censoring():
     said = Forecast(output, 1 - np.exp(-0.6 * np.exp(output)))
     pairs = curves.paired("survival", together(seen, said))
     free = KaplanMeierFitter().fit(seen.values, seen.events).predict(0.6)
-    assert pairs.mean(pairs.happened) == pytest.approx(1 - free)
+    assert pairs.observed() == pytest.approx(1 - free)
     assert curves.calibration_intercept("survival", pairs) == pytest.approx(0.5, abs=0.05)
 
 

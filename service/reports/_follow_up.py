@@ -1,0 +1,119 @@
+"""A cohort's follow-up in words: its subjects, their events, and how long they were observed."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from gpq.service._text import counted, some
+from gpq.service.outcomes._risk_sets import RiskSets, has_ended
+from gpq.service.outcomes._survival_scores import has_risks
+from gpq.service.reports._document import Caution
+from gpq.service.study._dataset import Dataset, Observed
+
+_FEW_AT_RISK = 10  # one event among fewer takes over a tenth off the chance of no event
+_HALF = 0.5 + 1e-9  # a product that is exactly a half may be rounded up
+
+
+def by_subject(table: Dataset) -> Dataset:
+    """A row for each subject: the values at entry, the last time, and whether any event came."""
+    seen = table.observed
+    if seen.subjects is None:
+        return table
+    order = np.lexsort((seen.values, seen.subjects))
+    starts = np.unique(seen.subjects[order], return_index=True)[1]
+    first = table.take(order[starts])
+    target, *outcomes = (
+        replace(column, values=np.maximum.reduceat(column.values[order], starts))
+        for column in (table.target, *map(table.roles.get, ("event", "competing")))
+        if column
+    )
+    roles = {**first.roles, **dict(zip(("event", "competing"), outcomes, strict=False))}
+    return replace(first, target=target, roles=roles)
+
+
+def by_ending(subjects: Dataset) -> dict[str, np.ndarray]:
+    """Marks the censored, those with the event, and the others by their competing event."""
+    seen = subjects.observed
+    marks = {"censored": ~has_ended(seen), "event": seen.events == 1}
+    if competing := subjects.roles.get("competing"):
+        for code, label in enumerate(competing.levels[1:], 1):
+            name = f"{subjects.roles['event'].name} = {label}"
+            marks[name] = (competing.values == code) & ~marks["event"]
+    return marks
+
+
+def events_text(table: Dataset) -> str:
+    subjects, event = by_subject(table), table.roles["event"]
+    (_, _), (_, had_it), *others = by_ending(subjects).items()
+    text = f"{table.target.name} until {event.name} = {event.levels[-1]}, with "
+    text += counted(n_events := int(event.values.sum()), "event")
+    text += f" in {counted(had_it.sum(), 'subject')}" * bool(had_it.sum() < n_events)
+    text += f" ({had_it.mean():.1%}{' of the subjects' * (len(subjects) < len(table))})"
+    counts = [f"{name} in {marks.sum():,} ({marks.mean():.1%})" for name, marks in others]
+    were = "events were" if counts[1:] else "event was"
+    return text + (f"; the competing {were} {some(counts, ' and', 10)}" if counts else "")
+
+
+def follow_up_text(table: Dataset) -> str:
+    """The median time under observation, had no event ended it (Schemper and Smith)."""
+    seen = table.observed
+    lengths, is_censored = (
+        seen.values - (0 if seen.entries is None else seen.entries),
+        ~has_ended(seen),
+    )
+    if seen.subjects is not None:
+        order = np.lexsort((seen.values, seen.subjects))
+        starts = np.unique(seen.subjects[order], return_index=True)[1]
+        lengths = np.add.reduceat(lengths[order], starts)
+        is_censored = is_censored[order[np.r_[starts[1:], 0] - 1]]
+    sets = RiskSets(Observed(lengths, events=1.0 * is_censored))
+    if not len(passed := sets.times[sets.free <= _HALF]):
+        return ""
+    median = f"{passed[0]:,.0f}" if passed[0] >= 1000 else f"{passed[0]:.3g}"
+    since = " from entry" * (seen.entries is not None)
+    return f"a median of {median}{since}, by reverse Kaplan–Meier"
+
+
+def follow_up_sentences(table: Dataset) -> Iterator[str]:
+    seen = table.observed
+    if text := follow_up_text(table):
+        yield f"Follow-up had {text}."
+    if not has_risks(seen):
+        yield (
+            "Follow-up was divided into start–stop rows, each at risk over its own interval with "
+            "its own values of the predictors, so we did not assess predicted risks."
+        )
+    elif entry := table.roles.get("entry"):
+        yield f"Each row was at risk only after its time in {entry.name} (delayed entry)."
+    if seen.competing is not None:
+        yield "We modelled the cause-specific hazard of each kind of event."
+    if table.horizon and has_risks(seen):
+        if seen.competing is None:
+            yield f"Risks were predicted for the time {table.horizon:g}."
+        else:
+            yield (
+                f"Together they gave the cumulative incidence by the time {table.horizon:g}, and "
+                "observed risks are Aalen–Johansen estimates."
+            )
+
+
+def entry_cautions(table: Dataset) -> Iterator[Caution]:
+    """Risks count from time 0, so under delayed entry they rest on those who entered first."""
+    seen = table.observed
+    if seen.entries is None or not (table.horizon and has_risks(seen)):
+        return
+    if first := seen.entries.min():
+        yield Caution(
+            f"Nobody entered before the time {first:.4g}, so the risks by the time "
+            f"{table.horizon:g} are for someone who has had no event until then. For someone who "
+            "is known to be free of events at a later time, they are too high."
+        )
+    sets = RiskSets(seen)
+    is_early = (sets.times <= min(np.median(seen.entries), table.horizon)) & (sets.hazards > 0)
+    if (fewest := sets.n_at_risk[is_early].min(initial=_FEW_AT_RISK)) < _FEW_AT_RISK:
+        yield Caution(
+            f"Warning: an early event came with only {counted(int(fewest), 'row')} at risk, which "
+            "makes every predicted and observed risk unsteady. Start the follow-up later: raise "
+            "the earliest times of entry, and leave out the rows that end before then."
+        )
