@@ -35,7 +35,7 @@ def by_subject(table: Dataset) -> Dataset:
 def by_ending(subjects: Dataset) -> dict[str, np.ndarray]:
     """Marks the censored, those with the event, and the others by their competing event."""
     seen = subjects.observed
-    marks = {"censored": ~has_ended(seen), "event": seen.events == 1}
+    marks = {"censored": ~has_ended(seen), "event": subjects.roles["event"].values == 1}
     if competing := subjects.roles.get("competing"):
         for code, label in enumerate(competing.levels[1:], 1):
             name = f"{subjects.roles['event'].name} = {label}"

@@ -86,6 +86,7 @@ def for_survival(parameters: int, share: float, r2: float) -> int:
 
     As in R's pmsampsize, the precision of the overall risk sets no minimum.
     """
+    share = math.ceil(share * _NOMINAL_STUDY) / _NOMINAL_STUDY
     return math.ceil(_against_overfit(parameters, r2, _most_of_survival(share)))
 
 
@@ -112,7 +113,6 @@ def _most_of_classes(share: float) -> float:
 
 
 def _most_of_survival(share: float) -> float:
-    share = math.ceil(share * _NOMINAL_STUDY) / _NOMINAL_STUDY
     return 1 - math.exp(2 * share * (math.log(share) - 1))
 
 

@@ -41,6 +41,7 @@ def test_rileys_worked_examples():
     assert riley.for_numbers(25, 0.2) == 918
     assert riley.for_classes(24, 0.174, 0.288) == 662
     assert riley.for_survival(30, 0.065 * 2.07, 0.051) == 5143
+    assert riley.for_survival(25, 0.065 * 2.07, 0.051) == 4286
 
 
 def test_one_predictor_still_needs_the_overall_risk_or_spread():
