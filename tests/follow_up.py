@@ -1,11 +1,8 @@
 """Simulated follow-up whose true risks are known, and R's survival package as a reference."""
 
-import json
-import subprocess
-
 import numpy as np
 import pandas as pd
-from servers import find_binary
+from cohorts import in_r
 
 from gpq.service.outcomes._outcome import Forecast
 from gpq.service.study._dataset import Observed
@@ -54,14 +51,7 @@ def as_table(seen, **columns):
     ).assign(start=start, **columns)
 
 
-def from_r(script, folder, table=None):
+def from_r(script, folder, table):
     """The numbers that the script ends with. It has the table as `d`."""
-    if table is not None:
-        table.to_csv(folder / "d.csv", index=False)
-        script = f"d <- read.csv('d.csv'); {script}"
-    script = f"library(survival); cat(sprintf('%.17g', {{{script}}}), sep = ',')"
-    done = subprocess.run(
-        [find_binary("Rscript"), "-e", script], cwd=folder, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    return np.array(json.loads(f"[{done.stdout}]"))
+    table.to_csv(folder / "d.csv", index=False)
+    return in_r(f"d <- read.csv('{folder}/d.csv'); data.frame(x = c({{{script}}}))").x.to_numpy()

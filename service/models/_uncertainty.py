@@ -69,7 +69,7 @@ class Uncertainty:
             doubt = np.linalg.norm(
                 np.einsum("nk,nkr->nr", link.path.gradient(output), errors), axis=1
             )
-            ranks, risks = link.forecast(output)
+            ranks, risks, _ = link.forecast(output)
             return np.sign(np.asarray(risks)) * -np.expm1(-np.exp(ranks + np.outer([-1, 1], doubt)))
         doubt = np.linalg.norm(errors[:, 0], axis=1)
         if self.uneven and noise.any():

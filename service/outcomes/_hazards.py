@@ -139,8 +139,8 @@ class CauseHazards(LogHazard):
         output = output.reshape(-1, len(self.levels))  # no rows have no columns either
         rank = np.where(np.isfinite(output).all(axis=1), self.path.log_log(output), np.nan)
         if self.horizon is None:
-            return Forecast(rank)
-        return Forecast(rank, -np.expm1(-np.exp(rank)) * bool(self._n_steps))
+            return Forecast(rank, log_hazard=output[:, 0])
+        return Forecast(rank, -np.expm1(-np.exp(rank)) * bool(self._n_steps), output[:, 0])
 
     def prediction(self, output: np.ndarray) -> np.ndarray:
         return output.reshape(-1, len(self.levels))[:, 0]

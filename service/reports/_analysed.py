@@ -11,6 +11,8 @@ import numpy as np
 
 from gpq.service._records import Facts, Json, Source
 from gpq.service._text import counted, some
+from gpq.service.models._reading import required_model
+from gpq.service.outcomes._hazards import CauseHazards
 from gpq.service.reports._analysis import DatasetAnalysis, Part, commonest_values
 from gpq.service.reports._document import Block, Note, Section, Table
 from gpq.service.reports._estimates import pooled_labels
@@ -326,7 +328,9 @@ def data_sentences(analysis: DatasetAnalysis) -> Iterator[str]:
     table, source, cohort = analysis.training, analysis.source, analysis.cohort
     yield f"We analysed {counted(len(table), 'row')}{_of_subjects(table)}."
     yield f"The outcome was {_outcome(table)}."
-    yield from follow_up_sentences(table) if "event" in table.roles else ()
+    if "event" in table.roles:
+        links = (required_model(run).frame.link for run in analysis.runs.values())
+        yield from follow_up_sentences(table, any(isinstance(k, CauseHazards) for k in links))
     names = [column.name for column in table.features]
     listed = f": {some(names, ' and', 12)}" * (len(names) <= 12)
     yield f"We considered {counted(len(names), 'candidate predictor')}{listed}."

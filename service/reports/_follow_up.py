@@ -75,7 +75,7 @@ def follow_up_text(table: Dataset) -> str:
     return f"a median of {median}{since}, by reverse Kaplan–Meier"
 
 
-def follow_up_sentences(table: Dataset) -> Iterator[str]:
+def follow_up_sentences(table: Dataset, models_causes: bool) -> Iterator[str]:
     seen = table.observed
     if text := follow_up_text(table):
         yield f"Follow-up had {text}."
@@ -86,14 +86,14 @@ def follow_up_sentences(table: Dataset) -> Iterator[str]:
         )
     elif entry := table.roles.get("entry"):
         yield f"Each row was at risk only after its time in {entry.name} (delayed entry)."
-    if seen.competing is not None:
+    if models_causes:
         yield "We modelled the cause-specific hazard of each kind of event."
     if table.horizon and has_risks(seen):
         if seen.competing is None:
             yield f"Risks were predicted for the time {table.horizon:g}."
         else:
             yield (
-                f"Together they gave the cumulative incidence by the time {table.horizon:g}, and "
+                f"Predicted risks are the cumulative incidence by the time {table.horizon:g}, and "
                 "observed risks are Aalen–Johansen estimates."
             )
 

@@ -15,12 +15,14 @@ from scipy.special import chdtrc
 
 from gpq.engine._errors import GpqError
 from gpq.engine._scores import as_counts, standardise
+from gpq.engine.expression._formula import Formula
 from gpq.engine.likelihoods._cox import Cox
 from gpq.engine.likelihoods._newton import maximise_likelihood, solve_semidefinite
 from gpq.service._records import Json, StoredRun
 from gpq.service._text import counted, some
 from gpq.service.models._model import ReadableModel, split_terms
 from gpq.service.models._reading import model_of
+from gpq.service.outcomes._hazards import CauseHazards
 from gpq.service.outcomes._risk_sets import RiskSets
 from gpq.service.outcomes._survival_scores import times_and_events
 from gpq.service.reports._analysis import DatasetAnalysis, Part
@@ -54,6 +56,7 @@ class ColumnTest(ScoreTest):
 
     column: str
     p_adjusted: float  # by Holm's method
+    is_named: bool  # whether it is significant also beside the stronger columns that are named
     trend: Trend
     change: float  # in its effect from early to late events, as a share of its overall effect
 
@@ -68,7 +71,7 @@ class ProportionalHazards:
 
     @property
     def is_refuted(self) -> bool:
-        return any(test.p_adjusted < ALPHA for test in self.columns)
+        return any(test.is_named for test in self.columns)
 
 
 def proportional_hazards(run: StoredRun, reader: PredictionReader) -> ProportionalHazards | None:
@@ -76,17 +79,19 @@ def proportional_hazards(run: StoredRun, reader: PredictionReader) -> Proportion
     model = model_of(run) if run.spec.kind == "survival" else None
     if not (isinstance(model, ReadableModel) and model.formulas):
         return None
-    if len(terms := split_terms(model.formulas[0]).terms) > _MOST_TERMS:
+    if len(terms := _summands(model.formulas[0])) > _MOST_TERMS:
         return None
     with suppress(GpqError):
         whole, encoding = reader.dataset(run), model.frame.encoding
         training = whole.take(np.unique(sides_of(run, whole)[0]))  # a copy is no more evidence
         X, by_column = encoding.apply(training.features), defaultdict(list)
         for term in terms:
-            used = sorted(encoding.inputs_of(term.body._variables))
+            used = sorted(encoding.inputs_of(term._variables))
             names = [encoding.inputs[at].name for at in used]
-            by_column[" with ".join(names)].append(term.body.evaluate(X))
+            by_column[" with ".join(names)].append(term.evaluate(X))
         seen = training.observed
+        if seen.competing is not None and not isinstance(model.frame.link, CauseHazards):
+            return None  # Fine and Gray's formula claims nothing about the event's own hazard
         if found := schoenfeld_tests(seen, by_column):
             events = int(np.sum(np.asarray(seen.events)))
             sentence = _sentence(*found, events, seen.competing is not None)
@@ -94,6 +99,15 @@ def proportional_hazards(run: StoredRun, reader: PredictionReader) -> Proportion
                 run=run.id, events=events, columns=found[0], overall=found[1], sentence=sentence
             )
     return None
+
+
+def _summands(formula: Formula) -> list[Formula]:
+    """Also those within a multiple of a sum, as the items of a score are."""
+    parts = split_terms(formula)
+    bodies = [term.body for term in parts.terms]
+    if len(bodies) == 1 and bodies[0]._program == formula._program:
+        return bodies
+    return [summand for body in bodies for summand in _summands(body)]
 
 
 class _WeightedByTime(Cox):
@@ -144,11 +158,20 @@ def schoenfeld_tests(
             is_in_size = rate * along >= test.chi2 / 2  # and not in the shape of a curve
             found[name] = test, trend if is_in_size else "changes", float(rate * (late - early))
     adjusted = corrected(np.array([test.p for test, *_ in found.values()]), "holm").tolist()
-    tests = [
-        ColumnTest(test.chi2, test.df, test.p, name, p, trend, change)
-        for (name, (test, trend, change)), p in zip(found.items(), adjusted, strict=True)
-    ]
-    return (tests, _score_test(score, information, least)) if tests else None
+    overall, tests = _score_test(score, information, least), {}
+    # One effect that fades makes the others seem to, so each is tested beside those before it.
+    for p, name in sorted(zip(adjusted, found, strict=True)):
+        (test, trend, change), own = found[name], owners == name
+        part = information[np.ix_(own, own)]
+        is_named = p < ALPHA and _score_test(score[own], part, least).p * len(found) < ALPHA
+        tests[name] = ColumnTest(test.chi2, test.df, test.p, name, p, is_named, trend, change)
+        if is_named:
+            shares = solve_semidefinite(part, information[own]).T
+            score, information = (
+                score - shares @ score[own],
+                information - shares @ information[own],
+            )
+    return ([tests[name] for name in found], overall) if found else None
 
 
 def _score_test(score: np.ndarray, information: np.ndarray, least: float) -> ScoreTest:
@@ -173,7 +196,7 @@ def _sentence(
     columns: Sequence[ColumnTest], overall: ScoreTest, events: int, competes: bool
 ) -> str:
     hazards = "The event's own hazards" if competes else "Hazards"
-    failed = sorted((test for test in columns if test.p_adjusted < ALPHA), key=lambda test: test.p)
+    failed = sorted((test for test in columns if test.is_named), key=lambda test: test.p)
     if failed:
         findings = [
             f"{'that' if at else 'the effect'} of {test.column} {test.trend}"

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from cohorts import as_table, cohort, from_r
+from cohorts import in_r
+from follow_up import as_table, cohort, from_r
 
 from gpq.service.reports._proportional_hazards import schoenfeld_tests
 from gpq.service.study._dataset import Observed
@@ -23,9 +24,9 @@ def statistics(found):
 
 
 def test_veteran_has_the_tests_of_cox_zph(command):
-    script = """write.csv(veteran, 'v.csv', row.names = FALSE)
-    cox.zph(coxph(Surv(time, status) ~ celltype + karno + age, veteran))$table[, 1:2]"""
-    expected = from_r(script, Path())
+    fit = "coxph(Surv(time, status) ~ celltype + karno + age, veteran)"
+    expected = in_r(f"cox.zph({fit})$table")[["chisq", "df"]].to_numpy().ravel("F")
+    in_r("veteran").to_csv("v.csv", index=False)
     columns = "--predictors celltype --predictors karno --predictors age"
     said = " ".join(command(f"fit v.csv {KEYS} {columns} --algorithm cox").stdout.split())
     assert statistics(shown(command)) == pytest.approx(expected, rel=1e-5)
@@ -59,7 +60,7 @@ def test_the_trend_is_that_of_the_effects_size(early, late, trend):
     table = changing(early, late)
     seen = Observed(table.time.to_numpy(), events=table.status.to_numpy())
     (x, u), _ = schoenfeld_tests(seen, {name: [table[name].to_numpy()] for name in "xu"})
-    assert (x.trend, x.p_adjusted < 0.001, u.p_adjusted < 0.05) == (trend, True, False)
+    assert (x.trend, x.is_named, u.is_named) == (trend, True, False)
 
 
 def test_many_columns_raise_few_false_alarms():
@@ -68,7 +69,7 @@ def test_many_columns_raise_few_false_alarms():
         seen, said = cohort(300, seed)
         noise = np.random.default_rng([seed, 1]).normal(size=(11, 300))
         terms = {str(at): [values] for at, values in enumerate([said.output, *noise])}
-        alarms += any(test.p_adjusted < 0.05 for test in schoenfeld_tests(seen, terms)[0])
+        alarms += any(test.is_named for test in schoenfeld_tests(seen, terms)[0])
     assert alarms <= 9
 
 
@@ -85,4 +86,4 @@ def test_shrunk_points_pass_and_the_report_has_the_record(command):
     for found in study["proportional_hazards"].values():
         assert found == shown(command, found["run"])
         assert {test["column"] for test in found["columns"]} == {"x", "u"}
-        assert "does not prove" in found["sentence"]
+        assert "are not proportional" not in found["sentence"]

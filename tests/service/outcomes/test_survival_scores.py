@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from cohorts import HORIZON, as_table, cohort, from_r
+from follow_up import HORIZON, as_table, cohort, from_r
 
 from gpq.service.outcomes import OUTCOMES, _outcome
 from gpq.service.outcomes._outcome import Forecast, resampled_scores

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from cohorts import as_table, cohort, from_r
+from follow_up import as_table, cohort, from_r
 
 from gpq.service.reports._analysis import PooledPredictions
 from gpq.service.reports._calibration import (
