@@ -204,8 +204,6 @@ def _objection(algorithm: Algorithm, dataset: Dataset, params: Json | None = Non
         )
     if "weights" in dataset.roles and not algorithm.takes("sample_weight"):
         return "cannot take `weights`"
-    if "entry" in dataset.roles and algorithm.package:
-        return "cannot take `entry`, and would count time before it as time at risk"
     return None
 
 

@@ -105,7 +105,7 @@ def _read(path: Path, catalog: Path | None, encoding: str | None) -> tuple[Any, 
             return columns, meta
         answer = "it is cut short"
     both = f", or its labels in {catalog.name} are not" if catalog else ""
-    fix = "Set `encoding`, as in cp1252." if "encod" in answer.lower() else "Save it again."
+    fix = "Set `encoding`, as in cp1252." if re.search("(en|de)cod", answer) else "Save it again."
     raise InputError(f"{path} is no readable {program} file{both}: {answer.rstrip('.')}. {fix}")
 
 

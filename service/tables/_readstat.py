@@ -10,6 +10,11 @@ from typing import Any
 import pyreadstat
 
 
+def _bare(format_name: str) -> str:
+    """Without the width that a column adds, as in SEX8."""
+    return format_name.upper().rstrip("0123456789.")
+
+
 def _answer(reader: str, path: str, catalog: str | None, most_cells: int, **options: Any) -> Any:
     read = getattr(pyreadstat, reader)
     meta = read(path, metadataonly=True, output_format="dict", **options)[1]
@@ -21,11 +26,11 @@ def _answer(reader: str, path: str, catalog: str | None, most_cells: int, **opti
     columns, meta = read(path, output_format="dict", row_limit=limit, **options)
     if catalog:
         formats = pyreadstat.read_sas7bcat(catalog, output_format="dict", **options)[1].value_labels
-        by_name = {name.upper(): labels for name, labels in formats.items()}
+        by_name = {_bare(name): labels for name, labels in formats.items()}
         meta.variable_value_labels = {
             column: by_name[key]
             for column, name in meta.variable_to_label.items()
-            if (key := name.upper().rstrip("0123456789.")) in by_name
+            if (key := _bare(name)) in by_name
         }
     return columns, {**vars(meta), "number_rows": stated}
 

@@ -168,10 +168,9 @@ def test_intervals_are_fitted_as_by_lifelines_and_scored_again(command):
 
 
 def test_an_outside_estimator_is_refused_times_of_entry(command):
-    pytest.importorskip("sksurv")
     intervals().to_csv("t.csv", index=False)
-    outside = "--algorithm sksurv.linear_model:CoxPHSurvivalAnalysis"
-    assert "cannot take `entry`" in command(f"fit t.csv --target stop {outside}", 2).stderr
+    refusal = command("fit t.csv --target stop --algorithm sklearn:Ridge", 2).stderr
+    assert "calls for survival, which the method 'sklearn:Ridge' cannot do" in refusal
 
 
 def dated(spelling="%Y-%m-%d", **more):
