@@ -226,6 +226,10 @@ def check_methods(methods: Sequence[Method], dataset: Dataset, columns: Sequence
         with located(place := f"method {method.name!r}"):
             if not method.row.package and any(params.get(name) for name in COLUMN_PARAMETERS):
                 check_names(params, encoding(method.predictors))
+            if params.get("baseline_survival") and not dataset.horizon:
+                raise InputError(
+                    "`baseline_survival` is by a time. Give that as the dataset's `horizon`."
+                )
             if method.row.takes_knowledge:
                 _check_outcome(params, dataset)
             if method.row.takes_knowledge and any(map(params.get, KNOWLEDGE)):

@@ -77,8 +77,7 @@ def _link(training: Dataset, output: np.ndarray, _is_log_hazard: bool) -> Link:
 
 def published_link(training: Dataset, baseline_survival: float) -> Link:
     """Under competing events, the formula is taken for Fine and Gray's, which needs no others."""
-    if (horizon := training.horizon) is None:
-        raise InputError("`baseline_survival` is by a time. Give that as the dataset's `horizon`.")
+    horizon = training.horizon or math.inf
     log_hazard = math.log(-math.log(baseline_survival))
     return LogHazard([horizon], [log_hazard], horizon, event_text(training), is_given=True)
 

@@ -36,27 +36,29 @@ def incomplete_rows(training: Dataset) -> np.ndarray:
 def encoded_copies(training: Dataset, encoding: Encoding) -> Iterator[np.ndarray]:
     from gpq.service.study._imputation import imputed_copies
 
-    return map(encoding.apply, imputed_copies(training.features, list(_outcome_columns(training))))
+    outcome, rates = list(_outcome_columns(training)), list(_rates(training))
+    return map(encoding.apply, imputed_copies(training.features, outcome, rates))
 
 
 def _outcome_columns(training: Dataset) -> Iterator[Column]:
-    """Without these, imputed values would be unrelated to the outcome, and weaken every effect."""
+    """Without the outcome, imputed values would be unrelated to it, and weaken every effect."""
     seen, amount = training.observed, partial(Column, "", "number")
     if training.target.levels:
         yield replace(training.target, kind="one_hot")
-    elif training.task == "survival":  # as White and Royston advise
-        for loss in filter(None, cause_likelihoods(training)):
-            yield amount(1.0 * loss.y["event"])
-            yield amount(loss.curvature(np.zeros(len(training))) / loss.shares)  # Nelson–Aalen
-    else:
+    elif training.task == "regression":
         yield amount(seen.values)
-        if seen.exposure is not None:
-            yield amount(seen.exposure)
-        if training.task == "count" or decades_of(seen.values):
-            sizes = np.abs(seen.values) + 0.5 * (training.task == "count")
-            yield amount(np.log(sizes / (1 if seen.exposure is None else seen.exposure)))
+        yield from [amount(np.log(np.abs(seen.values)))] if decades_of(seen.values) else []
     if seen.weights is not None:
         yield amount(seen.weights)
+
+
+def _rates(training: Dataset) -> Iterator[np.ndarray]:
+    """For each cause its event and the Nelson–Aalen hazard, as White and Royston advise."""
+    seen, none = training.observed, np.zeros(len(training))
+    if training.task == "count":
+        yield np.c_[seen.values, none + (1 if seen.exposure is None else seen.exposure)]
+    for loss in filter(None, cause_likelihoods(training) if training.task == "survival" else ()):
+        yield np.c_[loss.y["event"], loss.curvature(none) / loss.shares]
 
 
 class Stack(NamedTuple):

@@ -39,11 +39,11 @@ FITS = [
     "--target n --task count --exposure years --algorithm poisson",
     "--target two --task classification --algorithm logistic --set splines=4",
     "--target time --task survival --event dead --horizon 1 --algorithm points",
-    "--target cost --algorithm lr",
-    "--target change --algorithm lr",
     "--target time --event cause --positive 1 --censored 0 --horizon 1 --algorithm cox",
     "--target time --event cause --positive 1 --censored 0 --horizon 1 --algorithm points",
     "--target two --task classification --algorithm logistic --missing multiple",
+    "--target cost --algorithm lr",
+    "--target change --algorithm lr",
 ]
 A, B = Variable(0), Variable(1)
 FORMULAS = [
