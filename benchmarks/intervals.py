@@ -37,6 +37,7 @@ TASKS = {
     "two classes": ("logistic", 'task = "classification"'),
     "three classes": ("logistic", 'task = "classification"'),
     "survival": ("cox", 'task = "survival"\nevent = "event"\nhorizon = 0.5'),
+    "incidence": ("cox", 'event = "event"\npositive = 1\ncensored = 0\nhorizon = 2'),
     "count": ("poisson", 'task = "count"'),
 }
 SOURCES = {
@@ -71,6 +72,11 @@ def draw(
     if task == "count":
         return table.assign(y=rng.poisson(rate := np.exp(z / 2))), rate
     time, leaving = rng.exponential(np.exp(-z)), rng.exponential(2, n)
+    if task == "incidence":  # by a time when few are left, and the baselines are least certain
+        own, other = 0.3 * np.exp(z), 0.6 * np.exp((table.age - 60) / 25 - 0.5 * table.b).to_numpy()
+        times = np.c_[2 * leaving, time / 0.3, rng.exponential(1 / other)]
+        incidence = own / (own + other) * -np.expm1(-2 * (own + other))
+        return table.assign(y=times.min(axis=1), event=times.argmin(axis=1)), incidence
     table = table.assign(y=np.minimum(time, leaving), event=1 * (time < leaving))
     return table, -np.expm1(-0.5 * np.exp(z))
 

@@ -5,11 +5,11 @@ Only this module reaches scikit-learn's private names.
 
 import difflib
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -136,16 +136,23 @@ def class_codes(labels: np.ndarray, is_any_target: bool = False) -> tuple[np.nda
     return classes, codes
 
 
+class Imputed(NamedTuple):
+    """What a search must know of rows that are a stack of imputed copies, weighted as such."""
+
+    effective_rows: float
+    gap_shares: Mapping[int, float]  # by column
+
+
 def weighted_rows(
     rows: np.ndarray,
     sample_weight: ArrayLike | None,
     groups: ArrayLike | None,
-    effective_rows: float | None = None,
+    imputed: Imputed | None = None,
 ) -> tuple[np.ndarray | slice, np.ndarray | None, np.ndarray | None]:
     """The rows that have any weight, their weights and their groups."""
     check_consistent_length(rows, groups)
     kept, weights = relative_weights(rows, sample_weight)
-    if effective_rows and weights is None:  # they carry the number to the likelihood
+    if imputed and weights is None:
         weights = np.ones(len(rows))[kept]
     return kept, weights, None if groups is None else np.asarray(groups)[kept]
 

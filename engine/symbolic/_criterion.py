@@ -119,6 +119,10 @@ def sum_nats(
     free = [node for term in terms if not term.factors for node in term.program]
     if free:
         nats += grammar.is_preferred * (_FREE_FORM_NATS + _FREE_FORM_SHARE * material)
+    if grammar.gap_shares and terms:
+        # Imputed values repeat what the known ones show by chance, so noise gains that much more.
+        gaps = [max((grammar.gap_shares.get(j, 0) for j in t.columns), default=0) for t in terms]
+        nats *= sum(1 / (1 - share) for share in gaps) / len(terms)
     # Fitted numbers leave fewer rows to judge by, as in the corrected AIC.
     unspent = n_rows - 2 - len(terms) - sum(isinstance(node, float) for node in free)
     return nats * n_rows / unspent if unspent > 0 else math.inf if terms else 0.0

@@ -20,6 +20,7 @@ from gpq.engine._errors import InputError
 from gpq.engine._estimators import (
     BUDGET_CONSTRAINTS,
     BudgetedEstimator,
+    Imputed,
     Interval,
     ProbabilityClassifier,
     StrOptions,
@@ -155,10 +156,15 @@ class SymbolicEstimator(BudgetedEstimator):
         return self
 
     def _search_likelihood(
-        self, rows: np.ndarray, loss: Likelihood, groups: ArrayLike | None, budget: Budget
+        self,
+        rows: np.ndarray,
+        loss: Likelihood,
+        groups: ArrayLike | None,
+        budget: Budget,
+        imputed: Imputed | None,
     ) -> Self:
         names = column_names(self)
-        knowledge = Knowledge.read(self, names, rows)
+        knowledge = Knowledge.read(self, names, rows, imputed)
         if knowledge.directions and loss.shape:
             raise InputError("`monotone` needs a target of two classes. Remove it, or merge some.")
         fit = "cox" if isinstance(loss, Cox) else "likelihood"
@@ -246,13 +252,13 @@ class SymbolicClassifier(ProbabilityClassifier, SymbolicEstimator):
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
-        effective_rows: float | None = None,
+        imputed: Imputed | None = None,
     ) -> Self:
         """Only the ratios of the weights matter. Rows of one group count as less evidence."""
         budget = self._start()
         rows, labels = validate_data(self, X, y, dtype=np.float64, order="F")
         check_classification_targets(labels)
-        kept, weights, groups = weighted_rows(rows, sample_weight, groups, effective_rows)
+        kept, weights, groups = weighted_rows(rows, sample_weight, groups, imputed)
         classes, codes = class_codes(labels[kept])
         if len(classes) > _MAX_CLASSES:
             raise InputError(
@@ -261,10 +267,10 @@ class SymbolicClassifier(ProbabilityClassifier, SymbolicEstimator):
             )
         self.classes_, rows = classes, rows[kept]
         firsts, groups, counts = merged_copies(
-            [rows, codes], groups, as_counts(weights, effective_rows)
+            [rows, codes], groups, as_counts(weights, imputed.effective_rows if imputed else None)
         )
         loss = class_likelihood(codes[firsts], len(classes), counts)
-        return self._search_likelihood(rows[firsts], loss, groups, budget)
+        return self._search_likelihood(rows[firsts], loss, groups, budget, imputed)
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """The log-odds against `classes_[0]`: of the other class, or with more, of each class."""
@@ -298,15 +304,18 @@ class SymbolicSurvival(SurvivalEstimator, SymbolicEstimator):
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
-        effective_rows: float | None = None,
+        imputed: Imputed | None = None,
     ) -> Self:
         """`y` is a structured array: whether the event happened, the time, and any entry."""
         budget = self._start()
         rows = validate_data(self, X, dtype=np.float64, order="F")
         check_consistent_length(rows, target := survival_target(y))
-        kept, weights, groups = weighted_rows(rows, sample_weight, groups, effective_rows)
-        loss = Cox(survival_target(target[kept]), as_counts(weights, effective_rows))
-        self._search_likelihood(rows[kept], loss, groups, budget)
+        kept, weights, groups = weighted_rows(rows, sample_weight, groups, imputed)
+        loss = Cox(
+            survival_target(target[kept]),
+            as_counts(weights, imputed.effective_rows if imputed else None),
+        )
+        self._search_likelihood(rows[kept], loss, groups, budget, imputed)
         self._baselines = {
             point.size: loss.baseline(point.expression.evaluate(rows[kept]))
             for point in self.front_

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from gpq.engine._budget import Budget, symbolic_work
 from gpq.engine._errors import InputError
 from gpq.engine._estimators import (
+    Imputed,
     Interval,
     StrOptions,
     column_names,
@@ -251,19 +252,18 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         groups: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
         sigma: ArrayLike | None = None,
-        effective_rows: float | None = None,
+        imputed: Imputed | None = None,
     ) -> Self:
         """Only the ratios of the weights matter, and a row of weight 0 is left out.
 
         `groups` has a label for each row, or two for pairs. Rows that share labels are less
         evidence than independent ones, so a larger formula has to gain more. `exposure` is the
         time or population over which each count was taken. `sigma` is each row's error bar: the
-        standard deviation of its y. `effective_rows` is how many rows the table is worth, if it is
-        a stack of imputed copies.
+        standard deviation of its y.
         """
         budget, self._error_to_check = self._start(), self.target_error or 0.0
         rows, target = validate_data(self, X, y, dtype=np.float64, order="F", y_numeric=True)
-        kept, weights, groups = weighted_rows(rows, sample_weight, groups, effective_rows)
+        kept, weights, groups = weighted_rows(rows, sample_weight, groups, imputed)
         if sigma is not None and self.loss not in ("auto", "squared", "huber"):
             raise InputError(
                 f'`sigma` already says how large each error may be, so loss="{self.loss}" cannot '
@@ -273,18 +273,19 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         if self.loss == "poisson":
             columns = [rows[kept], target[kept] * 1.0, checked_exposure(target, exposure)[kept]]
             firsts, groups, counts = merged_copies(
-                columns, groups, as_counts(weights, effective_rows)
+                columns, groups, as_counts(weights, imputed.effective_rows if imputed else None)
             )
             rows, target, exposure = (column[firsts] for column in columns)
-            return self._search_likelihood(rows, Poisson(target, counts, exposure), groups, budget)
+            loss = Poisson(target, counts, exposure)
+            return self._search_likelihood(rows, loss, groups, budget, imputed)
         if exposure is not None:
             raise InputError('`exposure` is for counts. Set loss="poisson".')
         bars = None if sigma is None else checked_sigma(sigma, rows)[kept]
         rows, target = np.asfortranarray(rows[kept]), target[kept].astype(np.float64)
-        counts = as_counts(weights, effective_rows)
+        counts = as_counts(weights, imputed.effective_rows if imputed else None)
         evenness = 1.0 if counts is None else float(counts.mean())
         data = TrainingSet(rows, target, column_names(self), weights, groups, evenness=evenness)
-        return self._search_numbers(data, bars, budget)
+        return self._search_numbers(data, bars, budget, imputed)
 
     @property
     def constants_(self) -> tuple[Constant, ...]:
@@ -310,10 +311,15 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
     def _has_default_functions(self) -> bool:
         return set(self.functions) == set(_FUNCTIONS)
 
-    def _search_numbers(self, data: TrainingSet, sigma: np.ndarray | None, budget: Budget) -> Self:
+    def _search_numbers(
+        self, data: TrainingSet, sigma: np.ndarray | None, budget: Budget, imputed: Imputed | None
+    ) -> Self:
         self._variance = data.z.spread * data.z.spread
         form = read_form(self.form, data.columns, "form") if self.form else None
-        units, knowledge = self._units(data.columns), Knowledge.read(self, data.columns, data.X)
+        units, knowledge = (
+            self._units(data.columns),
+            Knowledge.read(self, data.columns, data.X, imputed),
+        )
         knowledge = replace(knowledge, is_positive=bool(data.y.min() > 0))
         if not (data.z.spread > 0 or form):
             mean = knowledge.honouring([], lambda _: (data.z.mean,), self.max_size)

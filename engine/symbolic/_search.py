@@ -4,14 +4,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from gpq.engine._budget import Budget
 from gpq.engine._errors import InputError
-from gpq.engine._estimators import column_position
+from gpq.engine._estimators import Imputed, column_position
 from gpq.engine._front import FrontPoint, LikelihoodPoint
 from gpq.engine.expression._parsing import Form, parse_form
 from gpq.engine.expression._program import Program, Variable, is_column, summands
@@ -166,9 +166,12 @@ class Knowledge:
     directions: tuple[tuple[int, int], ...] = ()  # a column, and +1 or −1
     box: np.ndarray | None = None  # the training ranges
     is_positive: bool = False  # the target, on every training row
+    gap_shares: Mapping[int, float] = field(default_factory=dict)  # of multiply imputed columns
 
     @classmethod
-    def read(cls, estimator: Any, columns: Sequence[str], X: np.ndarray) -> Self:
+    def read(
+        cls, estimator: Any, columns: Sequence[str], X: np.ndarray, imputed: Imputed | None
+    ) -> Self:
         """From the parameters that every symbolic estimator has, once they are checked."""
         required = tuple(
             {column_position(c, columns, "require"): 0 for c in estimator.require or ()}
@@ -187,6 +190,7 @@ class Knowledge:
                 if direction
             ),
             box=np.column_stack([X.min(axis=0), X.max(axis=0)]),
+            gap_shares=imputed.gap_shares if imputed else {},
         )
 
     def keeps_directions(self, program: Program) -> bool:

@@ -33,6 +33,13 @@ def incomplete_rows(training: Dataset) -> np.ndarray:
     return np.any([np.isnan(column.values) for column in training.features], axis=0)
 
 
+def gap_shares(training: Dataset, encoding: Encoding) -> dict[int, float]:
+    """By encoded column. One that is all gaps is a constant, and in no formula."""
+    shares = [float(np.isnan(column.values).mean()) for column in training.features]
+    by_column = (shares[encoding.origin(j).inputs[0]] for j in range(len(encoding.names)))
+    return {column: share for column, share in enumerate(by_column) if 0 < share < 1}
+
+
 def encoded_copies(training: Dataset, encoding: Encoding) -> Iterator[np.ndarray]:
     from gpq.service.study._imputation import imputed_copies
 

@@ -11,6 +11,7 @@ from scipy.special import logsumexp
 from sklearn.utils.validation import has_fit_parameter
 
 from gpq.engine._errors import GpqError, InputError
+from gpq.engine._estimators import Imputed
 from gpq.engine._scores import effective_rows
 from gpq.engine._splits import cross_validation_folds
 from gpq.service._records import INNER_FOLDS, Facts, Json, RunSpec, combinations, settings_of
@@ -24,6 +25,7 @@ from gpq.service.runs._causes import FEWEST_EVENTS, by_the_same_score, joined, w
 from gpq.service.runs._knowledge import KNOWLEDGE, encoded, encoded_knowledge
 from gpq.service.runs._pooling import (
     encoded_copies,
+    gap_shares,
     incomplete_rows,
     stacked,
     with_pooled_coefficients,
@@ -164,7 +166,7 @@ class Problem(NamedTuple):
                 training.take(rows),
                 groups=None if groups is None else groups[rows],
                 sample_weight=weights[rows] * shares,
-                effective_rows=effective_rows(weights),
+                imputed=Imputed(effective_rows(weights), gap_shares(training, self.encoding)),
             )
             return with_pooled_errors(fitted, training, self.imputations)
         fitted = self._fit_rows(
