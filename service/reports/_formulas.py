@@ -17,6 +17,7 @@ from gpq.service._splits import read_split
 from gpq.service._text import counted, number, significant, some
 from gpq.service.models._model import ModelFrame, StoredFormula, StoredPoints
 from gpq.service.models._reading import meaning_of, model_of, patterns_of, required_model
+from gpq.service.outcomes._hazards import LogHazard
 from gpq.service.outcomes._regression import loss_of_run
 from gpq.service.reports._analysis import DatasetAnalysis, Part
 from gpq.service.reports._document import Block, Caution, Equation, Figure, Note, Table, section
@@ -24,6 +25,7 @@ from gpq.service.reports._drawing import Axes, draw_boxes
 from gpq.service.reports._estimates import score_text
 from gpq.service.reports._method import MedianRun, MethodReport
 from gpq.service.reports._points import points_blocks, points_table
+from gpq.service.runs._algorithm import is_as_given
 
 _MOST_PATTERNS = 15
 _METHODS_A_TABLE = 3
@@ -124,7 +126,7 @@ def _formula(method: MethodReport, shown: MedianRun) -> Iterator[Note | Table | 
     for (meaning, _), formula in zip(frame.link.outputs, formulas, strict=True):
         text, left = formula.text(), None if method.n_features else frame.left
         yield Equation(caption + meaning, text, formula.aliases, formula=formula, left=left)
-    yield from unit_note(run)
+    yield from setting_notes(run)
     yield from reading_notes(frame, formulas)
 
 
@@ -199,8 +201,16 @@ def constants_of(run: StoredRun) -> Sequence[Constant] | None:
     return model.constants if isinstance(model, StoredFormula) else None
 
 
-def unit_note(run: StoredRun) -> Iterator[Note]:
+def setting_notes(run: StoredRun) -> Iterator[Note]:
+    """What the formula owes to the user: its units, or a published model's baseline."""
     model, params = model_of(run), run.spec.params
+    link = model.frame.link if model and is_as_given(run.spec) else None
+    if isinstance(link, LogHazard) and link.horizon and not link.is_given:
+        yield Note(
+            "The formula is as given, but the baseline hazard is that of these training rows, so "
+            "the mean risk is right by construction. To test the published risks, set "
+            "`baseline_survival`."
+        )
     if isinstance(model, StoredFormula) and not run.spec.package:
         used = {model.formulas[0].columns[position] for position in model.variables}
         units = {name: unit for name, unit in (params.get("units") or {}).items() if name in used}

@@ -46,7 +46,7 @@ from gpq.service.reports._formulas import (
     constants_of,
     pattern_blocks,
     reading_notes,
-    unit_note,
+    setting_notes,
 )
 from gpq.service.reports._groups import GROUPS, SUBGROUPS
 from gpq.service.reports._intervals import uncertainty_of
@@ -59,6 +59,7 @@ from gpq.service.reports._stability import final_stability, shapes_of, stability
 from gpq.service.reports._terms import full_model
 from gpq.service.reports._thresholds import threshold_blocks
 from gpq.service.reports._validation import Validation, validation_of
+from gpq.service.runs._algorithm import is_as_given
 from gpq.service.runs._restoring import PredictionReader, restore_model, sides_of
 from gpq.service.store._store import Store
 from gpq.service.study._dataset import Feature
@@ -74,6 +75,7 @@ _ALGORITHMS = {
         "its risks set by an inner cross-validation"
     ),
     "symbolic": "a formula whose predictors and form were chosen by symbolic regression",
+    "formula": "a calibration line to a given formula",
     "rf": "a random forest",
     "boosting": "gradient-boosted trees",
 }
@@ -227,7 +229,7 @@ def _model(paper: _Paper) -> Iterator[Block]:
             yield Note("A name made of a column and a category is 1 in that category, and else 0.")
         if isinstance(model.frame.link, LogOdds):
             yield Note(f"The {prediction_label(model.frame)} is 1/(1 + exp(-formula)).")
-        yield from [*unit_note(run), *reading_notes(model.frame, model.formulas)]
+        yield from [*setting_notes(run), *reading_notes(model.frame, model.formulas)]
     if (constants := constants_of(run)) is not None:
         yield from section("Constants", constant_blocks(run, constants, paper.result.facts))
     encoding = model.frame.encoding
@@ -346,6 +348,9 @@ def _fitting(paper: _Paper) -> Iterator[str]:
         kind = "a multinomial logistic regression"
     scope = "the training rows of one split" if paper.is_split else f"all {facts.n_train:,} rows"
     settings = settings_of(paper.analysis)[paper.method.name]
+    if is_as_given(spec):
+        yield f"We applied a given formula as it stands (gpq's algorithm {settings})."
+        return
     yield f"On {scope}, we fitted {kind} (gpq's algorithm {settings})."
     if facts.tuned:
         yield f"Cross-validation within the training rows chose {settings_text(facts.tuned)}."

@@ -51,7 +51,7 @@ from gpq.service.reports._formulas import (
     has_errors,
     pattern_blocks,
     reading_notes,
-    unit_note,
+    setting_notes,
 )
 from gpq.service.reports._method import MethodReport, aliases_of
 from gpq.service.reports._parts import UNSCORED_PARTS
@@ -131,7 +131,7 @@ def _equations(run: StoredRun, exact: bool) -> Iterator[Note | Table | Equation]
             yield Equation(caption, spell(formula), formula.aliases, exact=exact, left=frame.left)
             if constants_of(run) and formula.text() != spell(formula):
                 yield Equation("Rounded:", formula.text(), {}, left=frame.left)
-        yield from [*unit_note(run), *reading_notes(frame, formulas)]
+        yield from [*setting_notes(run), *reading_notes(frame, formulas)]
     elif patterns := patterns_of(run):
         caption = f"Patterns{meaning_of(run)}:"
         yield Equation(caption, str(patterns), {}, exact=True) if exact else Note(caption)
