@@ -260,7 +260,7 @@ _DATASET_OPTIONS = [
     click.option(
         "--missing",
         type=click.Choice(["multiple", "impute", "drop", "refuse"]),
-        help="What to do with rows that have missing cells.  [default: impute]",
+        help="What to do with missing cells.  [default: impute, or multiple if over 5% of rows]",
     ),
 ]
 

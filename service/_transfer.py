@@ -248,6 +248,7 @@ def _is_sound(feature: Feature) -> bool:
         len(set(levels)) == len(levels)
         and feature.typical in range(len(levels) or 1)
         and feature.reference in (None, *levels)
+        and all(code in range(len(levels)) for code in feature.unpooled or ())
     )
 
 

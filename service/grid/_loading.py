@@ -77,6 +77,11 @@ def load_dataset(entry: DatasetEntry, folder: Path, asked: Collection[str] = ())
 
 
 def _load_pairs(entry: DatasetEntry, patients: Path, distances: Path) -> Loaded:
+    if entry.missing == "multiple":
+        raise InputError(
+            'pairs share their patients, so `missing = "multiple"` cannot impute them row by row. '
+            'Set it to "impute" or "drop".'
+        )
     entry = entry.model_copy(update={"task": "regression", "missing": entry.missing or "refuse"})
     table, pairs = read_patients(patients, entry, purpose_of(entry)), read_distances(distances)
     pairing: Pairing = "symmetric" if entry.symmetric else "sides"
@@ -118,7 +123,7 @@ def _loaded(
         id=entry.id or None,
         units={**units, **table.attrs.get("units", {})},  # as new files will spell them
         group=entry.group or None,
-        subgroups=read_subgroups(table, subgroups, dataset, entry.label),
+        subgroups=read_subgroups(table, subgroups, dataset, entry.target, entry.label),
     )
     group_labels = []
     if entry.group:
@@ -162,7 +167,9 @@ def with_cohort(loaded: Loaded, path: Path) -> Loaded:
         test_file=entry.test,
         n_test_rows=len(table),
         kept_test_rows=_as_runs(table.index.get_indexer(cohort.file_rows) + 1),
-        subgroups=read_subgroups(table, entry.subgroups, cohort, str(path), len(training)),
+        subgroups=read_subgroups(
+            table, entry.subgroups, cohort, entry.target, str(path), len(training)
+        ),
     )
     readings = [*loaded.readings, f"tested on {len(cohort):,} rows of {entry.test}"]
     return replace(loaded, dataset=joined(training, cohort), source=source, readings=readings)

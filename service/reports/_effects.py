@@ -28,11 +28,12 @@ from gpq.service.outcomes._counts import LogRate
 from gpq.service.outcomes._hazards import CauseHazards, LogHazard
 from gpq.service.reports._document import Block, Figure, Note, Table
 from gpq.service.reports._drawing import BLUE, Axes, legend, log_axis, short
-from gpq.service.reports._figures import is_wide, label_panel, panels_of
+from gpq.service.reports._figures import is_wide, label_panel, panels_of, strongest_inputs
 from gpq.service.runs._problem import Predictor
 from gpq.service.study._dataset import Column, Dataset, Feature
 
 _MOST_PANELS, _MOST_FIGURES, _MOST_LEVELS, _MOST_LINES = 12, 3, 12, 4
+_MOST_RANKED = 2 * _MOST_PANELS * _MOST_FIGURES
 _CHANGED_CATEGORIES = 2
 _MOST_TERMS = 60  # of a worked example
 _SHOWN = (0.01, 0.99)  # of a predictor's values; few rows support a curve beyond
@@ -226,7 +227,8 @@ def _last_step(profile: Profile, total: float) -> str:
 
 
 def effect_blocks(profile: Profile, doubt: Uncertainty | None) -> Iterator[Block]:
-    grids = {name: _grid(profile, name) for name in profile.known}
+    likeliest = strongest_inputs(profile.model, profile.training, [*profile.known], _MOST_RANKED)
+    grids = {name: _grid(profile, name) for name in likeliest}
     outputs = {name: profile.predict(profile.matrix({name: grid})) for name, grid in grids.items()}
     spans = {name: pd.DataFrame(output).std().max() for name, output in outputs.items()}
     names = sorted(grids, key=lambda name: -np.nan_to_num(spans[name]))
@@ -237,7 +239,7 @@ def effect_blocks(profile: Profile, doubt: Uncertainty | None) -> Iterator[Block
         "Each panel moves one predictor, from its 1st to its 99th percentile or through its "
         "categories. It describes the model, and is no causal effect. The other predictors stay "
         f"at those of the typical row: {profile.described(profile.typical)}."
-        + f" The {len(shown)} strongest of {len(names)} are shown."
+        + f" The {len(shown)} strongest of {len(profile.known)} are shown."
         * (len(names) > len(shown))
     )
     band = ", with pointwise 95% confidence bands" * bool(doubt)

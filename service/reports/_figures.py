@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from gpq.engine._scores import decades_of
+from gpq.engine.expression._formula import Formula
 from gpq.service._records import Json, Result, StoredRun
 from gpq.service._text import printable
-from gpq.service.models._model import ReadableModel
+from gpq.service.models._model import ReadableModel, StoredModel, term_values
 from gpq.service.models._reading import model_of, patterns_of
 from gpq.service.outcomes._classification import against_the_rest
 from gpq.service.outcomes._outcome import Forecast, Metric
@@ -242,13 +243,14 @@ def _effects(
     rows = table.take(np.arange(0, len(table), math.ceil(len(table) / _MOST_ROWS)))
     used = Counter(name for m in (model, *others) for name in predictors_of(m))
     columns = {column.name: column for column in table.features if column.name in used}
-    grids = {name: _grid(column) for name, column in columns.items()}
+    likeliest = strongest_inputs(model, rows, list(columns), 2 * _MOST_PANELS)
+    grids = {name: _grid(columns[name]) for name in likeliest}
     curves = {name: _dependence(model, rows, name, grid) for name, grid in grids.items()}
     names = sorted(grids, key=lambda name: (-np.ptp(np.nan_to_num(curves[name])), -used[name]))
     names = names[:_MOST_PANELS]
 
     is_positive = all(np.all(curves[name] > 0) for name in names)
-    cut = f"The {len(names)} strongest of {len(grids)}" * (len(names) < len(grids))
+    cut = f"The {len(names)} strongest of {len(columns)}" * (len(names) < len(columns))
     axes.figure.suptitle(f"{axes.get_title()}\n{cut}".strip(), fontsize="medium")
     panels = panels_of(axes, len(names), _effect_label(model, table))
     for panel, name in zip(panels, names, strict=True):
@@ -263,6 +265,29 @@ def _effects(
         label_panel(panel, columns[name], [labels[int(code)] for code in grid if labels])
     if table.task == "regression" and is_wide(table.target) and is_positive:
         log_axis(panels[0], "y")
+
+
+def strongest_inputs(
+    model: StoredModel, rows: Dataset | None, names: list[str], most: int
+) -> list[str]:
+    """At most so many, by the spread of their terms. A curve for each would take too long."""
+    if len(names) <= most or rows is None or not isinstance(model, ReadableModel):
+        return names
+    encoding, spreads = model.frame.encoding, defaultdict[str, float](float)
+    X = encoding.apply(
+        rows.take(np.arange(0, len(rows), math.ceil(len(rows) / _MOST_ROWS))).features
+    )
+    for _, terms in model.sums:
+        parts: dict[int, np.ndarray] = {}
+        for term, values in zip(terms, term_values([*terms], X).T[1:], strict=True):
+            used = (
+                term._variables if isinstance(term, Formula) else [f.column for f in term.factors]
+            )
+            for at in encoding.inputs_of(used):
+                parts[at] = parts.get(at, 0) + terms[term] * np.nan_to_num(values)
+        for at, part in parts.items():
+            spreads[encoding.inputs[at].name] += float(np.ptp(part))
+    return sorted(names, key=lambda name: -spreads[name])[:most]
 
 
 def panels_of(axes: Axes, count: int, label: str) -> list[Axes]:

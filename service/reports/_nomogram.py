@@ -43,7 +43,10 @@ def nomogram_blocks(profile: Profile) -> Iterator[Block]:
         why = f"has a formula for each {each}" if others else "joins three predictors in one term"
         yield Note(f"No nomogram can show this model, because it {why}.")
         return
-    found = [list(_lines(profile, inputs, own)) for inputs, own in items.items()]
+    drawn = itertools.islice(
+        items.items(), _MOST_LINES + 1
+    )  # enough to know that they are too many
+    found = [list(_lines(profile, inputs, own)) for inputs, own in drawn]
     ends = np.array(
         [np.percentile([*itertools.chain(*(x.points for x in f))], [0, 100]) for f in found]
     )

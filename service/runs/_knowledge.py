@@ -119,7 +119,7 @@ def _required(name: object, encoding: Encoding, whole: Encoding) -> list[str]:
     if feature is None:
         return [column]
     parts = encoding.names_by_feature[column]
-    if feature.kind != "one_hot" or feature.reference is not None:
+    if feature.kind != "one_hot" or feature.reference is not None or feature.unpooled:
         return parts
     return [part for place, part in enumerate(parts) if place % len(feature.levels)]
 

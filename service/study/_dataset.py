@@ -18,6 +18,9 @@ SIDES = ("a", "b")
 
 _LEAST_PRECISION = 1e-200  # beside the largest; a row's weight must not vanish
 _FORMAT = 3
+# A one-hot column gets at most so many columns: fewer in a long table, to stay within the cells.
+_FEWEST_MARKED, _MOST_MARKED, _CELLS_OF_A_COLUMN = 100, 500, 10_000_000
+_ROWS_FOR_A_MARK = 10  # with fewer, a category's coefficient is mostly noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +32,28 @@ class Column:
 
     def take(self, rows: np.ndarray) -> Self:
         return replace(self, values=self.values[rows])
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """The rows of each level."""
+        present = self.values[~np.isnan(self.values)]
+        return np.bincount(present.astype(np.intp), minlength=len(self.levels))
+
+    @property
+    def unpooled(self) -> np.ndarray | None:
+        """If it has too many categories for a column each: the positions of those that get one."""
+        most = min(max(_CELLS_OF_A_COLUMN // (len(self.values) or 1), _FEWEST_MARKED), _MOST_MARKED)
+        if self.kind != "one_hot" or np.count_nonzero(self.counts) <= most:
+            return None
+        count = np.clip(np.count_nonzero(self.counts >= _ROWS_FOR_A_MARK), 1, most)
+        return np.sort(np.argsort(-self.counts, kind="stable")[:count])
+
+    @property
+    def width(self) -> int:
+        """Once it is encoded."""
+        if (unpooled := self.unpooled) is not None:
+            return len(unpooled)
+        return len(self.levels) if self.kind == "one_hot" else 1
 
 
 class Observed(NamedTuple):
@@ -130,6 +155,8 @@ class Dataset:
             "horizon": self.horizon,
             "reference": sorted(self.reference.items()),
         } | ({"multiple": True} if self.imputes_multiply else {})
+        if any(column.unpooled is not None for column in self.features):
+            header["pooled"] = True  # so that no run on all its categories is taken for these
         return pack(header, map(_canonical_bytes, [*(c.values for c in columns), *groups]))
 
     @classmethod
@@ -169,6 +196,7 @@ _UNSEEN = -1.0
 _FARTHEST = 10  # widths of the training range; a value further outside it is a slip or another unit
 _DECADES, _SKEW = 100, 10  # the highest value over the lowest, and over the median
 _SUFFIXES = {None: [""], "sides": ["_a", "_b"], "symmetric": ["_gap", "_mean"]}
+_OPTIONAL = ("reference", "unpooled")  # stored only if they are set
 _SPELLING = ("na_values", "decimal", "missing_codes", "headers")
 # Categories here, at least under some `na_values`, but NaN to `pandas.read_csv`.
 _BLANKED_BY_PANDAS = {"None", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan", "#N/A", "<NA>"}
@@ -192,10 +220,14 @@ class Feature:
     span: Sequence[float] | None = None  # the lowest and the highest number
     has_gaps: bool | None = None
     reference: str | None = None  # the one-hot category that gets no column
+    # If rare categories are pooled as the reference: the positions in `levels` of the others.
+    unpooled: Sequence[int] | None = None
 
     @property
     def marked(self) -> list[int]:
         """The positions in `levels` of the categories that get a column."""
+        if self.unpooled:
+            return list(self.unpooled)
         levels = self.levels if self.kind == "one_hot" else ()
         return [code for code, level in enumerate(levels) if level != self.reference]
 
@@ -225,7 +257,7 @@ class Feature:
 
     def against(self, reference: str | None) -> Self:
         """With contrasts against this category, or against the first if training lacks it."""
-        if self.kind != "one_hot" or len(self.levels) < 2:
+        if self.kind != "one_hot" or len(self.levels) < 2 or self.unpooled:
             return self
         return replace(self, reference=reference if reference in self.levels else self.levels[0])
 
@@ -251,10 +283,13 @@ class Feature:
         if column.kind == "number":
             span = [float(present.min()), float(present.max())]
             return cls(column.name, column.kind, [], float(np.median(present)), span, has_gaps)
-        counts = np.bincount(present.astype(np.intp), minlength=len(column.levels))
+        counts, unpooled = column.counts, column.unpooled
         kept = np.arange(len(counts)) if column.kind == "scale" else np.flatnonzero(counts)
         levels = [column.levels[code] for code in kept]
-        return cls(column.name, column.kind, levels, float(counts[kept].argmax()), None, has_gaps)
+        learnt = cls(column.name, column.kind, levels, float(counts[kept].argmax()), None, has_gaps)
+        if unpooled is None:
+            return learnt
+        return replace(learnt, unpooled=kept.searchsorted(unpooled).tolist())
 
     def encode(self, column: Column) -> np.ndarray:
         values = column.values
@@ -325,7 +360,7 @@ class Encoding:
 
     def to_json(self) -> Json:
         features = [
-            {key: value for key, value in vars(f).items() if key != "reference" or value}
+            {key: value for key, value in vars(f).items() if value or key not in _OPTIONAL}
             for f in self.features
         ]
         return {"features": features, "impute": self.impute, "pairing": self.pairing}

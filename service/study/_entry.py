@@ -122,6 +122,27 @@ def settle_entry(study: "Study", dates: Sequence[Profile]) -> None:
         )
 
 
+def check_no_entry_missed(study: "Study") -> None:
+    """Under any name, a column in which a subject's rows start where its last one stopped."""
+    schema, times = study.schema, study.target.numbers
+    subjects = study.columns.get(schema.group or schema.id or "")
+    if schema.entry is not None or not study.event or subjects is None or times is None:
+        return
+    earlier, later = successive_rows(subjects.codes, times - 1, times)
+    is_longer = times[later] > times[earlier]
+    earlier, later = earlier[is_longer], later[is_longer]
+    for column in study.undecided if len(later) >= _FEWEST else ():
+        if (
+            column.numbers is not None
+            and (column.numbers[later] == times[earlier]).mean() >= _MOSTLY
+        ):
+            raise InputError(
+                f"{study.where}: {column.name!r} is the time at which the subject's last row "
+                "ended, so each row seems to start then. Name it under `entry`, or set "
+                "`entry = false`."
+            )
+
+
 def subject_of_intervals(study: "Study", ids: Sequence[Profile]) -> Profile | None:
     """The column that says whose follow-up a row is part of. `ids` are columns that may be ids."""
     schema = study.schema

@@ -359,7 +359,12 @@ class Subgroups:
 
 
 def read_subgroups(
-    table: pd.DataFrame, names: Sequence[str], dataset: Dataset, where: str, n_before: int = 0
+    table: pd.DataFrame,
+    names: Sequence[str],
+    dataset: Dataset,
+    target: str | None,
+    where: str,
+    n_before: int = 0,
 ) -> dict[str, Json]:
     """By column. The `n_before` training rows that precede an external cohort are in none."""
     where, found = f"{where}: `subgroups`", {}
@@ -368,7 +373,7 @@ def read_subgroups(
         if not positions:
             raise InputError(f"{where}: {unknown('column', name, filter(None, table))}")
         cells = table.iloc[:, positions[0]].loc[dataset.file_rows]
-        if {name, cells.name} & {dataset.target.name, event and event.name}:
+        if {name, cells.name} & {target, dataset.target.name, event and event.name}:
             raise InputError(
                 f"{where}: {name!r} is the outcome, and a score among rows that were chosen by "
                 "their outcome means nothing. Remove it."

@@ -1,6 +1,7 @@
 """A time to an event that the table gives as dates, or in two columns."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ import pandas as pd
 
 from gpq.engine._errors import InputError
 from gpq.service._text import listing, rows
-from gpq.service.study._columns import Profile, vocabulary
+from gpq.service.study._columns import Profile
 from gpq.service.tables._cells import holds_numbers, read_numbers
 from gpq.service.tables._dates import holds_dates, holds_serials, read_days
 from gpq.service.tables._names import find_cells, find_columns
@@ -17,9 +18,12 @@ from gpq.service.tables._names import find_cells, find_columns
 if TYPE_CHECKING:
     from gpq.service.study._study import Study
 
-_DATE_WORDS = vocabulary("date dt datum fecha dob dod")
+_NAMED_AS_DATE = re.compile(
+    r"\b(date|dt|datum|fecha|dob|dod)\b|^last (contact|seen|visit|fu|follow)|^(diagnosed|enrolled)$"
+)
 _BIRTH = re.compile(r"birth|born|\bdob\b|\bgeb|naiss|nacim|nascit|brth")
 _MOSTLY = 0.9  # of the rows; the rest are slips, which are then refused with their rows
+_CONTINUED = 0.1  # a share of the rows that start where the one above ends, as chance does not give
 _FIRST_COMPACT_DATE = 19000101
 
 
@@ -27,7 +31,11 @@ def is_dated(column: Profile) -> bool:
     """Serial numbers are dates only under a name that says so."""
     if column.numbers is None:
         return holds_dates(column.cells)
-    if column.has_word(_DATE_WORDS) and not column.gaps.all() and holds_serials(column.cells):
+    if (
+        _NAMED_AS_DATE.search(column.phrase)
+        and not column.gaps.all()
+        and holds_serials(column.cells)
+    ):
         return True
     return not (column.numbers < _FIRST_COMPACT_DATE).any() and holds_dates(column.cells)
 
@@ -40,17 +48,12 @@ def settle_origin(study: "Study") -> list[Profile]:
         return []
     dates = [column for column in study.undecided if is_dated(column)]
     if schema.origin is None:
-        earlier = [c.name for c in dates if _precedes(c, target, study.table, where)]
-        plain = [name for name in earlier if not _BIRTH.search(study.columns[name].phrase)]
-        if len(plain) != 1:
-            names = earlier or [column.name for column in dates]
-            choice = f"Choose from {listing(names)}." if names else "Add such a column."
-            raise InputError(
-                f"{where}: the target {target.name!r} holds dates. Set `origin` to the column of "
-                f"dates from which time counts. {choice}"
-            )
-        study.settle(origin=plain[0], drop=[name for name in schema.drop if name != plain[0]])
-    origin = study.columns[str(study.schema.origin)]
+        name = _plain_origin(study, dates)
+        study.settle(origin=name, drop=[other for other in schema.drop if other != name])
+    if (origin := study.columns[str(study.schema.origin)]).gaps.all():
+        raise InputError(
+            f"{where}: the `origin` {origin.name!r} is empty. Fill it, or name another."
+        )
     study.settle(
         f"time counts in days from {origin.name!r} to {target.name!r}; `origin` names another start"
     )
@@ -67,13 +70,29 @@ def _texts(table: pd.DataFrame) -> list[pd.Series]:
     return [cells for _, cells in table.items() if not holds_numbers(cells)]
 
 
-def _precedes(column: Profile, target: Profile, table: pd.DataFrame, where: str) -> bool:
-    if column.gaps.mean() > 0.5:
-        return False
-    start, end = read_days([column.cells, target.cells], _texts(table), where)
-    is_known = ~np.isnan(end)
-    is_later = (start < end)[is_known].mean() > 0.5
-    return bool(is_later and (start <= end)[is_known].mean() >= _MOSTLY)
+def _plain_origin(study: "Study", dates: Sequence[Profile]) -> str:
+    """The only column of dates before the target's, apart from that of birth."""
+    target, where, earlier = study.target, study.where, {}
+    for column in (column for column in dates if column.gaps.mean() <= 0.5):
+        start, end = read_days([column.cells, target.cells], _texts(study.table), where)
+        days = (end - start)[~np.isnan(end - start)]
+        if len(days) and (days > 0).mean() > 0.5 and (days >= 0).mean() >= _MOSTLY:
+            earlier[column] = (start[1:] == end[:-1]).mean()
+    plain = [column for column in earlier if not _BIRTH.search(column.phrase)]
+    if len(plain) != 1:
+        choice = f"Choose from {listing(column.name for column in earlier)}."
+        raise InputError(
+            f"{where}: the target {target.name!r} holds dates. Set `origin` to the column of dates "
+            "from which time counts. "
+            + (choice if earlier else "The target is the date on which follow-up ended.")
+        )
+    if earlier[plain[0]] > _CONTINUED:
+        raise InputError(
+            f"{where}: {plain[0].name!r} is often the date on which the row above ends. Name it "
+            "under `entry`, and set `origin` to a column with each subject's first date. To count "
+            f"time anew in each row, set `origin` to {plain[0].name!r}."
+        )
+    return plain[0].name
 
 
 def time_name(target: str, origin: str | None, table: pd.DataFrame) -> str:

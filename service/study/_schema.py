@@ -175,7 +175,7 @@ def checked(
         raise InputError(f"{where} has {len(dataset)} usable rows, and a model needs at least 2.")
     if dataset.groups is not None:
         dataset = replace(dataset, groups=np.unique(dataset.groups, return_inverse=True)[1])
-    width = sum(len(c.levels) if c.kind == "one_hot" else 1 for c in dataset.features)
+    width = sum(column.width for column in dataset.features)
     check_shape(f"{where}, once one-hot encoded,", len(dataset), width)
     notes += rules.review(dataset, where) + _observations(dataset)
     return dataset, [f"{where}: {note}." for note in notes]
@@ -195,6 +195,11 @@ def _read_reference(
         if column.kind != "one_hot":
             fix = "Remove it." if column is target else "List it under `one_hot`."
             raise InputError(f"{place}: column {name!r} is not read as categories. {fix}")
+        if column.unpooled is not None:
+            raise InputError(
+                f"{place}: column {name!r} has so many categories that the rare ones are pooled as "
+                "its reference. Remove it, or merge categories."
+            )
         if (level := find_category(label, column.levels)) not in column.levels:
             raise InputError(f"{place} of {name!r}: {unknown('category', level, column.levels)}")
         reference[name] = level
@@ -304,7 +309,7 @@ def _rows_to_drop(dataset: Dataset, index: pd.Index, schema: Schema, where: str)
         more = f"; and {len(problems) - 5} more columns" if len(problems) > 5 else ""
         raise InputError(
             f"{where} has missing cells: {'; '.join(problems[:5])}{more}. "
-            'Fill them, or set `missing` to "drop" or "impute".'
+            'Fill them, or set `missing` to "multiple", "impute" or "drop".'
         )
     return incomplete
 
@@ -313,10 +318,24 @@ def _observations(dataset: Dataset) -> list[str]:
     gaps = {column.name: int(np.isnan(column.values).sum()) for column in dataset.features}
     notes = []
     if imputed := [name for name, count in gaps.items() if count]:
+        how = 'by the median or the commonest category; `missing` may be "multiple" or "drop"'
+        if dataset.imputes_multiply:
+            how = (
+                "in training rows several times, by chained equations with the outcome, and in "
+                "test and new rows by regression on the model's other predictors; "
+                '`missing = "impute"` takes the median, and "drop" leaves the rows out'
+            )
         notes.append(
-            f"gaps are imputed in {listing(imputed)}, {sum(gaps.values()):,} in all; "
-            '`missing = "drop"` leaves their rows out'
+            f"gaps are imputed in {listing(imputed)}, {sum(gaps.values()):,} in all, {how}"
         )
+    for column in dataset.features:
+        if (unpooled := column.unpooled) is not None:
+            share = 1 - column.counts[unpooled].sum() / column.counts.sum()
+            notes.append(
+                f"column {column.name!r} has {len(column.levels):,} categories, so a model tells "
+                f"apart only the {len(unpooled):,} commonest, and the rest, with {share:.0%} of "
+                "the rows, are pooled as their reference; merge some by meaning to use all"
+            )
     return notes + [
         f"column {column.name!r} is coded in the order {listing(column.levels)}"
         for column in dataset.features

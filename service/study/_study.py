@@ -21,7 +21,12 @@ from gpq.service.study._columns import (
 )
 from gpq.service.study._dataset import Dataset
 from gpq.service.study._endpoints import Endpoints, happened, is_about_a_death
-from gpq.service.study._entry import interval_leaks, is_an_end, subject_of_intervals
+from gpq.service.study._entry import (
+    check_no_entry_missed,
+    interval_leaks,
+    is_an_end,
+    subject_of_intervals,
+)
 from gpq.service.study._groups import identifies, subject_column
 from gpq.service.study._leaks import (
     error_bars,
@@ -41,6 +46,9 @@ from gpq.service.tables._reader import Purpose
 S = TypeVar("S", bound=Schema)
 
 _MOST_CLASSES_SPELT = 40
+_FEW_GAPS = 0.05  # a share of the rows; up to it, filling in the median biases little
+# Beyond these, fitting every imputed copy takes too long for a default.
+_MOST_IMPUTED_COLUMNS, _MOST_IMPUTED_ROWS = 100, 50_000
 _ONE_COLUMN = ("target", "group", "id", "other_time", "origin", *ROLES)
 _MANY_COLUMNS = ("predictors", "keep", "one_hot", "ordinal", "drop", "reference", "units")
 
@@ -146,6 +154,7 @@ def decide(table: pd.DataFrame, given: S, where: str, asked: Collection[str] = (
     _remove_missing_codes(study)
     endpoints = _settle_outcome(study)
     _settle_subjects(study)
+    check_no_entry_missed(study)
     study.left_out |= dict(interval_leaks(study))
     _leave_out_leaks(study, endpoints)
     settle_frequency(study)
@@ -315,14 +324,37 @@ def _settle_coding(study: Study) -> None:
             one_hot=[*schema.one_hot, *codes],
         )
     if schema.missing is None:
-        # Without gaps, the model stays one that refuses to guess a new row's missing cell.
-        study.settle(missing="impute" if any(c.gaps.any() for c in features) else "drop")
+        _settle_gaps(study)
     if schema.units is None and schema.task == "regression" and not study.table.attrs.get("units"):
         coded = {*schema.one_hot, *schema.ordinal, *codes}
         amounts = [c.name for c in (study.target, *features) if c.numbers is not None]
         if all(unit_in_name(name) for name in amounts if name not in coded):
             units = {name: unit_in_name(name) for name in amounts if name not in coded}
             study.settle("the units are taken from the names; `units = {}` uses none", units=units)
+
+
+def _settle_gaps(study: Study) -> None:
+    schema, features = study.schema, study.predictors
+    if not any(column.gaps.any() for column in features):
+        study.settle(missing="drop")  # the model then refuses to guess a new row's missing cell
+        return
+    outcomes = [study.target, *(study.columns[name] for name in schema.roles.values())]
+    counts = 1.0 * ~np.any([column.gaps for column in outcomes], axis=0)
+    if schema.frequency and (frequency := study.columns[schema.frequency].numbers) is not None:
+        counts *= np.nan_to_num(frequency)
+    n_incomplete = counts[np.any([column.gaps for column in features], axis=0)].sum()
+    one_hot = {c.name for c in features if c.is_text}.union(schema.one_hot) - {*schema.ordinal}
+    width = sum(len(column.counts) if column.name in one_hot else 1 for column in features)
+    if n_incomplete <= _FEW_GAPS * counts.sum():
+        study.settle(missing="impute")
+    elif width <= _MOST_IMPUTED_COLUMNS and counts.sum() <= _MOST_IMPUTED_ROWS:
+        study.settle(missing="multiple")
+    else:
+        study.settle(
+            f"{n_incomplete / counts.sum():.0%} of the rows have gaps, and filling them once can "
+            'bias coefficients; `missing = "multiple"` avoids that, but is slow on a large table',
+            missing="impute",
+        )
 
 
 def as_in_training(table: pd.DataFrame, training: Dataset, source: Source) -> pd.DataFrame:

@@ -145,6 +145,7 @@ def changed(table, row, **cells):
         (intervals().drop(columns="patient"), {}, "Add a column of subjects"),
         (intervals().drop(columns="patient").sort_values("stop"), {}, "Add a column of subjects"),
         (intervals().assign(died=lambda t: EVENT[t.patient]), {}, "the same in all rows"),
+        (intervals(start="a"), {}, "'a' is the time at which the subject's last row ended"),
         (intervals(), {"target": "start"}, "Make 'stop' the `target`"),
     ],
 )
