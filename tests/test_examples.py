@@ -9,6 +9,7 @@ import runpy
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 pytestmark = pytest.mark.slow
@@ -42,6 +43,11 @@ def test_the_demos_tables_are_its_scripts_and_the_formula_wins(command):
     runpy.run_path(EXAMPLES / folder / "make_tables.py")["make_tables"](folder)
     for name in (file.name for file in (EXAMPLES / folder).glob("*.csv")):
         assert (folder / name).read_text() == (EXAMPLES / folder / name).read_text()
+    made, shipped = (
+        pd.read_excel(place / "registry.xlsx", engine="calamine")
+        for place in (folder, EXAMPLES / folder)
+    )
+    assert made.equals(shipped)
     for scores in scores_by_dataset(command, "quickstart.toml"):
         formula, plain, forest = scores.values()
         assert formula > max(plain + 0.05, forest)

@@ -141,7 +141,7 @@ _AFTER_FOLLOW_UP = re.compile(
     r"\b(death|died|dead|mort|mortality|expired?|cod|last (follow\w*|fu|contact|seen))\b"
 )
 _ESTIMATES = vocabulary("risk score predicted expected rate probability index")
-_MOST_EVENT_CODES, _MOST_CAUSES = 5, 30  # the latter for words, or a plain `status`
+_MOST_EVENT_CODES, _MOST_CAUSES = 5, 30  # the latter where its name leaves no doubt
 _FEWEST_TIMES = 6
 _MOSTLY = 0.9  # of times are not negative; the rest are slips, which survival then refuses
 _FEWEST_AT_THE_END = 10
@@ -258,7 +258,8 @@ def _is_event(column: Profile, stems: set[frozenset[str]], has_time: bool) -> bo
         not (stem := _stem(column)) or _endpoint(column) == "death" or "free" in column.words
     )
     is_named |= stem in stems or is_censoring_flag(column)
-    is_plain = column.numbers is None or column.phrase in ("status", "event", "event type")
+    is_plain = column.phrase in ("status", "event", "event type", "cause")
+    is_plain |= is_named and column.is_text and speak_of_survival(column.labels[:_MOST_CAUSES])
     most = _MOST_CAUSES if is_plain and has_time else _MOST_EVENT_CODES
     if not (is_named or column.numbers is None) or not column.has_at_most(most):
         return False

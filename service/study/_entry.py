@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _UNIT = r"age|day|week|month|year"
 _AROUND = rf"(?:(?:{_UNIT})s?|t|time|date|dt|at|of|to|in|study|interval|followup|fu|obs|risk|left)*"
 _STARTS = r"start|begin|entry|enter(?:ed)?|enroll?(?:ed|ment)?|inclusion|recruit(?:ed|ment)"
-_START = re.compile(rf"{_AROUND}(?:{_STARTS}|trunc\w*){_AROUND}|(t|time|age)(0|in|from)|from")
+_START = re.compile(rf"{_AROUND}(?:{_STARTS}|trunc\w*){_AROUND}|(t|time|age)(0|in|from)")
 _STOP = re.compile(rf"{_AROUND}(?:stop|end|exit){_AROUND}|(t|time|age)(out|to)|to")
 _NUMBERED = re.compile(r"(t|time|age)([12])")
 _AGE = re.compile(r"^age(?!n[ct])|\bage\b|(entry|exit|start|stop|end)age")
@@ -53,6 +53,7 @@ def starts_of(stop: Profile, columns: Sequence[Profile]) -> list[Profile]:
     # With an event of its own, as `status1`, a `time1` is another endpoint.
     if before and sum(_letters(column).endswith(before[-1]) for column in columns) > 1:
         before = None
+    before = "from" if _letters(stop) == "to" else before
     found = []
     for start in columns:
         if start.numbers is None or not (

@@ -49,8 +49,8 @@ _PLAIN = ("%Y %m %d", "%Y %b %d", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d %y"
 _DAY_FIRST, _MONTH_FIRST = ("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y")
 # Days that any program's calendar gives to recent dates. Ages and years are below, seconds above.
 _SERIALS = 3000, 80_000
-_YEARS = 1800, 2098  # beyond them, a date such as 9999-12-31 stands for none
-_DAY_ZERO = ("1899-12-30", "1899-12-31", "1900-01-01")  # how spreadsheets show an empty date
+_YEARS = 1700, 2098  # beyond them, a date such as 9999-12-31 stands for none
+_DAY_ZERO = ("1753-01-01", "1899-12-30", "1899-12-31", "1900-01-01")  # programs' empty dates
 _SAMPLED_CELLS = 200
 _FEWEST_SWAPPED = 5  # dates with a day of at most 12, which chance gives once in a hundred times
 _AS_ISO = "Write the dates year first, as in 2020-12-31."

@@ -1,5 +1,6 @@
 """The files of SPSS, Stata and SAS give what the same table gives as CSV."""
 
+import gzip
 import io
 import struct
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 from tables import dataset_of
 
 from gpq.engine._errors import InputError
+from gpq.service.tables._reader import read_table
 
 RNG = np.random.default_rng(0)
 N = 80
@@ -75,6 +77,16 @@ def test_statas_short_floats_and_labels_for_no_answer():
     table = pd.DataFrame({"x": np.float32([0.1, 0.2, 0.3, 0.4]), "y": np.int16([4, 7, 9, 12])})
     table.to_stata("t.dta", write_index=False, value_labels={"y": {9: "Don't know"}})
     assert dataset_of("t.dta").features[0].values.tolist() == [0.1, 0.2, 0.4]
+
+
+def test_sas_labels_come_from_the_catalog_beside_the_file():
+    """The fixtures were written by ReadStat: `sex` has a format, and `y` starts with .A and ._."""
+    for packed in (Path(__file__).parents[2] / "fixtures").glob("*.sas7b*.gz"):
+        Path(packed.stem).write_bytes(gzip.decompress(packed.read_bytes()))
+    table = read_table(Path("cohort.sas7bdat"))
+    assert table.sex.tolist() == ["male", "female"] * 2
+    assert table.y.isna().tolist() == [True, True, False, False]
+    assert table.d[1] == "2014-10-04"
 
 
 def test_a_stated_size_is_checked_before_reading():
