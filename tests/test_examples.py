@@ -108,3 +108,26 @@ def test_the_tutorials_commands_lead_to_a_calculator(command, few_resamples, one
     assert '"name": "age"' in Path("calculator.html").read_text()
     with pytest.warns(UserWarning, match="positive"):
         exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+
+
+def test_four_commands_lead_from_a_registry_to_its_document(command, few_resamples):
+    """With fewer splits and trees than the grid that `init` writes."""
+    page = (EXAMPLES.parent / "docs" / "survival.md").read_text()
+    Path("examples").symlink_to(EXAMPLES)
+    init, submit, fit, report = (
+        re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1].replace("gpq ", "").splitlines()
+    )
+    command(init)
+    grid = Path("grid.toml").read_text().replace('"boosting"', '"boosting"\nn_estimators = 3')
+    assert 'missing = "multiple"' in grid
+    Path("grid.toml").write_text(
+        grid.replace("repeats = 2", "repeats = 1").replace("folds = 5", "folds = 2")
+    )
+    command(submit)
+    printed = command(fit).stdout
+    relapse, death = re.findall(r"hazard of status = .*:\n(.*)", printed)
+    assert "log(marker)" in relapse and "stage_III" in relapse and death.endswith("*age")
+    command(report.replace("RUN", re.match(r"Run (\d+)", printed)[1]))
+    document = " ".join(Path("model.html").read_text().split())
+    for words in "cumulative incidence", "Aalen–Johansen", "Rubin", "Schoenfeld", "1826 days since":
+        assert words in document

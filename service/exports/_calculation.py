@@ -226,6 +226,7 @@ class Calculation:
         total: Expression = float(fill.intercept)
         for weight, at in zip(fill.weights, fill.predictors, strict=True):
             total = call("add", total, call("mul", float(weight), self.columns[at]))
+        total = call("exp", total) if fill.is_log else total
         total = call("min", call("max", total, float(fill.low)), float(fill.high))
         seen = call("mul", call("sub", 1.0, gap), self.columns[fill.column])
         name = f"filled_{_slug(self._encoding.names[fill.column])}"

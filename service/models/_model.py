@@ -139,6 +139,13 @@ class ReadableModel(StoredModel):
         return found
 
     @property
+    def linear_columns(self) -> set[int]:
+        """The encoded columns that are in no term but their own."""
+        terms = (term for _, part in self.sums for term in part)
+        curved = (term for term in terms if isinstance(term, Formula) and term.size > 1)
+        return self.variables.keys() - {at for term in curved for at in term._variables}
+
+    @property
     def used_inputs(self) -> set[int]:
         return self.frame.encoding.inputs_of(self.variables)
 
@@ -416,7 +423,8 @@ def _fill_text(fill: Fill, names: Sequence[str]) -> str:
     terms = zip(fill.weights, fill.predictors, strict=True)
     total = "".join(f" {'+-'[w < 0]} {abs(w):g}*{names[at]}" for w, at in terms)
     limits = f"within {fill.low:.10g} to {fill.high:.10g}"
-    return f"{names[fill.column]} = {fill.intercept:.10g}{total}, {limits}"
+    total = f"{fill.intercept:.10g}{total}"
+    return f"{names[fill.column]} = {f'exp({total})' if fill.is_log else total}, {limits}"
 
 
 def valid_values(feature: Feature, used: Collection[int | None] = ()) -> str:

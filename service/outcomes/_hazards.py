@@ -1,6 +1,7 @@
 """The links of survival: from log relative hazards to a risk, or to a cumulative incidence."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -15,6 +16,12 @@ from gpq.service.outcomes._outcome import ExportedColumn, ExportSteps, Expressio
 
 # No chance of being free of every event is taken to be lower, as PostgreSQL refuses an underflow.
 _LEAST_LOG_CHANCE = -100.0
+
+
+def time_text(target: str, time: float) -> str:
+    """Such as "365 days since diagnosis", or "follow_up 12"."""
+    is_unit = re.match(r"(?i)(day|week|month|year)s( |$)", target)
+    return f"{time:.10g} {target}" if is_unit else f"{target} {time:.10g}"
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from gpq.service.models._model import (
 from gpq.service.models._uncertainty import Uncertainty
 from gpq.service.outcomes._classification import LogOdds, Softmax
 from gpq.service.outcomes._counts import LogRate
-from gpq.service.outcomes._hazards import CauseHazards, LogHazard
+from gpq.service.outcomes._hazards import CauseHazards, LogHazard, time_text
 from gpq.service.reports._document import Block, Figure, Note, Table
 from gpq.service.reports._drawing import BLUE, Axes, legend, log_axis, short
 from gpq.service.reports._figures import is_wide, label_panel, panels_of, strongest_inputs
@@ -146,7 +146,7 @@ def prediction_label(frame: ModelFrame) -> str:
         return f"probability of {outcome_name(frame)}"
     if isinstance(link, LogHazard) and link.horizon:
         risk = "cumulative incidence" if isinstance(link, CauseHazards) else "risk"
-        return f"{risk} of {outcome_name(frame)} by {target} {link.horizon:.10g}"
+        return f"{risk} of {outcome_name(frame)} by {time_text(target, link.horizon)}"
     if isinstance(link, Softmax):
         return f"probability of each class of {target}"
     if isinstance(link, LogRate):

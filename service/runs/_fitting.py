@@ -42,7 +42,7 @@ def run_fit(spec: RunSpec, dataset: Dataset) -> Result:
 def _describe(fitted: Fitted, problem: Problem, features: Sequence[Formula] = ()) -> Result:
     """A fitted estimator's scores, and what it takes to bring its model back."""
     if fitted.readable and problem.encoding.fills and not features:
-        problem = problem.for_columns(fitted.readable(frame=None).variables)
+        problem = problem.filled_for(fitted.readable(frame=None))
     dataset, predict = problem.dataset, _remembering(problem.predictor(fitted))
     link = problem.link(predict, fitted)
     frame = ModelFrame(
@@ -162,7 +162,7 @@ def _recipe(frame: ModelFrame, predict: Predictor, problem: Problem) -> Recipe:
 def _on_front(member: FrontFormula, frame: ModelFrame, fitted: Fitted, problem: Problem) -> Result:
     model = StoredFormula(frame=frame, formulas=member.formulas, constants=member.constants)
     if problem.dataset.imputes_multiply:
-        problem = problem.for_columns(model.variables)
+        problem = problem.filled_for(model)
         model = replace(model, frame=replace(frame, encoding=problem.encoding))
     predict = _remembering(model.output)
     link = problem.link(predict, fitted)

@@ -1,7 +1,7 @@
 """A dataset as one run sees it: split, encoded, and with the parameters that tuning chose."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -16,6 +16,7 @@ from gpq.engine._scores import effective_rows
 from gpq.engine._splits import cross_validation_folds
 from gpq.service._records import INNER_FOLDS, Facts, Json, RunSpec, combinations, settings_of
 from gpq.service._splits import Split, read_split
+from gpq.service.models._model import ReadableModel
 from gpq.service.outcomes import outcome_of
 from gpq.service.outcomes._outcome import Link
 from gpq.service.outcomes._regression import judged_on
@@ -79,15 +80,10 @@ class Problem(NamedTuple):
         )
         return cls(spec, dataset, encoding, train, test, split, split.held_out_groups(dataset))
 
-    def for_columns(self, columns: Collection[int]) -> Self:
-        """With gaps filled from only these encoded columns, which are all that a model reads."""
-        if not self.dataset.imputes_multiply or {*columns} == {
-            f.column for f in self.encoding.fills
-        }:
-            return self
-        return self.encoded_by(
-            with_fills(replace(self.encoding, fills=()), self.train.data, columns)
-        )
+    def filled_for(self, model: ReadableModel) -> Self:
+        """With gaps filled from only the columns that the model reads."""
+        data, columns = self.train.data, model.variables
+        return self.encoded_by(with_fills(self.encoding, data, columns, model.linear_columns))
 
     def encoded_by(self, encoding: Encoding) -> Self:
         if not self.dataset.imputes_multiply:

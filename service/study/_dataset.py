@@ -311,10 +311,11 @@ class Fill:
     weights: Sequence[float]
     low: float
     high: float
+    is_log: bool = False  # then the sum is the column's logarithm
 
     def values(self, X: np.ndarray) -> np.ndarray:
         total = self.intercept + X[:, list(self.predictors)] @ np.array(self.weights)
-        return total.clip(self.low, self.high)
+        return (np.exp(total.clip(max=700)) if self.is_log else total).clip(self.low, self.high)
 
 
 @dataclass(frozen=True)

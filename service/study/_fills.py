@@ -7,25 +7,30 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpq.engine._scores import roundest
+from gpq.engine._scores import roundest, standardise
 from gpq.service.study._dataset import Dataset, Encoding, Fill
 
 _MOST_PREDICTORS = 4  # so that a reader can work it out
 _MOST_ROWS = 5000
 _FEWEST_ROWS = 10  # with fewer off a column's median, its weights would describe single rows
 _TAIL = 0.025  # no fill is more extreme
+_LEAST_SKEW = 0.5
 _DIGITS = 3
 
 
-def with_fills(encoding: Encoding, training: Dataset, columns: Collection[int]) -> Encoding:
+def with_fills(
+    encoding: Encoding, training: Dataset, columns: Collection[int], linear: Collection[int] = ()
+) -> Encoding:
     """With an equation for each of these encoded columns, on some of the others.
 
-    It is fitted as it is used: with the typical value in any gaps among its predictors.
+    It is fitted as it is used: with the typical value in any gaps among its predictors. Unless
+    the model is `linear` in a skewed column, its mean would be too high, so its logarithm is
+    fitted.
     """
-    if not (training.imputes_multiply and columns):
-        return encoding
-    sample = training.take(np.arange(0, len(training), -(-len(training) // _MOST_ROWS)))
     plain, used = replace(encoding, fills=()), np.array(sorted(columns))
+    if not (training.imputes_multiply and columns):
+        return plain
+    sample = training.take(np.arange(0, len(training), -(-len(training) // _MOST_ROWS)))
     X, inputs = (
         plain.apply(sample.features)[:, used],
         np.array([plain.origin(j).inputs[0] for j in used]),
@@ -34,23 +39,36 @@ def with_fills(encoding: Encoding, training: Dataset, columns: Collection[int]) 
     for place, column in enumerate(used.tolist()):
         known = X[~np.isnan(sample.features[inputs[place]].values)]
         if len(known):
-            is_other = inputs != inputs[place]
-            fills.append(_fill(column, known[:, place], known[:, is_other], used[is_other]))
+            y, is_other = known[:, place], inputs != inputs[place]
+            is_log = column not in linear and _is_skewed(y)
+            fills.append(_fill(column, y, known[:, is_other], used[is_other], is_log))
     return replace(encoding, fills=tuple(fills))
 
 
-def _fill(column: int, y: np.ndarray, X: np.ndarray, positions: np.ndarray) -> Fill:
+def _fill(column: int, y: np.ndarray, X: np.ndarray, positions: np.ndarray, is_log: bool) -> Fill:
     low, *inner, high = np.quantile(y, [0, _TAIL, 1 - _TAIL, 1], method="nearest").tolist()
     low = roundest(low, inner[0]) if low < inner[0] else low
     high = -roundest(-high, -inner[1]) + 0.0 if inner[1] < high else high
-    weights = np.zeros(X.shape[1])
+    weights, y = np.zeros(X.shape[1]), np.log(y) if is_log else y
     if _varies(y) and (usable := _varies(X)).any():
         weights[usable] = [float(f"{w:.{_DIGITS}g}") for w in _by_bic(X[:, usable], y)]
     digits = _DIGITS - math.floor(math.log10(y.std() or abs(y[0]) or 1))
     intercept, kept = round(float((y - X @ weights).mean()), digits), np.flatnonzero(weights)
     if not len(kept):
-        low = high = intercept if np.ptp(y) else low
-    return Fill(column, intercept, positions[kept].tolist(), weights[kept].tolist(), low, high)
+        middle = float(f"{math.exp(intercept):.{_DIGITS}g}") if is_log else intercept
+        middle = middle if np.ptp(y) else low
+        return Fill(column, middle, [], [], middle, middle)
+    return Fill(
+        column, intercept, positions[kept].tolist(), weights[kept].tolist(), low, high, is_log
+    )
+
+
+def _is_skewed(y: np.ndarray) -> bool:
+    """To the right, and less so as a logarithm."""
+    if y.min() <= 0 or len(np.unique(y)) < _FEWEST_ROWS:
+        return False
+    of_values, of_logs = (np.mean(standardise(v).values ** 3) for v in (y, np.log(y)))
+    return bool(of_values > 2 * abs(of_logs) + _LEAST_SKEW)
 
 
 def _varies(values: np.ndarray) -> np.ndarray:

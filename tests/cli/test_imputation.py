@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -95,7 +96,9 @@ def test_copies_of_the_rows_are_no_evidence_for_noise(command, target):
     flags = OUTCOMES[target].partition(" --algorithm")[0]
     _, shown = fitted(command, f"t.csv {flags} --missing multiple --set max_evaluations=30000")
     assert sum(f"u{k}" in shown["formula"] for k in range(8)) <= 2  # one has z = 2.6
-    assert {"a", "b"} <= {*estimates(shown).index}
+    assert {"a", "b"} <= {
+        word for term in estimates(shown).index for word in re.findall(r"\w+", term)
+    }
 
 
 def test_the_errors_of_a_laws_constants_allow_for_the_gaps(command):
@@ -154,3 +157,13 @@ def test_nested_models_are_tested_over_the_imputations(command):
     (test,) = json.loads(command("report g --format json").stdout)["studies"][0]["nested_tests"]
     b = estimates(fitted(command, "g.toml --method logistic")[1]).loc["b"]
     assert test["statistic"] == pytest.approx((b.estimate / b.standard_error) ** 2, rel=0.2)
+
+
+def test_a_gap_under_a_logarithm_gets_no_mean_of_a_skewed_column(command):
+    table = cohort(1500).assign(b=lambda t: np.exp(t.b))
+    table.to_csv("t.csv", index=False)
+    run, _ = fitted(command, f"t.csv --target y {KEYS} --missing multiple --set grammar=additive")
+    errors = (table.y - predicted(command, run, table).prediction)[table.b.isna()]
+    assert abs(errors.mean()) < 0.1
+    exec(command(f"show {run} --format python").stdout, module := {})
+    np.testing.assert_allclose((table.y - module["predict"](table))[errors.index], errors)
