@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
 from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -14,13 +13,14 @@ from scipy.special import ndtr, stdtrit
 
 from gpq.engine._scores import standardise
 from gpq.engine.likelihoods._families import Likelihood
-from gpq.engine.likelihoods._newton import WeightEstimate, maximise_likelihood
+from gpq.engine.likelihoods._newton import WeightEstimate, maximise_likelihood, solve_semidefinite
 from gpq.service._records import Json, Result, RunRow
 from gpq.service.study._dataset import Dataset, Observed
 from gpq.service.study._schema import TargetRules
 
 # In an export: a number, the name of an input or a step, or an operator followed by its operands.
 Expression = float | str | tuple[Any, ...]
+Rescoring = Callable[[np.ndarray], float]  # from how often each row is drawn, to a score
 
 _ROUNDING = 1e-10  # smaller relative errors do not tell exact formulas apart
 
@@ -50,8 +50,8 @@ class Metric:
     function: Callable[[Observed, Forecast], float]  # of at least one row, with finite output
     # If folds are scored together: the same, also given the fold of each row.
     of_folds: Callable[[Observed, Forecast, np.ndarray], float] | None = None
-    # Also given the score: its derivative in the logarithm of each row's weight.
-    influence: Callable[[Observed, Forecast, float], np.ndarray] | None = None
+    # Also given the score, which is finite: a quick way to that of each resample of many rows.
+    shortcut: Callable[[Observed, Forecast, float], Rescoring] | None = None
     higher_is_better: bool = True
     # Stands in for worse and non-finite scores in the t-test. None takes the worst finite score.
     floor: float | None = None
@@ -228,6 +228,9 @@ class Outcome:
 
 
 _FLAT = 1e-8  # the likelihood's curvature for each row, when the slope runs off to infinity
+# Of a slope's variance. Where a row held more, first-order intervals were up to a third too narrow.
+_MOST_OF_A_ROW = 0.05
+_NEAR_NATS = 0.1  # from the maximum, where one more of Newton's steps all but reaches it
 
 
 error_metric = partial(Metric, higher_is_better=False, bounds=(0, math.inf))
@@ -273,10 +276,42 @@ def likelihood_slope(loss: Likelihood, output: np.ndarray) -> float:
     return float(fit.weights[0] / spread) if spread and is_finite else math.nan
 
 
-def slope_influence(loss: Likelihood, output: np.ndarray) -> np.ndarray:
+def first_order(
+    score: float, influence: np.ndarray, bounds: tuple[float, float] = (0, 1)
+) -> Rescoring:
+    """`influence` is the score's derivative in the logarithm of each row's weight."""
+    return lambda draws: float(np.clip(score + influence @ (draws - 1), *bounds))
+
+
+def slope_shortcut(
+    loss: Likelihood,
+    output: np.ndarray,
+    order: np.ndarray,
+    in_all: Callable[[np.ndarray], np.ndarray] = lambda parts: parts,
+) -> Rescoring:
+    """To first order, unless a few extreme predictions decide the slope. Then it is fitted again.
+
+    `order` has the rows as the likelihood is quickest to take them. `in_all` adds any influence
+    that the rows have through the likelihood's own weights.
+    """
     fit, design, spread = _recalibrated(loss, output)
     scores = -loss.total * loss.row_gradients(fit.z, design)
-    return scores @ np.linalg.inv(fit.information)[0] / spread
+    parts = scores @ np.linalg.inv(fit.information)[0] / spread
+    if np.max(parts**2) < _MOST_OF_A_ROW * (parts @ parts):
+        return first_order(fit.weights[0] / spread, in_all(parts), (-math.inf, math.inf))
+
+    loss, design = loss.take(order, loss.counts[order]), design[order]
+    events = loss.y["event"] if loss.y.dtype.names else loss.y
+
+    def refitted(draws: np.ndarray) -> float:
+        rows = np.flatnonzero(counts := draws[order] * loss.counts)
+        if not counts @ events:
+            return math.nan
+        sample = loss.take(rows, counts[rows])
+        near = maximise_likelihood(sample, design[rows], start=fit.weights, tolerance=_NEAR_NATS)
+        return float((near.weights + solve_semidefinite(near.information, near.score))[0] / spread)
+
+    return refitted
 
 
 def _recalibrated(loss: Likelihood, output: np.ndarray) -> tuple[WeightEstimate, np.ndarray, float]:
@@ -290,8 +325,7 @@ def _recalibrated(loss: Likelihood, output: np.ndarray) -> tuple[WeightEstimate,
 
 _MOST_SAMPLES, _FEWEST_SAMPLES = 1000, 200
 _ROWS_IN_ALL = 4_000_000  # a large table gets fewer samples, and its intervals are narrow anyway
-# Above so many rows, a score with an `influence` is taken to be linear in the rows' weights.
-LINEAR_ROWS = 1000
+SHORTCUT_ROWS = 1000  # up to here, every resample is scored in full
 FEWEST_UNITS = 5  # fewer rows or groups say too little about their spread
 _LEAST_DEFINED = 0.9  # the share of samples that must have a score, or the rest are a biased lot
 
@@ -309,7 +343,7 @@ def count_units(n_rows: int, groups: np.ndarray | None) -> int:
     return n_rows if groups is None else len(np.unique(groups))
 
 
-def _draws(n_rows: int, groups: np.ndarray | None) -> Iterator[np.ndarray]:
+def _draws(n_rows: int, groups: np.ndarray | None, most: int | None) -> Iterator[np.ndarray]:
     """How often each row is drawn. `groups` has a label for each, and a group is drawn whole.
 
     The samples are the same on every call, so that those of two models on the same rows are paired.
@@ -317,7 +351,7 @@ def _draws(n_rows: int, groups: np.ndarray | None) -> Iterator[np.ndarray]:
     units = np.arange(n_rows) if groups is None else np.unique(groups, return_inverse=True)[1]
     n_units = count_units(n_rows, groups)
     generator = np.random.RandomState(0)  # NumPy keeps this one's stream in every version
-    for _ in range(min(max(_ROWS_IN_ALL // n_rows, _FEWEST_SAMPLES), _MOST_SAMPLES)):
+    for _ in range(min(max(_ROWS_IN_ALL // n_rows, _FEWEST_SAMPLES), _MOST_SAMPLES))[:most]:
         draws = np.bincount(generator.randint(n_units, size=n_units), minlength=n_units)
         yield draws[units.ravel()]
 
@@ -331,28 +365,19 @@ def resampled_scores(
 ) -> dict[str, np.ndarray]:
     """By metric, the score on each sample: NaN where it is undefined."""
     n_rows = len(observed.values)
-    samples = islice(_draws(n_rows, groups), most)
-    if n_rows > LINEAR_ROWS and all(metric.influence for metric in outcome.metrics):
-        return _linearised(outcome, observed, forecast, samples)
-    drawn = (np.repeat(np.arange(n_rows), draws) for draws in samples)
-    scores = [outcome.scores(observed.take(rows), forecast.take(rows)) for rows in drawn]
+    samples = _draws(n_rows, groups, most)
+    if n_rows > SHORTCUT_ROWS and all(metric.shortcut for metric in outcome.metrics):
+        whole = outcome.scores(observed, forecast)
+        quick = {
+            metric.name: metric.shortcut(observed, forecast, score)
+            for metric in outcome.metrics
+            if metric.shortcut and math.isfinite(score := whole.get(metric.name, math.nan))
+        }
+        scores = [whole | {name: of(draws) for name, of in quick.items()} for draws in samples]
+    else:
+        drawn = (np.repeat(np.arange(n_rows), draws) for draws in samples)
+        scores = [outcome.scores(observed.take(rows), forecast.take(rows)) for rows in drawn]
     return {name: np.array([sample[name] for sample in scores]) for name in scores[0]}
-
-
-def _linearised(
-    outcome: Outcome, observed: Observed, forecast: Forecast, samples: Iterator[np.ndarray]
-) -> dict[str, np.ndarray]:
-    """The same samples to first order, which takes a product and no sorting or fitting."""
-    scores, by_name = outcome.scores(observed, forecast), {m.name: m for m in outcome.metrics}
-    influences = np.zeros((len(scores), len(observed.values)))
-    for of_rows, (name, score) in zip(influences, scores.items(), strict=True):
-        if math.isfinite(score) and (influence := by_name[name].influence):
-            of_rows[:] = influence(observed, forecast, score)
-    changes = np.array([influences @ (draws - 1) for draws in samples]).T
-    return {
-        name: (score + change).clip(*by_name[name].bounds)
-        for (name, score), change in zip(scores.items(), changes, strict=True)
-    }
 
 
 def percentile_interval(value: float, samples: np.ndarray, n_units: int) -> Interval:

@@ -1,6 +1,6 @@
 """The scores of a model of survival. The chance of being censored is that of the scored rows.
 
-Each comes with its influence: its derivative in the logarithm of each row's weight.
+Their shortcuts rest on each row's influence: the derivative in the logarithm of its weight.
 """
 
 import math
@@ -17,11 +17,13 @@ from gpq.engine.likelihoods._families import Likelihood
 from gpq.service._records import Facts
 from gpq.service.outcomes._outcome import (
     Forecast,
+    Rescoring,
     brier_metric,
+    first_order,
     likelihood_slope,
     share_metric,
-    slope_influence,
     slope_metric,
+    slope_shortcut,
 )
 from gpq.service.outcomes._risk_sets import RiskSets, has_happened, shares_by_risk_group
 from gpq.service.study._dataset import Observed
@@ -85,7 +87,7 @@ def _c(is_unos: bool, seen: Observed, said: Forecast) -> float:
     return float(min(ordered / pairs, 1)) if pairs > 0 else math.nan
 
 
-def _c_influence(is_unos: bool, seen: Observed, said: Forecast, c: float) -> np.ndarray:
+def _c_shortcut(is_unos: bool, seen: Observed, said: Forecast, c: float) -> Rescoring:
     risks = said.output if has_risks(seen) else _log_hazard(said)
     direct, indirect, total = np.zeros(len(risks)), np.zeros(len(risks)), 0.0
     for y, first, second, powers in _unos_pairs(seen) if is_unos else _harrells_pairs(seen):
@@ -94,7 +96,7 @@ def _c_influence(is_unos: bool, seen: Observed, said: Forecast, c: float) -> np.
             direct += ordered - c * pairs
             indirect += power * (ordered - c * pairs)
             total += pairs.sum() / 2
-    return (direct + RiskSets(seen).influence(indirect)) / total
+    return first_order(c, (direct + RiskSets(seen).influence(indirect)) / total)
 
 
 def _squared_errors(seen: Observed, said: Forecast) -> np.ndarray:
@@ -106,10 +108,10 @@ def _brier(seen: Observed, said: Forecast) -> float:
     return math.nan if shares is None else shares @ _squared_errors(seen, said)
 
 
-def _brier_influence(seen: Observed, said: Forecast, _brier: float) -> np.ndarray:
+def _brier_shortcut(seen: Observed, said: Forecast, brier: float) -> Rescoring:
     sets = RiskSets(seen)
     parts = np.asarray(sets.shares_at_horizon()) * _squared_errors(seen, said)
-    return parts + sets.influence(parts)
+    return first_order(brier, parts + sets.influence(parts))
 
 
 class _ComplementaryLogLog(Likelihood):
@@ -163,15 +165,20 @@ def _slope(seen: Observed, said: Forecast, folds: np.ndarray | None = None) -> f
     return likelihood_slope(loss, _log_hazard(said))
 
 
-def _slope_influence(seen: Observed, said: Forecast, _slope: float) -> np.ndarray:
+def _slope_shortcut(seen: Observed, said: Forecast, _slope: float) -> Rescoring:
     if not (_is_of_incidence(seen) and (found := shares_by_risk_group(seen, said.output))):
-        return slope_influence(Cox(times_and_events(seen), seen.counts), _log_hazard(said))
-    (shares, groups), happened = found, has_happened(seen)
-    parts = slope_influence(_ComplementaryLogLog(happened, len(shares) * shares), said.output)
-    for rows, sets in groups:
-        of_its_size = parts[rows].sum() * seen.counts[rows] / seen.counts[rows].sum()
-        parts[rows] += sets.influence(parts[rows]) + of_its_size
-    return parts
+        cox = Cox(times_and_events(seen), seen.counts)
+        return slope_shortcut(cox, _log_hazard(said), np.argsort(-seen.values))
+    shares, groups = found
+
+    def with_censoring(parts: np.ndarray) -> np.ndarray:
+        for rows, sets in groups:
+            of_its_size = parts[rows].sum() * seen.counts[rows] / seen.counts[rows].sum()
+            parts[rows] += sets.influence(parts[rows]) + of_its_size
+        return parts
+
+    loss = _ComplementaryLogLog(has_happened(seen), len(shares) * shares)
+    return slope_shortcut(loss, said.output, np.arange(len(shares)), with_censoring)
 
 
 METRICS = (
@@ -183,7 +190,7 @@ METRICS = (
             "prediction has the event first. Chance gives 0.5."
         ),
         function=partial(_c, False),
-        influence=partial(_c_influence, False),
+        shortcut=partial(_c_shortcut, False),
     ),
     share_metric(
         name="uno_c",
@@ -192,10 +199,10 @@ METRICS = (
         applies=has_risks,
         on_front=False,
         function=partial(_c, True),
-        influence=partial(_c_influence, True),
+        shortcut=partial(_c_shortcut, True),
     ),
-    brier_metric(function=_brier, influence=_brier_influence, applies=has_risks),
-    replace(slope_metric(_slope, of_folds=_slope), influence=_slope_influence),
+    brier_metric(function=_brier, shortcut=_brier_shortcut, applies=has_risks),
+    replace(slope_metric(_slope, of_folds=_slope), shortcut=_slope_shortcut),
 )
 
 

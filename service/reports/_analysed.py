@@ -23,6 +23,7 @@ from gpq.service.reports._follow_up import (
     events_text,
     follow_up_sentences,
     follow_up_text,
+    with_last_values,
 )
 from gpq.service.reports._sample_size import assumptions, sample_size_of, shortfall
 from gpq.service.study._dataset import Column, Dataset
@@ -221,19 +222,19 @@ def _given(method: str, entries: Json, params: Json) -> Json:
 
 
 def characteristics(analysis: DatasetAnalysis) -> Iterator[Block]:
-    table, parts = analysis.table, _parts(analysis)
+    table = with_last_values(analysis.table)
+    parts = _parts(table, len(analysis.training))
     unit = "subjects" if "subject" in table.roles else "rows"
     rows = [[unit, *(f"{len(part):,}" for part in parts.values())]]
-    for whole, *columns in zip(
-        *map(_shown_columns, [by_subject(table), *parts.values()]), strict=True
-    ):
+    for whole, *columns in zip(*map(_shown_columns, [table, *parts.values()]), strict=True):
         rows += _described(whole, [column.values for column in columns])
     yield Table(["", *parts], rows, "<>")
     yield Note(
         "Cells give the median [quartiles] or the count (share) of the known values"
         + ", without the weights" * ("weights" in table.roles)
         + "."
-        + " A subject's predictors are those of its first row." * (unit == "subjects")
+        + " A predictor that changes has each subject's first and last value."
+        * (unit == "subjects")
         + f" Only the first {_MOST_COLUMNS} predictors are shown."
         * (len(table.features) > _MOST_COLUMNS)
     )
@@ -256,9 +257,10 @@ def _shown_columns(table: Dataset) -> list[Column]:
     return [table.target, *roles, *table.features[:_MOST_COLUMNS]]
 
 
-def _parts(analysis: DatasetAnalysis) -> dict[str, Dataset]:
+def _parts(whole: Dataset, n_training: int) -> dict[str, Dataset]:
     """The rows or subjects of each column of the table."""
-    table, target, marks = by_subject(analysis.training), analysis.table.target, {}
+    table, cohort = map(whole.take, np.split(np.arange(len(whole)), [n_training]))
+    table, target, marks = by_subject(table), whole.target, {}
     if "event" in table.roles:
         marks = by_ending(table)
     elif len(target.levels) <= _MOST_CLASSES:
@@ -267,9 +269,9 @@ def _parts(analysis: DatasetAnalysis) -> dict[str, Dataset]:
     parts = {
         name: table.take(np.flatnonzero(marked)) for name, marked in marks.items() if marked.any()
     }
-    if analysis.cohort is None:
+    if not len(cohort):
         return {"all": table, **parts}
-    return {"development": table, **parts, "external": by_subject(analysis.cohort)}
+    return {"development": table, **parts, "external": by_subject(cohort)}
 
 
 def _described(column: Column, parts: Sequence[np.ndarray]) -> Iterator[list[str]]:

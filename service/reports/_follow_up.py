@@ -20,8 +20,7 @@ def by_subject(table: Dataset) -> Dataset:
     seen = table.observed
     if seen.subjects is None:
         return table
-    order = np.lexsort((seen.values, seen.subjects))
-    starts = np.unique(seen.subjects[order], return_index=True)[1]
+    order, starts = _in_order(seen)
     first = table.take(order[starts])
     target, *outcomes = (
         replace(column, values=np.maximum.reduceat(column.values[order], starts))
@@ -30,6 +29,26 @@ def by_subject(table: Dataset) -> Dataset:
     )
     roles = {**first.roles, **dict(zip(("event", "competing"), outcomes, strict=False))}
     return replace(first, target=target, roles=roles)
+
+
+def with_last_values(table: Dataset) -> Dataset:
+    """A predictor that changes within subjects is followed by its value in their last rows."""
+    if (seen := table.observed).subjects is None:
+        return table
+    order, starts = _in_order(seen)
+    lasts = order[np.r_[starts[1:], 0] - 1][np.unique(seen.subjects, return_inverse=True)[1]]
+    features = []
+    for column in table.features:
+        last = replace(column.take(lasts), name=f"last {column.name}")
+        is_fixed = np.array_equal(column.values, last.values, equal_nan=True)
+        features += [column] if is_fixed else [replace(column, name=f"first {column.name}"), last]
+    return replace(table, features=tuple(features))
+
+
+def _in_order(seen: Observed) -> tuple[np.ndarray, np.ndarray]:
+    """The rows by subject and time, and the place where each subject starts among them."""
+    order = np.lexsort((seen.values, subjects := np.asarray(seen.subjects)))
+    return order, np.unique(subjects[order], return_index=True)[1]
 
 
 def by_ending(subjects: Dataset) -> dict[str, np.ndarray]:
@@ -47,9 +66,10 @@ def events_text(table: Dataset) -> str:
     subjects, event = by_subject(table), table.roles["event"]
     (_, _), (_, had_it), *others = by_ending(subjects).items()
     text = f"{table.target.name} until {event.name} = {event.levels[-1]}, with "
-    text += counted(n_events := int(event.values.sum()), "event")
-    text += f" in {counted(had_it.sum(), 'subject')}" * bool(had_it.sum() < n_events)
-    text += f" ({had_it.mean():.1%}{' of the subjects' * (len(subjects) < len(table))})"
+    text += counted(int(event.values.sum()), "event")
+    if len(subjects) < len(table):
+        text += f" in {had_it.sum():,} of the subjects"
+    text += f" ({had_it.mean():.1%})"
     counts = [f"{name} in {marks.sum():,} ({marks.mean():.1%})" for name, marks in others]
     were = "events were" if counts[1:] else "event was"
     return text + (f"; the competing {were} {some(counts, ' and', 10)}" if counts else "")
@@ -63,8 +83,7 @@ def follow_up_text(table: Dataset) -> str:
         ~has_ended(seen),
     )
     if seen.subjects is not None:
-        order = np.lexsort((seen.values, seen.subjects))
-        starts = np.unique(seen.subjects[order], return_index=True)[1]
+        order, starts = _in_order(seen)
         lengths = np.add.reduceat(lengths[order], starts)
         is_censored = is_censored[order[np.r_[starts[1:], 0] - 1]]
     sets = RiskSets(Observed(lengths, events=1.0 * is_censored))
@@ -78,7 +97,7 @@ def follow_up_text(table: Dataset) -> str:
 def follow_up_sentences(table: Dataset, models_causes: bool) -> Iterator[str]:
     seen = table.observed
     if text := follow_up_text(table):
-        yield f"Follow-up had {text}."
+        yield f"Follow-up lasted {text}."
     if not has_risks(seen):
         yield (
             "Follow-up was divided into start–stop rows, each at risk over its own interval with "

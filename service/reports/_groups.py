@@ -161,7 +161,7 @@ def _interval(outcome: Outcome, tested: PooledPredictions, n_units: int) -> Inte
     value = centre = metric.score(tested.observed, tested.forecast)
     share = 1.0
     # A few wild errors can set the spread of an unbounded score, and a share could miss them.
-    if n_units > _ENOUGH_UNITS and metric.bounds == (0, 1) and not metric.influence:
+    if n_units > _ENOUGH_UNITS and metric.bounds == (0, 1) and not metric.shortcut:
         share = _ENOUGH_UNITS / n_units
         is_kept = np.random.RandomState(0).rand(tested.units.max() + 1) < share
         tested = tested.take(is_kept[tested.units])

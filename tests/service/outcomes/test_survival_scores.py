@@ -70,17 +70,22 @@ def test_an_influence_is_the_derivative_in_a_rows_weight(competing, entry):
             seen._replace(weights=seen.weights * (1 + 1e-6 * (rows == at))) for at in range(20)
         )
         expected = [(metric.score(other, said) - score) / 1e-6 for other in nudged]
-        assert metric.influence(seen, said, score)[:20] == pytest.approx(expected, abs=1e-7)
+        quick = metric.shortcut(seen, said, score)
+        found = [quick(1 + (rows == at)) - score for at in range(20)]
+        assert found == pytest.approx(expected, abs=1e-7)
 
 
 @every_kind
+@pytest.mark.parametrize("has_outliers", [False, True])
 def test_a_large_table_gets_the_resamples_that_the_full_bootstrap_gives(
-    competing, entry, monkeypatch
+    competing, entry, has_outliers, monkeypatch
 ):
     seen, said = cohort(3000, 4, competing, entry)
     groups = np.arange(len(seen.values)) // 3
+    if has_outliers:
+        said.output[np.argsort(-seen.values)[[300, 600, 900]]] = 3 if competing else 7
     linear = resampled_scores(SURVIVAL, seen, said, groups, most=30)
-    monkeypatch.setattr(_outcome, "LINEAR_ROWS", 10**9)
+    monkeypatch.setattr(_outcome, "SHORTCUT_ROWS", 10**9)
     for name, full in resampled_scores(SURVIVAL, seen, said, groups, most=30).items():
         assert 0 < np.std(linear[name] - full) < 0.25 * np.std(full), name
 
