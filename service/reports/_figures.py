@@ -168,6 +168,8 @@ def _of_median_predictions(analysis: DatasetAnalysis) -> Iterator[Figure]:
         """A model without a formula is fitted again if it has stored no predictions."""
         is_short = run.result is not None and run.result.seconds < _LONGEST_REFIT_SECONDS
         is_quick = is_short or predictions.has_predictions(run.id)
+        if run.result and run.result.facts.start_stop:  # no third of the rows is one of subjects
+            return False
         return is_quick and predictions.store.has_rows(run.spec.snapshot)
 
     def draw_run(run: StoredRun, axes: Axes) -> None:
@@ -331,7 +333,7 @@ def _dependence(model: ReadableModel, rows: Dataset, name: str, grid: np.ndarray
     output = model.output(encoding.apply([columns[feature.name] for feature in encoding.inputs]))
     said = link.forecast(output).probability
     if said is None:
-        said = link.prediction(output) if rows.task == "count" else output
+        said = link.prediction(output) if rows.task in ("count", "survival") else output
     with np.errstate(invalid="ignore", over="ignore"):
         means = said.reshape(-1, len(rows)) @ rows.observed.counts / len(rows)
         # A hazard is relative, and each run has a baseline of its own.
@@ -360,6 +362,6 @@ def _effect_label(model: ReadableModel, table: Dataset) -> str:
 
 _FIGURES = {
     "classification": ("ROC curve", _roc),
-    "survival": ("Kaplan–Meier curves by thirds of the predicted hazard", _risk_groups),
+    "survival": ("observed curves by thirds of the predicted risk", _risk_groups),
 }
 FIGURES = Part(_blocks, method_records=lambda _, method: {"variables": _variable_use(method)})

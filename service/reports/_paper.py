@@ -306,7 +306,9 @@ def _performance(paper: _Paper) -> Iterator[Block]:
     if dataset.split.combining == "optimism" and method.estimate.basis == "corrected":
         yield Note("The curves are of out-of-bag rows, so they can differ from the scores.")
     yield from threshold_blocks(analysis.table, tested, rows)
-    if analysis.table.task == "survival" and not analysis.table.horizon:
+    if analysis.table.task == "survival" and not (
+        analysis.table.horizon or paper.result.facts.start_stop
+    ):
         yield Note("Calibration, the decision curve and thresholds need the dataset's `horizon`.")
     yield from [*GROUPS.blocks(analysis), *SUBGROUPS.blocks(analysis)]
 
