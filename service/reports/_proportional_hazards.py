@@ -210,7 +210,7 @@ def _sentence(
             "their hazard ratios are averages" if failed[1:] else "its hazard ratio is an average"
         )
         return (
-            f"{hazards} are not proportional (Schoenfeld's residuals{allowing}): "
+            f"{hazards} appear not to be proportional (Schoenfeld's residuals{allowing}): "
             f"{some(findings, ' and', _MOST_NAMED)}, so {whose} over this follow-up."
         )
     test = f"Schoenfeld's residuals, global {_p_text(overall.p)}"

@@ -46,7 +46,7 @@ def threshold_blocks(table: Dataset, tested: PooledPredictions, rows: str) -> It
         "PPV and NPV are the positive and the negative predictive value, and hold only where the "
         "outcome is as common as here. The intervals are Wilson's, and count a row or a group once."
         + " The risk by the horizon is estimated apart among the rows that are flagged and among "
-        "the others. A cell is empty if it needs rows of which none was followed that long."
+        "the others. A dash stands where none of them was followed that long."
         * (table.task == "survival")
     )
 

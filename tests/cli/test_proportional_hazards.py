@@ -86,4 +86,4 @@ def test_shrunk_points_pass_and_the_report_has_the_record(command):
     for found in study["proportional_hazards"].values():
         assert found == shown(command, found["run"])
         assert {test["column"] for test in found["columns"]} == {"x", "u"}
-        assert "are not proportional" not in found["sentence"]
+        assert "appear not to be" not in found["sentence"]
