@@ -45,7 +45,8 @@ class Column:
         most = min(max(_CELLS_OF_A_COLUMN // (len(self.values) or 1), _FEWEST_MARKED), _MOST_MARKED)
         if self.kind != "one_hot" or np.count_nonzero(self.counts) <= most:
             return None
-        count = np.clip(np.count_nonzero(self.counts >= _ROWS_FOR_A_MARK), 1, most)
+        # Half of the limit keeps Cox's model within seconds. Measured by benchmarks/wide_tables.py
+        count = np.clip(np.count_nonzero(self.counts >= _ROWS_FOR_A_MARK), 1, most // 2)
         return np.sort(np.argsort(-self.counts, kind="stable")[:count])
 
     @property
