@@ -20,7 +20,7 @@ _DECIMALS = 7
 # Of a log cumulative hazard. A risk is then 0 or 1 to 13 digits, and no product underflows.
 LOG_HAZARD_LIMIT = 30.0
 _STEP = 1e-5  # of a central difference
-_TYPICAL_ROWS = 33
+_TYPICAL_ROWS, _ROWS_IN_CACHE = 33, 1024
 
 
 class HazardPath(NamedTuple):
@@ -31,7 +31,8 @@ class HazardPath(NamedTuple):
 
     def incidence(self, z: np.ndarray) -> np.ndarray:
         """`z` has each row's log relative hazard of each cause."""
-        return self._steps(z)[0].sum(axis=1)
+        blocks = np.array_split(z, 1 + len(z) // _ROWS_IN_CACHE)
+        return np.concatenate([self._steps(block)[0].sum(axis=1) for block in blocks])
 
     def log_log(self, z: np.ndarray) -> np.ndarray:
         """log(−log(1 − incidence)), which is the log cumulative hazard if nothing competes."""

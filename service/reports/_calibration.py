@@ -40,8 +40,8 @@ class Paired(NamedTuple):
     def known(self, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Shares by which to average `happened` over some rows, and each row's part in the error.
 
-        `among` marks or weighs the rows, and censoring is estimated from them alone. The shares
-        are NaN if there is no estimate.
+        `among` weighs the rows, and censoring is estimated from them alone. The shares are NaN if
+        there is no estimate.
         """
         shares, errors, rows = among * self.weights, np.zeros(len(among)), np.flatnonzero(among)
         if not shares.any():
@@ -56,10 +56,18 @@ class Paired(NamedTuple):
         errors[rows] = parts + sets.influence(parts)
         return shares, errors
 
-    def observed(self, among: np.ndarray | None = None) -> float:
+    def shares(self, marked: np.ndarray) -> np.ndarray:
+        """Those of `known`, for rows whose risks differ too much for one rate of censoring."""
+        shares = marked * self.weights
+        if self.follow_up and marked.any():
+            found = shares_by_risk_group(self.follow_up.take(marked), self.predicted[marked])
+            shares[marked] = found[0] if found else math.nan
+        return shares / (shares.sum() or math.nan)
+
+    def observed(self, marked: np.ndarray | None = None) -> float:
         """The mean outcome. For survival it is Aalen and Johansen's risk by the horizon."""
-        among = np.ones(len(self.happened)) if among is None else among
-        return float(self.known(among)[0] @ self.happened)
+        marked = np.ones(len(self.happened), bool) if marked is None else marked
+        return float(self.shares(marked) @ self.happened)
 
 
 class CalibrationCurve(NamedTuple):
@@ -125,9 +133,7 @@ def calibration_intercept(task: str, pairs: Paired) -> float:
     """What to add to the model's output, so that the mean prediction is the mean outcome."""
     from scipy.optimize import brentq
 
-    happened, predicted = pairs.mean(pairs.happened), pairs.mean(pairs.predicted)
-    if pairs.follow_up and (found := shares_by_risk_group(pairs.follow_up, pairs.predicted)):
-        happened = float(found[0] @ pairs.happened / found[0].sum())
+    happened, predicted = pairs.observed(), pairs.mean(pairs.predicted)
     if task == "regression":
         return happened - predicted
     if task == "count":
@@ -147,7 +153,7 @@ def calibration_intercept(task: str, pairs: Paired) -> float:
 def net_benefit(pairs: Paired, thresholds: np.ndarray, treat_all: bool = False) -> np.ndarray:
     """True positives minus false ones, which count by the odds of the threshold, for each row.
 
-    For survival this is Vickers's estimate, from the observed risk of the rows that are treated.
+    For survival this is Vickers's estimate, but within the risk groups of the treated rows.
     """
     if treat_all:
         return (pairs.observed() - thresholds) / (1 - thresholds)

@@ -202,7 +202,7 @@ def constants_of(run: StoredRun) -> Sequence[Constant] | None:
 
 
 def setting_notes(run: StoredRun) -> Iterator[Note]:
-    """What the formula owes to the user: its units, or a published model's baseline."""
+    """What a reader of the formula must know of the run: its units, and what its risks rest on."""
     model, params = model_of(run), run.spec.params
     link = model.frame.link if model and is_as_given(run.spec) else None
     if isinstance(link, LogHazard) and link.horizon and not link.is_given:
@@ -210,6 +210,12 @@ def setting_notes(run: StoredRun) -> Iterator[Note]:
             "The formula is as given, but the baseline hazard is that of these training rows, so "
             "the mean risk is right by construction. To test the published risks, set "
             "`baseline_survival`."
+        )
+    facts = run.result.facts if run.result else Facts()
+    if facts.start_stop and facts.horizon:
+        yield Note(
+            "A risk is from time 0, for values that stay as they are in the row. It is no forecast "
+            "for a subject whose values may still change."
         )
     if isinstance(model, StoredFormula) and not run.spec.package:
         used = {model.formulas[0].columns[position] for position in model.variables}

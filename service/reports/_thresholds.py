@@ -63,7 +63,7 @@ def _cells(pairs: Paired, flagged: np.ndarray, tested: PooledPredictions) -> Ite
     yield f"{100 * pairs.mean(flagged):.1f}"
     happened, known = pairs.happened == 1, np.zeros(len(flagged))
     for side in flagged, ~flagged:
-        known[side] = part * pairs.known(side)[0][side] if (part := pairs.mean(side)) else 0
+        known[side] = part * pairs.shares(side)[side] if (part := pairs.mean(side)) else 0
     # Sensitivity and specificity need an estimate on both sides, and a predictive value on its own.
     by_outcome = known * happened, known * ~happened
     for weights in *by_outcome, np.where(flagged, known, 0), np.where(flagged, 0, known):

@@ -34,8 +34,8 @@ def test_a_true_model_is_calibrated_and_has_its_true_benefit(competing, entry):
     curve = calibration_curve(pairs, tested)
     assert curve.observed == pytest.approx(curve.predicted, abs=0.025)
     assert calibration_intercept("survival", pairs) == pytest.approx(0, abs=0.03)
-    benefit = np.mean((risk - 0.5).clip(0) / 0.5)
-    assert net_benefit(pairs, np.array([0.5])) == pytest.approx([benefit], abs=0.012)
+    benefits = [np.mean((risk - t).clip(0) / (1 - t)) for t in (0.2, 0.5)]
+    assert net_benefit(pairs, np.array([0.2, 0.5])) == pytest.approx(benefits, abs=0.012)
 
 
 def test_the_band_covers_the_diagonal():
@@ -48,7 +48,8 @@ def test_the_band_covers_the_diagonal():
 
 
 def test_benefit_and_predictive_values_come_from_survfit_on_each_side(tmp_path):
-    seen, said = cohort(500, competing=True, censoring=0.6, digits=2)
+    """So few rows make one risk group on each side."""
+    seen, said = cohort(40, competing=True, censoring=0.6, digits=2)
     script = "summary(survfit(Surv(stop, factor(status)) ~ high, d), times = 1)$pstate[, 2]"
     low, high = from_r(script, tmp_path, as_table(seen, high=1 * (said.probability >= 0.3)))
     tested, share = pooled(seen, said), np.mean(said.probability >= 0.3)
