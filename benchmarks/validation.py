@@ -23,7 +23,7 @@ from threadpoolctl import threadpool_limits
 from gpq.service._records import Inputs, RunRow
 from gpq.service.grid._plan import plan_grid
 from gpq.service.models._reading import read_model
-from gpq.service.outcomes import OUTCOMES, _outcome
+from gpq.service.outcomes import OUTCOMES, _resampling
 from gpq.service.reports._experiment import DatasetReport, build_report
 from gpq.service.runs import _fitting
 from gpq.service.runs._execution import execute
@@ -171,7 +171,7 @@ def main() -> None:
     arguments = parser.parse_args()
     threadpool_limits(1)
     # Fewer resamples than gpq takes make the intervals a little noisier, and this much quicker.
-    _outcome._MOST_SAMPLES = arguments.resamples
+    _resampling._MOST_SAMPLES = arguments.resamples
     _fitting._SAMPLES_OF_A_GROUP = arguments.resamples // 5
     with tempfile.TemporaryDirectory() as folder:
         for name in OVERFITTERS if arguments.noise_tables else ():

@@ -26,7 +26,8 @@ from gpq.service.runs._restoring import (
 from gpq.service.store._sources import source_of_run
 from gpq.service.store._store import Store
 from gpq.service.study._columns import check_row_of_units
-from gpq.service.study._dataset import Dataset, Feature
+from gpq.service.study._dataset import Dataset
+from gpq.service.study._encoding import Feature
 from gpq.service.study._groups import may_be_an_id
 from gpq.service.tables._cells import Spelling, as_number
 from gpq.service.tables._names import columns_meant, find_cells, find_columns, loose

@@ -13,7 +13,8 @@ from gpq.engine._errors import GpqError, InputError
 from gpq.engine._splits import first_of_each, hashed_order
 from gpq.service._records import Facts, Json
 from gpq.service.outcomes import outcome_of
-from gpq.service.outcomes._outcome import FEWEST_UNITS, Strata
+from gpq.service.outcomes._outcome import Strata
+from gpq.service.outcomes._resampling import FEWEST_UNITS
 from gpq.service.study._dataset import Dataset
 
 MIN_A_SIDE = 2  # no score means anything on one row

@@ -26,7 +26,8 @@ from gpq.service.store._progress import progress
 from gpq.service.store._shipments import Shipment, merge, only_experiment, shipment_of
 from gpq.service.store._sources import methods_like
 from gpq.service.store._store import Place, Store
-from gpq.service.study._dataset import Column, Dataset, Feature
+from gpq.service.study._dataset import Column, Dataset
+from gpq.service.study._encoding import Feature
 from gpq.service.tables._files import MAX_FILE_BYTES
 from gpq.service.tables._names import shown_labels
 from gpq.service.tables._reader import Name, check_name

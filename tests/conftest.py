@@ -60,7 +60,7 @@ def _test_database_only(monkeypatch):
 @pytest.fixture(scope="module")
 def few_resamples():
     """For tests that need intervals, but not their precision."""
-    with mock.patch("gpq.service.outcomes._outcome._MOST_SAMPLES", 100):
+    with mock.patch("gpq.service.outcomes._resampling._MOST_SAMPLES", 100):
         yield
 
 

@@ -15,7 +15,8 @@ from gpq.service.exports._python import to_python
 from gpq.service.exports._r import to_r
 from gpq.service.exports._spreadsheet import to_cells, to_workbook
 from gpq.service.exports._sql import to_sql
-from gpq.service.models._model import ReadableModel, valid_values
+from gpq.service.models._inputs import valid_values
+from gpq.service.models._model import ReadableModel
 from gpq.service.models._noise import REACH
 from gpq.service.models._reading import model_of, required_model
 from gpq.service.models._uncertainty import Uncertainty

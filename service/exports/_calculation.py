@@ -12,17 +12,11 @@ from gpq.engine.expression._printing import identifiers
 from gpq.engine.expression._program import Node, Variable, fold
 from gpq.service._records import StoredRun
 from gpq.service.exports._expressions import call
-from gpq.service.models._model import (
-    ReadableModel,
-    StoredPatterns,
-    StoredPoints,
-    Term,
-    TermBody,
-    describe_inputs,
-    split_terms,
-)
+from gpq.service.models._inputs import describe_inputs
+from gpq.service.models._model import ReadableModel, StoredPatterns, StoredPoints, TermBody
+from gpq.service.models._terms import Term, split_terms
 from gpq.service.outcomes._outcome import ExportedColumn, Expression
-from gpq.service.study._dataset import Feature, Fill
+from gpq.service.study._encoding import Feature, Fill
 from gpq.service.tables._cells import NO_NUMBER, TRUTH_KEYS, as_number, unique_keys
 from gpq.service.tables._names import cased_unit, loose, tidy
 

@@ -15,7 +15,7 @@ from gpq.service.exports._expressions import Writer
 from gpq.service.models._model import ReadableModel
 from gpq.service.models._reading import model_of
 from gpq.service.outcomes._counts import without_exposure
-from gpq.service.study._dataset import Encoding
+from gpq.service.study._encoding import Encoding
 from gpq.service.tables._cells import NO_NUMBER, missing_labels
 
 # Python's compiler recurses once for each term of a sum, and gives up at a few thousand.

@@ -27,7 +27,8 @@ from gpq.service.runs._knowledge import (
 )
 from gpq.service.runs._outside import installed_names
 from gpq.service.runs._table import ALGORITHMS, algorithm_of, algorithms_named
-from gpq.service.study._dataset import Dataset, Encoding
+from gpq.service.study._dataset import Dataset
+from gpq.service.study._encoding import Encoding
 
 MAX_CANDIDATES = 1000  # each is fitted several times within a single run
 _KINDS = (*OUTCOMES, "plan")

@@ -1,10 +1,9 @@
-"""The kinds of stored model, their terms and their inputs. A new kind is listed in `KINDS`."""
+"""The kinds of stored model. A new kind is listed in `KINDS`."""
 
 import math
 import re
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -14,11 +13,13 @@ from numpy.typing import ArrayLike
 
 from gpq.engine._front import Constant, Item
 from gpq.engine.expression._formula import Formula, doubtful_rows
-from gpq.engine.expression._program import Program, Variable, knots_of, subtree
+from gpq.engine.expression._program import Variable
 from gpq.engine.sparse._pattern_model import Pattern, PatternModel
 from gpq.service._records import Json
+from gpq.service.models._terms import split_terms
 from gpq.service.outcomes._outcome import Link
-from gpq.service.study._dataset import Column, Encoding, Feature, Fill
+from gpq.service.study._dataset import Column
+from gpq.service.study._encoding import Encoding, Feature
 
 MODEL_FORMAT = 1
 TermBody = Formula | Pattern  # what a coefficient multiplies
@@ -320,120 +321,3 @@ class Recipe(StoredModel):
 
 
 KINDS: list[type[StoredModel]] = [StoredPoints, StoredFormula, StoredPatterns, Recipe]
-
-
-_CONSTANT = re.compile(r"(?<![\w.])(?<!\*\*)\d+(\.\d+)?(e[+-]\d+)?")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Term:
-    coefficient: float
-    body: Formula  # what the coefficient multiplies
-    whole: Formula  # their product, in the formula's order of operations
-    primes: int = 0  # its place among the nonlinear terms of a spline, from 1
-
-    @property
-    def name(self) -> str:
-        """Such as `max(age, 62.5)`, or `age''` in a spline."""
-        if self.primes:
-            return "".join(self.body._variables.values()) + "'" * self.primes
-        return self.body.text()
-
-    @property
-    def shape(self) -> str:
-        """Such as `max(age, #)`: without the constants, which differ from sample to sample."""
-        return _CONSTANT.sub("#", self.name)
-
-
-@dataclass(frozen=True)
-class SumOfTerms:
-    intercept: float | None
-    terms: tuple[Term, ...]
-
-
-def split_terms(formula: Formula) -> SumOfTerms:
-    """In the formula's order. A formula that is no sum is one term."""
-    program, start = formula._program, 0
-    constants, terms = [], list[Term]()
-    signs = [1.0]  # one for each operand that is still to come
-    while signs:
-        node, sign = program[start], signs.pop()
-        if node in ("add", "sub"):
-            signs += [-sign if node == "sub" else sign, sign]
-            start += 1
-            continue
-        part = subtree(program, start)
-        start += len(part)
-        if isinstance(node, float):
-            constants.append(sign * node)
-        else:
-            factor, body = _without_factor(part)
-            whole = replace(formula, _program=part if sign > 0 else ("mul", -1.0, *part))
-            body_formula = replace(formula, _program=body, _precision=formula._digits)
-            term = Term(coefficient=sign * factor, body=body_formula, whole=whole)
-            if knots_of(body):
-                earlier = (
-                    t for t in terms if t.primes and t.body._variables == body_formula._variables
-                )
-                term = replace(term, primes=1 + sum(1 for _ in earlier))
-            terms.append(term)
-    return SumOfTerms(sum(constants) if constants else None, tuple(terms))
-
-
-def _without_factor(product: Program) -> tuple[float, Program]:
-    """Takes out the constant or the minus that a product starts with."""
-    first = next(place for place, node in enumerate(product) if node not in ("mul", "div"))
-    before, leader, after = product[:first], product[first], product[first + 1 :]
-    if leader == "neg":
-        factor, body = _without_factor(before + after)
-        return -factor, body
-    if not (first and isinstance(leader, float)):
-        return 1.0, product
-    return leader, before[:-1] + after if before[-1] == "mul" else (*before, 1.0, *after)
-
-
-INPUT_HEADER = ("column", "valid values", "if missing")
-
-
-def describe_inputs(model: ReadableModel) -> list[tuple[str, str, str]]:
-    """A row under `INPUT_HEADER` for each column. Valid values are those of the training rows."""
-    encoding, used = model.frame.encoding, defaultdict(set)
-    for origin in map(encoding.origin, model.variables):
-        for position in origin.inputs:
-            used[position].add(origin.level)
-    rows = []
-    for position in sorted(used):
-        feature = encoding.inputs[position]
-        typical = repr(feature.typical_cell) if feature.levels else f"{feature.typical:.10g}"
-        fill = typical if encoding.impute else "no prediction"
-        own = [f for f in encoding.fills if position in encoding.origin(f.column).inputs]
-        if own:
-            fill = "; ".join(_fill_text(f, encoding.names) for f in own)
-            is_used = any(position in encoding.inputs_of(f.predictors) for f in encoding.fills)
-            fill += f" ({typical} in the equations of other gaps)" * is_used
-        rows.append((feature.name, valid_values(feature, used[position]), fill))
-    if exposure := model.frame.link.exposure:
-        rows.append((exposure, "0 or more (the exposure)", "no prediction"))
-    return rows
-
-
-def _fill_text(fill: Fill, names: Sequence[str]) -> str:
-    if not fill.predictors:
-        return f"{names[fill.column]} = {fill.low:.10g}"
-    terms = zip(fill.weights, fill.predictors, strict=True)
-    total = "".join(f" {'+-'[w < 0]} {abs(w):g}*{names[at]}" for w, at in terms)
-    limits = f"within {fill.low:.10g} to {fill.high:.10g}"
-    total = f"{fill.intercept:.10g}{total}"
-    return f"{names[fill.column]} = {f'exp({total})' if fill.is_log else total}, {limits}"
-
-
-def valid_values(feature: Feature, used: Collection[int | None] = ()) -> str:
-    """The categories that are not `used` in a formula are together its reference."""
-    if feature.kind == "number":
-        return feature.span_text or "not stored"
-    if feature.kind != "one_hot":
-        return ", ".join(f"{level!r} = {code}" for code, level in enumerate(feature.levels))
-    return ", ".join(
-        repr(level) + " (reference)" * (code not in used)
-        for code, level in enumerate(feature.levels)
-    )

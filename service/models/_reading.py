@@ -19,7 +19,7 @@ from gpq.service.models._model import (
     StoredPatterns,
 )
 from gpq.service.outcomes import OUTCOMES
-from gpq.service.study._dataset import Encoding
+from gpq.service.study._encoding import Encoding
 
 
 def read_model(task: str, data: Json) -> StoredModel:

@@ -8,8 +8,9 @@ from gpq.service.outcomes._counts import COUNT
 from gpq.service.outcomes._outcome import Outcome
 from gpq.service.outcomes._regression import REGRESSION
 from gpq.service.outcomes._survival import SURVIVAL
+from gpq.service.study._building import build_dataset
 from gpq.service.study._dataset import Dataset
-from gpq.service.study._schema import Schema, build_dataset
+from gpq.service.study._schema import Schema
 
 OUTCOMES = {outcome.task: outcome for outcome in (REGRESSION, CLASSIFICATION, SURVIVAL, COUNT)}
 

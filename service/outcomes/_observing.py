@@ -9,10 +9,7 @@ import pandas as pd
 from gpq.engine._errors import InputError
 from gpq.service._text import listing
 from gpq.service.outcomes import outcome_of
-from gpq.service.outcomes._outcome import (
-    FEWEST_UNITS,
-    count_units,
-)
+from gpq.service.outcomes._resampling import FEWEST_UNITS, count_units
 from gpq.service.study._dataset import Column, Dataset, Observed
 from gpq.service.study._follow_up import check_entries, read_subjects
 from gpq.service.study._groups import read_groups

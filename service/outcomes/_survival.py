@@ -10,12 +10,7 @@ from gpq.engine.likelihoods._cox import Baseline, Cox
 from gpq.engine.likelihoods._incidence import HazardPath, exact_path, shortened
 from gpq.service._records import Json
 from gpq.service.outcomes._hazards import CauseHazards, LogHazard
-from gpq.service.outcomes._outcome import (
-    Link,
-    Outcome,
-    Strata,
-    unstratified,
-)
+from gpq.service.outcomes._outcome import Link, Outcome, Strata, unstratified
 from gpq.service.outcomes._survival_scores import METRICS, times_and_events
 from gpq.service.study._dataset import Dataset
 from gpq.service.study._follow_up import FOLLOW_UP

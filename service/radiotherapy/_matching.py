@@ -13,9 +13,10 @@ from gpq.engine._errors import InputError
 from gpq.engine._scores import standardise
 from gpq.service._records import Json, strict
 from gpq.service._text import listing, rows, unknown
+from gpq.service.study._building import check_table, checked, read_features
 from gpq.service.study._dataset import SIDES, Column, Dataset, Pairing
 from gpq.service.study._new_rows import read_new_rows
-from gpq.service.study._schema import Schema, TargetRules, check_table, checked, read_features
+from gpq.service.study._schema import Schema, TargetRules
 from gpq.service.tables._cells import read_numbers
 from gpq.service.tables._files import check_shape
 from gpq.service.tables._reader import Purpose, Reading, read_table

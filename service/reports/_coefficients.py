@@ -14,19 +14,14 @@ from gpq.engine.likelihoods._cox import Cox
 from gpq.engine.likelihoods._families import Likelihood, Poisson
 from gpq.engine.likelihoods._inference import Inference, infer, pooled, side_by_side
 from gpq.service._records import Facts, StoredRun
-from gpq.service.models._model import (
-    ReadableModel,
-    StoredFormula,
-    StoredPoints,
-    SumOfTerms,
-    split_terms,
-)
+from gpq.service.models._model import ReadableModel, StoredFormula, StoredPoints
 from gpq.service.models._reading import model_of
+from gpq.service.models._terms import SumOfTerms, split_terms
 from gpq.service.outcomes import outcome_of
 from gpq.service.outcomes._classification import LogOdds, Margin
 from gpq.service.outcomes._hazards import CauseHazards, LogHazard
-from gpq.service.outcomes._outcome import FEWEST_UNITS
 from gpq.service.outcomes._regression import loss_of_run
+from gpq.service.outcomes._resampling import FEWEST_UNITS
 from gpq.service.outcomes._survival_scores import times_and_events
 from gpq.service.runs._pooling import Copies, terms_on
 from gpq.service.runs._problem import Problem, Rows, as_chosen

@@ -19,9 +19,9 @@ from gpq.service.models._model import (
     StoredModel,
     StoredPoints,
     TermBody,
-    split_terms,
     term_values,
 )
+from gpq.service.models._terms import split_terms
 from gpq.service.models._uncertainty import Uncertainty
 from gpq.service.outcomes._classification import LogOdds, Softmax
 from gpq.service.outcomes._counts import LogRate
@@ -30,7 +30,8 @@ from gpq.service.reports._document import Block, Figure, Note, Table
 from gpq.service.reports._drawing import BLUE, Axes, legend, log_axis, short
 from gpq.service.reports._figures import is_wide, label_panel, panels_of, strongest_inputs
 from gpq.service.runs._problem import Predictor
-from gpq.service.study._dataset import Column, Dataset, Feature
+from gpq.service.study._dataset import Column, Dataset
+from gpq.service.study._encoding import Feature
 
 _MOST_PANELS, _MOST_FIGURES, _MOST_LEVELS, _MOST_LINES = 12, 3, 12, 4
 _MOST_RANKED = 2 * _MOST_PANELS * _MOST_FIGURES

@@ -10,7 +10,8 @@ import numpy as np
 from gpq.service._records import Result, RunRow
 from gpq.service._splits import Split
 from gpq.service._text import number
-from gpq.service.outcomes._outcome import Interval, Metric, Outcome
+from gpq.service.outcomes._outcome import Metric, Outcome
+from gpq.service.outcomes._resampling import Interval
 from gpq.service.reports._significance import around, t_quantile
 
 Basis = Literal["mean", "corrected", "out-of-bag", "pooled", "out-of-fold", "external"]

@@ -13,15 +13,9 @@ from gpq.service._records import Facts, Json, Source
 from gpq.service._text import counted, rows
 from gpq.service.outcomes import outcome_of
 from gpq.service.outcomes._observing import as_individuals, read_clusters, read_observed
-from gpq.service.outcomes._outcome import (
-    Forecast,
-    Interval,
-    Link,
-    Metric,
-    count_units,
-    score_intervals,
-)
+from gpq.service.outcomes._outcome import Forecast, Link, Metric
 from gpq.service.outcomes._regression import CHI2, judged_on
+from gpq.service.outcomes._resampling import Interval, count_units, score_intervals
 from gpq.service.outcomes._risk_sets import case_mix, observed_risk
 from gpq.service.outcomes._survival_scores import follow_up_facts, has_risks, scoring_sentences
 from gpq.service.reports._cautions import unsupported_text

@@ -17,8 +17,9 @@ from gpq.service._records import RunRow, StoredRun
 from gpq.service._splits import Split, read_split
 from gpq.service._text import unknown
 from gpq.service.outcomes import OUTCOMES
-from gpq.service.outcomes._outcome import Forecast, Metric, Outcome, resampled_scores
+from gpq.service.outcomes._outcome import Forecast, Metric, Outcome
 from gpq.service.outcomes._regression import as_judged
+from gpq.service.outcomes._resampling import resampled_scores
 from gpq.service.reports._document import CORRECTIONS, TESTS
 from gpq.service.reports._estimates import Summary, summarise
 from gpq.service.reports._method import (

@@ -10,10 +10,9 @@ import numpy as np
 
 from gpq.service._records import Json, batches
 from gpq.service._text import significant, some
-from gpq.service.outcomes._outcome import (
+from gpq.service.outcomes._outcome import Metric, Outcome
+from gpq.service.outcomes._resampling import (
     Interval,
-    Metric,
-    Outcome,
     count_units,
     percentile_interval,
     resampled_scores,

@@ -20,16 +20,16 @@ from gpq.service.models._model import (
     StoredFormula,
     StoredPoints,
     TermBody,
-    split_terms,
     term_values,
 )
 from gpq.service.models._reading import panel_rows, required_model
+from gpq.service.models._terms import split_terms
 from gpq.service.models._uncertainty import Uncertainty, derivative
 from gpq.service.outcomes import outcome_of
 from gpq.service.outcomes._classification import LogOdds, Margin
 from gpq.service.outcomes._hazards import LogHazard
-from gpq.service.outcomes._outcome import FEWEST_UNITS
 from gpq.service.outcomes._regression import loss_of_run
+from gpq.service.outcomes._resampling import FEWEST_UNITS
 from gpq.service.reports._baselines import baseline_shares, baseline_shift
 from gpq.service.reports._coefficients import (
     INTERCEPT,

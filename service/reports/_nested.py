@@ -18,7 +18,7 @@ from gpq.engine.likelihoods._families import Likelihood, Squared
 from gpq.engine.likelihoods._inference import infer
 from gpq.service._records import Facts, StoredRun
 from gpq.service._text import number, p_value
-from gpq.service.models._model import split_terms
+from gpq.service.models._terms import split_terms
 from gpq.service.outcomes import outcome_of
 from gpq.service.reports._analysis import DatasetAnalysis, Part
 from gpq.service.reports._coefficients import overdispersion

@@ -14,19 +14,12 @@ from gpq.engine.expression._formula import Formula
 from gpq.service._records import Result, StoredRun
 from gpq.service._splits import read_split
 from gpq.service._text import counted, some
-from gpq.service.models._model import ReadableModel, StoredPoints, split_terms
+from gpq.service.models._model import ReadableModel, StoredPoints
 from gpq.service.models._reading import patterns_of, required_model
+from gpq.service.models._terms import split_terms
 from gpq.service.models._uncertainty import Uncertainty
 from gpq.service.outcomes._classification import LogOdds
-from gpq.service.reports._analysed import (
-    characteristics,
-    cohort_cautions,
-    data_sentences,
-    facts_of,
-    settings_of,
-    software_sentence,
-    validation_sentences,
-)
+from gpq.service.reports._analysed import characteristics, cohort_cautions, facts_of, settings_of
 from gpq.service.reports._analysis import DatasetAnalysis
 from gpq.service.reports._cautions import GAPS, run_cautions, settings_text
 from gpq.service.reports._coefficients import Coefficients, coefficients_of
@@ -52,6 +45,7 @@ from gpq.service.reports._groups import GROUPS, SUBGROUPS
 from gpq.service.reports._intervals import uncertainty_of
 from gpq.service.reports._method import MethodReport
 from gpq.service.reports._nomogram import nomogram_blocks
+from gpq.service.reports._paragraph import data_sentences, software_sentence, validation_sentences
 from gpq.service.reports._proportional_hazards import hazards_section
 from gpq.service.reports._run import basis_of
 from gpq.service.reports._scores import score_notes
@@ -62,7 +56,7 @@ from gpq.service.reports._validation import Validation, validation_of
 from gpq.service.runs._algorithm import is_as_given
 from gpq.service.runs._restoring import PredictionReader, restore_model, sides_of
 from gpq.service.store._store import Store
-from gpq.service.study._dataset import Feature
+from gpq.service.study._encoding import Feature
 
 _NO_ROWS = "the database lacks the rows, which `gpq export --no-data` leaves out"
 _ALGORITHMS = {

@@ -7,7 +7,7 @@ from gpq.service._text import counted
 from gpq.service.outcomes._regression import CHI2
 from gpq.service.radiotherapy._report import DISTANCES, MATCHING, PLANS
 from gpq.service.reports._across import across_sections
-from gpq.service.reports._analysed import ANALYSED, METHODS_PARAGRAPH
+from gpq.service.reports._analysed import ANALYSED
 from gpq.service.reports._analysis import DatasetAnalysis, Part
 from gpq.service.reports._cautions import GAPS, cautions_of_all, failure_notes
 from gpq.service.reports._document import Block, Note, Section, one_screen, section
@@ -17,6 +17,7 @@ from gpq.service.reports._formulas import FORMULAS, constants_of
 from gpq.service.reports._groups import GROUPS, SUBGROUPS
 from gpq.service.reports._nested import NESTED
 from gpq.service.reports._pairs import PAIRS
+from gpq.service.reports._paragraph import METHODS_PARAGRAPH
 from gpq.service.reports._proportional_hazards import PROPORTIONAL_HAZARDS
 from gpq.service.reports._scores import FINDING, SCORES
 from gpq.service.reports._significance import ALPHA

@@ -11,7 +11,7 @@ from gpq.engine._front import Item
 from gpq.service._text import percent, significant
 from gpq.service.models._model import StoredPoints
 from gpq.service.reports._document import Note, Table
-from gpq.service.study._dataset import Feature
+from gpq.service.study._encoding import Feature
 
 
 @dataclass(frozen=True)

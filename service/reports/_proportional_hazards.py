@@ -20,8 +20,9 @@ from gpq.engine.likelihoods._cox import Cox
 from gpq.engine.likelihoods._newton import maximise_likelihood, solve_semidefinite
 from gpq.service._records import Json, StoredRun
 from gpq.service._text import counted, some
-from gpq.service.models._model import ReadableModel, split_terms
+from gpq.service.models._model import ReadableModel
 from gpq.service.models._reading import model_of
+from gpq.service.models._terms import split_terms
 from gpq.service.outcomes._hazards import CauseHazards
 from gpq.service.outcomes._risk_sets import RiskSets
 from gpq.service.outcomes._survival_scores import times_and_events

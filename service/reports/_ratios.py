@@ -16,7 +16,8 @@ from gpq.engine._front import Scaling
 from gpq.engine._scores import roundest
 from gpq.engine.expression._formula import telling_rows
 from gpq.service._text import some
-from gpq.service.models._model import ReadableModel, StoredPoints, Term, split_terms
+from gpq.service.models._model import ReadableModel, StoredPoints
+from gpq.service.models._terms import Term, split_terms
 from gpq.service.reports._coefficients import Coefficients
 from gpq.service.runs._problem import Rows
 

@@ -8,8 +8,9 @@ from functools import partial, reduce
 
 from gpq.service._records import Facts, Json, batches
 from gpq.service._text import counted, number, some
-from gpq.service.outcomes._outcome import FEWEST_UNITS, Metric
+from gpq.service.outcomes._outcome import Metric
 from gpq.service.outcomes._regression import RELATIVE_ERROR
+from gpq.service.outcomes._resampling import FEWEST_UNITS
 from gpq.service.outcomes._survival_scores import scoring_sentences
 from gpq.service.reports._analysis import MOST_IN_DETAIL, DatasetAnalysis, Part
 from gpq.service.reports._cautions import PAIRS_FLATTER, method_cautions

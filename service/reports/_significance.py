@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import binom, stdtr, stdtrit
 
-from gpq.service.outcomes._outcome import FEWEST_UNITS, Interval
+from gpq.service.outcomes._resampling import FEWEST_UNITS, Interval
 
 ALPHA = 0.05
 SIGNS = {2: ">>", 1: ">", 0: "", -1: "<", -2: "<<"}

@@ -9,14 +9,9 @@ import numpy as np
 
 from gpq.service._records import Json
 from gpq.service._text import counted, some
-from gpq.service.models._model import (
-    ReadableModel,
-    StoredModel,
-    StoredPatterns,
-    StoredPoints,
-    split_terms,
-)
+from gpq.service.models._model import ReadableModel, StoredModel, StoredPatterns, StoredPoints
 from gpq.service.models._reading import required_model
+from gpq.service.models._terms import split_terms
 from gpq.service.outcomes._classification import Margin
 from gpq.service.reports._analysis import DatasetAnalysis, Part, runs_with_predictions
 from gpq.service.reports._document import Block, Note, Table, section

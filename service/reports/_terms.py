@@ -9,16 +9,11 @@ from itertools import chain, zip_longest
 from gpq.engine.expression._program import knots_of
 from gpq.service._records import Json, batches
 from gpq.service._text import significant, some
-from gpq.service.models._model import (
-    INPUT_HEADER,
-    ReadableModel,
-    StoredModel,
-    StoredPoints,
-    describe_inputs,
-    split_terms,
-)
+from gpq.service.models._inputs import INPUT_HEADER, describe_inputs
+from gpq.service.models._model import ReadableModel, StoredModel, StoredPoints
+from gpq.service.models._terms import split_terms
 from gpq.service.outcomes._hazards import CauseHazards
-from gpq.service.outcomes._outcome import FEWEST_UNITS
+from gpq.service.outcomes._resampling import FEWEST_UNITS
 from gpq.service.reports._coefficients import INTERCEPT, Coefficient, Coefficients
 from gpq.service.reports._document import Block, Note, Section, Table
 from gpq.service.reports._points import PointsTable, points_blocks, points_table

@@ -9,7 +9,8 @@ import pandas as pd
 
 from gpq.engine.expression._formula import Formula, telling_rows
 from gpq.service._records import Facts
-from gpq.service.models._model import ModelFrame, ReadableModel, StoredFormula, split_terms
+from gpq.service.models._model import ModelFrame, ReadableModel, StoredFormula
+from gpq.service.models._terms import split_terms
 from gpq.service.outcomes._survival_scores import times_and_events
 from gpq.service.runs._algorithm import Fitted
 from gpq.service.study._dataset import Dataset

@@ -14,14 +14,9 @@ from gpq.service._records import Facts, Json, Result, RunSpec, Scores, strict
 from gpq.service.models._model import ModelFrame, ReadableModel, Recipe, StoredFormula, StoredModel
 from gpq.service.models._reading import Outputs, panel_rows, read_model
 from gpq.service.outcomes import outcome_of
-from gpq.service.outcomes._outcome import (
-    Forecast,
-    Link,
-    count_units,
-    percentile_interval,
-    resampled_scores,
-)
+from gpq.service.outcomes._outcome import Forecast, Link
 from gpq.service.outcomes._regression import judging_facts
+from gpq.service.outcomes._resampling import count_units, percentile_interval, resampled_scores
 from gpq.service.outcomes._survival_scores import follow_up_facts
 from gpq.service.radiotherapy._matching import cohort_ranges, matching_scores
 from gpq.service.runs._algorithm import Fitted, FrontFormula

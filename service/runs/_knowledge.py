@@ -11,7 +11,7 @@ from gpq.engine.expression._parsing import parse, parse_form
 from gpq.engine.expression._printing import identifiers
 from gpq.service._records import Json
 from gpq.service._text import listing, unknown
-from gpq.service.study._dataset import Encoding
+from gpq.service.study._encoding import Encoding
 
 COLUMN_PARAMETERS = ("groups", "cutpoints", "formula")
 

@@ -15,12 +15,14 @@ from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._program import weighted_sum
 from gpq.engine.likelihoods._families import Squared
 from gpq.engine.likelihoods._inference import Inference, Terms, infer, pooled
-from gpq.service.models._model import StoredFormula, SumOfTerms, evaluate_all, split_terms
+from gpq.service.models._model import StoredFormula, evaluate_all
+from gpq.service.models._terms import SumOfTerms, split_terms
 from gpq.service.models._uncertainty import derivative
 from gpq.service.outcomes import outcome_of
 from gpq.service.outcomes._survival import cause_likelihoods
 from gpq.service.runs._algorithm import Fitted
-from gpq.service.study._dataset import Column, Dataset, Encoding
+from gpq.service.study._dataset import Column, Dataset
+from gpq.service.study._encoding import Encoding
 
 _MOST_STACKED = 100_000  # rows; a search samples fewer than that anyway
 

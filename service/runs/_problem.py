@@ -21,7 +21,7 @@ from gpq.service.outcomes import outcome_of
 from gpq.service.outcomes._outcome import Link
 from gpq.service.outcomes._regression import judged_on
 from gpq.service.outcomes._survival import published_link
-from gpq.service.runs._algorithm import Fitted, is_as_given
+from gpq.service.runs._algorithm import Fitted
 from gpq.service.runs._causes import FEWEST_EVENTS, by_the_same_score, joined, without_predictors
 from gpq.service.runs._knowledge import KNOWLEDGE, encoded, encoded_knowledge
 from gpq.service.runs._pooling import (
@@ -32,8 +32,9 @@ from gpq.service.runs._pooling import (
     with_pooled_coefficients,
     with_pooled_errors,
 )
-from gpq.service.runs._table import algorithm_of
-from gpq.service.study._dataset import Dataset, Encoding
+from gpq.service.runs._table import algorithm_of, pooling_of
+from gpq.service.study._dataset import Dataset
+from gpq.service.study._encoding import Encoding
 from gpq.service.study._fills import with_fills
 
 # From encoded rows to a model's output, on the scale of its link.
@@ -174,8 +175,7 @@ class Problem(NamedTuple):
 
     @property
     def _pools(self) -> str | None:
-        pools = algorithm_of(self.spec).pools
-        return pools if self.has_imputations and not is_as_given(self.spec) else None
+        return pooling_of(self.spec) if self.has_imputations else None
 
     def _fit_rows(self, estimator: Any, X: np.ndarray, training: Dataset, **given: Any) -> Fitted:
         algorithm, seen = algorithm_of(self.spec), training.observed

@@ -22,7 +22,8 @@ from gpq.service.runs._fitting import fit_enriched
 from gpq.service.runs._problem import Predictor, Problem, as_chosen
 from gpq.service.store._sources import source_of_run, sources_of
 from gpq.service.store._store import Store
-from gpq.service.study._dataset import Dataset, Encoding
+from gpq.service.study._dataset import Dataset
+from gpq.service.study._encoding import Encoding
 from gpq.service.study._new_rows import NewRows, read_exposure, read_new_rows
 from gpq.service.tables._cells import MISSING
 

@@ -18,6 +18,7 @@ from gpq.service.runs._algorithm import (
     Fitted,
     FrontFormula,
     Job,
+    is_as_given,
     predictions,
     probabilities,
 )
@@ -285,3 +286,8 @@ def algorithm_of(spec: RunSpec) -> Algorithm:
         return algorithm
     remedy = f"Install {spec.package}." if spec.package else "Upgrade it."
     raise GpqError(f"This gpq has no {spec.kind} algorithm {spec.algorithm!r}. {remedy}")
+
+
+def pooling_of(spec: RunSpec) -> str | None:
+    """How the run uses multiple imputation, as `Algorithm.pools` says."""
+    return None if spec.package or is_as_given(spec) else algorithm_of(spec).pools

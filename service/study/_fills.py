@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from gpq.engine._scores import roundest, standardise
-from gpq.service.study._dataset import Dataset, Encoding, Fill
+from gpq.service.study._dataset import Dataset
+from gpq.service.study._encoding import Encoding, Fill
 
 _MOST_PREDICTORS = 4  # so that a reader can work it out
 _MOST_ROWS = 5000

@@ -10,9 +10,11 @@ import pandas as pd
 
 from gpq.engine._errors import InputError
 from gpq.service._text import listing, rows, unknown
-from gpq.service.study._dataset import Column, Dataset, Encoding, Feature
+from gpq.service.study._building import checked
+from gpq.service.study._dataset import Column, Dataset
+from gpq.service.study._encoding import Encoding, Feature
 from gpq.service.study._groups import read_groups
-from gpq.service.study._schema import Schema, TargetRules, checked, read_amounts, read_roles
+from gpq.service.study._schema import Schema, TargetRules, read_amounts, read_roles
 from gpq.service.tables._cells import (
     Spelling,
     holds_numbers,

@@ -10,6 +10,7 @@ import pandas as pd
 from gpq.engine._errors import InputError
 from gpq.service._records import Source
 from gpq.service._text import listing
+from gpq.service.study._building import check_table
 from gpq.service.study._columns import (
     Profile,
     checked_missing_codes,
@@ -37,7 +38,7 @@ from gpq.service.study._leaks import (
     restates,
 )
 from gpq.service.study._origin import settle_origin, with_times
-from gpq.service.study._schema import ROLES, Schema, check_table, without_codes
+from gpq.service.study._schema import ROLES, Schema, without_codes
 from gpq.service.study._tasks import settle_frequency, settle_task
 from gpq.service.tables._cells import as_label, find_category
 from gpq.service.tables._names import columns_meant, find_columns, loose, tidy

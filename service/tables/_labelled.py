@@ -1,6 +1,6 @@
 """The files of SPSS, Stata and SAS → a table, with their value labels and missing codes."""
 
-import pickle
+import json
 import re
 import subprocess
 import sys
@@ -27,6 +27,7 @@ PROGRAMS = {
 }
 _SECONDS, _BYTES_A_SECOND = 60, 100_000  # far more time than reading takes; damage can hang it
 _XPT_RECORD = 80  # bytes; the format states no number of rows, so only this shows a cut
+_MONTHS_IN = {"%tm": 1, "%tq": 3, "%th": 6}
 _LABELLED = 0.9  # of the rows, in a column of categories; the rest are slips
 _NO_ANSWER = re.compile(
     r"missing|unknown|refus|don.?t know|no (answer|response|data)|^(n/?a|dk)$"
@@ -45,8 +46,9 @@ def read_labelled(
     names = distinct(columns, notes)
     wanted, table, used = wants_labels(names), {}, ByColumn()
     for name, (stored, values) in zip(names, columns.items(), strict=True):
-        cells = _as_cells(values, meta["readstat_variable_types"].get(stored))
-        labels = _labels(meta["variable_value_labels"].get(stored, {}), holds_numbers(cells))
+        cells = _as_cells(values, meta["types"].get(stored))
+        cells = _as_dates(cells, meta["formats"].get(stored) or "")
+        labels = _labels(dict(meta["labels"].get(stored, ())), holds_numbers(cells))
         if labels and wanted.get(name, _are_categories(cells, labels)):
             codes = cells.map(as_label if holds_numbers(cells) else str.strip, na_action="ignore")
             cells = codes.map(lambda code, known=labels: known.get(code, code)).astype("str")
@@ -84,10 +86,10 @@ def _read(path: Path, catalog: Path | None, encoding: str | None) -> tuple[Any, 
     }
     request |= {"most_cells": MAX_CELLS, "encoding": encoding}
     try:
-        answer = pickle.loads(
+        answer = json.loads(
             subprocess.run(
                 [sys.executable, "-P", str(Path(__file__).with_name("_readstat.py"))],
-                input=pickle.dumps(request),
+                input=json.dumps(request).encode(),
                 capture_output=True,
                 check=True,
                 timeout=_SECONDS + size / _BYTES_A_SECOND,
@@ -98,10 +100,8 @@ def _read(path: Path, catalog: Path | None, encoding: str | None) -> tuple[Any, 
     if not isinstance(answer, str):
         columns, meta = answer
         n_rows = max(map(len, columns.values())) if columns else 0
-        check_shape(str(path), max(n_rows, meta["number_rows"] or 0), meta["number_columns"])
-        if n_rows >= (meta["number_rows"] or 0) and not (
-            reader == "read_xport" and size % _XPT_RECORD
-        ):
+        check_shape(str(path), max(n_rows, meta["n_rows"]), meta["n_columns"])
+        if n_rows >= meta["n_rows"] and not (reader == "read_xport" and size % _XPT_RECORD):
             return columns, meta
         answer = "it is cut short"
     both = f", or its labels in {catalog.name} are not" if catalog else ""
@@ -125,6 +125,15 @@ def _as_cells(values: Sequence[Any], stored_as: str | None) -> pd.Series:
         numbers = numbers.astype(np.float32).astype(str).astype(np.float64)
     is_whole = (np.abs(numbers) < 2**53).all() and not (numbers % 1).any()
     return pd.Series(numbers.astype(np.int64) if is_whole else numbers)
+
+
+def _as_dates(cells: pd.Series, shown_as: str) -> pd.Series:
+    """Stata counts months, quarters or half-years from 1960. Each becomes its first day."""
+    if not (months := _MONTHS_IN.get(shown_as.replace("-", "")[:3])) or not holds_numbers(cells):
+        return cells
+    counts = cells.dropna().clip(-1e5, 1e5).astype(np.int64) * months
+    days = (np.datetime64("1960-01") + counts.to_numpy()).astype("datetime64[D]")
+    return pd.Series(days.astype(str), counts.index, "str").reindex(cells.index)
 
 
 def _labels(stored: Mapping[Any, str], of_numbers: bool) -> dict[str, str]:

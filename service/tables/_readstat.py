@@ -1,9 +1,9 @@
 """The program that runs ReadStat in a process of its own, since a damaged file can crash it.
 
-It takes a pickled request on its input, and writes the pickled answer. It imports none of gpq.
+It reads a request from its input and writes the answer, both as JSON. It imports none of gpq.
 """
 
-import pickle
+import json
 import sys
 from typing import Any
 
@@ -20,7 +20,7 @@ def _answer(reader: str, path: str, catalog: str | None, most_cells: int, **opti
     meta = read(path, metadataonly=True, output_format="dict", **options)[1]
     most_rows = most_cells // max(meta.number_columns, 1)
     if (meta.number_rows or 0) > most_rows:
-        return None, vars(meta)
+        return None, _described(meta, meta.number_rows)
     stated = meta.number_rows
     limit = 0 if stated else most_rows + 1
     columns, meta = read(path, output_format="dict", row_limit=limit, **options)
@@ -32,12 +32,22 @@ def _answer(reader: str, path: str, catalog: str | None, most_cells: int, **opti
             for column, name in meta.variable_to_label.items()
             if (key := _bare(name)) in by_name
         }
-    return columns, {**vars(meta), "number_rows": stated}
+    return columns, _described(meta, stated)
+
+
+def _described(meta: Any, n_rows: int | None) -> dict[str, Any]:
+    return {
+        "n_rows": n_rows or 0,
+        "n_columns": meta.number_columns,
+        "types": meta.readstat_variable_types,
+        "formats": meta.original_variable_types,
+        "labels": {name: [*of.items()] for name, of in meta.variable_value_labels.items()},
+    }
 
 
 if __name__ == "__main__":
     try:
-        result = _answer(**pickle.load(sys.stdin.buffer))
+        result = _answer(**json.load(sys.stdin))
     except Exception as error:
         result = str(error) or type(error).__name__
-    pickle.dump(result, sys.stdout.buffer)
+    sys.stdout.write(json.dumps(result, default=str))  # dates become text

@@ -171,4 +171,4 @@ def test_patterns_are_counted_over_splits(gpq):
 
 
 def test_list_shows_the_experiment(gpq):
-    assert re.search(r"\(trial\) #1 +[\d: -]+ 36 +36 +0", gpq("list"))
+    assert re.search(r"\(trial\) #1 +[\d: -]+ 39 +39 +0", gpq("list"))

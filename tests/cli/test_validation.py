@@ -16,7 +16,7 @@ from sklearn.metrics import r2_score, roc_auc_score
 from statsmodels.stats.meta_analysis import combine_effects
 
 from gpq.service import load_model
-from gpq.service.outcomes._outcome import _MOST_SAMPLES
+from gpq.service.outcomes._resampling import _MOST_SAMPLES
 
 pytestmark = pytest.mark.usefixtures("few_resamples")
 
@@ -43,7 +43,7 @@ def submit(command):
 
 @pytest.fixture
 def all_resamples(monkeypatch):
-    monkeypatch.setattr("gpq.service.outcomes._outcome._MOST_SAMPLES", _MOST_SAMPLES)
+    monkeypatch.setattr("gpq.service.outcomes._resampling._MOST_SAMPLES", _MOST_SAMPLES)
 
 
 def listed(command):

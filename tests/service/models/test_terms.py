@@ -5,7 +5,7 @@ from hypothesis import given, settings
 
 from gpq.engine import Formula
 from gpq.engine.expression._parsing import parse
-from gpq.service.models._model import split_terms
+from gpq.service.models._terms import split_terms
 
 X = np.random.default_rng(0).uniform(0.5, 2, (8, 4))
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from gpq.service.outcomes._outcome import Forecast, percentile_interval, score_intervals
+from gpq.service.outcomes._outcome import Forecast
 from gpq.service.outcomes._regression import REGRESSION
+from gpq.service.outcomes._resampling import percentile_interval, score_intervals
 from gpq.service.study._dataset import Observed
 
 

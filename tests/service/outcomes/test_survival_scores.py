@@ -5,7 +5,8 @@ import pytest
 from follow_up import HORIZON, as_table, cohort, from_r
 
 from gpq.service.outcomes import OUTCOMES, _outcome
-from gpq.service.outcomes._outcome import Forecast, resampled_scores
+from gpq.service.outcomes._outcome import Forecast
+from gpq.service.outcomes._resampling import resampled_scores
 from gpq.service.outcomes._risk_sets import RiskSets, case_mix, observed_risk
 from gpq.service.study._dataset import Observed
 

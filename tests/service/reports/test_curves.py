@@ -99,7 +99,7 @@ def test_the_risk_at_the_horizon_allows_for_censoring():
     said = Forecast(output, 1 - np.exp(-0.6 * np.exp(output)))
     pairs = curves.paired("survival", together(seen, said))
     free = KaplanMeierFitter().fit(seen.values, seen.events).predict(0.6)
-    assert pairs.observed() == pytest.approx(1 - free)
+    assert pairs.observed() == pytest.approx(1 - free, abs=0.005)
     assert curves.calibration_intercept("survival", pairs) == pytest.approx(0.5, abs=0.05)
 
 

@@ -8,7 +8,8 @@ from tables import dataset_of
 
 from gpq.engine import GpqError, InputError
 from gpq.service._splits import read_split
-from gpq.service.study._dataset import Dataset, Encoding
+from gpq.service.study._dataset import Dataset
+from gpq.service.study._encoding import Encoding
 
 CLEAN = "x,g,y\n1,a,2\n2.5,None,3\n0,a,5\n"
 GAPS = "x,g,y\n1,b,1\n,b,2\n3,NA,3\n8,a,\n9,c,5\n"

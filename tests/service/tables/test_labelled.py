@@ -79,6 +79,16 @@ def test_statas_short_floats_and_labels_for_no_answer():
     assert dataset_of("t.dta").features[0].values.tolist() == [0.1, 0.2, 0.4]
 
 
+def test_statas_months_are_dates(tmp_path):
+    months = pd.DataFrame({"seen": pd.to_datetime(["1959-11-01", None, "2020-02-01"]), "y": 1})
+    months.to_stata(tmp_path / "t.dta", convert_dates={"seen": "tm"}, write_index=False)
+    assert read_table(tmp_path / "t.dta").seen.fillna("").tolist() == [
+        "1959-11-01",
+        "",
+        "2020-02-01",
+    ]
+
+
 def test_sas_labels_come_from_the_catalog_beside_the_file():
     """The fixtures were written by ReadStat: `sex` has a format, and `y` starts with .A and ._."""
     for packed in (Path(__file__).parents[2] / "fixtures").glob("*.sas7b*.gz"):
