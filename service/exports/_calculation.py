@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from gpq.engine.expression._formula import Formula
@@ -222,6 +223,10 @@ class Calculation:
             total = call("add", total, call("mul", float(weight), self.columns[at]))
         total = call("exp", total) if fill.is_log else total
         total = call("min", call("max", total, float(fill.low)), float(fill.high))
+        if fill.values:
+            mean, total = self.step("mean", total), float(fill.values[0])
+            for cut, (a, b) in zip(fill.cuts, pairwise(fill.values), strict=True):
+                total = call("add", total, call("mul", float(b - a), call("above", mean, cut)))
         seen = call("mul", call("sub", 1.0, gap), self.columns[fill.column])
         name = f"filled_{_slug(self._encoding.names[fill.column])}"
         return self.step(name, call("add", seen, call("mul", gap, total)))

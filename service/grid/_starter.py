@@ -122,7 +122,7 @@ def _settled_lines(loaded: Loaded) -> Iterator[tuple[str, str]]:
 def _offers(loaded: Loaded) -> Iterator[tuple[str, str]]:
     """Keys that the user may want to add."""
     dataset = loaded.dataset
-    if event := dataset.roles.get("event"):
+    if (event := dataset.roles.get("event")) and "subject" not in dataset.roles:
         middle = np.quantile(dataset.target.values[event.values == 1], 0.5, method="higher")
         when = "so many days" if loaded.entry.origin else "this time"
         why = f"predict the risk by {when}; half of the events are earlier"

@@ -3,6 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+import numpy as np
+
+from gpq.service._text import some
 from gpq.service.models._model import ReadableModel
 from gpq.service.study._encoding import Feature, Fill
 
@@ -33,10 +36,12 @@ def describe_inputs(model: ReadableModel) -> list[tuple[str, str, str]]:
 
 def _fill_text(fill: Fill, names: Sequence[str]) -> str:
     if not fill.predictors:
-        return f"{names[fill.column]} = {fill.low:.10g}"
+        return f"{names[fill.column]} = {fill.of(np.empty((1, 0)))[0]:.10g}"
     terms = zip(fill.weights, fill.predictors, strict=True)
     total = "".join(f" {'+-'[w < 0]} {abs(w):g}*{names[at]}" for w, at in terms)
     limits = f"within {fill.low:.10g} to {fill.high:.10g}"
+    if fill.values:
+        limits = f"rounded to {some([f'{value:g}' for value in fill.values], ' or', 10)}"
     total = f"{fill.intercept:.10g}{total}"
     return f"{names[fill.column]} = {f'exp({total})' if fill.is_log else total}, {limits}"
 

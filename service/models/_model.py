@@ -22,6 +22,7 @@ from gpq.service.study._dataset import Column
 from gpq.service.study._encoding import Encoding, Feature
 
 MODEL_FORMAT = 1
+_PROBES, _PROBED_ROWS = np.array([0, 0.3, 0.7, 1]), 16
 TermBody = Formula | Pattern  # what a coefficient multiplies
 
 
@@ -139,12 +140,19 @@ class ReadableModel(StoredModel):
             found.append((parts.intercept or 0.0, weights))
         return found
 
-    @property
-    def linear_columns(self) -> set[int]:
-        """The encoded columns that are in no term but their own."""
-        terms = (term for _, part in self.sums for term in part)
-        curved = (term for term in terms if isinstance(term, Formula) and term.size > 1)
-        return self.variables.keys() - {at for term in curved for at in term._variables}
+    def linear_columns(self, X: np.ndarray) -> set[int]:
+        """The encoded columns along whose range in these rows the output is a line."""
+        rows, found = X[:: 1 + len(X) // _PROBED_ROWS], set()
+        for column in self.variables:
+            probes = np.tile(rows, (len(_PROBES), 1))
+            probes[:, column] = np.repeat(
+                X[:, column].min() + np.ptp(X[:, column]) * _PROBES, len(rows)
+            )
+            outputs = self.output(probes).reshape(len(_PROBES), -1)
+            line = outputs[0] + np.outer(_PROBES, outputs[-1] - outputs[0])
+            if np.allclose(outputs, line, rtol=1e-9, atol=1e-9 * np.abs(line).max()):
+                found.add(column)
+        return found
 
     @property
     def used_inputs(self) -> set[int]:
@@ -229,6 +237,9 @@ class StoredPoints(StoredFormula):
 
     def content_json(self) -> Json:
         return {**super().content_json(), "points": [item._asdict() for item in self.items]}
+
+    def linear_columns(self, X: np.ndarray) -> set[int]:
+        return set()  # a row has an item's points, or it has none
 
 
 def evaluate_all(formulas: Sequence[Formula], X: ArrayLike) -> np.ndarray:

@@ -137,8 +137,8 @@ class CauseHazards(LogHazard):
     @property
     def usage(self) -> str:
         return (
-            f"Each formula is the hazard of one cause, among those who are still free of every "
-            f"event. The chance of {self.event} also falls with the hazard of "
+            f"Each formula is the hazard of one cause, among those who are still at risk. "
+            f"The chance of {self.event} also falls with the hazard of "
             f"{some(self.competing, ' or')}, which can come first."
         )
 

@@ -23,6 +23,7 @@ from gpq.service.outcomes._hazards import CauseHazards, LogHazard
 from gpq.service.outcomes._regression import loss_of_run
 from gpq.service.outcomes._resampling import FEWEST_UNITS
 from gpq.service.outcomes._survival_scores import times_and_events
+from gpq.service.runs._algorithm import is_as_given
 from gpq.service.runs._pooling import Copies, terms_on
 from gpq.service.runs._problem import Problem, Rows, as_chosen
 from gpq.service.store._store import Store
@@ -61,6 +62,8 @@ class Coefficients:
     baseline: Sequence[tuple[float, float]] = ()  # times, and the log cumulative hazard by each
     inference: Inference | None = None  # in the order of `rows`; None if there is an obstacle
     train: Rows | None = None
+    # The places of the formulas that are one coefficient times a score, such as a published one.
+    scores: Sequence[int] = ()
 
 
 def coefficients_of(run: StoredRun, store: Store) -> Coefficients | None:
@@ -96,6 +99,8 @@ def coefficients_of(run: StoredRun, store: Store) -> Coefficients | None:
     if not np.isfinite(output).all():
         return None
     bare = Coefficients(rows=rows, train=train, baseline=_baseline(model, problem))
+    if not run.spec.package and run.spec.algorithm == "formula":
+        bare = replace(bare, scores=range(is_as_given(run.spec), len(sums)))
     if obstacle := _obstacle(run, problem, output, sums):
         return replace(bare, obstacle=obstacle)
 
@@ -110,7 +115,7 @@ def coefficients_of(run: StoredRun, store: Store) -> Coefficients | None:
             found.append(Inference(np.empty(0), np.empty((0, 0)), math.inf, 0 * output[:, :1]))
             continue
         # A rare competing cause must not take away the intervals of the event and its incidence.
-        inference, dispersion = _refitted(cause, own, copies, or_firth=place > 0)
+        inference, dispersion = _refitted(cause, own, copies, clusters_of(train.data), place > 0)
         if inference is None:
             return replace(bare, obstacle="no maximum")
         found.append(inference)
@@ -125,12 +130,16 @@ def coefficients_of(run: StoredRun, store: Store) -> Coefficients | None:
 
 
 def _refitted(
-    data: Dataset, sums: Sequence[SumOfTerms], copies: Copies, or_firth: bool
+    data: Dataset,
+    sums: Sequence[SumOfTerms],
+    copies: Copies,
+    clustering: tuple[str, np.ndarray | None],
+    or_firth: bool,
 ) -> tuple[Inference | None, float | None]:
     """Pooled over the copies of the encoded rows. Also any overdispersion."""
     seen, likelihood = data.observed, outcome_of(data).likelihood
     loss = likelihood(data, seen.counts if seen.sigma is None else seen.precisions)
-    (errors, clusters), counts = clusters_of(data), np.asarray(as_counts(seen.counts))
+    (errors, clusters), counts = clustering, np.asarray(as_counts(seen.counts))
     fits, dispersion = list[Inference](), None
     for X in copies():
         terms = [terms_on(parts, X) for parts in sums]
@@ -210,6 +219,7 @@ def _obstacle(
     obstacles = {
         "penalty": facts.tau is not None and not params.get("relaxed"),
         "points": isinstance(model_of(run), StoredPoints),
+        "subdistribution": "competing" in dataset.roles and len(sums) == 1,
         "separation": facts.separated,
         "pairs": dataset.pairing,
         "copies": problem.copies is not None,

@@ -58,7 +58,7 @@ def by_ending(subjects: Dataset) -> dict[str, np.ndarray]:
     if competing := subjects.roles.get("competing"):
         for code, label in enumerate(competing.levels[1:], 1):
             name = f"{subjects.roles['event'].name} = {label}"
-            marks[name] = (competing.values == code) & ~marks["event"]
+            marks[name] = competing.values == code
     return marks
 
 

@@ -212,6 +212,11 @@ def setting_notes(run: StoredRun) -> Iterator[Note]:
             "`baseline_survival`."
         )
     facts = run.result.facts if run.result else Facts()
+    if isinstance(link, LogHazard) and link.is_given and facts.competing:
+        yield Note(
+            "The formula is taken for Fine and Gray's, so its hazard is that of the "
+            "subdistribution, and its risk is the cumulative incidence."
+        )
     if facts.start_stop and facts.horizon:
         yield Note(
             "A risk is from time 0, for values that stay as they are in the row. It is no forecast "

@@ -146,7 +146,9 @@ def _scored(
         rows=tested.n_rows,
         events=n_events,
         score=_interval(outcome, tested, n_units),
-        observed=pairs.observed() if pairs else math.nan,
+        observed=float(pairs.known(np.ones(len(tested.rows)))[0] @ pairs.happened)
+        if pairs
+        else math.nan,
         predicted=pairs.mean(pairs.predicted) if pairs else math.nan,
     )
 

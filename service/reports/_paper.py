@@ -149,9 +149,10 @@ def _summary(paper: _Paper) -> Iterator[Block]:
     names = [feature.name for feature in model.used_features]
     used = f"{counted(len(names), 'predictor')}: {some(names, ' and', 15)}" if names else "nothing"
     events = f" with {counted(facts.n_train_events or 0, 'event')}" * bool(facts.n_train_events)
+    use = "applied as given to" if is_as_given(run.spec) else "fitted on"
     text = (
         f"The model gives the {prediction_label(model.frame)} from {used}. It is "
-        f"run {run.id} ({run.spec.algorithm}), and was fitted on {facts.n_train:,} rows{events}."
+        f"run {run.id} ({run.spec.algorithm}), and was {use} {facts.n_train:,} rows{events}."
     )
     if found:
         scope = "In the external cohort its" if found.basis == "external" else "The validated"

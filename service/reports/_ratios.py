@@ -58,6 +58,9 @@ def ratios_of(model: ReadableModel, found: Coefficients | None) -> list[Ratio]:
         rows = rows[len(rows) - len(terms) :]  # without the intercept
         if isinstance(model, StoredPoints):
             contrasts = [_Contrast("points", "per point", 0.0, 1.0, {}, np.ones(1))] * len(terms)
+        elif place in found.scores:  # each column's interval would be that of the one slope
+            score = _Contrast("the given formula", "per 1", 0.0, 1.0, {}, np.ones(1))
+            contrasts = [score] * (len(terms) == 1)
         else:
             contrasts = list(_Effects(model, terms, found.train).contrasts())
         # The refit leaves out a term that the others determine, and so cannot tell them apart.

@@ -36,10 +36,11 @@ class SampleSize:
 def sample_size_of(analysis: DatasetAnalysis) -> SampleSize | None:
     """For numbers, two classes and survival. A group's rows count as one, with their mean weight.
 
-    None where the criteria do not apply: they are for independent rows, judged by R².
+    None where the criteria do not apply: they are for new models of independent rows, by R².
     """
     dataset, table = analysis.dataset, analysis.training
-    if table.pairing or dataset.score.is_ratio:
+    develops = any(run.spec.algorithm != "formula" for run in analysis.runs.values())
+    if table.pairing or dataset.score.is_ratio or not develops:
         return None
     specs = (run.spec for run in analysis.runs.values())
     knots = min(0 if spec.package else spec.params.get("splines") or 0 for spec in specs)

@@ -22,6 +22,7 @@ from gpq.service.reports._ratios import RATIO_NAMES, Ratio, ratios_of
 OBSTACLES = {
     "penalty": "the penalty has shrunk the coefficients. Fit with `relaxed = true` to get them",
     "points": "these rows also chose the items and their points, so it would be far too small",
+    "subdistribution": "gpq cannot refit a model of Fine and Gray's",
     "separation": "the columns separate the outcomes",
     "pairs": "pairs that share a patient are not independent",
     "copies": "this run was fitted on a bootstrap sample. See `gpq fit GRID --method NAME`",
@@ -106,7 +107,7 @@ def ratio_blocks(
     yield Note(
         f"Each {name} compares two rows that differ only in that column. It describes the model, "
         "and is no causal effect."
-        + " It is for one cause among those still free of every event, and need not go the same "
+        + " It is for one cause among those still at risk, and need not go the same "
         "way as the cumulative incidence."
         * isinstance(model.frame.link, CauseHazards)
         + " Where two numbers are compared, the ratio holds for that pair alone."

@@ -83,8 +83,9 @@ class Problem(NamedTuple):
 
     def filled_for(self, model: ReadableModel) -> Self:
         """With gaps filled from only the columns that the model reads."""
-        data, columns = self.train.data, model.variables
-        return self.encoded_by(with_fills(self.encoding, data, columns, model.linear_columns))
+        with np.errstate(invalid="ignore"):
+            linear = model.linear_columns(self.train.X)
+        return self.encoded_by(with_fills(self.encoding, self.train.data, model.variables, linear))
 
     def encoded_by(self, encoding: Encoding) -> Self:
         if not self.dataset.imputes_multiply:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from gpq.service.study._dataset import SIDES, Column, Dataset, Kind, Pairing
 from gpq.service.tables._cells import missing_labels, recode
 
 _UNSEEN = -1.0
+_HALFWAY = 0.5 + 2**-30
 _FARTHEST = 10  # widths of the training range; a value further outside it is a slip or another unit
 _DECADES, _SKEW = 100, 10  # the highest value over the lowest, and over the median
 _SUFFIXES = {None: [""], "sides": ["_a", "_b"], "symmetric": ["_gap", "_mean"]}
@@ -131,10 +133,17 @@ class Fill:
     low: float
     high: float
     is_log: bool = False  # then the sum is the column's logarithm
+    values: Sequence[float] = ()  # if there are any, the nearest is taken
 
-    def values(self, X: np.ndarray) -> np.ndarray:
+    def of(self, X: np.ndarray) -> np.ndarray:
         total = self.intercept + X[:, list(self.predictors)] @ np.array(self.weights)
-        return (np.exp(total.clip(max=700)) if self.is_log else total).clip(self.low, self.high)
+        total = (np.exp(total.clip(max=700)) if self.is_log else total).clip(self.low, self.high)
+        return np.array(self.values)[np.searchsorted(self.cuts, total)] if self.values else total
+
+    @property
+    def cuts(self) -> list[float]:
+        """Between the `values`. No short decimal lies on one, where programs could differ."""
+        return [a + (b - a) * _HALFWAY for a, b in pairwise(self.values)]
 
 
 @dataclass(frozen=True)
@@ -249,7 +258,7 @@ class Encoding:
         gaps = (np.isnan(columns[self.origin(f.column).inputs[0]].values) for f in self.fills)
         # All are computed first, so that each has typical values in the gaps of its predictors.
         for column, rows, values in [
-            (f.column, g, f.values(matrix[g])) for f, g in zip(self.fills, gaps, strict=True)
+            (f.column, g, f.of(matrix[g])) for f, g in zip(self.fills, gaps, strict=True)
         ]:
             matrix[rows, column] = values
         return self.paired(*np.hsplit(matrix, 2)) if self.pairing else matrix

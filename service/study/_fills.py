@@ -15,6 +15,8 @@ _MOST_PREDICTORS = 4  # so that a reader can work it out
 _MOST_ROWS = 5000
 _FEWEST_ROWS = 10  # with fewer off a column's median, its weights would describe single rows
 _TAIL = 0.025  # no fill is more extreme
+_SHARED = 3  # rows; a limit or a value that fewer reach would be a single patient's
+_FEW_VALUES = 10
 _LEAST_SKEW = 0.5
 _DIGITS = 3
 
@@ -24,9 +26,9 @@ def with_fills(
 ) -> Encoding:
     """With an equation for each of these encoded columns, on some of the others.
 
-    It is fitted as it is used: with the typical value in any gaps among its predictors. Unless
-    the model is `linear` in a skewed column, its mean would be too high, so its logarithm is
-    fitted.
+    It is fitted as it is used: with the typical value in any gaps among its predictors. A mean is
+    right only if the model is `linear` in the column. Otherwise a column of few values gets one of
+    them, and a skewed one is fitted as a logarithm.
     """
     plain, used = replace(encoding, fills=()), np.array(sorted(columns))
     if not (training.imputes_multiply and columns):
@@ -41,13 +43,16 @@ def with_fills(
         known = X[~np.isnan(sample.features[inputs[place]].values)]
         if len(known):
             y, is_other = known[:, place], inputs != inputs[place]
-            is_log = column not in linear and _is_skewed(y)
-            fills.append(_fill(column, y, known[:, is_other], used[is_other], is_log))
+            values = [] if column in linear else _few_values(y)
+            is_log = column not in linear and not values and _is_skewed(y)
+            fill = _fill(column, y, known[:, is_other], used[is_other], is_log)
+            fills.append(replace(fill, values=values))
     return replace(encoding, fills=tuple(fills))
 
 
 def _fill(column: int, y: np.ndarray, X: np.ndarray, positions: np.ndarray, is_log: bool) -> Fill:
-    low, *inner, high = np.quantile(y, [0, _TAIL, 1 - _TAIL, 1], method="nearest").tolist()
+    tail = min(max(int(_TAIL * len(y)), _SHARED - 1), (len(y) - 1) // 2)
+    low, *inner, high = np.sort(y)[[0, tail, -1 - tail, -1]].tolist()
     low = roundest(low, inner[0]) if low < inner[0] else low
     high = -roundest(-high, -inner[1]) + 0.0 if inner[1] < high else high
     weights, y = np.zeros(X.shape[1]), np.log(y) if is_log else y
@@ -64,9 +69,14 @@ def _fill(column: int, y: np.ndarray, X: np.ndarray, positions: np.ndarray, is_l
     )
 
 
+def _few_values(y: np.ndarray) -> list[float]:
+    distinct, counts = np.unique(y, return_counts=True)
+    return distinct[counts >= _SHARED].tolist() if len(distinct) <= _FEW_VALUES else []
+
+
 def _is_skewed(y: np.ndarray) -> bool:
     """To the right, and less so as a logarithm."""
-    if y.min() <= 0 or len(np.unique(y)) < _FEWEST_ROWS:
+    if y.min() <= 0 or len(np.unique(y)) <= _FEW_VALUES:
         return False
     of_values, of_logs = (np.mean(standardise(v).values ** 3) for v in (y, np.log(y)))
     return bool(of_values > 2 * abs(of_logs) + _LEAST_SKEW)

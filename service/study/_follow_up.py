@@ -189,6 +189,12 @@ def with_subjects(
             )
     notes = []
     if n_again := np.count_nonzero(np.bincount(subjects.astype(np.intp), seen.events) > 1):
+        if dataset.horizon:
+            raise InputError(
+                f"{where}: {n_again:,} of the subjects in {name!r} have the event more than once, "
+                "and a rate of repeated events gives no risk by a `horizon`. Remove that key, or "
+                "keep only each subject's rows up to its first event."
+            )
         notes.append(
             f"{where}: {n_again:,} of the subjects have the event more than once, and each time "
             "counts; for the first alone, keep the rows up to it."

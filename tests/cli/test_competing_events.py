@@ -189,3 +189,10 @@ def test_time_before_entry_is_no_evidence_of_survival(command, method):
     run, _ = fitted(command, f"{CAUSES} --entry start --algorithm {method}")
     low, high = (predicted(command, run, table[:300].assign(noise=x)).prediction for x in (-1, 1))
     assert abs((high - low).mean()) < 0.15
+
+
+@pytest.mark.slow
+def test_repeated_events_give_no_risk(command):
+    in_r("cgd[c('id', 'tstart', 'tstop', 'status', 'treat', 'age')]").to_csv("t.csv", index=False)
+    said = command("fit t.csv --target tstop --algorithm cox --horizon 200", code=2).output
+    assert "gives no risk by a `horizon`" in " ".join(said.split())

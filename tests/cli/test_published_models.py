@@ -100,3 +100,29 @@ def test_it_is_validated_beside_a_new_model(command, table):
 def test_a_risk_in_place_of_the_linear_predictor_is_refused(command, table, flags, formula, fix):
     said = command(f"fit t.csv {flags} --algorithm formula --set formula={formula}", code=1).output
     assert fix in " ".join(said.split())
+
+
+def test_a_threshold_on_a_flag_with_gaps_sees_no_fraction(command, table):
+    flag = 1.0 * (table.age + np.arange(400) % 20 > 85)
+    table.assign(flag=flag.mask(table.index % 4 == 0)).to_csv("t.csv", index=False)
+    flags = (
+        "--predictors flag --target sick --algorithm formula --set formula='age/50+9*(flag>0)-6'"
+    )
+    run, _ = fit(command, flags)
+    found = predicted(command, run, table.assign(flag=np.nan)).probability
+    assert (found > 0.5).mean() < 2 * flag.mean()
+    exec(command(f"show {run} --format python").stdout, module := {})
+    np.testing.assert_allclose(module["probability"](table.assign(flag=np.nan)), found)
+
+
+@pytest.mark.parametrize("given", ["baseline_survival=0.9", "rescale=true"])
+def test_under_competing_events_no_column_gets_an_interval_that_is_not_its_own(
+    command, table, given
+):
+    table.assign(dead=table.dead * (1 + table.index % 2)).to_csv("t.csv", index=False)
+    flags = f"--target time --event dead --positive 1 --horizon 1 {GIVEN} --set {given}"
+    run, shown = fit(command, flags)
+    assert {r["column"] for r in shown["ratios"] if r["low"]} <= {"the given formula"}
+    assert ("Fine and Gray" in " ".join(command(f"report --run {run}").stdout.split())) == (
+        "base" in given
+    )

@@ -41,6 +41,7 @@ FITS = [
     "--target time --task survival --event dead --horizon 1 --algorithm points",
     "--target time --event cause --positive 1 --censored 0 --horizon 1 --algorithm cox",
     "--target time --event cause --positive 1 --censored 0 --horizon 1 --algorithm points",
+    "--target two --task classification --algorithm points --missing multiple",
     "--target two --task classification --algorithm logistic --missing multiple",
     "--target cost --algorithm lr",
     "--target change --algorithm lr",
