@@ -1,4 +1,4 @@
-"""Times to events, the columns that say whether the event happened, and what their labels mean."""
+"""Times to events, and the columns that say whether the event happened."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -7,86 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from gpq.service.study._columns import Profile, vocabulary, words_of
+from gpq.service.study._columns import Profile, vocabulary
+from gpq.service.study._labels import event_signs, flag_order, says_spared, speak_of_survival
 from gpq.service.tables._cells import as_number
-
-_YES = vocabulary("1 true t yes y ja oui si sí sim")
-_NO = vocabulary("0 false f no n nein nee non não")
-_NEGATION = re.compile(r"\b(no|not|non|without|never|kein\w*|nicht|sans|sin)\b|fre[ei]\b")
-_DEATH = re.compile(
-    r"\b(non ?)?(dead|deaths?|died|dies|deceased|expired|fatal|killed|lethal|mortality|dod|tot|tod"
-    r"|(ver|ge)storben|décès|décédée?|mort|muert[aeo]|fallecid[ao]|overleden)(free)?\b"
-)
-_DISEASE = re.compile(
-    r"\b(non ?)?(events?|relaps\w*|recur\w*|rezidiv\w*|progress\w*|metasta\w*|fail\w*|malign\w*"
-    r"|diseased?|cancer\w*|tumou?r|carcinoma|case|sick|ill|krank|infect\w*|diabet\w*|abnormal"
-    r"|patholog\w*|affected|positive|pos|stroke|sep(sis|tic)|toxic\w*|complications?"
-    r"|dement\w*|readmi\w*|reject\w*|hypertens\w*|enferm[ao]|malade|r[ée]cidiv\w*)(free)?\b"
-)
-_SPARED = re.compile(
-    r"\b(alive|living|live[ds]?|surviv(e|ed|ing|ors?|al)|lebend|lebt|vivante?|viv[ao]|healthy"
-    r"|gesund|well|none|ned|remission)\b"
-)
-# These tell classes apart, but say nothing of follow-up.
-_COMPARISON = re.compile(r"\b(controls?|benign|normal|negative|neg|unaffected|sain|san[ao])\b")
-_CENSORED = re.compile(
-    r"\b(cens|censor\w*|zensiert|lost|ltfu?|withdr\w*|ongoing|end of|study end|drop\w* ?out"
-    r"|emigrat\w*|moved|administrative\w*|(loss to|in|under) follow ?up)\b"
-)
-_NO_DEATH = re.compile(rf"\b(no|not|non|without) {_DEATH.pattern}|(death|mortality) ?free|^nond")
-
-
-def flag_order(labels: Sequence[str]) -> tuple[str | None, str | None] | None:
-    """The label for no and that for yes, if all are of that kind. A column may lack one."""
-    no, yes = ([label for label in labels if label.lower() in words] for words in (_NO, _YES))
-    if len(no) > 1 or len(yes) > 1 or not labels or len(no) + len(yes) < len(labels):
-        return None
-    return next(iter(no), None), next(iter(yes), None)
-
-
-def harm(label: str) -> int:
-    """2 for a death, 1 for a disease, -1 for their absence, and 0 if the words do not say."""
-    text = " ".join(words_of(label))
-    is_negated = bool(_NEGATION.search(text) or re.match(r"non\w{4}", text))
-    if _SPARED.search(text) and not _DEATH.search(text):
-        return 1 if re.search(r"\b(not|non) ", text) or " with " in text else -1
-    if level := 2 if _DEATH.search(text) else 1 if _DISEASE.search(text) else 0:
-        return -1 if is_negated and not text.startswith(("dead ", "died ")) else level
-    return 0
-
-
-def positive_class(labels: Sequence[str]) -> str:
-    """Of two classes: yes, or the death or the disease, or else the last when sorted."""
-    if (flags := flag_order(labels)) and flags[1]:
-        return flags[1]
-    letters = {label: "".join(words_of(label)) for label in labels}
-
-    def weight(label: str) -> int:
-        denials = [f"(no[nt]?){re.escape(letters[other])}" for other in labels if other != label]
-        is_denial = any(re.fullmatch(denial, letters[label]) for denial in denials)
-        return harm(label) or -bool(is_denial or _COMPARISON.search(label.lower()))
-
-    return max(reversed(labels), key=weight)
-
-
-def event_sign(label: str) -> int:
-    """1 if the label says that the event happened, -1 if it says that it did not, or else 0."""
-    text = " ".join(words_of(label))
-    if text in ("uncensored", "not censored"):
-        return 1
-    if _DEATH.search(text) and not (_NO_DEATH.search(text) or _CENSORED.search(text)):
-        return -1 if text.startswith(("no ", "nonfatal")) else 1  # as a death without relapse is
-    if _CENSORED.search(text) or re.search(r"^(no|not|without|sin|sans)\b|\bfree$", text):
-        return 1 if re.fullmatch(r"not (alive|living|survived)", text) else -1
-    return min(harm(label), 1)
-
-
-def speak_of_survival(labels: Sequence[str]) -> bool:
-    """Whether they mark a column as an endpoint, whatever its name."""
-    texts = [" ".join(words_of(label)) for label in labels]
-    has_death = any(_DEATH.search(text) for text in texts) and min(map(event_sign, labels)) < 0
-    return has_death or any(re.search(r"\bcensored\b", text) for text in texts)
-
 
 _TIME_WORD = re.compile(
     r"(\w|fu|os|[dpr]fs|surv|life|event|obs|cens)?time\d?|tte|days|weeks|wks|months|mos|years|yrs?"
@@ -285,9 +208,9 @@ def _ends_at(time: Profile, flag: Profile) -> bool:
     return all(map(len, sides)) and bool(sides[0].mean() < sides[1].mean())
 
 
-def happened(event: Profile, positive: str) -> Profile:
-    """The event's column as 1 and 0, whatever its labels for no event."""
-    is_event = event.codes == (event.labels.index(positive) if positive in event.labels else -2)
+def happened(event: Profile, *labels: str) -> Profile:
+    """The event's column as 1 for these labels, and 0 for all others."""
+    is_event = np.isin(event.codes, [at for at, x in enumerate(event.labels) if x in labels])
     return Profile(event.name, pd.Series(np.where(event.gaps, np.nan, is_event)))
 
 
@@ -340,10 +263,11 @@ def conventional_event(event: Profile) -> str | None:
             return None
         yes_is_event = is_event != bool(re.match(r"(is )?(no|not) ", event.phrase))
         return flags[yes_is_event] or str(int(yes_is_event))
-    signs = [event_sign(label) for label in labels]
+    signs = event_signs(labels)
     top = max(signs, default=-1)
     others = [sign for sign in signs if sign < top]
     is_clear = all(sign < 0 for sign in others) or len(labels) == 2
-    if top < 0 or len(others) != len(labels) - 1 or not is_clear or (top == 0 and not others):
+    is_clear &= top > 0 or (top == 0 and any(map(says_spared, labels)))
+    if len(others) != len(labels) - 1 or not is_clear:
         return None
     return labels[signs.index(top)]

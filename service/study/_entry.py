@@ -1,14 +1,14 @@
-"""Delayed entry and start–stop rows: the column of entries, the subjects, and what leaks."""
+"""Delayed entry and start–stop rows: the column of entries, and the subjects."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from gpq.engine._errors import InputError
-from gpq.service._text import listing
+from gpq.service._text import listing, rows
 from gpq.service.study._columns import Profile
 from gpq.service.study._endpoints import happened
 from gpq.service.study._follow_up import successive_rows
@@ -24,6 +24,10 @@ _START = re.compile(rf"{_AROUND}(?:{_STARTS}|trunc\w*){_AROUND}|(t|time|age)(0|i
 _STOP = re.compile(rf"{_AROUND}(?:stop|end|exit){_AROUND}|(t|time|age)(out|to)|to")
 _NUMBERED = re.compile(r"(t|time|age)([12])")
 _AGE = re.compile(r"^age(?!n[ct])|\bage\b|(entry|exit|start|stop|end)age")
+# Without one of these, a name such as `enrolled` or `T0` may be that of a flag or a wave.
+_PLAINLY_A_TIME = re.compile(rf"entry|enter$|start|begin|trunc|time|from|{_UNIT}")
+_MOST_CODES, _MOST_WAVES = 5, 12
+_MOST_OF_A_PAIR = 0.75  # of the rows; a measurement at the start exceeds that at the end more often
 _MOSTLY = 0.9  # of the rows; the rest are slips, which are then refused with their rows
 _MOST_CANDIDATES = 50  # columns that are tried as subjects
 _FEWEST = 5  # subjects, and pairs of successive rows; fewer could fit by chance
@@ -39,11 +43,18 @@ def _unit(column: Profile) -> str | None:
     return next(iter(re.findall(_UNIT.removeprefix("age|"), _letters(column))), None)
 
 
-def _is_before(start: Profile, stop: Profile) -> bool:
+def _is_before(start: Profile, stop: Profile, share: float = _MOSTLY) -> bool:
     if start.numbers is None or stop.numbers is None or (start.gaps | stop.gaps).all():
         return False
     lengths = (stop.numbers - start.numbers)[~start.gaps & ~stop.gaps]
-    return bool((lengths >= 0).mean() >= _MOSTLY and (lengths > 0).mean() > 0.5)
+    return bool((lengths >= 0).mean() >= share and (lengths > 0).mean() > 0.5)
+
+
+def _may_be_codes(start: Profile, stop: Profile, most: int) -> bool:
+    """Whether it has few values, and a name that is not plainly that of a time."""
+    name, end = _letters(start), _letters(stop)
+    is_plain = _PLAINLY_A_TIME.search(name) or name.rstrip("01") == end.rstrip("12")
+    return not is_plain and start.is_whole and start.has_at_most(most)
 
 
 def starts_of(stop: Profile, columns: Sequence[Profile]) -> list[Profile]:
@@ -60,6 +71,8 @@ def starts_of(stop: Profile, columns: Sequence[Profile]) -> list[Profile]:
             _START.fullmatch(name := _letters(start)) or name == before
         ):
             continue
+        if _may_be_codes(start, stop, _MOST_CODES) and not (start.numbers > _MOST_CODES).any():
+            continue
         is_pair = _STOP.fullmatch(_letters(stop)) and _unit(start) == _unit(stop)
         # An age at entry is a predictor, unless the time is an age too.
         is_alike = _unit(start) != "age" or _unit(stop) == "age" or _STOP.fullmatch(_letters(stop))
@@ -73,16 +86,20 @@ def is_an_end(target: Profile, columns: Sequence[Profile]) -> bool:
     is_age, name = _unit(target) == "age", _letters(target)
     if is_age and re.search("exit|end|stop|last|event|cens|follow|death", name):
         return True
-    return bool(
-        (is_age or _STOP.fullmatch(name) or _NUMBERED.fullmatch(name))
-        and starts_of(target, columns)
-    )
+    is_named = is_age or _STOP.fullmatch(name) or _NUMBERED.fullmatch(name)
+    return bool(is_named) and _has_a_start(target, columns)
+
+
+def _has_a_start(stop: Profile, columns: Sequence[Profile]) -> bool:
+    """Names alone do not make a time. Once it is one, a start after its end is refused."""
+    return any(_is_before(start, stop, _MOST_OF_A_PAIR) for start in starts_of(stop, columns))
 
 
 def check_not_a_start(study: "Study") -> None:
     target = study.target
     for stop in study.undecided if _START.fullmatch(_letters(target)) else ():
-        if starts_of(stop, [target]) and (_STOP.fullmatch(_letters(stop)) or _unit(stop) == "age"):
+        is_named = _STOP.fullmatch(_letters(stop)) or _unit(stop) == _unit(target) == "age"
+        if (is_named or is_an_end(stop, [])) and _has_a_start(stop, [target]):
             raise InputError(
                 f"{study.where}: {target.name!r} is when each row came under observation, and "
                 f"{stop.name!r} is when that ended. Make {stop.name!r} the `target`. If "
@@ -99,7 +116,11 @@ def settle_entry(study: "Study", dates: Sequence[Profile]) -> None:
     if schema.entry is False:
         study.left_out |= {start.name: "the start of follow-up" for start in starts}
         return
-    doubtful = [start for start in starts if _unit(start) not in (None, _unit(target))]
+    doubtful = [
+        start
+        for start in starts
+        if _unit(start) not in (None, _unit(target)) or _may_be_codes(start, target, _MOST_WAVES)
+    ]
     if schema.origin:  # a date such as `start` may be a treatment's, and one of entry the origin
         starts = [start for start in starts if (np.asarray(start.numbers) > 0).any()]
         doubtful = [start for start in starts if not re.search("ent|enrol|recr", start.phrase)]
@@ -120,6 +141,21 @@ def settle_entry(study: "Study", dates: Sequence[Profile]) -> None:
             "column, or false",
             entry=start.name,
             drop=[name for name in schema.drop if name != start.name],
+        )
+
+
+def check_entries_filled(study: "Study") -> None:
+    """An empty entry often stands for the start of follow-up, so those rows are no random few."""
+    schema = study.schema
+    if not schema.entry or study.event is None or schema.missing == "drop":
+        return
+    if (gaps := study.columns[schema.entry].gaps & ~study.target.gaps & ~study.event.gaps).any():
+        zero = f"the date in {schema.origin!r}" if schema.origin else "0"
+        raise InputError(
+            f"{study.where}: the `entry` {schema.entry!r} is empty in "
+            f"{rows(study.table.index[gaps])}, and leaving them out can bias every risk. Fill the "
+            f"cells, with {zero} for a row that is at risk from the start. If the entries are "
+            'unknown, set `missing = "drop"`.'
         )
 
 
@@ -168,42 +204,25 @@ def subject_of_intervals(study: "Study", ids: Sequence[Profile]) -> Profile | No
     return None
 
 
-def interval_leaks(study: "Study") -> Iterator[tuple[str, str]]:
-    """Each column that follows from when the rows end, with the reason."""
-    target, event, columns = study.target, study.event, study.undecided
-    if event is None or (times := target.numbers) is None:
+def check_one_outcome_each(study: "Study", ids: Sequence[Profile]) -> None:
+    """A table of visits repeats a subject's outcome. Two eyes or a litter differ in their times."""
+    schema, event, times = study.schema, study.event, study.target.numbers
+    if schema.entry or schema.group is False or event is None or times is None:
         return
-    later = "an endpoint, which is not known beforehand"
-    yield from (
-        (stop.name, later)
-        for stop in columns
-        if _STOP.fullmatch(_letters(stop)) or _unit(stop) == "age"
-        for start in starts_of(stop, columns)
-        if _equals(target, np.asarray(stop.numbers, float) - np.asarray(start.numbers))
-    )
-    if not study.schema.entry or (entries := study.columns[study.schema.entry].numbers) is None:
-        return
-    derived = [(times - entries, "the length of each row's follow-up")]
-    if study.subject:
-        is_event = happened(event, str(study.schema.positive)).numbers
-        rows = pd.DataFrame({"time": times, "event": is_event})
-        subjects = rows.groupby(study.columns[study.subject].codes)
-        totals = [subjects.time.transform("max"), subjects.time.transform("size")]
-        totals += [subjects.event.transform(how) for how in ("sum", "max")]
-        derived += [(total.to_numpy(), "known only when follow-up has ended") for total in totals]
-        # With two rows at most, a treatment that starts in the second would look the same.
-        if (number := subjects.time.rank(method="first").to_numpy()).max() > 2:
-            derived += [(number - first, "it numbers each subject's rows") for first in (0, 1)]
-    for column in columns:
-        yield from ((column.name, why) for values, why in derived if _equals(column, values))
-
-
-def _equals(column: Profile, values: np.ndarray) -> bool:
-    """In most rows, also of those that lack the commonest value, which any rare flag has."""
-    if column.numbers is None or column.gaps.all():
-        return False
-    is_same = np.isclose(column.numbers, values)
-    if is_same[~column.gaps].mean() < _MOSTLY:
-        return False
-    is_rarer = ~column.gaps & (column.codes != column.counts.argmax())
-    return bool(is_rarer.any() and is_same[is_rarer].mean() >= _MOSTLY)
+    given = [study.columns[name] for name in (schema.id, schema.group) if name]
+    is_event = happened(event, str(schema.positive)).numbers
+    table = pd.DataFrame({"time": times, "event": is_event}, study.table.index)
+    for column in [*given, *filter(names_a_subject, ids)]:
+        known = ~(column.gaps | event.gaps | study.target.gaps)
+        subjects = table[known].groupby(column.codes[known])
+        # Rows without the event end together in any cluster, when its follow-up does.
+        telling = (subjects.size() > 1) & (subjects.event.max() == 1)
+        repeats = (subjects.nunique().max(axis=1) == 1)[telling]
+        if repeats.sum() >= max(_FEWEST, _MOSTLY * len(repeats)):
+            first = table.index[column.codes == repeats.idxmax()]
+            raise InputError(
+                f"{study.where}: the rows of a subject in {column.name!r} repeat one time and one "
+                f"{event.name!r}, as {rows(first)} do, so its event would count once for each. "
+                "Keep one row for each subject, such as its first, or give each row its own start "
+                "and stop, with the event only in the last."
+            )

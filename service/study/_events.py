@@ -1,24 +1,24 @@
 """Which labels of the event's column mark the event, no event, and the events that compete."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from gpq.engine._errors import InputError
 from gpq.service._text import listing, unknown
-from gpq.service.study._columns import Profile, words_of
-from gpq.service.study._endpoints import conventional_event, event_sign, may_mark_no_event
+from gpq.service.study._columns import Profile
+from gpq.service.study._endpoints import conventional_event, may_mark_no_event
+from gpq.service.study._labels import (
+    event_signs,
+    is_another_cause,
+    may_only_end_follow_up,
+    nearly_repeats,
+    says_spared,
+)
 
 if TYPE_CHECKING:
     from gpq.service.study._study import Study
 
 MOST_COMPETING = 10  # each needs a model of its own, and more are seldom causes at all
-# Such a cause is named by how it differs from the one of interest.
-_OF_ANOTHER_CAUSE = re.compile(
-    r"\b(others?|competing|unrelated|without|w o|non\w*|not|no|free|in (remission|cr)|nrm|trm)\b"
-)
-# These may be a cause, or only the state in which follow-up ended.
-_UNDECIDED = re.compile(r"\b(alive|living)\b|^(unknown|missing|unclear|not known|other|9+)$")
 
 
 def settle_event(study: "Study", event: Profile) -> None:
@@ -62,6 +62,8 @@ def settle_event(study: "Study", event: Profile) -> None:
             + plain
         )
     competing = [label for label in causes if label != positive]
+    if schema.censored is None:
+        _check_they_compete(competing, positive, censored, has)
     study.settle(event=event.name, positive=positive, censored=censored if labels[1:] else None)
     if censored and labels[2:] and schema.censored is None:
         study.settle(f"rows with {listing(censored)} count as censored; `censored` overrules this")
@@ -77,7 +79,7 @@ def _by_convention(
 ) -> tuple[str | None, list[str] | None]:
     """The event's label and those of no event, each None if unknown. A file may give `codes`."""
     labels = event.labels
-    signs = {label: event_sign(label) for label in labels}
+    signs = dict(zip(labels, event_signs(labels), strict=True))
     known = conventional_event(event)
     if codes and min(signs.values()) >= 0:  # the words of no label say "no event"
         by_code = {codes.get(label, label): label for label in labels}
@@ -88,23 +90,37 @@ def _by_convention(
     if known and positive in (None, known):
         return known, [label for label in labels if label != known]
     others = [label for label in labels if label != positive]
-    if positive and min(signs.values()) > 0 and not any(map(_is_undecided, others)):
+    if positive and min(signs.values()) > 0 and not any(map(may_only_end_follow_up, others)):
         return positive, []
     if len(labels) <= 2:
         return positive, others if positive else None
     censored = [label for label in labels if signs[label] < 0]
     if not censored and not may_mark_no_event(event):
         censored = [x for x in labels if codes.get(x, x) == "0" and not signs[x]]
-    is_open = any(_is_undecided(label) for label in others if label not in censored)
-    return positive, None if is_open or not censored or positive in censored else censored
+    elif not any(map(says_spared, censored)):
+        return positive, None
+    return positive, None if not censored or positive in censored else censored
 
 
-def _is_undecided(label: str) -> bool:
-    return label.startswith("-") or bool(_UNDECIDED.search(" ".join(words_of(label))))
+def _check_they_compete(
+    competing: Sequence[str], positive: str, censored: Sequence[str], has: str
+) -> None:
+    for label in competing:
+        if alike := [other for other in (positive, *censored) if nearly_repeats(label, other)]:
+            raise InputError(
+                f"{has}, and {label!r} may mean the same as {alike[0]!r}. If so, spell them alike. "
+                "If it is a competing event, list the labels of no event under `censored`."
+            )
+    if undecided := list(filter(may_only_end_follow_up, competing)):
+        raise InputError(
+            f"{has}, and {listing(undecided)} may be a competing event, or only end follow-up. "
+            "List all the labels that only end it under `censored`. The others then compete with "
+            f"{positive!r}."
+        )
 
 
 def _cause_of_interest(causes: Sequence[str]) -> str | None:
     """The only one, or the only one that is not named as `other death` is."""
     if causes[1:]:
-        causes = [x for x in causes if not _OF_ANOTHER_CAUSE.search(" ".join(words_of(x)))]
+        causes = [x for x in causes if not is_another_cause(x, causes)]
     return causes[0] if len(causes) == 1 else None

@@ -16,7 +16,7 @@ from gpq.service._records import Json
 from gpq.service._text import rows, unknown
 from gpq.service.study._columns import Profile, vocabulary, words_of
 from gpq.service.study._dataset import Dataset
-from gpq.service.study._endpoints import flag_order
+from gpq.service.study._labels import flag_order
 from gpq.service.tables._cells import (
     are_dates,
     are_ids,

@@ -11,7 +11,7 @@ from scipy.stats import hypergeom, rankdata
 from gpq.service._text import listing
 from gpq.service.study._columns import Profile, vocabulary
 from gpq.service.study._dataset import Column, Dataset
-from gpq.service.study._endpoints import harm
+from gpq.service.study._labels import harm
 
 _SAMPLED_ROWS = 1000  # enough to tell 0.95 from 0.9, and quick on any table
 _FEWEST_ROWS = 20

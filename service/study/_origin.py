@@ -11,6 +11,8 @@ import pandas as pd
 from gpq.engine._errors import InputError
 from gpq.service._text import listing, rows
 from gpq.service.study._columns import Profile
+from gpq.service.study._follow_up import successive_rows
+from gpq.service.study._groups import identifies, names_a_subject
 from gpq.service.tables._cells import holds_numbers, read_numbers
 from gpq.service.tables._dates import holds_dates, holds_serials, read_days
 from gpq.service.tables._names import find_cells, find_columns
@@ -24,6 +26,8 @@ _NAMED_AS_DATE = re.compile(
 _BIRTH = re.compile(r"birth|born|\bdob\b|\bgeb|naiss|nacim|nascit|brth")
 _MOSTLY = 0.9  # of the rows; the rest are slips, which are then refused with their rows
 _CONTINUED = 0.1  # a share of the rows that start where the one above ends, as chance does not give
+_MOST_CANDIDATES = 50  # columns that are tried as subjects
+_FEWEST_CONTINUED = 5  # rows; fewer could by chance
 _FIRST_COMPACT_DATE = 19000101
 
 
@@ -77,7 +81,7 @@ def _plain_origin(study: "Study", dates: Sequence[Profile]) -> str:
         start, end = read_days([column.cells, target.cells], _texts(study.table), where)
         days = (end - start)[~np.isnan(end - start)]
         if len(days) and (days > 0).mean() > 0.5 and (days >= 0).mean() >= _MOSTLY:
-            earlier[column] = (start[1:] == end[:-1]).mean()
+            earlier[column] = start, end
     plain = [column for column in earlier if not _BIRTH.search(column.phrase)]
     if len(plain) != 1:
         choice = f"Choose from {listing(column.name for column in earlier)}."
@@ -86,13 +90,35 @@ def _plain_origin(study: "Study", dates: Sequence[Profile]) -> str:
             "from which time counts. "
             + (choice if earlier else "The target is the date on which follow-up ended.")
         )
-    if earlier[plain[0]] > _CONTINUED:
+    if sign := _sign_of_intervals(study, *earlier[plain[0]]):
         raise InputError(
-            f"{where}: {plain[0].name!r} is often the date on which the row above ends. Name it "
-            "under `entry`, and set `origin` to a column with each subject's first date. To count "
-            f"time anew in each row, set `origin` to {plain[0].name!r}."
+            f"{where}: {plain[0].name!r} {sign}. Name it under `entry`, and set `origin` to a "
+            "column with each subject's first date. To count time anew in each row, set `origin` "
+            f"to {plain[0].name!r}."
         )
     return plain[0].name
+
+
+def _sign_of_intervals(study: "Study", start: np.ndarray, end: np.ndarray) -> str | None:
+    """What shows that `start` is that of a row, and not of its subject's follow-up."""
+    schema = study.schema
+    if schema.group is False:
+        return None
+    columns = list(study.columns.values())
+    named = [c for c in columns if schema.id is not False and names_a_subject(c) and identifies(c)]
+    ids = [study.columns[schema.id]] if schema.id else named
+    for column in [*ids, *columns[:_MOST_CANDIDATES]]:
+        earlier, later = successive_rows(column.codes, start, end + 1)
+        differs, pauses = start[later] != start[earlier], start[later] - end[earlier]
+        # Without an id, any trait of the subjects brings together the rows that continue.
+        continues = differs & (pauses >= 0) & (pauses <= 1)
+        is_chained = continues.sum() >= max(_FEWEST_CONTINUED, len(later) / 2)
+        if (telling := differs if column in ids else continues & is_chained).any():
+            pair = study.table.index[sorted([earlier[telling][0], later[telling][0]])]
+            return f"differs between {rows(pair)}, which are of one subject by {column.name!r}"
+    if (start[1:] == end[:-1]).mean() > _CONTINUED:
+        return "is often the date on which the row above ends"
+    return None
 
 
 def time_name(target: str, origin: str | None, table: pd.DataFrame) -> str:

@@ -23,8 +23,9 @@ from gpq.service.study._columns import (
 from gpq.service.study._dataset import Dataset
 from gpq.service.study._endpoints import Endpoints, happened, is_about_a_death
 from gpq.service.study._entry import (
+    check_entries_filled,
     check_no_entry_missed,
-    interval_leaks,
+    check_one_outcome_each,
     is_an_end,
     subject_of_intervals,
 )
@@ -40,6 +41,7 @@ from gpq.service.study._leaks import (
 from gpq.service.study._origin import settle_origin, with_times
 from gpq.service.study._schema import ROLES, Schema, without_codes
 from gpq.service.study._tasks import settle_frequency, settle_task
+from gpq.service.study._time_leaks import time_leaks
 from gpq.service.tables._cells import as_label, find_category
 from gpq.service.tables._names import columns_meant, find_columns, loose, tidy
 from gpq.service.tables._reader import Purpose
@@ -154,9 +156,10 @@ def decide(table: pd.DataFrame, given: S, where: str, asked: Collection[str] = (
     # In this order, since each step sees only the columns that the earlier ones have left.
     _remove_missing_codes(study)
     endpoints = _settle_outcome(study)
+    check_entries_filled(study)
     _settle_subjects(study)
     check_no_entry_missed(study)
-    study.left_out |= dict(interval_leaks(study))
+    study.left_out |= dict(time_leaks(study))
     _leave_out_leaks(study, endpoints)
     settle_frequency(study)
     _settle_error_bars(study)
@@ -253,6 +256,7 @@ def _settle_subjects(study: Study) -> None:
             "with `group = false` each row counts as another subject, although an id repeats; if "
             "subjects have several rows, the scores flatter and the intervals are too narrow"
         )
+    check_one_outcome_each(study, list(ids))
     study.left_out |= {c.name: why for c, why in ids.items() if c.name != study.schema.group}
 
 
@@ -260,6 +264,11 @@ def _leave_out_leaks(study: Study, endpoints: Endpoints) -> None:
     target, event, columns = study.target, study.event, study.undecided
     outcome = target if study.schema.task == "classification" else None
     outcome = happened(event, str(study.schema.positive)) if event else outcome
+    outcomes = [outcome] if outcome else []
+    if event and event.labels[2:]:  # a flag may also mark any event, or one that competes
+        censored = list(map(str, study.schema.censored_labels))
+        outcomes += [happened(event, *censored)]
+        outcomes += [happened(event, label) for label in event.labels if label not in censored]
     later = endpoints.known_later(target, event, has_visits=bool(study.schema.group))
     is_endpoint = event is not None or target in endpoints.events
     for column in columns:
@@ -271,7 +280,7 @@ def _leave_out_leaks(study: Study, endpoints: Endpoints) -> None:
             study.left_out[column.name] = reason
         elif column in later:
             study.left_out[column.name] = "an endpoint, which is not known beforehand"
-        elif has_others and outcome and restates(column, outcome, is_endpoint):
+        elif has_others and outcome and any(restates(column, x, is_endpoint) for x in outcomes):
             study.left_out[column.name] = f"it only restates {outcome.name!r}"
         elif has_others and outcome is not target and is_cut_from(column, target):
             study.left_out[column.name] = f"{target.name!r} cut into bands"

@@ -13,15 +13,14 @@ from gpq.service.study._columns import Profile
 from gpq.service.study._endpoints import (
     Endpoints,
     event_by_values,
-    flag_order,
     happened,
     is_censoring_flag,
     is_follow_up,
-    positive_class,
     shares_a_word,
 )
 from gpq.service.study._entry import check_not_a_start, settle_entry
 from gpq.service.study._events import settle_event
+from gpq.service.study._labels import flag_order, positive_class
 from gpq.service.study._schema import Schema
 from gpq.service.tables._cells import are_dates
 

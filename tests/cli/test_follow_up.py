@@ -51,6 +51,18 @@ def status(*labels):
         (("alive", "cancer death", "non-cancer death"), {}, "cancer death", ["non-cancer death"]),
         (("lost", "emigrated", "alive", "dead"), {}, "dead", []),
         (("censored", "death", "ltx", "withdrawn"), {"positive": "ltx"}, "ltx", ["death"]),
+        (
+            ("alive", "Non-small cell cancer", "MI"),
+            {"positive": "MI"},
+            "MI",
+            ["Non-small cell cancer"],
+        ),
+        (("no event", "nonfatal MI", "death"), {"positive": "death"}, "death", ["nonfatal MI"]),
+        (("censored", "graft lost", "death"), {"positive": "death"}, "death", ["graft lost"]),
+        (("no MI", "MI", "withdrew consent"), {}, "MI", []),
+        (("Alive (NED)", "Dead (cancer)", "Dead (other)"), {}, "Dead (cancer)", ["Dead (other)"]),
+        (("alive", "Dead", "Daed"), {"positive": "Dead", "censored": "alive"}, "Dead", ["Daed"]),
+        (("functioning", "graft lost"), {}, "graft lost", []),
         (("relapse", "death"), {"positive": "relapse"}, "relapse", ["death"]),
         (("a", "b", "c"), {"event": "status", "positive": "b", "censored": []}, "b", ["a", "c"]),
     ],
@@ -74,6 +86,16 @@ def test_labels_that_are_neither_the_event_nor_censored_compete(labels, keys, ev
         ((0, 1, 2), {"positive": 0}, "under `censored`"),
         (("alive", "alive with disease", "dead"), {"positive": "dead"}, "under `censored`"),
         (("alive", "unknown", "dead"), {"positive": "dead"}, "under `censored`"),
+        (("Alive", "Non-Hodgkin Lymphoma", "Diseases of Heart"), {}, "Set `positive`"),
+        (("alive", "Non-Hodgkin lymphoma death", "cardiac death"), {}, "Set `positive`"),
+        (("functioning", "lost"), {}, "Set `positive`"),
+        (("working", "lost", "dead"), {"positive": "dead"}, "under `censored`"),
+        (("censored", "discharged alive", "died"), {"positive": "died"}, "only end follow-up"),
+        (("alive", "Transferred out", "Dead"), {"positive": "Dead"}, "only end follow-up"),
+        (("alive", "Completed", "Dead"), {"positive": "Dead"}, "only end follow-up"),
+        (("alive", "Daed", "Dead"), {"positive": "Dead"}, "'Daed' may mean the same as 'Dead'"),
+        (("alive", "Deceased", "Dead"), {"positive": "Dead"}, "may mean the same as 'Dead'"),
+        (("alive", "alvie", "Dead"), {"positive": "Dead"}, "may mean the same as 'alive'"),
         (range(13), {"positive": 1, "censored": 0}, "the limit is 10"),
     ],
 )
@@ -129,6 +151,54 @@ def test_an_age_at_entry_is_a_predictor_of_a_duration():
     assert names(dataset) == ["x", "age_at_entry"]
 
 
+def test_a_flag_is_no_entry_unless_it_is_plainly_named():
+    table = {"time": DAYS, "died": EVENT}
+    for name in "enrolled", "T0", "recruitment":
+        assert names(read({name: np.arange(N) % 3, **table})) == ["x", name]
+    for name in "entry", "tstart", "time0":
+        assert "entry" in read({name: np.arange(N) % 3, **table}).roles
+    with pytest.raises(InputError, match="`entry = false`"):
+        read({"recruitment": np.arange(N) % 8, "time": DAYS + 9, "died": EVENT})
+    assert read({"start": 50 + X[::-1], "end": 50 + X, "died": EVENT}, "end").task == "regression"
+
+
+@pytest.mark.parametrize(("digits", "days"), [(0, 1), (1, 1), (6, 30)])
+def test_a_column_that_adds_the_time_to_another_stays_out(digits, days):
+    rng = np.random.default_rng(1)
+    age, table = rng.normal(60, 10, N), {f"c{n}": rng.normal(60, 10, N) for n in range(30)}
+    now = changed({"q": (age + DAYS / 365.25).round(digits)}, 5, q=6.0).q.mask(X > 1.8)
+    table |= {"p": age.round(), "q": now, "time": (DAYS / days).round(1), "died": EVENT}
+    assert names(read(table))[-2:] == ["c29", "p"]
+    assert "q" in names(read(table, keep=["q"]))
+
+
+def test_an_age_at_the_start_of_each_row_stays_in():
+    table = pd.DataFrame({"id": np.arange(N).repeat(20), "start": np.tile(np.arange(20) * 90, N)})
+    table = table.assign(stop=table.start + 90, age=(50 + 9 * X).round()[table.id])
+    table["died"] = EVENT[table.id] * (table.start == table.start.max())
+    table["now"] = table.age + table.start // 365
+    assert names(read(table, "stop")) == ["age", "now"]
+
+
+def test_what_programs_add_to_a_table_stays_out():
+    stset = {"_st": 1, "_d": EVENT, "_origin": ENTRY[::-1], "_t": DAYS, "_t0": 0}
+    assert names(read(stset, "_t")) == ["x"]
+    table = intervals().assign(enum=lambda t: t.treated + 1, any=lambda t: t.died)
+    table["died"] *= 1 + table.patient % 3 // 2
+    assert names(read(table, "stop", event="died", positive=1)) == ["x", "treated", "centre"]
+
+
+def test_an_event_counts_once_for_a_subject_but_for_each_eye():
+    visits = pd.DataFrame({"id": range(N), "x": X, "time": DAYS, "died": EVENT, "site": CAUSE})
+    visits = visits.loc[visits.index.repeat(2)].assign(site=lambda t: t.id % 4)
+    for keys in {}, {"group": "id"}, {"group": "site"}:
+        with pytest.raises(InputError, match=r"in 'id' repeat one time .* Keep one row"):
+            read(visits, **keys)
+    assert len(read(visits, group=False)) == 2 * N
+    eyes = visits.assign(time=visits.time + visits.died * np.tile([0, 9], N))
+    assert len(read(eyes)) == len(read(eyes, group="site")) == 2 * N
+
+
 def changed(table, row, **cells):
     """`row` is numbered as in the file."""
     table = pd.DataFrame(table).astype(object)
@@ -145,6 +215,7 @@ def changed(table, row, **cells):
         (intervals().drop(columns="patient"), {}, "Add a column of subjects"),
         (intervals().drop(columns="patient").sort_values("stop"), {}, "Add a column of subjects"),
         (intervals().assign(died=lambda t: EVENT[t.patient]), {}, "the same in all rows"),
+        (changed(intervals(), 2, start=None), {}, "'start' is empty in row 2, .* with 0"),
         (intervals(start="a"), {}, "'a' is the time at which the subject's last row ended"),
         (intervals(), {"target": "start"}, "Make 'stop' the `target`"),
     ],
@@ -211,6 +282,17 @@ def test_entry_and_the_survivors_time_may_be_dates():
     assert dataset.target.values.tolist() == DAYS.tolist()
     assert dataset.observed.entries.tolist() == ENTRY.tolist()
     assert names(dataset) == ["x"]
+
+
+@pytest.mark.parametrize(("pause", "drop"), [(0, []), (30, []), (1, ["patient"])])
+def test_the_start_of_a_later_row_is_no_origin(pause, drop):
+    table = intervals().sample(frac=1, random_state=0).assign(x=lambda t: t.x + t.patient)
+    table[["start", "stop"]] += pause * table[["treated"]].to_numpy()
+    for name in "start", "stop":
+        table[name] = ORIGIN.to_numpy()[table.patient] + pd.to_timedelta(table[name], "D")
+    with pytest.raises(InputError, match=r"'start' differs between rows .* under `entry`"):
+        read(table.drop(columns=drop), "stop")
+    assert "entry" not in read(table, "stop", origin="start").roles
 
 
 def early(dates):
