@@ -29,6 +29,7 @@ from gpq.service.study._columns import check_row_of_units
 from gpq.service.study._dataset import Dataset
 from gpq.service.study._encoding import Feature
 from gpq.service.study._groups import may_be_an_id
+from gpq.service.study._recoding import as_coded_in_training, outcome_features
 from gpq.service.tables._cells import Spelling, as_number
 from gpq.service.tables._names import columns_meant, find_cells, find_columns, loose
 from gpq.service.tables._reader import Purpose, Reading, read_table
@@ -142,8 +143,8 @@ def evaluate_file(
     dataset = Dataset.from_snapshot(store.snapshot(stored.spec.snapshot))
     training = dataset.take(sides_of(stored, dataset)[0])
     features = model._stored.used_features
-    features += map(Feature.learn, [training.target, *training.roles.values()])
-    table = _new_rows(file, reading, model, source, features, note)
+    features += outcome_features(training)
+    table = _new_rows(file, reading, model, source, features, note, training)
     return evaluate(model, training, table, source, stored.spec.params)
 
 
@@ -157,8 +158,11 @@ def match_files(
 ) -> Rows:
     """`files` hold the query patients and the candidates."""
     model, source = stored_model(store, run, size), source_of_run(store, run)
-    how = _as_in_training(reading, model, source, model._stored.frame.encoding.features)
-    query, candidates = (read_patients(file, *how) for file in files)
+    features = model._stored.frame.encoding.features
+    how = _as_in_training(reading, model, source, features)
+    query, candidates = (
+        as_coded_in_training(read_patients(file, *how), features, source) for file in files
+    )
     return list(rank_candidates(model, query, candidates, top))
 
 
@@ -222,10 +226,12 @@ def _new_rows(
     source: Source | None,
     features: Sequence[Feature],
     note: _Note,
+    training: Dataset | None = None,
 ) -> pd.DataFrame:
     """The file, read as the training file was. Other units than in that file are refused."""
     reading, purpose = _as_in_training(reading, model, source, features)
     table = read_table(file, reading, purpose=purpose)
+    table = as_coded_in_training(table, features, source, training)
     for message in table.attrs["notes"]:
         note(message)
     trained = source.units if source else {}
@@ -250,6 +256,7 @@ def _as_in_training(
             loose(name) in texts or (loose(name) not in amounts and may_be_an_id(name))
         ),
         trained=Spelling(source.decimal, source.decimal_is_given) if source else Spelling(),
+        modelled=[feature.name for feature in features],
     )
 
 

@@ -122,6 +122,8 @@ class Source:
     dropped: Sequence[str] = ()  # columns
     reasons: Mapping[str, str] = field(default_factory=dict)  # for those that gpq left out itself
     missing_codes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by column
+    # By column that kept its codes: their value labels, by which those of new rows are matched.
+    code_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)  # where they differ from the names
     other_time: str | None = None  # the column that fills the target's gaps
     origin: str | None = None  # the column of dates from which time counts

@@ -16,10 +16,12 @@ from gpq.service.outcomes import OUTCOMES, read_dataset
 from gpq.service.radiotherapy._matching import build_pairs, read_distances, read_patients
 from gpq.service.study._columns import check_row_of_units, check_unit_of_sigma, settle_units
 from gpq.service.study._dataset import Column, Dataset, Pairing
+from gpq.service.study._encoding import Feature
 from gpq.service.study._follow_up import with_subjects
 from gpq.service.study._groups import read_groups, read_subgroups
 from gpq.service.study._leaks import lone_predictor_notes
 from gpq.service.study._new_rows import joined, read_external
+from gpq.service.study._recoding import as_coded_in_training, outcome_features
 from gpq.service.study._schema import Schema
 from gpq.service.study._study import Study, as_in_training, decide, purpose_of
 from gpq.service.tables._cells import Spelling, as_number, find_category
@@ -102,6 +104,7 @@ def _loaded(
     spelling = table.attrs.get("spelling", Spelling())
     kept = rows.index.get_indexer(dataset.file_rows)
     subgroups = [] if entry.test else entry.subgroups  # `with_cohort` reads those of a cohort
+    coded = {n: x for n, x in table.attrs.get("code_labels", {}).items() if n != study.subject}
     source = Source(
         file=str(entry.path or entry.patients or entry.source),
         notes=[*table.attrs.get("notes", ()), *study.decisions, *notes],
@@ -114,6 +117,7 @@ def _loaded(
         dropped=list(dict.fromkeys([*left_out, *table.attrs.get("left_out", ()), *study.left_out])),
         reasons=study.left_out,
         missing_codes=study.missing_codes,
+        code_labels={c.name: coded[c.name] for c in dataset.columns if coded.get(c.name)},
         headers=dict(table.attrs.get("headers", {})),
         other_time=entry.other_time or None,
         origin=entry.origin or None,
@@ -145,12 +149,16 @@ def with_cohort(loaded: Loaded, path: Path) -> Loaded:
     """The training rows, followed by those of the external cohort at `path`."""
     entry, training, source = loaded.entry, loaded.dataset, loaded.source
     numeric = [c.name for c in training.columns if None not in map(as_number, c.levels)]
+    features = [*map(Feature.learn, training.features), *outcome_features(training)]
     purpose = replace(
         purpose_of(entry),
         used=lambda names: columns_meant(numeric, names),
         trained=Spelling(source.decimal, source.decimal_is_given),
+        modelled=[feature.name for feature in features],
     )
-    table = read_table(path, entry, purpose=purpose)
+    table = as_coded_in_training(
+        read_table(path, entry, purpose=purpose), features, source, training
+    )
     check_row_of_units(source.units, "the training file", table, str(path))
     table = as_in_training(table, training, source)
     rules = OUTCOMES[training.task].columns

@@ -14,7 +14,13 @@ from gpq.service.study._columns import Profile
 from gpq.service.study._follow_up import successive_rows
 from gpq.service.study._groups import identifies, names_a_subject
 from gpq.service.tables._cells import holds_numbers, read_numbers
-from gpq.service.tables._dates import holds_dates, holds_serials, read_days
+from gpq.service.tables._dates import (
+    check_follow_up,
+    check_has_days,
+    holds_dates,
+    holds_serials,
+    read_days,
+)
 from gpq.service.tables._names import find_cells, find_columns
 
 if TYPE_CHECKING:
@@ -28,6 +34,7 @@ _MOSTLY = 0.9  # of the rows; the rest are slips, which are then refused with th
 _CONTINUED = 0.1  # a share of the rows that start where the one above ends, as chance does not give
 _MOST_CANDIDATES = 50  # columns that are tried as subjects
 _FEWEST_CONTINUED = 5  # rows; fewer could by chance
+_MOST_CLASSES = 10  # such as the seasons 2010-11 and 2011-12
 _FIRST_COMPACT_DATE = 19000101
 
 
@@ -48,6 +55,8 @@ def settle_origin(study: "Study") -> list[Profile]:
     """Gives the table's other dates, in days since the origin."""
     schema, target, where = study.schema, study.target, study.where
     may_infer = schema.origin is None and schema.task in (None, "survival")
+    if may_infer and not target.has_at_most(_MOST_CLASSES):
+        check_has_days(target.cells, where)
     if not (schema.origin or (may_infer and not target.has_at_most(2) and is_dated(target))):
         return []
     dates = [column for column in study.undecided if is_dated(column)]
@@ -147,6 +156,7 @@ def with_times(
         raise InputError(f"{where} lacks the column {listing(absent)}, which the time needs.")
     if origin:
         days = dict(zip(cells, read_days([*cells.values()], _texts(table), where), strict=True))
+        check_follow_up(cells, days, origin, where)
         times = {name: (days[name] - days[origin]).round(6) for name in cells if name != origin}
     else:
         times = {name: read_numbers(column, where) for name, column in cells.items()}

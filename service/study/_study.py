@@ -136,6 +136,7 @@ def purpose_of(schema: Schema) -> Purpose:
         keeps_spelling=keeps_spelling,
         target=schema.target,
         amounts=_loosely([*unordered, schema.target]) - target,
+        as_they_are=_loosely([*schema.keep, *schema.one_hot, schema.event]),
     )
 
 

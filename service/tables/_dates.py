@@ -2,14 +2,14 @@
 
 import datetime
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from gpq.engine._errors import InputError
-from gpq.service.tables._cells import NO_NUMBER, as_number, read_categories, recode
+from gpq.service.tables._cells import NO_NUMBER, as_number, holds_numbers, read_categories, recode
 
 # A time of day, whose zone is ignored: follow-up is counted by the clock on the wall.
 _CLOCK = re.compile(
@@ -45,12 +45,20 @@ _MONTHS = {
     "déc": "dec",
     "dic": "dec",
 }
+_NO_DAY = re.compile(
+    r"(19|20)\d\d[-/m](0?[1-9]|1[0-2])|(0?[1-9]|1[0-2])[-/](19|20)\d\d"
+    r"|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/ ]?(19|20)?\d\d",
+    re.IGNORECASE,
+)
 _PLAIN = ("%Y %m %d", "%Y %b %d", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d %y")
 _DAY_FIRST, _MONTH_FIRST = ("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y")
 # Days that any program's calendar gives to recent dates. Ages and years are below, seconds above.
 _SERIALS = 3000, 80_000
 _YEARS = 1700, 2098  # beyond them, a date such as 9999-12-31 stands for none
 _DAY_ZERO = ("1753-01-01", "1899-12-30", "1899-12-31", "1900-01-01")  # programs' empty dates
+# These are placeholders too, but may be real, as days of birth.
+_EPOCHS = ("1800-01-01", "1901-01-01", "1904-01-01", "1960-01-01", "1969-12-31", "1970-01-01")
+_LONG_BEFORE = 5 * 365  # days
 _SAMPLED_CELLS = 200
 _FEWEST_SWAPPED = 5  # dates with a day of at most 12, which chance gives once in a hundred times
 _AS_ISO = "Write the dates year first, as in 2020-12-31."
@@ -103,6 +111,44 @@ def read_days(
     is_day_first = _is_day_first(read, others, where)
     has_clock = all(dates.clock.any() for dates in read if dates.is_filled.any())
     return [(d.day_first if is_day_first else d.month_first) + has_clock * d.clock for d in read]
+
+
+def check_has_days(cells: pd.Series, where: str) -> None:
+    """Refuses dates such as 2018-11."""
+    if holds_numbers(cells):
+        return
+    months = [cell for cell in cells.dropna().unique() if _NO_DAY.fullmatch(str(cell).strip())]
+    if months:
+        raise InputError(
+            f"{where}: {_first(cells, cells.isin(months).to_numpy())} is a date without a day. "
+            "Add one, such as the 15th in 2020-12-15, or give the time as a number of months."
+        )
+
+
+def check_follow_up(
+    cells: Mapping[str, pd.Series], days: Mapping[str, np.ndarray], origin: str, where: str
+) -> None:
+    """Refuses possible dates that only stand for none. The `days` are from `read_days`."""
+    if holds_serials(cells[origin]):
+        return
+    start = np.floor(days[origin])
+    is_epoch = np.isin(start, np.array(_EPOCHS, "datetime64[D]").astype(float))
+    if len(others := start[~is_epoch & ~np.isnan(start)]):
+        early = is_epoch & (others.min() - start > max(_LONG_BEFORE, np.ptp(others) / 2))
+        if early.any():
+            raise InputError(
+                f"{where}: {_first(cells[origin], early)} is long before the other dates, and "
+                "programs write it for a missing one. Correct or empty such cells."
+            )
+    after = (np.datetime64("today") + 2).astype(float)  # in any time zone
+    if (start >= after).any():  # all dates were shifted, to hide who the subjects are
+        return
+    for name, ends in days.items():
+        if (late := ends >= after).any():
+            raise InputError(
+                f"{where}: {_first(cells[name], late)} is in the future. Give the date on which "
+                "the subject was last seen, or empty the cell."
+            )
 
 
 def _serials(cells: pd.Series) -> np.ndarray | None:
@@ -164,6 +210,7 @@ def _days(texts: pd.Index, formats: Sequence[str]) -> np.ndarray:
 
 
 def _check_cells(dates: _Dates, where: str) -> None:
+    check_has_days(dates.cells, where)
     if (bad := dates.is_filled & np.isnan(dates.day_first) & np.isnan(dates.month_first)).any():
         fix = "Correct the cell, as in 2020-12-31, or empty it."
         if as_number(str(dates.cells[bad].iloc[0])) is not None:

@@ -4,7 +4,7 @@ import json
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,11 @@ import numpy as np
 import pandas as pd
 
 from gpq.engine._errors import InputError
-from gpq.service._text import listing
+from gpq.service.tables._calendars import as_dates, calendar_of
 from gpq.service.tables._cells import as_label, holds_numbers
 from gpq.service.tables._files import MAX_CELLS, check_bytes, check_shape
 from gpq.service.tables._names import ByColumn, distinct
+from gpq.service.tables._value_labels import Labelled
 
 # By suffix: the program, and pyreadstat's function.
 PROGRAMS = {
@@ -27,43 +28,27 @@ PROGRAMS = {
 }
 _SECONDS, _BYTES_A_SECOND = 60, 100_000  # far more time than reading takes; damage can hang it
 _XPT_RECORD = 80  # bytes; the format states no number of rows, so only this shows a cut
-_MONTHS_IN = {"%tm": 1, "%tq": 3, "%th": 6}
-_LABELLED = 0.9  # of the rows, in a column of categories; the rest are slips
-_NO_ANSWER = re.compile(
-    r"missing|unknown|refus|don.?t know|no (answer|response|data)|^(n/?a|dk)$"
-    r"|not (applicable|available|known|done|measured|recorded|reported|asked|ascertained|stated)",
-    re.IGNORECASE,
-)
 
 
-def read_labelled(
-    path: Path, encoding: str | None, wants_labels: Callable[[Sequence[str]], Mapping[str, bool]]
-) -> pd.DataFrame:
-    """`wants_labels` settles for some columns whether labels take the place of their codes."""
-    catalog = _catalog(path)
+def read_labelled(path: Path, encoding: str | None) -> pd.DataFrame:
+    """The codes as they are stored, with their labels in `attrs["stored_labels"]`."""
+    catalog, program = _catalog(path), PROGRAMS[path.suffix.lower()][0]
     columns, meta = _read(path, catalog, encoding)
     notes = [f"took the value labels from {catalog.name}"] if catalog else []
-    names = distinct(columns, notes)
-    wanted, table, used = wants_labels(names), {}, ByColumn()
-    for name, (stored, values) in zip(names, columns.items(), strict=True):
-        cells = _as_cells(values, meta["types"].get(stored))
-        cells = _as_dates(cells, meta["formats"].get(stored) or "")
+    table, by_column = {}, ByColumn()
+    for name, (stored, values) in zip(distinct(columns, notes), columns.items(), strict=True):
+        cells = _as_cells(values, meta["types"].get(stored)).rename(name)
         labels = _labels(dict(meta["labels"].get(stored, ())), holds_numbers(cells))
-        if labels and wanted.get(name, _are_categories(cells, labels)):
-            codes = cells.map(as_label if holds_numbers(cells) else str.strip, na_action="ignore")
-            cells = codes.map(lambda code, known=labels: known.get(code, code)).astype("str")
-            used[name] = labels
-        elif holds_numbers(cells):
-            unanswered = {float(c): text for c, text in labels.items() if _NO_ANSWER.search(text)}
-            if (is_gap := cells.isin(unanswered)).any():
-                cells = cells.mask(is_gap)
-                notes.append(f"{listing(unanswered.values())} counts as missing in {name!r}")
+        calendar = calendar_of(program.split()[0], meta["formats"].get(stored) or "")
+        if calendar and holds_numbers(cells):
+            cells = as_dates(Labelled(cells, labels, None, notes).as_amounts(), calendar)
+        elif labels:
+            by_column[name] = labels
         table[name] = cells
     frame = pd.DataFrame(table)
     frame.index += 1
     frame = frame.dropna(how="all")
-    read_as = [PROGRAMS[path.suffix.lower()][0]]
-    frame.attrs = {"first_row": 1, "read_as": read_as, "notes": notes, "value_labels": used}
+    frame.attrs = {"first_row": 1, "read_as": [program], "notes": notes, "stored_labels": by_column}
     return frame
 
 
@@ -127,15 +112,6 @@ def _as_cells(values: Sequence[Any], stored_as: str | None) -> pd.Series:
     return pd.Series(numbers.astype(np.int64) if is_whole else numbers)
 
 
-def _as_dates(cells: pd.Series, shown_as: str) -> pd.Series:
-    """Stata counts months, quarters or half-years from 1960. Each becomes its first day."""
-    if not (months := _MONTHS_IN.get(shown_as.replace("-", "")[:3])) or not holds_numbers(cells):
-        return cells
-    counts = cells.dropna().clip(-1e5, 1e5).astype(np.int64) * months
-    days = (np.datetime64("1960-01") + counts.to_numpy()).astype("datetime64[D]")
-    return pd.Series(days.astype(str), counts.index, "str").reindex(cells.index)
-
-
 def _labels(stored: Mapping[Any, str], of_numbers: bool) -> dict[str, str]:
     """By code, in their order. Letters among numbers are the missing values of Stata and SAS."""
     codes = sorted(code for code in stored if isinstance(code, str) != of_numbers and code == code)
@@ -144,17 +120,3 @@ def _labels(stored: Mapping[Any, str], of_numbers: bool) -> dict[str, str]:
         for code in codes
         if stored[code].strip()
     }
-
-
-def _are_categories(cells: pd.Series, labels: Mapping[str, str]) -> bool:
-    """An amount may have labels too, for its ends or for a missing answer."""
-    if not holds_numbers(cells):
-        return True
-    counts = cells.value_counts()
-    is_labelled = counts.index.isin([float(code) for code in labels])
-    if is_labelled.all():
-        return True
-    n_named = sum(
-        not _NO_ANSWER.search(labels[as_label(code)]) for code in counts.index[is_labelled]
-    )
-    return n_named > (~is_labelled).sum() and counts[is_labelled].sum() >= _LABELLED * counts.sum()

@@ -34,7 +34,15 @@ from gpq.service.tables._layout import (
     first_rows,
     without_comments,
 )
-from gpq.service.tables._names import ByColumn, bare_unit, distinct, loose, spelt_otherwise
+from gpq.service.tables._names import (
+    ByColumn,
+    bare_unit,
+    columns_meant,
+    distinct,
+    loose,
+    spelt_otherwise,
+)
+from gpq.service.tables._value_labels import Labelled, legend
 
 
 class Keys(BaseModel):
@@ -93,13 +101,8 @@ class Purpose:
     target: str | None = None  # a workbook's sheet of data has this column
     trained: Spelling | None = None  # that of the training file, if a model is to take the rows
     amounts: Collection[str] = ()  # in any case: those that keep their codes, even if labelled
-
-    def wants_labels(self, names: Sequence[str]) -> dict[str, bool]:
-        """By column, if that is settled: whether a file's labels take the place of its codes."""
-        if self.trained is None:
-            return {name: False for name in names if loose(name) in self.amounts}
-        texts = {name: True for name in names if self.keeps_spelling(name, [])}
-        return texts | dict.fromkeys(self.used(names), False)
+    as_they_are: Collection[str] = ()  # in any case: those whose odd codes the user has settled
+    modelled: Sequence[str] = ()  # a model's columns, whose value labels the caller will match
 
 
 _SETTLE = "If it was misread, set `separator` or `header`."
@@ -334,7 +337,8 @@ def read_table(
     The index holds row numbers as a spreadsheet shows them. `attrs` has the `file`, its
     `first_row` of data, how it was `read_as`, and `notes` on what the user might not expect.
     It also has the `units` by column, the `spelling` of numbers, the given `na_values`, the rows
-    that are `comments`, the columns that are `left_out`, and any `value_labels` by column.
+    that are `comments`, the columns that are `left_out`, and by column any `stored_labels`. Those
+    that became categories are also `value_labels`, and those whose codes stay `code_labels`.
     Columns with a `verbatim` name, in either case, stay text: 007 is not 7.
     """
     if not path.is_file():
@@ -377,8 +381,32 @@ def _read(path: Path, reading: Reading, verbatim: Sequence[str], purpose: Purpos
         table.attrs = {"first_row": 1, "read_as": ["Parquet"], "notes": notes, "left_out": binary}
         return table
     if suffix in PROGRAMS:
-        return read_labelled(path, reading.encoding, purpose.wants_labels)
+        return _with_labels(read_labelled(path, reading.encoding), reading, purpose, str(path))
     return _read_plain(path, reading, verbatim, purpose)
+
+
+def _with_labels(
+    table: pd.DataFrame, reading: Reading, purpose: Purpose, where: str
+) -> pd.DataFrame:
+    names, notes, taken, kept = list(table), table.attrs["notes"], ByColumn(), ByColumn()
+    modelled, used = set(columns_meant(purpose.modelled, names)), set(purpose.used(names))
+    for name, labels in table.attrs["stored_labels"].items():
+        if name in modelled:
+            continue
+        column = Labelled(table[name], labels, reading.na_values, notes)
+        if column.are_categories and column.numbers:
+            is_text = purpose.keeps_spelling(name, [*column.used.values()])
+            table[name] = column.as_amounts(column.numbers, is_text)
+        elif column.are_categories and loose(name) not in purpose.amounts:
+            table[name], taken[name] = column.as_texts(), labels
+        else:
+            if name in used and loose(name) not in purpose.as_they_are:
+                column.check_no_stray(where, "list the column under `keep`")
+            if column.are_categories and column.used:
+                notes.append(f"{name!r} keeps its codes: {legend(column.used)}")
+            table[name], kept[name] = column.as_amounts(), column.answers
+    table.attrs |= {"value_labels": taken, "code_labels": kept}
+    return table
 
 
 def _read_plain(

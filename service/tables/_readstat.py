@@ -23,7 +23,10 @@ def _answer(reader: str, path: str, catalog: str | None, most_cells: int, **opti
         return None, _described(meta, meta.number_rows)
     stated = meta.number_rows
     limit = 0 if stated else most_rows + 1
-    columns, meta = read(path, output_format="dict", row_limit=limit, **options)
+    # pyreadstat knows only some of the formats of dates, so all stay numbers here.
+    columns, meta = read(
+        path, output_format="dict", row_limit=limit, disable_datetime_conversion=True, **options
+    )
     if catalog:
         formats = pyreadstat.read_sas7bcat(catalog, output_format="dict", **options)[1].value_labels
         by_name = {_bare(name): labels for name, labels in formats.items()}
@@ -50,4 +53,4 @@ if __name__ == "__main__":
         result = _answer(**json.load(sys.stdin))
     except Exception as error:
         result = str(error) or type(error).__name__
-    sys.stdout.write(json.dumps(result, default=str))  # dates become text
+    sys.stdout.write(json.dumps(result))
