@@ -116,7 +116,7 @@ def _loaded(
         kept_rows=_as_runs(kept + 1),
         dropped=list(dict.fromkeys([*left_out, *table.attrs.get("left_out", ()), *study.left_out])),
         reasons=study.left_out,
-        missing_codes=study.missing_codes,
+        missing_codes=_missing_codes(study, dataset),
         code_labels={c.name: coded[c.name] for c in dataset.columns if coded.get(c.name)},
         headers=dict(table.attrs.get("headers", {})),
         other_time=entry.other_time or None,
@@ -181,6 +181,14 @@ def with_cohort(loaded: Loaded, path: Path) -> Loaded:
     )
     readings = [*loaded.readings, f"tested on {len(cohort):,} rows of {entry.test}"]
     return replace(loaded, dataset=joined(training, cohort), source=source, readings=readings)
+
+
+def _missing_codes(study: Study[DatasetEntry], dataset: Dataset) -> dict[str, list[str]]:
+    """With those that a label marked, since new rows may come without labels."""
+    codes, labelled = dict(study.missing_codes), study.table.attrs.get("missing_codes", {})
+    for name in (c.name for c in dataset.columns if c.kind == "number" and c.name in labelled):
+        codes[name] = [*codes.get(name, ()), *labelled[name]]
+    return codes
 
 
 def _spelt_labels(table: pd.DataFrame, dataset: Dataset) -> dict[str, str]:

@@ -339,6 +339,7 @@ def read_table(
     It also has the `units` by column, the `spelling` of numbers, the given `na_values`, the rows
     that are `comments`, the columns that are `left_out`, and by column any `stored_labels`. Those
     that became categories are also `value_labels`, and those whose codes stay `code_labels`.
+    Among the latter, the `missing_codes` have become gaps.
     Columns with a `verbatim` name, in either case, stay text: 007 is not 7.
     """
     if not path.is_file():
@@ -389,6 +390,7 @@ def _with_labels(
     table: pd.DataFrame, reading: Reading, purpose: Purpose, where: str
 ) -> pd.DataFrame:
     names, notes, taken, kept = list(table), table.attrs["notes"], ByColumn(), ByColumn()
+    gaps = ByColumn()
     modelled, used = set(columns_meant(purpose.modelled, names)), set(purpose.used(names))
     for name, labels in table.attrs["stored_labels"].items():
         if name in modelled:
@@ -405,7 +407,9 @@ def _with_labels(
             if column.are_categories and column.used:
                 notes.append(f"{name!r} keeps its codes: {legend(column.used)}")
             table[name], kept[name] = column.as_amounts(), column.answers
-    table.attrs |= {"value_labels": taken, "code_labels": kept}
+            if column.unanswered and holds_numbers(column.cells):
+                gaps[name] = [*column.unanswered]
+    table.attrs |= {"value_labels": taken, "code_labels": kept, "missing_codes": gaps}
     return table
 
 

@@ -123,8 +123,9 @@ def test_such_a_code_stays_as_the_user_settled_it(command):
     save(grade=(WITH_NINES, {9: "mislaid"}))
     assert "'mislaid' counts as missing" in command(f"fit t.sav {FIT} --na-values mislaid").output
     command(f"fit t.sav {FIT} --keep grade")
-    for run in 1, 2:
-        found = risks(command(f"predict {run} t.sav"))
+    ROWS.assign(grade=WITH_NINES).to_csv("t.csv", index=False)
+    for run, file in (1, "t.sav"), (1, "t.csv"), (2, "t.sav"):
+        found = risks(command(f"predict {run} {file}"))
         assert found == pytest.approx(risks(command(f"predictions {run}")))
 
 
