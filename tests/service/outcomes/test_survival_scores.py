@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from follow_up import HORIZON, as_table, cohort, from_r
 
-from gpq.service.outcomes import OUTCOMES, _outcome
+from gpq.service.outcomes import OUTCOMES, _resampling
 from gpq.service.outcomes._outcome import Forecast
 from gpq.service.outcomes._resampling import resampled_scores
 from gpq.service.outcomes._risk_sets import RiskSets, case_mix, observed_risk
@@ -86,7 +86,7 @@ def test_a_large_table_gets_the_resamples_that_the_full_bootstrap_gives(
     if has_outliers:
         said.output[np.argsort(-seen.values)[[300, 600, 900]]] = 3 if competing else 7
     linear = resampled_scores(SURVIVAL, seen, said, groups, most=30)
-    monkeypatch.setattr(_outcome, "SHORTCUT_ROWS", 10**9)
+    monkeypatch.setattr(_resampling, "SHORTCUT_ROWS", 10**9)
     for name, full in resampled_scores(SURVIVAL, seen, said, groups, most=30).items():
         assert 0 < np.std(linear[name] - full) < 0.25 * np.std(full), name
 
