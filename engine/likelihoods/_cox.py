@@ -73,7 +73,9 @@ class _Order:
     def __init__(self, times: np.ndarray, steps: np.ndarray) -> None:
         self._latest_first = np.argsort(-times, kind="stable")
         self._n_later = np.searchsorted(-times[self._latest_first], -steps, "right")
-        self._n_passed = np.searchsorted(steps, times, "right")
+        n_ending = np.bincount(self._n_later, minlength=len(times) + 1)
+        self._n_passed = np.empty(len(times), np.intp)
+        self._n_passed[self._latest_first] = len(steps) - n_ending[:-1].cumsum()
 
     def from_each_step(self, of_rows: np.ndarray) -> np.ndarray:
         """For each step, the sum over the rows whose time is that or later."""
@@ -101,6 +103,7 @@ class Cox(Likelihood):
         self._times, self._firsts, self._step, ties = np.unique(
             y["time"][self._events], return_index=True, return_inverse=True, return_counts=True
         )
+        self._has_ties = len(self._times) < len(events)
         self._fractions = (np.arange(len(events)) - self._firsts[self._step]) / ties[self._step]
         self._weights = (self._by_step(self.shares[self._events]) / ties)[self._step]
         self._exits = _Order(y["time"], self._times)
@@ -161,19 +164,19 @@ class Cox(Likelihood):
     def _risks(self, z: np.ndarray) -> np.ndarray:
         return self.shares * np.exp(np.maximum(z - z.max(), _LOWEST_LOG_RISK))
 
-    def _faced(self, values: np.ndarray) -> np.ndarray:
+    def _faced(self, values: np.ndarray, margin: float = 0.0) -> np.ndarray:
         """For each event, the sum of `values` (…, rows) over the risk set that it faces."""
         at_risk = self._exits.from_each_step(values)
         if self._entries:
-            at_risk -= self._entries.from_each_step(values)
-        tied = self._by_step(values[..., self._events])
-        return at_risk[..., self._step] - self._fractions * tied[..., self._step]
+            at_risk -= (1 - margin) * self._entries.from_each_step(values)
+        if self._has_ties:
+            tied = self._by_step(values[..., self._events])
+            return at_risk[..., self._step] - self._fractions * tied[..., self._step]
+        return at_risk
 
     def _at_risk(self, risks: np.ndarray) -> np.ndarray:
         """`_faced`, but never too low: a huge risk that enters later rounds the others away."""
-        if not self._entries:
-            return self._faced(risks)
-        return self._faced(risks) + _ROUNDING * self._entries.from_each_step(risks)[self._step]
+        return self._faced(risks, _ROUNDING)
 
     def _passed(self, of_events: np.ndarray) -> np.ndarray:
         """For each row, the sum of `of_events` (…, events) over those whose risk set it is in."""
@@ -181,11 +184,12 @@ class Cox(Likelihood):
         passed = self._exits.up_to_each_row(of_steps)
         if self._entries:
             passed -= self._entries.up_to_each_row(of_steps)
-        passed[..., self._events] -= self._by_step(of_events * self._fractions)[..., self._step]
+        if self._has_ties:
+            passed[..., self._events] -= self._by_step(of_events * self._fractions)[..., self._step]
         return passed
 
     def _by_step(self, of_events: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(of_events, self._firsts, axis=-1)
+        return np.add.reduceat(of_events, self._firsts, axis=-1) if self._has_ties else of_events
 
 
 class StratifiedCox(Likelihood):

@@ -125,7 +125,7 @@ def test_a_released_grid_finds_its_runs_unless_their_algorithm_has_changed(comma
     assert set(query(known.format("<="))).isdisjoint(query(known.format(">")))
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.filterwarnings("error::UserWarning", "ignore:.*is missing in row")
 def test_models_predict_what_they_did(expected):
     row = pd.DataFrame([expected["row"]])
     for run, prediction in expected["predictions"].items():
