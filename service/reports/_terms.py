@@ -233,7 +233,12 @@ def _path_blocks(link: CauseHazards) -> Iterator[Block]:
     caption = "The baseline hazards, as shares of those by the horizon"
     yield Table(header * len(blocks), rows, ">", caption)
     rates = some(
-        [f"r{k} = exp(formula {k} {v:+.6f})" for k, v in enumerate(link.levels, 1)], " and", 12
+        [
+            f"r{k} = exp(formula {k} {'+-'[v < 0]} {abs(v):.6f})"
+            for k, v in enumerate(link.levels, 1)
+        ],
+        " and",
+        12,
     )
     total = " + ".join(f"r{k}*H{k}" for k in range(1, 1 + len(link.levels)))
     yield Note(

@@ -36,7 +36,7 @@ def run_fit(spec: RunSpec, dataset: Dataset) -> Result:
 
 def _describe(fitted: Fitted, problem: Problem, features: Sequence[Formula] = ()) -> Result:
     """A fitted estimator's scores, and what it takes to bring its model back."""
-    if fitted.readable and problem.encoding.fills and not features:
+    if fitted.readable and problem.encoding.fills:
         problem = problem.filled_for(fitted.readable(frame=None))
     dataset, predict = problem.dataset, _remembering(problem.predictor(fitted))
     link = problem.link(predict, fitted)

@@ -132,7 +132,7 @@ def test_the_printed_table_of_baselines_gives_the_incidence(command):
     lines = re.findall(r"(\d+) +([01]\.\d{7}) +([01]\.\d{7})", text)
     H = np.array(sorted([(0, 0, 0), *(tuple(map(float, line)) for line in lines)]))[:, 1:]
     levels = shown["model"]["path"]["levels"]
-    assert all(f"{level:+.6f}" in text for level in levels)
+    assert all(f"{abs(level):.6f}" in text for level in levels)
     slopes = np.reshape([term["coefficient"] for term in shown["terms"]], (2, 2))
     T = H @ (r := np.exp(slopes @ table.loc[0, ["a", "b"]] + levels))
     by_hand = np.sum(-np.diff(np.exp(-T)) * r[0] * np.diff(H[:, 0]) / np.diff(T))
