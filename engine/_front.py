@@ -161,16 +161,21 @@ class Scaling:
             scaled = (rows / 2 - self._means / 2) / self._spreads * 2
         return np.clip(scaled, -FARTHEST, FARTHEST, out=scaled)
 
-    def formula(self, intercept: float, weights: np.ndarray, names: Sequence[str]) -> Formula:
-        """intercept + weights·standardised columns, in the original ones, without zero terms."""
+    def formula(
+        self, intercept: float | None, weights: np.ndarray, names: Sequence[str]
+    ) -> Formula:
+        """intercept + weights·standardised columns, in the original ones, without zero terms.
+
+        With None the formula has no constant, which suits a model that a shift does not change.
+        """
         used = np.flatnonzero((weights != 0) & np.isfinite(self._spreads))
         with np.errstate(over="ignore", invalid="ignore"):
             slopes = weights[used] / self._spreads[used]
-            intercept -= slopes @ self._means[used]
-        if not np.isfinite(intercept) or not slopes.all():
+            shifted = (intercept or 0.0) - slopes @ self._means[used]
+        if not np.isfinite(shifted) or not slopes.all():
             raise InputError("The weights are out of range: rescale the target or the columns.")
         terms = [(Variable(position),) for position in used.tolist()]
-        program = weighted_sum(intercept, slopes.tolist(), terms)
+        program = weighted_sum(None if intercept is None else shifted, slopes.tolist(), terms)
         return Formula(program, tuple(names), self._telling_rows)
 
 

@@ -17,7 +17,6 @@ from gpq.engine._estimators import (
 from gpq.engine._front import Scaling
 from gpq.engine._scores import as_counts
 from gpq.engine.baselines._splines import SplineEstimator
-from gpq.engine.expression._formula import Formula
 from gpq.engine.likelihoods._cox import Cox, survival_target
 from gpq.engine.likelihoods._families import (
     Likelihood,
@@ -47,12 +46,7 @@ class _PlainModel(SplineEstimator):
         basis, first = self._basis(rows), int(loss.has_intercept)
         scaling, names = Scaling(basis.values), basis.names
         fit = fit_linear(loss, np.c_[np.ones((len(rows), first)), scaling.apply(basis.values)])
-        lines = (
-            scaling.formula(weights[0], weights[1:], names)
-            if first
-            else _without_intercept(scaling.formula(0.0, weights, names))
-            for weights in fit.weights.T
-        )
+        lines = (scaling.formula(w[0] if first else None, w[first:], names) for w in fit.weights.T)
         self._formulas = tuple(map(basis.in_columns, lines))
         self.expression_: Any = self._formulas if self._formulas[1:] else self._formulas[0]
         self.collinear_ = [names[j - first] for j in fit.collinear]
@@ -116,9 +110,3 @@ def _counted(
     """The rows that have weight, and what each counts for, which matters to Firth's penalty."""
     kept, weights = relative_weights(rows, sample_weight)
     return kept, as_counts(weights)
-
-
-def _without_intercept(line: Formula) -> Formula:
-    n_terms = len(line._variables)  # the program is so many additions, the intercept, the terms
-    program = line._program[1:n_terms] + line._program[n_terms + 1 :]
-    return Formula(program or (0.0,), line.columns, line._precision)

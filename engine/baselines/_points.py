@@ -91,8 +91,10 @@ class _PointsModel(FormulaMixin, Estimator):
         totals = np.array([item.holds(rows[:, item.column]) for item in items]).T @ points
         fit = _penalised(loss, totals[:, None], _RIDGE * np.dot(points, points))
         factor = shrinkage * float(fit.weights[-1])
-        total = weighted_sum(0, points, [_indicator(item, rows[:, item.column]) for item in items])
-        program: Program = ("mul", factor, *total[1 : len(items)], *total[len(items) + 1 :])
+        total = weighted_sum(
+            None, points, [_indicator(item, rows[:, item.column]) for item in items]
+        )
+        program: Program = ("mul", factor, *total)
         if loss.has_intercept:  # the mean risk stays the observed one
             reach = abs(factor) * sum(points) + 1 + abs(float(loss.best_constant()))
             level = brentq(lambda a: loss.gradient(a + factor * totals).sum(), -reach, reach)

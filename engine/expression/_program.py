@@ -68,13 +68,17 @@ def run(program: Sequence[Node], X: np.ndarray) -> np.ndarray:
     return output
 
 
-def weighted_sum(intercept: float, weights: Sequence[float], terms: Sequence[Program]) -> Program:
-    """intercept + w₁·term₁ + w₂·term₂ + …"""
-    program: list[Node] = ["add"] * len(terms)
-    program.append(float(intercept))
-    for weight, term in zip(weights, terms, strict=True):
-        program += ["mul", float(weight), *term]
-    return tuple(program)
+def weighted_sum(
+    intercept: float | None, weights: Sequence[float], terms: Sequence[Program]
+) -> Program:
+    """intercept + w₁·term₁ + w₂·term₂ + …, which is 0 if it has none of them."""
+    parts: list[Program] = [] if intercept is None else [(float(intercept),)]
+    parts += [("mul", float(weight), *term) for weight, term in zip(weights, terms, strict=True)]
+    return sum_of_parts(parts)
+
+
+def sum_of_parts(parts: Sequence[Program]) -> Program:
+    return (*["add"] * (len(parts) - 1), *(node for part in parts for node in part)) or (0.0,)
 
 
 def above(a: Program, b: Program, slope: float = STEEP) -> Program:

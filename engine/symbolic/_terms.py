@@ -16,6 +16,7 @@ from gpq.engine.expression._program import (
     fold,
     run,
     simplified,
+    sum_of_parts,
     summands,
     weighted,
     without_scaling,
@@ -242,4 +243,4 @@ class TermSimplifier:
 def summed(intercept: float | None, terms: Sequence[tuple[float, Program]]) -> Program:
     parts: list[Program] = [] if intercept is None else [(float(intercept),)]
     parts += [weighted(float(weight), term) for weight, term in terms]
-    return (*["add"] * (len(parts) - 1), *(node for part in parts for node in part)) or (0.0,)
+    return sum_of_parts(parts)

@@ -44,7 +44,8 @@ def read_observed(
 ) -> Observed:
     """With NaN where a cell is missing. `subject` is the column of subjects, if one is known."""
     values: dict[str, np.ndarray] = {}
-    for role, column in {"target": training.target, **training.roles}.items():
+    columns = {"target": training.target, **training.roles}
+    for role, column in columns.items():
         if role == "subject":
             continue
         if (cells := _find(table, column.name, where)) is None:
@@ -66,7 +67,6 @@ def read_observed(
             values[role] = read_numbers(cells, where)
         else:
             values[role] = outcome_of(training).columns.read(cells, Schema(), where).values
-    columns = {"target": training.target, **training.roles}
     read = {role: replace(columns[role], values=found) for role, found in values.items()}
     target = read.pop("target")
     if "entry" in read:

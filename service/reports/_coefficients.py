@@ -105,7 +105,8 @@ def coefficients_of(run: StoredRun, store: Store) -> Coefficients | None:
         return replace(bare, obstacle=obstacle)
 
     groups, causes, copies = train.data.groups, outcome.causes(train.data), problem.imputations
-    bare = replace(bare, errors=clusters_of(train.data)[0])
+    clustering = clusters_of(train.data)
+    bare = replace(bare, errors=clustering[0])
     if bare.errors == "groups" or not (groups is None or _is_one_event_each(train.data)):
         bare = replace(bare, n_groups=len(np.unique(np.asarray(groups))))
     found = []
@@ -115,7 +116,7 @@ def coefficients_of(run: StoredRun, store: Store) -> Coefficients | None:
             found.append(Inference(np.empty(0), np.empty((0, 0)), math.inf, 0 * output[:, :1]))
             continue
         # A rare competing cause must not take away the intervals of the event and its incidence.
-        inference, dispersion = _refitted(cause, own, copies, clusters_of(train.data), place > 0)
+        inference, dispersion = _refitted(cause, own, copies, clustering, place > 0)
         if inference is None:
             return replace(bare, obstacle="no maximum")
         found.append(inference)

@@ -26,9 +26,8 @@ from gpq.service.study._encoding import Encoding
 
 _MOST_STACKED = 100_000  # rows; a search samples fewer than that anyway
 
-Copies = Callable[
-    [], Iterator[np.ndarray]
-]  # encoded, one at a time, as a large table's fill memory
+# Encoded, and one at a time, as those of a large table would fill the memory.
+Copies = Callable[[], Iterator[np.ndarray]]
 
 
 def incomplete_rows(training: Dataset) -> np.ndarray:
@@ -105,11 +104,9 @@ def with_pooled_coefficients(fitted: Fitted, training: Dataset, copies: Copies) 
         return fitted
     estimates, refitted = iter(found.coefficients.tolist()), []
     for formula, parts in zip(formulas, sums, strict=True):
-        intercept = 0.0 if parts.intercept is None else next(estimates)
+        intercept = None if parts.intercept is None else next(estimates)
         known = [(b, t.body._program) for t in parts.terms if math.isfinite(b := next(estimates))]
         program = weighted_sum(intercept, [b for b, _ in known], [body for _, body in known])
-        if parts.intercept is None and known:
-            program = program[1 : len(known)] + program[len(known) + 1 :]
         refitted.append(replace(formula, _program=program))
     return replace(
         fitted,
@@ -140,7 +137,6 @@ def with_pooled_errors(fitted: Fitted, training: Dataset, copies: Copies) -> Fit
         for X in copies() if constants else ():
             output = formula.evaluate(X)
             scale = np.abs(output) if is_relative else np.ones(len(X))
-            output = formula.evaluate(X)
             values = np.c_[evaluate_all(slopes, X), seen.values - output] / scale[:, None]
             loss, terms = Squared(values[:, -1], seen.precisions), Terms(values[:, :-1], False)
             fits.append(infer(loss, [terms], clusters) if np.isfinite(values).all() else None)

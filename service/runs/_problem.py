@@ -154,25 +154,22 @@ class Problem(NamedTuple):
         return self._fit(_with(self, unknown).estimator(), cause)
 
     def _fit(self, estimator: Any, training: Dataset) -> Fitted:
-        pools = self._pools
-        if pools == "stack":
-            X, rows, shares = stacked(self.train.data, self.imputations)
-            weights, groups = training.observed.counts, self.groups
-            fitted = self._fit_rows(
-                estimator,
-                X,
-                training.take(rows),
-                groups=None if groups is None else groups[rows],
-                sample_weight=weights[rows] * shares,
-                imputed=Imputed(effective_rows(weights), gap_shares(training, self.encoding)),
-            )
-            return with_pooled_errors(fitted, training, self.imputations)
+        if not self._pools:
+            return self._fit_rows(estimator, self.train.X, training)
+        if self._pools == "coefficients":
+            fitted = self._fit_rows(estimator, next(self.imputations()), training)
+            return with_pooled_coefficients(fitted, training, self.imputations)
+        X, rows, shares = stacked(self.train.data, self.imputations)
+        weights, groups = training.observed.counts, self.groups
         fitted = self._fit_rows(
-            estimator, next(self.imputations()) if pools else self.train.X, training
+            estimator,
+            X,
+            training.take(rows),
+            groups=None if groups is None else groups[rows],
+            sample_weight=weights[rows] * shares,
+            imputed=Imputed(effective_rows(weights), gap_shares(training, self.encoding)),
         )
-        if not pools:
-            return fitted
-        return with_pooled_coefficients(fitted, training, self.imputations)
+        return with_pooled_errors(fitted, training, self.imputations)
 
     @property
     def _pools(self) -> str | None:

@@ -37,12 +37,10 @@ from gpq.service.tables._layout import (
 from gpq.service.tables._names import (
     ByColumn,
     bare_unit,
-    columns_meant,
     distinct,
-    loose,
     spelt_otherwise,
 )
-from gpq.service.tables._value_labels import Labelled, legend
+from gpq.service.tables._value_labels import with_labels
 
 
 class Keys(BaseModel):
@@ -382,35 +380,8 @@ def _read(path: Path, reading: Reading, verbatim: Sequence[str], purpose: Purpos
         table.attrs = {"first_row": 1, "read_as": ["Parquet"], "notes": notes, "left_out": binary}
         return table
     if suffix in PROGRAMS:
-        return _with_labels(read_labelled(path, reading.encoding), reading, purpose, str(path))
+        return with_labels(read_labelled(path, reading.encoding), reading, purpose, str(path))
     return _read_plain(path, reading, verbatim, purpose)
-
-
-def _with_labels(
-    table: pd.DataFrame, reading: Reading, purpose: Purpose, where: str
-) -> pd.DataFrame:
-    names, notes, taken, kept = list(table), table.attrs["notes"], ByColumn(), ByColumn()
-    gaps = ByColumn()
-    modelled, used = set(columns_meant(purpose.modelled, names)), set(purpose.used(names))
-    for name, labels in table.attrs["stored_labels"].items():
-        if name in modelled:
-            continue
-        column = Labelled(table[name], labels, reading.na_values, notes)
-        if column.are_categories and column.numbers:
-            is_text = purpose.keeps_spelling(name, [*column.used.values()])
-            table[name] = column.as_amounts(column.numbers, is_text)
-        elif column.are_categories and loose(name) not in purpose.amounts:
-            table[name], taken[name] = column.as_texts(), labels
-        else:
-            if name in used and loose(name) not in purpose.as_they_are:
-                column.check_no_stray(where, "list the column under `keep`")
-            if column.are_categories and column.used:
-                notes.append(f"{name!r} keeps its codes: {legend(column.used)}")
-            table[name], kept[name] = column.as_amounts(), column.answers
-            if column.unanswered and holds_numbers(column.cells):
-                gaps[name] = [*column.unanswered]
-    table.attrs |= {"value_labels": taken, "code_labels": kept, "missing_codes": gaps}
-    return table
 
 
 def _read_plain(

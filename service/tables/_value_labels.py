@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,10 @@ import pandas as pd
 from gpq.engine._errors import InputError
 from gpq.service._text import listing, rows, some
 from gpq.service.tables._cells import NO_NUMBER, as_label, as_number, holds_numbers, missing_labels
+from gpq.service.tables._names import ByColumn, columns_meant, loose
+
+if TYPE_CHECKING:
+    from gpq.service.tables._reader import Purpose, Reading
 
 _LABELLED = 0.9  # of the rows, in a column of categories; the rest are slips
 _NO_ANSWER = re.compile(
@@ -126,6 +131,34 @@ class Labelled:
                     f"{text!r}, and stands apart from the other values. If that means missing, "
                     f"set `na_values` to {listed}. If it is an amount, {otherwise}."
                 )
+
+
+def with_labels(
+    table: pd.DataFrame, reading: "Reading", purpose: "Purpose", where: str
+) -> pd.DataFrame:
+    """Each labelled column as categories or as amounts, unless a model is to decide that."""
+    names, notes, taken, kept = list(table), table.attrs["notes"], ByColumn(), ByColumn()
+    gaps = ByColumn()
+    modelled, used = set(columns_meant(purpose.modelled, names)), set(purpose.used(names))
+    for name, labels in table.attrs["stored_labels"].items():
+        if name in modelled:
+            continue
+        column = Labelled(table[name], labels, reading.na_values, notes)
+        if column.are_categories and column.numbers:
+            is_text = purpose.keeps_spelling(name, [*column.used.values()])
+            table[name] = column.as_amounts(column.numbers, is_text)
+        elif column.are_categories and loose(name) not in purpose.amounts:
+            table[name], taken[name] = column.as_texts(), labels
+        else:
+            if name in used and loose(name) not in purpose.as_they_are:
+                column.check_no_stray(where, "list the column under `keep`")
+            if column.are_categories and column.used:
+                notes.append(f"{name!r} keeps its codes: {legend(column.used)}")
+            table[name], kept[name] = column.as_amounts(), column.answers
+            if column.unanswered and holds_numbers(column.cells):
+                gaps[name] = [*column.unanswered]
+    table.attrs |= {"value_labels": taken, "code_labels": kept, "missing_codes": gaps}
+    return table
 
 
 def legend(labels: Mapping[str, str]) -> str:
