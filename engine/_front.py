@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpq.engine._curve_fit import Constant, CurveFit
 from gpq.engine._errors import InputError
 from gpq.engine._scores import r2_given_spread, standardise
 from gpq.engine.expression._formula import Formula, telling_rows
@@ -17,16 +18,6 @@ from gpq.engine.expression._program import Program, Variable, run, weighted_sum
 # A larger formula has to gain more R² than rounding could give it.
 _LEAST_GAIN = 1e-13
 T = TypeVar("T")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Constant:
-    """A fitted number of a formula. Its standard error takes the formula's form as given."""
-
-    value: float
-    standard_error: float  # infinite if the rows do not determine it
-    unit: str = ""
-    name: str = ""  # in a `form`
 
 
 class Item(NamedTuple):
@@ -49,7 +40,11 @@ class FrontPoint:
     expression: Formula
     train_r2: float
     train_loss: float | None = None  # the mean, where the search's loss is not that of R²
-    constants: tuple[Constant, ...] | None = None  # for a law: all but the round ones
+    curve: CurveFit | None = None  # for a law
+
+    @property
+    def constants(self) -> tuple[Constant, ...] | None:
+        return self.curve.constants if self.curve else None
 
     @property
     def size(self) -> int:

@@ -149,6 +149,7 @@ class SymbolicEstimator(BudgetedEstimator):
                     break
             self.front_, chosen = search.finish()
         self._choose(chosen)
+        self.rivals_ = tuple(search.rivals)
         if search.loss:
             self.loss_ = search.loss
         self._domain: np.ndarray | None = search.domain

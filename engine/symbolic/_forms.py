@@ -5,7 +5,6 @@ Constants that enter linearly are solved for, so that only the others have to be
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -183,12 +182,10 @@ class FormSearch(Search[FrontPoint]):
                 f"No constants were found for which `form` is defined on every row{wanted}. "
                 "Look for a logarithm or root of a negative number, or a division by zero."
             )
-        named = zip(self._all.constants(fit), self._form.unknowns, strict=True)
-        constants = tuple(replace(constant, name=name) for constant, name in named)
         program = simplified(fit.program, may_square=False)
         if not is_defined_on(program, self.domain):
             self.domain = data_ranges(self._all.data.X)
-        point = self._all.scored(program, constants).point
+        point = self._all.scored(program, self._all.curve(fit, self._form.unknowns)).point
         return [point], point
 
     def _check(self, fit: ConstantFit) -> None:

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.optimize import leastsq
 
-from gpq.engine._front import Constant, FrontPoint, TrainingSet
+from gpq.engine._curve_fit import Constant, CurveFit, Noise
+from gpq.engine._front import FrontPoint, TrainingSet
 from gpq.engine._splits import count_groups
 from gpq.engine._units import TableUnits
+from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._operators import OPERATORS
 from gpq.engine.expression._program import Node, Program, Variable, fold, run
 from gpq.engine.likelihoods._families import (
@@ -231,14 +233,48 @@ class Measurements:
         rows = self._fitting_rows
         return ConstantFit(fit.program, fit.free, self.data.X[rows], self.loss.on_rows(rows))
 
-    def scored(self, program: Program, constants: tuple[Constant, ...] | None = None) -> Scored:
+    def scored(self, program: Program, curve: CurveFit | None = None) -> Scored:
         predictions = run(program, self.data.X)
         point, error = self.data.point(program, predictions), self.loss.error(predictions)
         loss = None if self.has_plain_loss else self.loss_of(error)
-        return Scored(replace(point, train_loss=loss, constants=constants), error)
+        return Scored(replace(point, train_loss=loss, curve=curve), error)
 
     def loss_of(self, error: float) -> float:
         return error * self._loss_unit
+
+    def curve(self, fit: ConstantFit, names: Sequence[str] = ()) -> CurveFit:
+        constants, columns = self.constants(fit), self.data.columns
+        constants = (
+            tuple(replace(c, name=n) for c, n in zip(constants, names, strict=False)) or constants
+        )
+        nodes, n_rows = list(fit.program), len(fit.X)
+        for k, places in enumerate(fit.free):
+            for place in places:
+                nodes[place] = Variable(len(columns) + k)
+        labels = [c.name or f"c{k + 1}" for k, c in enumerate(constants)]
+        variances, axes = np.linalg.eigh(fit.covariance)
+        loadings = axes * np.sqrt(variances.clip(0))
+        errors = np.nan_to_num([c.standard_error for c in constants], posinf=0)
+        loadings *= (errors / np.linalg.norm(loadings, axis=1))[:, None]
+        is_relative = self.kind == "relative"
+        scale = math.sqrt(fit.variance / np.mean(fit.loss.roots**2))
+        return CurveFit(
+            form=Formula(tuple(nodes), (*columns, *labels)),
+            constants=constants,
+            loadings=loadings,
+            noise=Noise(
+                kind="relative" if is_relative else "even",
+                scale=scale,
+                power=float(is_relative),
+                floor=fit.loss.floor * is_relative,
+            ),
+            freedom=max(n_rows - len(constants), 1),
+            n_rows=n_rows,
+            log_likelihood=float(
+                np.log(fit.loss.linear_roots).sum()
+                - n_rows * (1 + math.log(math.tau * fit.error)) / 2
+            ),
+        )
 
     def constants(self, fit: ConstantFit) -> tuple[Constant, ...]:
         """Error bars set the least that a standard error can be. More scatter widens it.

@@ -13,6 +13,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpq.engine._budget import Budget, symbolic_work
+from gpq.engine._curve_fit import Constant
 from gpq.engine._errors import InputError
 from gpq.engine._estimators import (
     Imputed,
@@ -23,7 +24,7 @@ from gpq.engine._estimators import (
     weighted_rows,
     with_parameters,
 )
-from gpq.engine._front import Constant, FrontPoint, LikelihoodPoint, TrainingSet
+from gpq.engine._front import FrontPoint, LikelihoodPoint, TrainingSet
 from gpq.engine._scores import as_counts, decades_of, log_ratios, relative_floor
 from gpq.engine._units import TableUnits, read_unit
 from gpq.engine.expression._parsing import parse_form
@@ -324,7 +325,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         if not (data.z.spread > 0 or form):
             mean = knowledge.honouring([], lambda _: (data.z.mean,), self.max_size)
             self.front_, self.trace_ = [data.scored(mean)], []
-            self.n_evaluations_, self._domain = 0, None
+            self.n_evaluations_, self._domain, self.rivals_ = 0, None, ()
             self._choose(self.front_[0])
             return self
         left_out = _NOT_IN_LAWS if self._has_default_functions else ()

@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 import numpy as np
 
 from gpq.engine._budget import Budget
+from gpq.engine._curve_fit import Rival
 from gpq.engine._errors import InputError
 from gpq.engine._estimators import Imputed, column_position
 from gpq.engine._front import FrontPoint, LikelihoodPoint
@@ -288,6 +289,7 @@ class SearchOptions:
 class Search(ABC, Generic[Point]):
     domain: np.ndarray  # (columns, 2): the box on which its formulas are defined
     loss: str | None = None  # if it has chosen one
+    rivals: Sequence[Rival] = ()  # of the formula that `finish` chose, the nearest first
 
     @property
     def is_settled(self) -> bool:

@@ -193,7 +193,7 @@ class ModelSelection:
         if refits and len(fit.X) > len(self._X):
             polished = fit.polished(_ALL_ROWS_STEPS)
             fit = polished if self.vetted(polished.program) else fit
-        return self._all.scored(fit.program, self._all.constants(fit))
+        return self._all.scored(fit.program, self._all.curve(fit))
 
     def _refine(self, program: Program, risk: float) -> Candidate | None:
         first = _with_free_constants(program, self._X, self._loss)

@@ -1,6 +1,5 @@
 """The kinds of stored model. A new kind is listed in `KINDS`."""
 
-import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -11,7 +10,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpq.engine._front import Constant, Item
+from gpq.engine._curve_fit import Constant
+from gpq.engine._front import Item
 from gpq.engine.expression._formula import Formula, doubtful_rows
 from gpq.engine.expression._program import Variable
 from gpq.engine.sparse._pattern_model import Pattern, PatternModel
@@ -178,12 +178,14 @@ class StoredFormula(ReadableModel):
             frame=frame,
             formulas=tuple(map(frame.formula, data.get("expressions") or [data["expression"]])),
             domain=np.array(data["domain"]) if "domain" in data else None,
-            constants=list(map(_read_constant, data["constants"])) if "constants" in data else None,
+            constants=[*map(Constant.from_json, data["constants"])]
+            if "constants" in data
+            else None,
         )
 
     def content_json(self) -> Json:
         domain = {} if self.domain is None else {"domain": self.domain.tolist()}
-        law = {} if self.constants is None else {"constants": [*map(_stored, self.constants)]}
+        law = {} if self.constants is None else {"constants": [c.to_json() for c in self.constants]}
         first, *others = (formula.to_json() for formula in self.formulas)
         return (
             domain | law | ({"expressions": [first, *others]} if others else {"expression": first})
@@ -255,21 +257,6 @@ def term_values(terms: Sequence[TermBody], X: np.ndarray) -> np.ndarray:
         for t in terms
     )
     return np.column_stack([np.ones(len(X)), *values])
-
-
-def _stored(constant: Constant) -> Json:
-    error = constant.standard_error
-    return {**vars(constant), "standard_error": error if math.isfinite(error) else None}
-
-
-def _read_constant(data: Json) -> Constant:
-    error = data["standard_error"]
-    return Constant(
-        value=float(data["value"]),
-        standard_error=math.inf if error is None else float(error),
-        unit=str(data["unit"]),
-        name=str(data["name"]),
-    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from gpq.engine._front import Constant
+from gpq.engine._curve_fit import Constant
 from gpq.engine.expression._formula import Formula
 from gpq.engine.sparse._pattern_model import PatternModel
 from gpq.service._records import Facts, Json, StoredRun, batches

@@ -12,8 +12,8 @@ import numpy as np
 from scipy.special import logit
 
 from gpq.engine._budget import TracePoint
+from gpq.engine._curve_fit import Constant
 from gpq.engine._errors import InputError
-from gpq.engine._front import Constant
 from gpq.engine.expression._formula import Formula
 from gpq.service._records import Facts, Json, RunSpec
 from gpq.service._text import unknown

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpq.engine._front import Constant
+from gpq.engine._curve_fit import Constant
 from gpq.engine._scores import decades_of
 from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._program import weighted_sum

@@ -1,0 +1,226 @@
+"""A formula fitted to measurements: its constants, their covariance, the noise, and its bands."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from gpq.engine.expression._formula import Formula
+from gpq.engine.expression._program import Variable, run
+
+NoiseKind = Literal["even", "relative", "power"]
+_STEP = 1e-6  # relative, of a central difference
+
+
+@dataclass(frozen=True, kw_only=True)
+class Constant:
+    """A fitted number of a formula. Its standard error takes the formula's form as given."""
+
+    value: float
+    standard_error: float  # infinite if the rows do not determine it
+    unit: str = ""
+    name: str = ""  # in a `form`, or in a named form
+
+    def to_json(self) -> dict[str, Any]:
+        error = self.standard_error
+        return {**vars(self), "standard_error": error if math.isfinite(error) else None}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        error = data["standard_error"]
+        return cls(
+            value=float(data["value"]),
+            standard_error=math.inf if error is None else float(error),
+            unit=str(data["unit"]),
+            name=str(data["name"]),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Noise:
+    """Normal noise whose standard deviation is `scale`·|value|**`power`, with any outliers.
+
+    The power is 0 for even noise. It is 1 for relative noise, which is normal in the logarithm.
+    """
+
+    kind: NoiseKind = "even"
+    scale: float
+    power: float = 0.0
+    floor: float = 0.0  # a value nearer to 0 has the noise of this one
+    outliers: int = 0  # among the fitted rows; `scale` is that of the others
+    outlier_share: float = 0.0
+    outlier_scale: float = 0.0  # their root mean square, in standard deviations
+    # If the rows had error bars: the standard deviation for each unit of a bar. It is at least 1.
+    per_error_bar: float | None = None
+
+    def sizes(self, values: np.ndarray) -> np.ndarray:
+        """The standard deviation of a measurement of each value."""
+        return self.scale * np.hypot(values, self.floor) ** self.power
+
+    def widening(self, level: float) -> float:
+        """How many times wider outliers make an interval that holds this share of measurements."""
+        from scipy import optimize, special
+
+        if not self.outliers:
+            return 1.0
+        normal, share = float(special.erfinv(level)), self.outlier_share
+
+        def excess(factor: float) -> float:
+            held = special.erf(factor * normal / np.array([1, self.outlier_scale]))
+            return float(held @ [1 - share, share] - level)
+
+        return float(optimize.brentq(excess, 0.5, 2 * max(self.outlier_scale, 1)))
+
+    def __str__(self) -> str:
+        size = {
+            "even": f"even, with a standard deviation of {self.scale:.3g}",
+            "relative": f"relative, with a standard deviation of {100 * self.scale:.3g}%",
+            "power": "a power of the value, with a standard deviation of "
+            f"{self.scale:.3g}*|value|**{self.power:.2g}",
+        }[self.kind]
+        if self.per_error_bar is not None:
+            size = "that of the error bars"
+            size += f", times {self.per_error_bar:.3g}" * (self.per_error_bar > 1)
+        count = self.outliers
+        return size + f", and {count:,} outlier{'s' * (count > 1)}" * (count > 0)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CurveFit:
+    """The parameters are the `constants`, and after them the numbers that were fitted and rounded.
+
+    Those keep their part in the covariance, so that rounding makes no other constant seem surer.
+    """
+
+    form: Formula  # of the table's columns, and after them one column for each parameter
+    constants: tuple[Constant, ...]
+    rounded: tuple[float, ...] = ()
+    loadings: np.ndarray  # (parameters, any number): the covariance is loadings @ loadings.T
+    noise: Noise
+    freedom: float  # of the noise's estimate; infinite if error bars set it
+    n_rows: int
+    log_likelihood: float  # of the target in its own units, so that noise models can be compared
+    n_noise_parameters: int = 1
+    name: str | None = None  # of a named form, such as "Michaelis–Menten"
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """Of the `constants`. An undetermined one has an infinite variance, and NaN beside it."""
+        loadings = self.loadings[: len(self.constants)]
+        errors = np.array([constant.standard_error for constant in self.constants])
+        is_known = np.isfinite(errors)
+        with np.errstate(over="ignore", invalid="ignore"):
+            covariance = np.where(np.outer(is_known, is_known), loadings @ loadings.T, np.nan)
+            np.fill_diagonal(covariance, errors**2)
+        return covariance
+
+    @property
+    def aic(self) -> float:
+        return 2 * self._n_parameters - 2 * self.log_likelihood
+
+    @property
+    def bic(self) -> float:
+        return math.log(self.n_rows) * self._n_parameters - 2 * self.log_likelihood
+
+    @property
+    def lettered(self) -> Formula:
+        """With the constants as their names, and the rounded numbers as they are."""
+        first = len(self.form.columns) - len(self.rounded)
+        numbers = {Variable(first + k): value for k, value in enumerate(self.rounded)}
+        program = tuple(numbers.get(node, node) for node in self.form._program)  # type: ignore[arg-type]
+        return Formula(program, self.form.columns[:first])
+
+    def values(self, X: np.ndarray) -> np.ndarray:
+        return self._at(self._parameters, X)
+
+    def errors(self, X: np.ndarray) -> np.ndarray:
+        """The standard error of the curve at each row, by the delta method."""
+        parameters, spreads = self._parameters, np.hypot.reduce(self.loadings, axis=1, initial=0)
+        shifts = np.zeros((len(X), self.loadings.shape[1]))
+        for k in np.flatnonzero(spreads):
+            step = np.zeros(len(parameters))
+            step[k] = _STEP * max(abs(parameters[k]), spreads[k])
+            with np.errstate(all="ignore"):
+                change = self._at(parameters + step, X) - self._at(parameters - step, X)
+                shifts += np.outer(change / 2, self.loadings[k] / step[k])
+        return np.hypot.reduce(shifts, axis=1, initial=0)
+
+    def band(
+        self,
+        X: np.ndarray,
+        level: float = 0.95,
+        *,
+        of_curve: bool = False,
+        sigma: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """(rows, 2): the interval for a new measurement, or with `of_curve` for the curve itself.
+
+        `sigma` has the new rows' error bars, with NaN for a row that has none.
+        """
+        from scipy import special
+
+        values, noise = self.values(X), self.noise
+        with np.errstate(all="ignore"):
+            sizes = noise.sizes(values)
+            if sigma is not None and noise.per_error_bar:
+                sizes = np.where(np.isnan(sigma), sizes, noise.per_error_bar * sigma)
+            spread = np.hypot(self.errors(X), 0.0 if of_curve else sizes * noise.widening(level))
+            steps = np.outer(spread * special.stdtrit(self.freedom, (1 + level) / 2), [-1, 1])
+            if noise.kind != "relative":
+                return values[:, None] + steps
+            shares = steps / np.hypot(values, noise.floor)[:, None]
+            return noise.floor * np.sinh(np.arcsinh(values / noise.floor)[:, None] + shares)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "form": self.form.to_json(),
+            "constants": [constant.to_json() for constant in self.constants],
+            "rounded": list(self.rounded),
+            "loadings": self.loadings.tolist(),
+            "noise": asdict(self.noise),
+            "freedom": self.freedom if math.isfinite(self.freedom) else None,
+            "n_rows": self.n_rows,
+            "log_likelihood": self.log_likelihood,
+            "n_noise_parameters": self.n_noise_parameters,
+            "name": self.name,
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        return cls(
+            form=Formula.from_json(data["form"]),
+            constants=tuple(map(Constant.from_json, data["constants"])),
+            rounded=tuple(map(float, data["rounded"])),
+            loadings=np.array(data["loadings"], np.float64, ndmin=2)[: len(data["loadings"])],
+            noise=Noise(**data["noise"]),
+            freedom=math.inf if data["freedom"] is None else float(data["freedom"]),
+            n_rows=int(data["n_rows"]),
+            log_likelihood=float(data["log_likelihood"]),
+            n_noise_parameters=int(data["n_noise_parameters"]),
+            name=data["name"],
+        )
+
+    @property
+    def _n_parameters(self) -> int:
+        return len(self.constants) + self.n_noise_parameters
+
+    @property
+    def _parameters(self) -> np.ndarray:
+        return np.array([*(constant.value for constant in self.constants), *self.rounded])
+
+    def _at(self, parameters: np.ndarray, X: np.ndarray) -> np.ndarray:
+        first = len(self.form.columns) - len(parameters)
+        numbers = {Variable(first + k): value for k, value in enumerate(parameters.tolist())}
+        return run([numbers.get(node, node) for node in self.form._program], X)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rival:
+    """Another formula that the data support, and how far it is behind the chosen one."""
+
+    expression: Any  # a `Formula`; with more than two classes, a tuple of them
+    name: str | None = None  # of a named form
+    nats: float  # its odds against the chosen formula are exp(-nats)
+    curve: CurveFit | None = None  # if it is a law for a number
