@@ -18,7 +18,7 @@ _ROUNDING = 1e-13  # a relative difference that arithmetic alone can cause
 _MOST_EXPANDED = 24  # terms; a longer expansion is never the shorter formula
 _LARGEST_FOLDED = 300.0  # exp of more would leave the range of floats once it is squared
 _NEARLY_IN_PHASE = 0.1  # a sine so close to a cosine is written as one
-_ODD, _EVEN = ("sin", "tanh", "asin", "atan"), ("cos", "abs")
+_ODD, _EVEN = ("sin", "tan", "sinh", "tanh", "asin", "atan", "erf"), ("cos", "cosh", "abs")
 
 
 @dataclass(frozen=True)

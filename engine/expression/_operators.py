@@ -45,7 +45,7 @@ class Expansion:
 class Operator:
     name: str  # stored in models and grids, so it never changes
     arity: Literal[1, 2]
-    numpy: Callable[..., Any]  # for a `Call`, one of NumPy's own: exported code imports it
+    numpy: Callable[..., Any]  # for a `Call`, named as in NumPy or `math`: exported code imports it
     sympy: Callable[..., Any]  # takes the module first, which is slow to import
     printed: Sign | Call | Expansion
     # The domain: the operands for which some values make the result undefined or overflow.
@@ -103,10 +103,16 @@ def _rational_if_short(sympy: Any, exponent: Any) -> Any:
     return sympy.Rational(float(exponent)) if is_short else exponent
 
 
+def erf(a: Any) -> Any:
+    """NumPy has none, and SciPy is slow to import."""
+    from scipy import special
+
+    return special.erf(a)
+
+
 _ROOT = Call(latex=(r"\sqrt{", "}"), mathml=("<msqrt>", "</msqrt>"))
 _BARS = Call(latex=(r"\left|", r"\right|"), mathml=("<mo>|</mo>", "<mo>|</mo>"))
-# Seeded searches draw from their functions in this order. A new row may go anywhere, but
-# exchanging two rows changes results.
+# Seeded searches depend on this order, so a new row goes last.
 _ROWS = (
     _sign("add", 2, np.add, operator.add, Sign.PLUS),
     _sign("sub", 2, np.subtract, operator.sub, Sign.MINUS),
@@ -148,6 +154,39 @@ _ROWS = (
         derivative=(1, math.inf),
     ),
     _function("atan", np.arctan, "atan", "arctan", has_rate=True, derivative=(0, 1)),
+    _function(
+        "acos",
+        np.arccos,
+        "acos",
+        "arccos",
+        restricted=(0,),
+        has_rate=True,
+        derivative=(-math.inf, -1),
+    ),
+    _function(
+        "tan", np.tan, "tan", "tan", restricted=(0,), has_rate=True, derivative=(1, math.inf)
+    ),
+    _function(
+        "sinh", np.sinh, "sinh", "sinh", restricted=(0,), has_rate=True, derivative=(1, math.inf)
+    ),
+    _function("cosh", np.cosh, "cosh", "cosh", restricted=(0,), has_rate=True),
+    Operator(
+        name="log10",
+        arity=1,
+        numpy=np.log10,
+        sympy=lambda sympy, a: sympy.log(a, 10),
+        printed=Call(latex=(r"\log_{10}\left(", r"\right)")),
+        restricted=(0,),
+    ),
+    Operator(
+        name="erf",
+        arity=1,
+        numpy=erf,
+        sympy=lambda sympy, a: sympy.erf(a),
+        printed=Call(),
+        has_rate=True,
+        derivative=(0, 2 / math.sqrt(math.pi)),
+    ),
 )
 OPERATORS = {row.name: row for row in _ROWS}
 
@@ -163,8 +202,17 @@ def called() -> dict[str, Operator]:
 
 
 def numpy_import() -> str:
-    """The line of Python after which the text of any formula can be run."""
+    """The Python after which the text of any formula can be run. It needs no library but NumPy."""
     names = sorted((name, row.numpy.__name__) for name, row in called().items())
-    return "from numpy import " + ", ".join(
-        name if name == in_numpy else f"{in_numpy} as {name}" for name, in_numpy in names
+    imported = [
+        name if name == own else f"{own} as {name}" for name, own in names if hasattr(np, own)
+    ]
+    lacking = [
+        f"{name} = np.vectorize(math.{own}, otypes=[float])"
+        for name, own in names
+        if not hasattr(np, own)
+    ]
+    imports = (
+        f"import math\n\nimport numpy as np\nfrom numpy import {', '.join(imported)}  # noqa: F401"
     )
+    return "\n".join([imports, "", *lacking])

@@ -12,7 +12,7 @@ import numpy as np
 from gpq.engine.expression._program import Node, Program, Variable, fold
 from gpq.engine.kernels._compilation import kernel, routine, step
 from gpq.engine.kernels._primitives import OP, arity, derivative_bounds
-from gpq.engine.kernels._simd import EXP_UNDERFLOW, LARGEST_ANGLE
+from gpq.engine.kernels._simd import EXP_UNDERFLOW, LARGEST_ANGLE, LARGEST_HYPERBOLIC
 
 Interval = tuple[float, float]
 
@@ -70,12 +70,33 @@ def image(symbol: int, a: Interval, b: Interval) -> Interval:
         return -a[1], -a[0]
     if symbol == OP.abs:
         return _magnitudes(a)
+    return _rarer_image(symbol, a)
+
+
+@routine
+def _rarer_image(symbol: int, a: Interval) -> Interval:
     if symbol == OP.tanh:
         return _loosened(math.tanh(a[0]), math.tanh(a[1]))
     if symbol == OP.asin:  # NaN beyond ±1
         return _loosened(math.asin(a[0]), math.asin(a[1]))
     if symbol == OP.atan:
         return _loosened(math.atan(a[0]), math.atan(a[1]))
+    if symbol == OP.acos:
+        return _loosened(math.acos(a[1]), math.acos(a[0]))
+    if symbol == OP.tan:  # its poles are the cosine's zeros
+        low, high = _wave_bounds(a, 0.0)
+        return _loosened(math.tan(a[0]), math.tan(a[1])) if low > 0 or high < 0 else _UNDEFINED
+    if symbol == OP.sinh or symbol == OP.cosh:
+        nearest, farthest = _magnitudes(a)
+        if not farthest <= LARGEST_HYPERBOLIC:
+            return _UNDEFINED
+        if symbol == OP.sinh:
+            return _loosened(math.sinh(a[0]), math.sinh(a[1]))
+        return _loosened(math.cosh(nearest), math.cosh(farthest))
+    if symbol == OP.log10:
+        return _loosened(math.log10(a[0]), math.log10(a[1])) if a[0] >= _SMALLEST else _UNDEFINED
+    if symbol == OP.erf:
+        return _loosened(math.erf(a[0]), math.erf(a[1]))
     raise NotImplementedError("An operator has no interval rule in kernels/_intervals.py.")
 
 
@@ -185,6 +206,10 @@ def _partials(symbol: int, a: Interval, b: Interval, y: Interval) -> tuple[Inter
         return y, none
     if symbol == OP.log:
         return _inverse(a), none
+    if symbol == OP.log10:
+        return _inverse((math.log(10) * a[0], math.log(10) * a[1])), none
+    if symbol == OP.cosh:
+        return (math.sinh(a[0]), math.sinh(a[1])), none
     if symbol == OP.sqrt:
         return _inverse((2 * y[0], 2 * y[1])), none
     if symbol == OP.pow:

@@ -4,6 +4,7 @@ One flat array holds the data's columns, the nodes' outputs and the constants. A
 short list of instructions over addresses in it, which can be run on any block of rows.
 """
 
+import math
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
@@ -21,6 +22,7 @@ from gpq.engine.kernels._simd import (
     as_doubles,
     as_singles,
     broadcast,
+    erf,
     exp,
     filled_like,
     greater,
@@ -31,6 +33,7 @@ from gpq.engine.kernels._simd import (
     sine,
     single_exp,
     single_log,
+    sinh_and_cosh,
     square_root,
     store,
     tanh,
@@ -52,6 +55,7 @@ _VALUE = dtype_of(Value)
 _INSTRUCTION = np.dtype([("symbol", "u4"), ("left", "u4"), ("right", "u4"), ("result", "u4")])
 _EVERY_ROW = -1
 _CACHE_LINE = 64  # bytes
+_LN10 = math.log(10)
 
 
 class Machine(NamedTuple):
@@ -231,6 +235,17 @@ def _rarer(symbol: int, x: Vector) -> Vector:
     if symbol == OP.atan or symbol == OP.asin:
         run = broadcast(1.0) if symbol == OP.atan else square_root((1.0 - x) * (1.0 + x))
         return angle(x, run)
+    if symbol == OP.acos:
+        return 2.0 * angle(square_root(1.0 - x), square_root(1.0 + x))
+    if symbol == OP.tan:
+        return sine(x, 0.0) / sine(x, 0.5)
+    if symbol == OP.sinh or symbol == OP.cosh:
+        odd, even = sinh_and_cosh(x)
+        return odd if symbol == OP.sinh else even
+    if symbol == OP.log10:
+        return log(x) / _LN10
+    if symbol == OP.erf:
+        return erf(x)
     raise NotImplementedError("An operator has no vector kernel in kernels/_machine.py.")
 
 

@@ -55,6 +55,17 @@ def is_column(symbol: int) -> bool:
     return symbol >= FIRST_COLUMN
 
 
+_FIRST_RELEASED = FUNCTIONS.index("atan") + 1
+
+
+@step
+def lasting_number(symbol: int) -> int:
+    """One that a new operator leaves as it is, so that hashes and seeded results stay the same."""
+    if symbol >= CONSTANT:
+        return symbol - CONSTANT + _FIRST_RELEASED
+    return symbol if symbol < _FIRST_RELEASED else -symbol
+
+
 @step
 def arity(symbol: int) -> int:
     return _ARITIES[_row(symbol)]

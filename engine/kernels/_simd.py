@@ -226,6 +226,7 @@ as_singles = _conversion(_SINGLES, "fptrunc")
 
 EXP_UNDERFLOW = -708.0  # below this, exp gives 0
 LARGEST_ANGLE = 1e12
+LARGEST_HYPERBOLIC = 709.0  # beyond this, exp(|x|) overflows on the way to sinh and cosh
 
 
 def _economised(series: Sequence[float], low: float, high: float, terms: int) -> tuple[float, ...]:
@@ -245,7 +246,26 @@ _SIN = _economised([-((-1) ** k) / math.factorial(2 * k + 3) for k in range(14)]
 # (atan(r) − r)/r³ in r², for |r| ≤ tan(π/8).
 _ATAN = _economised([-((-1) ** k) / (2 * k + 3) for k in range(24)], 0, 0.1716, 11)
 _TAN_EIGHTH = math.sqrt(2) - 1
-_TANH_IS_ONE = 20.0
+_TANH_IS_ONE, _ERF_IS_ONE = 20.0, 6.0
+# erf(x)/x in x², for |x| ≤ 1.
+_ERF = _economised(
+    [(-1) ** k * 2 / math.sqrt(math.pi) / math.factorial(k) / (2 * k + 1) for k in range(20)],
+    0,
+    1,
+    12,
+)
+
+
+def _scaled_erfc(t: float) -> float:
+    """erfc(x)·exp(x²) in t = (x − 3)/(x + 3), where it is smooth enough for a short polynomial."""
+    x = 3 * (1 + t) / (1 - t)
+    return math.erfc(x) * math.exp(x * x)
+
+
+_ERFC_SERIES = Chebyshev.interpolate(
+    np.vectorize(_scaled_erfc), 12, [-1 / 2, 1 / 3]
+)  # x from 1 to 6
+_ERFC = tuple(map(float, _ERFC_SERIES.convert(kind=Polynomial).coef[::-1]))
 
 # Adding this rounds to an integer, and leaves that integer in the lowest bits.
 _ROUNDER = 1.5 * 2.0**52
@@ -284,12 +304,31 @@ def _reduced_exp(x: Vector) -> tuple[Vector, Vector, Vector]:
 
 
 @step
-def tanh(x: Vector) -> Vector:
-    """m/(m + 2), where m = exp(2|x|) − 1 is computed without cancelling."""
-    exponent_bits, r, quotient = _reduced_exp(2.0 * lesser(absolute(x), _TANH_IS_ONE))
+def _expm1(x: Vector) -> Vector:
+    """exp(x) − 1 for x ≥ 0, without cancelling."""
+    exponent_bits, r, quotient = _reduced_exp(x)
     power = bits_add(1.0, exponent_bits)
-    m = multiply_add(power, quotient * r, power - 1.0)
+    return multiply_add(power, quotient * r, power - 1.0)
+
+
+@step
+def tanh(x: Vector) -> Vector:
+    m = _expm1(2.0 * lesser(absolute(x), _TANH_IS_ONE))
     return with_sign_of(m / (m + 2.0), x)
+
+
+@step
+def sinh_and_cosh(x: Vector) -> tuple[Vector, Vector]:
+    m = _expm1(absolute(x))
+    share = m / (m + 1.0)
+    return with_sign_of(0.5 * (m + share), x), multiply_add(0.5 * m, share, 1.0)
+
+
+@step
+def erf(x: Vector) -> Vector:
+    a = lesser(absolute(x), _ERF_IS_ONE)
+    far = 1.0 - exp(-1.0 * a * a) * _polynomial((a - 3.0) / (a + 3.0), _ERFC)
+    return with_sign_of(if_less(a, 1.0, a * _polynomial(a * a, _ERF), far), x)
 
 
 @step

@@ -9,7 +9,13 @@ import numpy as np
 
 from gpq.engine.kernels._compilation import Records, any_int, routine, step
 from gpq.engine.kernels._machine import Machine
-from gpq.engine.kernels._primitives import CONSTANT, one_in, random_below, random_fraction
+from gpq.engine.kernels._primitives import (
+    CONSTANT,
+    lasting_number,
+    one_in,
+    random_below,
+    random_fraction,
+)
 from gpq.engine.kernels._simd import LANES
 from gpq.engine.symbolic._least_squares import (
     FIRST_TERM,
@@ -84,8 +90,9 @@ def _hash(term: Summand) -> np.uint64:
     """Unknown while one of its constants is still to be drawn."""
     result = _MULTIPLIER
     for node in range(term["length"]):
-        word = np.uint64(term["symbols"][node])
-        if word == CONSTANT:
+        symbol = any_int(term["symbols"][node])
+        word = np.uint64(lasting_number(symbol))
+        if symbol == CONSTANT:
             if term["constants"][node] == UNDRAWN:
                 return _UNKNOWN
             word = np.float64(term["constants"][node]).view(np.uint64)

@@ -192,7 +192,8 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         The most nodes that `formula_` may have, weights included. Up to 1,000.
     functions : sequence of str
         What terms are made of: add, sub, mul, div, square, exp, log, sqrt, min, max, sin, cos,
-        pow, abs, tanh, asin, atan and aq. For counts, the default ends at max.
+        pow, abs, tanh, asin, atan; and on request acos, tan, sinh, cosh, log10, erf and aq.
+        For counts, the default ends at max.
     units, target_units : list or dict of str; str
         As Pint reads them, for each column or by name. Dimensionless groups are searched first.
     form : str or None

@@ -7,6 +7,7 @@ from functools import reduce
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from gpq.engine._errors import InputError
 from gpq.engine.expression._operators import OPERATORS
@@ -34,7 +35,7 @@ class Syntax(NamedTuple):
     javascript: str
     excel: str
     sql: str
-    numpy: str = ""  # not for the operators of a formula, whose table names their function
+    numpy: str = ""  # not needed if the table of operators names a function of NumPy's
 
 
 def _function(name: str, sql: str = "") -> Syntax:
@@ -93,7 +94,12 @@ _SYNTAX = {
     "log": _function("log", "CASE WHEN {0} > 0 THEN LN({0}) END")._replace(excel="LN({0})"),
     "sqrt": _function("sqrt", "CASE WHEN {0} >= 0 THEN SQRT({0}) END"),
     "asin": _function("asin", "CASE WHEN ABS({0}) <= 1 THEN ASIN({0}) END"),
-    **{name: _function(name) for name in ("abs", "sin", "cos", "tanh", "atan")},
+    "acos": _function("acos", "CASE WHEN ABS({0}) <= 1 THEN ACOS({0}) END"),
+    "log10": _function("log10", "CASE WHEN {0} > 0 THEN LOG10({0}) END"),
+    "sinh": _function("sinh", "CASE WHEN ABS({0}) <= 700 THEN SINH({0}) END"),
+    "cosh": _function("cosh", "CASE WHEN ABS({0}) <= 700 THEN COSH({0}) END"),
+    "erf": Syntax("(sign({0})*pchisq(2*{a}^2, 1))", "", "ERF({0})", "", "erf({0})"),
+    **{name: _function(name) for name in ("abs", "sin", "cos", "tan", "tanh", "atan")},
     # The rest are no operators of a formula. They code categories, and make up the links.
     "above": _flag(">", "<=")._replace(numpy="np.heaviside({0} - {b}, 0)"),
     "equals": _flag("=", "<>")._replace(numpy="(1.0*({0} == {1}))"),
@@ -123,7 +129,7 @@ _SYNTAX = {
     ),
 }
 # These can give numbers near the ends of the range of doubles, and SQL then needs guards.
-_EXTREME = {"exp", "pow"}
+_EXTREME = {"exp", "pow", "sinh", "cosh"}
 _LOGS = "LN(NULLIF(ABS({{0}}), 0)) {} LN(NULLIF(ABS({{1}}), 0))"
 _SQL_AFTER_EXTREME = {
     "mul": "CASE WHEN {0} = 0 OR {1} = 0 THEN {a}*{b} " + _in_range(_LOGS.format("+"), "{a}*{b}"),
@@ -155,6 +161,27 @@ def _from_sympy(operator: str, operands: tuple[Expression, ...]) -> Expression:
         raise InputError(f"The function {operator!r} can be exported only with --format python.")
 
     return translate(OPERATORS[operator].sympy(sympy, *symbols))
+
+
+_ERF_IS_ONE, _ERF_SHIFT, _ERF_DEGREE = 6.0, 16.0, 24  # the last two give 14 digits
+
+
+def _erf(operand: Expression, named: Callable[[Expression], str]) -> Expression:
+    """For a language that has none: x times a polynomial in 1/(shift + x²)."""
+
+    def ratio(t: float) -> float:
+        x = math.sqrt(1 / t - _ERF_SHIFT)
+        return math.erf(x) / x
+
+    ends = [1 / (_ERF_SHIFT + _ERF_IS_ONE**2), 1 / _ERF_SHIFT]
+    series = Chebyshev.interpolate(np.vectorize(ratio), _ERF_DEGREE, ends)
+    offset, scale = map(float, series.mapparms())
+    x = named(("max", ("min", operand, _ERF_IS_ONE), -_ERF_IS_ONE))
+    # PostgreSQL raises an error if a square underflows.
+    square = "square", ("max", ("abs", x), 1e-100)
+    t = named(("add", offset, ("div", scale, ("add", _ERF_SHIFT, square))))
+    coefficients = series.convert(kind=Polynomial, domain=ends).coef[::-1].tolist()
+    return "mul", x, reduce(lambda value, c: ("add", ("mul", value, t), c), coefficients)
 
 
 _SUM, _PRODUCT, _ATOM, _LEAF = range(4)
@@ -203,6 +230,8 @@ class Writer:
         operator, operands = value[0], value[1:]
         if operator not in _SYNTAX and operator not in _SIGNS:
             return self.write(_from_sympy(operator, operands))
+        if operator == "erf" and not getattr(_SYNTAX[operator], self._language):
+            return self.write(_erf(operands[0], lambda part: self._step(self.write(part))))
         pieces = [self.write(operand) for operand in operands]
         pieces = [self._named(piece) if piece.depth >= _DEEPEST else piece for piece in pieces]
         is_extreme = any(piece.is_extreme for piece in pieces)
@@ -225,15 +254,18 @@ class Writer:
                 return _SQL_AFTER_EXTREME[operator]
             if operator == "div" and not (isinstance(operands[1], float) and operands[1]):
                 return "({a}/NULLIF({1}, 0))"
-        if self._language == "numpy" and operator in _SYNTAX and (row := OPERATORS.get(operator)):
+        template = getattr(_SYNTAX[operator], self._language) if operator in _SYNTAX else ""
+        if self._language == "numpy" and operator in _SYNTAX and not template:
+            row = OPERATORS[operator]
             return f"np.{row.numpy.__name__}({', '.join(['{0}', '{1}'][: row.arity])})"
-        return getattr(_SYNTAX[operator], self._language) if operator in _SYNTAX else ""
+        return template
 
     def _named(self, piece: Piece) -> Piece:
-        if piece.binding == _LEAF:
-            return piece
+        return piece if piece.binding == _LEAF else self.write(self._step(piece))
+
+    def _step(self, piece: Piece) -> str:
         self.steps[name := f"step_{len(self.steps) + 1}"] = piece
-        return self.write(name)
+        return name
 
 
 def _arithmetic(operator: str, left: Piece, right: Piece) -> tuple[str, int]:

@@ -30,9 +30,7 @@ range, or a gap that the model does not impute.{gaps}
 import re
 import unicodedata
 import warnings
-
-import numpy as np
-{functions}  # noqa: F401
+{functions}
 
 _MISSING = {missing!r}
 _NO_NUMBER = {no_number!r}

@@ -124,5 +124,5 @@ def test_functions_that_are_nowhere_defined_leave_a_column(make):
 
 
 def test_an_unknown_function_is_named(make):
-    with pytest.raises(InputError, match=r"'tan'.*Choose from"):
-        make(functions=["add", "tan"]).fit(X, Y)
+    with pytest.raises(InputError, match=r"'cot'.*Choose from"):
+        make(functions=["add", "cot"]).fit(X, Y)

@@ -3,6 +3,8 @@ import pytest
 from kernels import compiled
 
 from gpq.engine.expression._operators import OPERATORS
+from gpq.engine.expression._program import Variable
+from gpq.engine.kernels._intervals import is_monotone_on
 from gpq.engine.kernels._machine import build_machine, emit, execute, execute_singles, set_column
 from gpq.engine.kernels._primitives import FIRST_COLUMN, FUNCTIONS, N_OPERATORS
 
@@ -55,10 +57,25 @@ def test_outputs_equal_numpy_and_lie_in_their_interval(name):
         ("square", [0, 1e160], [1, 1]),
         ("mul", [-1e200, 1], [1, 1e200]),
         ("sin", [0, 1e15], [1, 1]),
+        ("tan", [1.5, 1.6], [1, 1]),
+        ("tan", [0.1, 6.4], [1, 1]),
+        ("cosh", [-710, 0], [1, 1]),
+        ("log10", [0, 1], [1, 1]),
+        ("acos", [0, 1.1], [1, 1]),
     ],
 )
 def test_what_may_be_undefined_is_refused(name, a, b):
     assert not run(name, np.column_stack([a, b]).astype(float))[0]
+
+
+@pytest.mark.parametrize("name", ["acos", "tan", "sinh", "cosh", "log10", "erf"])
+@pytest.mark.parametrize("ends", [(0.1, 0.9), (-0.9, -0.1), (-0.5, 0.5), (1.0, 2.0), (2.0, 4.0)])
+def test_a_direction_is_proved_where_it_holds(name, ends):
+    with np.errstate(invalid="ignore", divide="ignore"):
+        steps = np.diff(OPERATORS[name].numpy(np.linspace(*ends, 100)))
+    for direction in 1, -1:
+        is_proved = is_monotone_on((name, Variable(0)), np.array([ends]), 0, direction)
+        assert is_proved == (direction * steps > 0).all()
 
 
 def test_intervals_of_waves_are_tight():

@@ -53,12 +53,13 @@ FORMULAS = [
     ("div", "exp", "mul", 100.0, A, "add", 1.0, "exp", "mul", 100.0, B),
     ("sub", "div", 1.0, 2.0, "sub", "mul", -2.0, A, "square", "add", -1.0, B),
     ("add", "pow", "sub", A, 5.0, 3.0, "neg", "pow", "abs", "sub", 0.5, B, -0.55),  # below 0
+    ("mul", 1e12, "erf", "mul", 1e-12, "erf", "mul", 2.5, "add", A, "div", B, 7.0),
     (*["max", 0.1, "sqrt", "add", 1.0, "log", "add", 4.0] * 8, A),
     weighted_sum(1, np.arange(-22, 23) / 7, [("sin", "mul", float(k), A) for k in range(45)]),
 ]
 # It has no spelling of its own, as a new row of the table would not.
 NEWCOMER = Operator(
-    name="cosh", arity=1, numpy=np.cosh, sympy=lambda sympy, a: sympy.cosh(a), printed=Call()
+    name="asinh", arity=1, numpy=np.arcsinh, sympy=lambda sympy, a: sympy.asinh(a), printed=Call()
 )
 
 
@@ -170,7 +171,7 @@ def cases(tmp_path_factory):
                 replace(base, result=replace(base.result, model=model)), rows.astype(str)
             )
 
-        patch.setitem(OPERATORS, "cosh", NEWCOMER)
+        patch.setitem(OPERATORS, "asinh", NEWCOMER)
         found += [with_formula(program, whole) for program in FORMULAS]
         # An operator that can be undefined stands alone, or it would hide the others in a sum.
         each = [(op.name, *(A, B)[: op.arity]) for op in in_formulas()]
