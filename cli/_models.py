@@ -22,9 +22,11 @@ from gpq.cli._options import (
     settings_option,
     size_option,
 )
-from gpq.cli._output import compute_runs, note, shown_warnings, write_result
+from gpq.cli._output import check_output, compute_runs, note, shown_warnings, write_result
+from gpq.cli._results import format_of, write_document
 from gpq.engine._errors import InputError
 from gpq.service._text import csv_table
+from gpq.service.reports._document import REPORT_FORMATS
 
 if TYPE_CHECKING:
     from gpq.service.store._store import Store
@@ -59,6 +61,7 @@ _RUN = click.IntRange(1, 2**63 - 1)
 @settings_option("A parameter of the algorithm, as in a grid. Repeatable.")
 @click.option("--seed", default=0, show_default=True, help="Seeds the algorithm.")
 @name_option
+@output_option
 @full_option
 @reading_options
 @pass_store
@@ -73,6 +76,7 @@ def fit(
     settings: dict[str, Any],
     seed: int,
     name: str | None,
+    output: Path | None,
     full: bool,
     reading: "Reading",
     **column_options: Any,
@@ -81,19 +85,29 @@ def fit(
 
     If FILE is a grid, the method is fitted exactly as the grid validates it, and its validated
     scores are shown. If FILE is a table, the flags say how; no rows are held out, so its scores
-    flatter.
+    flatter. -o also writes a page with the data, the curve, the residuals and the rivals.
 
     \b
     Examples:
       gpq fit grid.toml --method Formula
       gpq fit patients.csv --target dose --max-seconds 30 --set max_size=25
+      gpq fit enzyme.csv --target rate -o fit.html
       gpq fit rates.csv --target k --sigma dk --units T=K --units k=1/s --form "A*exp(-E/T)"
     """
     from gpq.service._experiments import store_plan
     from gpq.service.grid._plan import plan_final, plan_fit
+    from gpq.service.reports._paper import model_document
     from gpq.service.reports._run import validation_sections
     from gpq.service.reports.formats._rendering import render_fit
 
+    format = format_of(output, REPORT_FORMATS)
+    if format in ("json", "csv"):
+        raise InputError(
+            "-o writes a document: .html, .tex, .md or .txt. For the numbers, use "
+            "`gpq show RUN --format json`."
+        )
+    if output:
+        check_output(store, output, [Path(file)])
     if final := plan_final(Path(file), method, dataset, name) if _is_grid(file) else None:
         plan = final.plan
     else:
@@ -111,6 +125,10 @@ def fit(
     run = next(run for run in stored if run.spec.key == plan.runs[-1].spec.key)
     validation = validation_sections(store, run, final, file)
     click.echo(render_fit(store, run, validation, full=full))
+    if output and run.result:
+        with shown_warnings():
+            document = model_document(store, run.id, of_fit=True)
+        write_document(store, document, format, output)
     if not state.complete:
         sys.exit(1)
 
@@ -131,7 +149,8 @@ def _is_grid(file: str) -> bool:
                 "use --algorithm."
             )
         return False
-    if stray := sorted(given - {"--method", "--dataset", "--name", "--full", "--db", "--broker"}):
+    allowed = {"--method", "--dataset", "--name", "-o", "--full", "--db", "--broker"}
+    if stray := sorted(given - allowed):
         raise InputError(
             f"The grid decides the settings, so that the model is the one that it validates. Edit "
             f"{file}, and remove {', '.join(stray)}."

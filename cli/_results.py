@@ -30,6 +30,7 @@ from gpq.service.reports._document import (
     RUN_FORMATS,
     TESTS,
     Figure,
+    Section,
     numbered,
     walk,
 )
@@ -43,7 +44,7 @@ _NOT_TEXT = "pdf", "doc", "docx", "odt", "ppt", "pptx", "xls", "xlsx", "png", "j
 _SHOW_FORMATS = (*RUN_FORMATS, "grid")
 
 
-def _format_of(output: Path | None, formats: Sequence[str]) -> str:
+def format_of(output: Path | None, formats: Sequence[str]) -> str:
     suffix = output.suffix[1:].lower() if output else ""
     if (format := _SUFFIXES.get(suffix)) and format in formats:
         return format
@@ -110,7 +111,7 @@ def report(
     from gpq.service.reports._parts import lay_out
     from gpq.service.reports.formats._rendering import render
 
-    format = format or _format_of(output, REPORT_FORMATS)
+    format = format or format_of(output, REPORT_FORMATS)
     if run is not None:
         _write_model(store, run, format, output, figures, figure_format)
         return
@@ -135,7 +136,6 @@ def _write_model(
     store: "Store", run: int, format: str, output: Path | None, figures: Path | None, suffix: str
 ) -> None:
     from gpq.service.reports._paper import model_document
-    from gpq.service.reports.formats._rendering import render_document
 
     source = click.get_current_context().get_parameter_source
     for key in "name", "dataset", "method", "metric", "test", "correction":
@@ -147,16 +147,25 @@ def _write_model(
             "The document of a model is HTML, LaTeX, Markdown or text. For its numbers, use "
             f"`gpq show {run} --format json`."
         )
+    with shown_warnings():
+        document = model_document(store, run)
+    document = write_document(store, document, format, output)
+    if figures:
+        save_figures(store, document, figures, suffix)
+
+
+def write_document(store: "Store", document: Section, format: str, output: Path | None) -> Section:
+    """Returns it with its numbers. LaTeX and Markdown get their figures in a folder beside them."""
+    from gpq.service.reports.formats._rendering import render_document
+
     folder, linked = "", {"latex": "pdf", "markdown": "png"}.get(format, "")
     if output and linked:  # under a name that both formats take as it is
         folder = re.sub(r"[^A-Za-z0-9]+", "-", f"{output.stem}-figures").strip("-")
-    with shown_warnings():
-        document = numbered(model_document(store, run), folder, linked)
+    document = numbered(document, folder, linked)
     write_result(render_document(document, format) + "\n", output)
     if output and folder and any(isinstance(block, Figure) for block in walk([document])):
         save_figures(store, document, output.with_name(folder), linked)
-    if figures:
-        save_figures(store, document, figures, suffix)
+    return document
 
 
 @click.command()
@@ -226,7 +235,7 @@ def show(
       gpq show 12 -o calculator.html
       gpq show study --format grid
     """
-    format = format or _format_of(output, _SHOW_FORMATS)
+    format = format or format_of(output, _SHOW_FORMATS)
     if format == "grid":
         grid = store.grid(store.experiment_name(run))
         write_result(grid if output else _without_controls(grid), output)

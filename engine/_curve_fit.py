@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from gpq.engine.expression._formula import Formula
-from gpq.engine.expression._program import Variable, run
+from gpq.engine.expression._program import Program, Variable, run
 
 NoiseKind = Literal["even", "relative", "power"]
 _STEP = 1e-6  # relative, of a central difference
@@ -58,6 +58,19 @@ class Noise:
     def sizes(self, values: np.ndarray) -> np.ndarray:
         """The standard deviation of a measurement of each value."""
         return self.scale * np.hypot(values, self.floor) ** self.power
+
+    def sizes_given(self, values: np.ndarray, sigma: np.ndarray | None) -> np.ndarray:
+        """The same for rows with these error bars. A row that has none has NaN."""
+        if sigma is None or not self.per_error_bar:
+            return self.sizes(values)
+        return np.where(np.isnan(sigma), self.sizes(values), self.per_error_bar * sigma)
+
+    def residuals(self, y: np.ndarray, values: np.ndarray, sigma: np.ndarray | None) -> np.ndarray:
+        """How many standard deviations each measurement lies above its value."""
+        with np.errstate(all="ignore"):
+            if self.kind == "relative":
+                return (np.arcsinh(y / self.floor) - np.arcsinh(values / self.floor)) / self.scale
+            return (y - values) / self.sizes_given(values, sigma)
 
     def widening(self, level: float) -> float:
         """How many times wider outliers make an interval that holds this share of measurements."""
@@ -133,19 +146,35 @@ class CurveFit:
         return Formula(program, self.form.columns[:first])
 
     def values(self, X: np.ndarray) -> np.ndarray:
-        return self._at(self._parameters, X)
+        return run(self._at(self._parameters), X)
+
+    @property
+    def slopes(self) -> list[Formula]:
+        """The curve's derivative in each parameter, as a central difference."""
+        parameters, spreads = self._parameters, np.hypot.reduce(self.loadings, axis=1, initial=0)
+        sizes = np.fmax(np.abs(parameters), spreads)
+        steps = _STEP * np.where(sizes > 0, sizes, 1)
+        return [
+            Formula(
+                ("div", "sub", *self._at(parameters + d), *self._at(parameters - d), 2 * step),
+                self.form.columns[: len(self.form.columns) - len(parameters)],
+            )
+            for d, step in zip(np.diag(steps), steps.tolist(), strict=True)
+        ]
 
     def errors(self, X: np.ndarray) -> np.ndarray:
         """The standard error of the curve at each row, by the delta method."""
-        parameters, spreads = self._parameters, np.hypot.reduce(self.loadings, axis=1, initial=0)
-        shifts = np.zeros((len(X), self.loadings.shape[1]))
-        for k in np.flatnonzero(spreads):
-            step = np.zeros(len(parameters))
-            step[k] = _STEP * max(abs(parameters[k]), spreads[k])
-            with np.errstate(all="ignore"):
-                change = self._at(parameters + step, X) - self._at(parameters - step, X)
-                shifts += np.outer(change / 2, self.loadings[k] / step[k])
-        return np.hypot.reduce(shifts, axis=1, initial=0)
+        slopes = np.array([run(slope._program, X) for slope in self.slopes]).reshape(
+            len(self.loadings), len(X)
+        )
+        with np.errstate(all="ignore"):
+            return np.hypot.reduce(slopes.T @ self.loadings, axis=1, initial=0)
+
+    def reach(self, level: float = 0.95) -> float:
+        """The half-width of an interval, in standard errors."""
+        from scipy import special
+
+        return float(special.stdtrit(self.freedom, (1 + level) / 2))
 
     def band(
         self,
@@ -154,20 +183,18 @@ class CurveFit:
         *,
         of_curve: bool = False,
         sigma: np.ndarray | None = None,
+        errors: np.ndarray | None = None,
     ) -> np.ndarray:
         """(rows, 2): the interval for a new measurement, or with `of_curve` for the curve itself.
 
-        `sigma` has the new rows' error bars, with NaN for a row that has none.
+        `sigma` has the new rows' error bars, with NaN for a row that has none. `errors` are the
+        curve's standard errors, if they are known from elsewhere.
         """
-        from scipy import special
-
         values, noise = self.values(X), self.noise
         with np.errstate(all="ignore"):
-            sizes = noise.sizes(values)
-            if sigma is not None and noise.per_error_bar:
-                sizes = np.where(np.isnan(sigma), sizes, noise.per_error_bar * sigma)
-            spread = np.hypot(self.errors(X), 0.0 if of_curve else sizes * noise.widening(level))
-            steps = np.outer(spread * special.stdtrit(self.freedom, (1 + level) / 2), [-1, 1])
+            sizes = 0.0 if of_curve else noise.sizes_given(values, sigma) * noise.widening(level)
+            spread = np.hypot(self.errors(X) if errors is None else errors, sizes)
+            steps = np.outer(spread * self.reach(level), [-1, 1])
             if noise.kind != "relative":
                 return values[:, None] + steps
             shares = steps / np.hypot(values, noise.floor)[:, None]
@@ -210,10 +237,10 @@ class CurveFit:
     def _parameters(self) -> np.ndarray:
         return np.array([*(constant.value for constant in self.constants), *self.rounded])
 
-    def _at(self, parameters: np.ndarray, X: np.ndarray) -> np.ndarray:
+    def _at(self, parameters: np.ndarray) -> Program:
         first = len(self.form.columns) - len(parameters)
         numbers = {Variable(first + k): value for k, value in enumerate(parameters.tolist())}
-        return run([numbers.get(node, node) for node in self.form._program], X)  # type: ignore[arg-type]
+        return tuple(numbers.get(node, node) for node in self.form._program)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,6 +20,7 @@ from gpq.service.runs._restoring import (
     PredictionReader,
     Predictions,
     restore_model,
+    row_numbers,
     run_as_used,
     sides_of,
 )
@@ -66,12 +67,11 @@ class ModelWithIntervals(Model):
     ) -> dict[str, np.ndarray]:
         if isinstance(found := self._uncertainty, str):
             raise InputError(self.interval_note)
-        link, noise = self._stored.frame.link, np.full(len(table), found.noise)
+        link, bars = self._stored.frame.link, np.full(len(table), np.nan)
         names = [found.sigma] if found.sigma else []
         for cells in find_cells(table, names, table.attrs.get("file", "The table")).values():
             bars = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
-            noise = np.where(bars > 0, bars * found.noise_by_sigma, noise)
-        ends = found.ends(link, matrix, output, noise)
+        ends = found.ends(link, matrix, output, np.where(bars > 0, bars, np.nan))
         if link.exposure:  # the expected count of a rate of 1
             ends = ends * self._prediction(table, np.zeros(len(table)))
         labels = [f"_{label}" for label in link.classes] if isinstance(link, Softmax) else [""]
@@ -181,10 +181,8 @@ def stored_predictions(store: Store, id: int, note: _Note) -> Rows:
         )
     if found.link.probability_of:
         note(f"The column `probability` is {found.link.probability_of}.")
-    stretches = [*source.kept_rows, *source.kept_test_rows] if source else [(1, rows.max() + 1)]
-    numbers = np.concatenate([np.arange(first, last + 1) for first, last in stretches])
     columns = {
-        "row": numbers[found.rows].tolist(),
+        "row": row_numbers(source, found.rows),
         "part": np.where(order < len(train), "train", "test").tolist(),
         **_observed_and_predicted(found, source.labels if source else {}),
     }

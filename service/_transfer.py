@@ -16,7 +16,7 @@ from gpq.engine._errors import GpqError, InputError
 from gpq.service._records import Json, Result, Snapshot, StoredRun, check_packed
 from gpq.service._splits import read_split
 from gpq.service.grid._plan import MAX_RUNS
-from gpq.service.models._model import ReadableModel, StoredModel
+from gpq.service.models._model import ReadableModel, StoredFormula, StoredModel
 from gpq.service.models._reading import Outputs, model_of, on_front
 from gpq.service.outcomes import OUTCOMES
 from gpq.service.radiotherapy._images import pair_of, pair_snapshot
@@ -171,6 +171,12 @@ def _feature(feature: Json, imputes: bool) -> Json:
 
 def _model(model: Json, horizon: float | None) -> Json:
     kept: dict[str, Any] = {key: value for key, value in model.items() if key not in _RANGES}
+    if noise := kept.get("noise"):  # its floor comes from one row's value
+        kept["noise"] = {**noise, "floor": float(f"{noise['floor']:.{_TYPICAL_DIGITS}g}")}
+    if curve := kept.get("curve"):  # a row that is alone in its category shows in the covariance
+        kept["curve"] = {**_model(curve, None), "loadings": [[None]] * len(curve["loadings"])}
+    if "rivals" in kept:
+        kept["rivals"] = [_model(rival, None) for rival in kept["rivals"]]
     if "sample" in kept:
         kept["sample"] = {"training_rows": [], "predictions": []}
     if baseline := kept.get("baseline"):  # it has a step at each patient's event
@@ -235,6 +241,14 @@ def _check_model(model: StoredModel, id: int) -> None:
             link.forecast(output)
             model.doubtful_rows(encoding.apply(blank))
         model.python()
+    if is_sound and isinstance(model, StoredFormula):
+        _check_type([rival.name for rival in model.rivals], list[str | None])
+        if model.noise:
+            _check_fields(model.noise)
+        for curve in filter(None, [model.curve, *(rival.curve for rival in model.rivals)]):
+            _check_fields(curve.noise)
+            _check_type(curve.name, str | None)
+            curve.errors(encoding.apply(blank))
     if not is_sound:
         raise GpqError(f"The model of run {id} is damaged: it does not fit its columns.")
 

@@ -74,12 +74,14 @@ def _interval(found: Uncertainty | str, link: Link) -> dict[str, object]:
     if isinstance(found, str):
         return {"note": f"There are no 95% intervals, because {found}."}
     at_horizon = link.baseline_at(link.horizon or 0) if isinstance(link, LogHazard) else None
+    noise = found.curve and found.curve.noise
     return {
         "note": replace(found, sigma=None).describe(link),  # it has no field for an error bar
         "loadings": found.loadings.transpose(1, 2, 0).tolist(),
         "noise": found.noise,
         "uneven": found.uneven and {**found.uneven._asdict(), "reach": REACH},
-        "isRelative": found.is_relative,
+        "law": noise and {"power": float(noise.power), "floor": float(noise.floor)},
+        "isRelative": noise.kind == "relative" if noise else found.is_relative,
         "isRate": isinstance(link, LogRate),
         "baseline": at_horizon,
         "path": link.for_front().get("path"),

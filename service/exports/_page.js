@@ -79,7 +79,7 @@ function logLog({ levels, shares }, sums) {
 
 // The 95% interval of each probability, or else of the one prediction.
 function intervals({ outputs, sums, basis }) {
-  const { loadings, noise, uneven, isRelative, isRate, baseline, path } = MODEL.interval;
+  const { loadings, noise, uneven, law, isRelative, isRate, baseline, path } = MODEL.interval;
   if (!loadings) return [];
   const errors = loadings.map((axes) => axes.map((axis) => dot(axis, basis)));
   const around = (margin, end) => [end(-margin), end(margin)].sort((a, b) => a - b);
@@ -102,6 +102,11 @@ function intervals({ outputs, sums, basis }) {
     return [around(margin, (step) => -Math.expm1(-Math.exp(logLog(path, sums) + step)))];
   }
   if (uneven) return [unevenEnds(uneven, outputs[0], Math.hypot(...errors[0]))];
+  if (law) {
+    const size = Math.hypot(outputs[0], law.floor);
+    const inLogs = (step) => law.floor * Math.sinh(Math.asinh(outputs[0] / law.floor) + step / size);
+    return [around(Math.hypot(...errors[0], noise * size ** law.power), isRelative ? inLogs : (step) => outputs[0] + step)];
+  }
   const margin = Math.hypot(Math.hypot(...errors[0]) / (isRelative ? sums[0] : 1), noise);
   if (baseline !== null) return [around(margin, (step) => -Math.expm1(-Math.exp(sums[0] + baseline + step)))];
   return [around(margin, (step) => (isRate || isRelative ? outputs[0] * Math.exp(step) : outputs[0] + step))];

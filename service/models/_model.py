@@ -3,19 +3,20 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpq.engine._curve_fit import Constant
+from gpq.engine._curve_fit import Constant, CurveFit, Noise, Rival
 from gpq.engine._front import Item
 from gpq.engine.expression._formula import Formula, doubtful_rows
 from gpq.engine.expression._program import Variable
 from gpq.engine.sparse._pattern_model import Pattern, PatternModel
 from gpq.service._records import Json
+from gpq.service.models._law import curve_json, read_curve, read_rival, rival_json
 from gpq.service.models._terms import split_terms
 from gpq.service.outcomes._outcome import Link
 from gpq.service.study._dataset import Column
@@ -170,26 +171,43 @@ class StoredFormula(ReadableModel):
     keys: ClassVar[Sequence[str]] = "expression", "expressions"
 
     domain: np.ndarray | None = None  # (columns, 2): the box on which it is proven to be defined
-    constants: Sequence[Constant] | None = None  # of a law: those that were fitted
+    curve: CurveFit | None = None  # of a law
+    bare_constants: Sequence[Constant] | None = None  # all that earlier releases stored of a law
+    noise: Noise | None = None  # as the search for a number took it to be
+    rivals: Sequence[Rival] = ()
 
     @classmethod
     def from_json(cls, frame: ModelFrame, data: Json) -> Self:
+        formulas = tuple(map(frame.formula, data.get("expressions") or [data["expression"]]))
+        curve = read_curve(data, columns := formulas[0].columns)
+        is_bare = "constants" in data and not curve
         return cls(
             frame=frame,
-            formulas=tuple(map(frame.formula, data.get("expressions") or [data["expression"]])),
+            formulas=formulas,
             domain=np.array(data["domain"]) if "domain" in data else None,
-            constants=[*map(Constant.from_json, data["constants"])]
-            if "constants" in data
-            else None,
+            curve=curve,
+            bare_constants=[*map(Constant.from_json, data["constants"])] if is_bare else None,
+            noise=curve.noise if curve else Noise(**data["noise"]) if "noise" in data else None,
+            rivals=[read_rival(rival, columns) for rival in data.get("rivals", ())],
         )
 
     def content_json(self) -> Json:
-        domain = {} if self.domain is None else {"domain": self.domain.tolist()}
-        law = {} if self.constants is None else {"constants": [c.to_json() for c in self.constants]}
         first, *others = (formula.to_json() for formula in self.formulas)
-        return (
-            domain | law | ({"expressions": [first, *others]} if others else {"expression": first})
-        )
+        optional = {
+            "domain": None if self.domain is None else self.domain.tolist(),
+            "noise": asdict(self.noise) if self.noise and not self.curve else None,
+            "rivals": list(map(rival_json, self.rivals)) or None,
+        }
+        return {
+            **{key: value for key, value in optional.items() if value is not None},
+            **curve_json(self.curve),
+            **({"expressions": [first, *others]} if others else {"expression": first}),
+        }
+
+    @property
+    def constants(self) -> Sequence[Constant] | None:
+        """Of a law: those that were fitted."""
+        return self.curve.constants if self.curve else self.bare_constants
 
     @property
     def extrapolates(self) -> bool:

@@ -15,6 +15,7 @@ from gpq.service.models._model import (
     MODEL_FORMAT,
     ModelFrame,
     ReadableModel,
+    StoredFormula,
     StoredModel,
     StoredPatterns,
 )
@@ -112,9 +113,9 @@ def on_front(run: StoredRun, entry: Result) -> ReadableModel:
 
 
 def _with_entry(model: Json, entry: Result) -> Json:
-    return {key: value for key, value in model.items() if key not in ("constants", "fills")} | dict(
-        entry.model
-    )
+    is_chosen = all(model.get(key) == entry.model.get(key) for key in StoredFormula.keys)
+    own = "constants", "curve", "fills", *(() if is_chosen else ("noise", "rivals"))
+    return {key: value for key, value in model.items() if key not in own} | dict(entry.model)
 
 
 _FORMAT = 1

@@ -1,11 +1,12 @@
 """How far a model's predictions may be off: a 95% interval for any row."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, logsumexp, softmax
 
+from gpq.engine._curve_fit import CurveFit
 from gpq.engine.expression._formula import Formula
 from gpq.engine.likelihoods._families import Multinomial
 from gpq.service.models._model import TermBody, term_values
@@ -31,6 +32,7 @@ class Uncertainty:
     noise_by_sigma: float = 0.0  # its `noise`, for each unit of its error bar
     is_relative: bool = False  # then the margins of a number are those of its logarithm
     uneven: UnevenNoise | None = None  # if set, it takes the place of any `noise` but 0
+    curve: CurveFit | None = None  # of a law, whose own band then adds the noise
     isolates_a_row: bool = False  # then a training row could be worked out from the loadings
 
     def describe(self, link: Link) -> str:
@@ -42,6 +44,8 @@ class Uncertainty:
             if self.sigma:
                 size = f"that of its error bar, {self.sigma!r}, or without one that of all rows"
             size = self.uneven.describe() if self.uneven else f"be {size}"
+            if self.curve and not self.sigma:
+                size = f"be {replace(self.curve.noise, per_error_bar=None)}"
             what = f"a new measurement, whose noise is taken to {size}"
         return f"The 95% intervals are for {what}. They come from {self.source}."
 
@@ -51,16 +55,19 @@ class Uncertainty:
         return np.linalg.norm(change @ self.loadings[:, 0], axis=1)
 
     def ends(
-        self, link: Link, X: np.ndarray, output: np.ndarray, noise: float | np.ndarray = 0.0
+        self, link: Link, X: np.ndarray, output: np.ndarray, bars: float | np.ndarray = 0.0
     ) -> np.ndarray:
-        """The lows and the highs, in the shape of the probabilities or else of the predictions."""
+        """The lows and the highs, in the shape of the probabilities or else of the predictions.
+
+        `bars` are the error bars of new measurements: NaN for none, or 0 for the model's own value.
+        """
         count = 1 + len(X) * max(len(self.loadings), self.loadings[0].size) // _CELLS_AT_ONCE
-        arrays = X, output, np.broadcast_to(noise, len(X))
+        arrays = X, output, np.broadcast_to(bars, len(X))
         parts = zip(*(np.array_split(array, count) for array in arrays), strict=True)
         with np.errstate(all="ignore"):
             return np.concatenate([self._ends(link, *part) for part in parts], axis=1)
 
-    def _ends(self, link: Link, X: np.ndarray, output: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    def _ends(self, link: Link, X: np.ndarray, output: np.ndarray, bars: np.ndarray) -> np.ndarray:
         errors = np.tensordot(term_values(self.terms, X), self.loadings, 1)
         if isinstance(link, LogOdds | Softmax):
             of_classes = _class_ends(Multinomial.with_reference(output), errors)
@@ -72,8 +79,13 @@ class Uncertainty:
             ranks, risks, _ = link.forecast(output)
             return np.sign(np.asarray(risks)) * -np.expm1(-np.exp(ranks + np.outer([-1, 1], doubt)))
         doubt = np.linalg.norm(errors[:, 0], axis=1)
-        if self.uneven and noise.any():
+        if curve := self.curve:
+            return curve.band(
+                X, of_curve=not bars.any(), sigma=bars, errors=doubt / curve.reach()
+            ).T
+        if self.uneven and bars.any():
             return self.uneven.ends(output, doubt)
+        noise = np.where(np.isnan(bars), self.noise, bars * self.noise_by_sigma)
         steps = np.outer([-1, 1], np.hypot(doubt / (output if self.is_relative else 1), noise))
         ends = np.sort(output * np.exp(steps), axis=0) if self.is_relative else output + steps
         risks = link.forecast(ends).probability
@@ -87,6 +99,14 @@ def derivative(formula: Formula, size: float) -> Formula:
         for factor in (1 + _STEP, 1 - _STEP)
     )
     return Formula(("div", "sub", *up, *down, 2 * _STEP), formula.columns)
+
+
+def root_of(covariance: np.ndarray) -> np.ndarray:
+    """root @ root.T is the covariance. It is taken from the correlations, as units may differ."""
+    sizes = np.sqrt(covariance.diagonal().clip(0))
+    safe = np.where(sizes > 0, sizes, 1)
+    variances, axes = np.linalg.eigh(covariance / safe / safe[:, None])
+    return sizes[:, None] * axes * np.sqrt(variances.clip(0))
 
 
 def _class_ends(scores: np.ndarray, errors: np.ndarray) -> np.ndarray:

@@ -47,10 +47,11 @@ class Profile:
     model: StoredModel
     predict: Predictor
     training: Dataset | None
+    further: Sequence[Feature] = ()  # inputs that can be changed, though the model ignores them
 
     @cached_property
     def features(self) -> dict[str, Feature]:
-        return {feature.name: feature for feature in self.model.used_features}
+        return {feature.name: feature for feature in (*self.model.used_features, *self.further)}
 
     @cached_property
     def known(self) -> dict[str, np.ndarray]:
@@ -123,12 +124,12 @@ class Profile:
             return np.exp(link.prediction(output - self.predict(self.matrix({}))))
         return link.prediction(output) if isinstance(link, LogRate) else output
 
-    def ends(self, X: np.ndarray, doubt: Uncertainty, noise: float = 0.0) -> np.ndarray:
+    def ends(self, X: np.ndarray, doubt: Uncertainty, bars: float | np.ndarray = 0.0) -> np.ndarray:
         link, output = self.model.frame.link, self.predict(X)
         if isinstance(link, LogHazard) and not link.gives_probability:
             margins = np.outer([-1, 1], doubt.margins(X, self.matrix({})))
             return self.on_scale(output) * np.exp(margins)
-        return doubt.ends(link, X, output, noise)
+        return doubt.ends(link, X, output, bars)
 
     def written(self, value: float) -> str:
         """A value of `on_scale`."""
@@ -200,7 +201,7 @@ def worked_example(profile: Profile, doubt: Uncertainty | None) -> Iterator[Bloc
         yield Table(["term", "value", "coefficient", "product"], rows, "<>", caption)
     values = [profile.written(value) for value in np.ravel(profile.on_scale(output))]
     if doubt:
-        ends = profile.ends(X, doubt, doubt.noise).reshape(2, -1).T
+        ends = profile.ends(X, doubt, math.nan).reshape(2, -1).T
         span = "95% interval" + " for a new measurement" * bool(doubt.noise)
         values = [
             f"{value} ({span}, {profile.written(low)} to {profile.written(high)})"

@@ -9,18 +9,16 @@ from functools import partial
 
 import numpy as np
 
-from gpq.engine._curve_fit import Constant
 from gpq.engine.expression._formula import Formula
 from gpq.engine.sparse._pattern_model import PatternModel
 from gpq.service._records import Facts, Json, StoredRun, batches
-from gpq.service._splits import read_split
-from gpq.service._text import counted, number, significant, some
+from gpq.service._text import counted, number, some
 from gpq.service.models._model import ModelFrame, StoredFormula, StoredPoints
 from gpq.service.models._reading import meaning_of, model_of, patterns_of, required_model
 from gpq.service.outcomes._hazards import LogHazard
-from gpq.service.outcomes._regression import loss_of_run
 from gpq.service.reports._analysis import DatasetAnalysis, Part
-from gpq.service.reports._document import Block, Caution, Equation, Figure, Note, Table, section
+from gpq.service.reports._constants import constants_of, constants_table
+from gpq.service.reports._document import Block, Equation, Figure, Note, Table, section
 from gpq.service.reports._drawing import Axes, draw_boxes
 from gpq.service.reports._estimates import score_text
 from gpq.service.reports._method import MedianRun, MethodReport
@@ -29,10 +27,7 @@ from gpq.service.runs._algorithm import is_as_given
 
 _MOST_PATTERNS = 15
 _METHODS_A_TABLE = 3
-_EXACT = 1e-9  # a standard error this small beside its constant is rounding
-_LONGEST_PLAIN = 1e6  # a larger number gets an exponent
 _PURE = (None, "", "1", "-")
-_ROBUST_SINCE = 3  # the revision of `symbolic`; its earlier runs took weights for precisions
 
 
 @dataclass(frozen=True)
@@ -195,12 +190,6 @@ def _draw_steps(steps: Sequence[FeatureStep], label: str, axes: Axes) -> None:
     axes.set(xlabel="constructed features", ylabel=f"test {label}")
 
 
-def constants_of(run: StoredRun) -> Sequence[Constant] | None:
-    """None unless the run's model is a law, or the user's `form`."""
-    model = model_of(run)
-    return model.constants if isinstance(model, StoredFormula) else None
-
-
 def setting_notes(run: StoredRun) -> Iterator[Note]:
     """What a reader of the formula must know of the run: its units, and what its risks rest on."""
     model, params = model_of(run), run.spec.params
@@ -228,89 +217,6 @@ def setting_notes(run: StoredRun) -> Iterator[Note]:
         units = {model.frame.target: params.get("target_units"), **units}
         if named := [f"{name} is in {unit}" for name, unit in units.items() if unit not in _PURE]:
             yield Note(f"Units: {some(named, ' and', 20)}.")
-
-
-def constants_table(run: StoredRun, constants: Sequence[Constant]) -> Table:
-    columns = {
-        "constant": [constant.name for constant in constants],
-        "value": [_value(constant) for constant in constants],
-        "standard error": [_error(constant) for constant in constants] if has_errors(run) else [],
-        "unit": [constant.unit for constant in constants],
-    }
-    shown = {name: cells for name, cells in columns.items() if any(cells)}
-    align = "".join("<" if name in ("constant", "unit") else ">" for name in shown)
-    return Table.of_columns(shown, align)
-
-
-def has_errors(run: StoredRun) -> bool:
-    """Neither the copies in a bootstrap sample nor pairs of patients are independent rows."""
-    model = model_of(run)
-    is_sample = read_split(run.spec.split).combining == "optimism"
-    return not (is_sample or (model and model.frame.encoding.pairing))
-
-
-def constant_blocks(run: StoredRun, constants: Sequence[Constant], facts: Facts) -> Iterator[Block]:
-    form = run.spec.params.get("form")
-    if form and "form" not in run.spec.tune:
-        yield Note(f"The form is {form}.")
-    if not constants:
-        yield Note("No constant was fitted: each number in the formula is round, or was given.")
-        return
-    yield replace(constants_table(run, constants), on_screen=True)
-    if not has_errors(run):
-        yield Caution("No standard error is given, because the training rows are not independent.")
-        return
-    if all(map(_is_exact, constants)):
-        return
-    if facts.weights and run.spec.revision >= _ROBUST_SINCE:
-        source = "are robust (sandwich) estimates, which allow for the weights"
-    elif facts.weights and not facts.sigma:
-        source = "take the weights to be proportional to 1/σ², and do not suit sampling weights"
-    elif facts.sigma:
-        source = "come from the error bars, widened if the rows scatter more than those allow"
-    elif loss_of_run(run.spec.params, facts) == "relative":
-        source = "take every row to have the same relative noise"
-    else:
-        source = "take every row to have the same noise"
-    chosen = ", though these rows also chose it and rounded any other numbers in it" * (not form)
-    yield Caution(
-        f"The standard errors {source}. They take the formula as given{chosen}."
-        + " Those of two constants can be strongly correlated." * (len(constants) > 1)
-        + " They allow only roughly for the groups of rows." * bool(facts.grouped)
-    )
-    if any(math.isinf(constant.standard_error) for constant in constants):
-        yield Caution(
-            "Warning: these rows do not determine every constant. Other values would fit as well, "
-            "as when two constants appear only as a product."
-        )
-
-
-def _value(constant: Constant) -> str:
-    """To the second digit of its standard error."""
-    value, error, digits = constant.value, constant.standard_error, 4
-    if _is_exact(constant):
-        return f"{value:.10g}"
-    if value and error < math.inf:
-        digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) + 2
-    return _digits(value, max(digits, 3))
-
-
-def _is_exact(constant: Constant) -> bool:
-    return constant.standard_error <= _EXACT * abs(constant.value)
-
-
-def _error(constant: Constant) -> str:
-    error = constant.standard_error
-    if math.isinf(error):
-        return "undetermined"
-    if _is_exact(constant):
-        return "exact fit"
-    return f"{error:.1e}" if "e" in _value(constant) else _digits(error, 2)
-
-
-def _digits(value: float, digits: int) -> str:
-    text = significant(value, digits)
-    return f"{float(text):.0f}" if "e+" in text and abs(value) < _LONGEST_PLAIN else text
 
 
 FORMULAS = Part(_blocks, method_records=_records)

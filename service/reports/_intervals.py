@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpq.engine._curve_fit import CurveFit
 from gpq.engine._errors import GpqError
 from gpq.engine.expression._formula import Formula, telling_rows
 from gpq.engine.expression._program import Variable, weighted_sum
@@ -24,7 +25,7 @@ from gpq.service.models._model import (
 )
 from gpq.service.models._reading import panel_rows, required_model
 from gpq.service.models._terms import split_terms
-from gpq.service.models._uncertainty import Uncertainty, derivative
+from gpq.service.models._uncertainty import Uncertainty, derivative, root_of
 from gpq.service.outcomes import outcome_of
 from gpq.service.outcomes._classification import LogOdds, Margin
 from gpq.service.outcomes._hazards import LogHazard
@@ -62,6 +63,9 @@ _FORM_CHOSEN = (
 )
 _FORM_INCLUDED = ", and so include the doubt about any terms that the method chose"
 _OF_BANDS = ". They do not allow for the differences among rows with the same points"
+_UNDETERMINED = "the rows are too few to determine the constants"
+_NO_FREEDOM = "there are too few rows to measure the noise"
+_UNDEFINED_RUNS = "most runs that validate the model are undefined on some of their test rows"
 _FORM_GIVEN = (
     "the covariance of the {}, and take the model's form as given. If these rows also chose the "
     "form, they are too narrow"
@@ -77,6 +81,10 @@ class _Fit(NamedTuple):
     output: np.ndarray
     loss: Likelihood
     is_relative: bool  # whether its noise is a share of the value
+
+    @property
+    def curve(self) -> CurveFit | None:
+        return self.model.curve if isinstance(self.model, StoredFormula) else None
 
     @property
     def scale(self) -> np.ndarray:
@@ -147,6 +155,8 @@ def _uncertainty(
     output = model.output(X := model.frame.encoding.apply(data.features))
     if not np.isfinite(output).all():
         return "the formula is undefined on a training row"
+    if isinstance(model, StoredFormula) and model.curve and model.curve.noise.kind == "relative":
+        loss = "relative"
     is_relative = loss == "relative" and bool((np.sign(output) * data.target.values > 0).all())
     likelihood = outcome_of(data).likelihood(data, data.observed.counts)
     fit = _Fit(model, data, X, output, likelihood, is_relative)
@@ -168,6 +178,8 @@ def _uncertainty(
     )
     if data.task != "regression":
         return uncertainty
+    if fit.curve:
+        return _with_noise_of_law(uncertainty, fit, fit.curve, rows if errors else [])
     return _with_noise(uncertainty, fit, loss, rows if errors else [])
 
 
@@ -236,7 +248,7 @@ def _on_common_terms(
         own, link = model.frame.link, required_model(run).frame.link
         assert isinstance(own, LogHazard) and isinstance(link, LogHazard)
         weights[0, :, place] += baseline_shift(own, link, outputs[..., place])
-    return terms, weights, _root(np.einsum("nkb,nlb->kl", rest, rest) / len(X))
+    return terms, weights, root_of(np.einsum("nkb,nlb->kl", rest, rest) / len(X))
 
 
 def _own_terms(fit: _Fit) -> list[TermBody]:
@@ -294,6 +306,11 @@ def _of_the_mix(fit: _Fit, split: Split) -> np.ndarray:
 
 
 def _from_covariance(fit: _Fit, run: StoredRun, predictions: PredictionReader) -> _Errors | str:
+    if curve := fit.curve:
+        if not np.isfinite(curve.loadings).all():
+            return _UNDETERMINED
+        loadings = np.pad(curve.loadings, [(1, 0), (0, 1)])[:, None]
+        return _FORM_GIVEN.format("constants"), curve.slopes, curve.reach() * loadings
     found = coefficients_of(run, predictions.store)
     if found is None or found.inference is None:
         if fit.data.task == "regression" and (fit.model.extrapolates or found):
@@ -301,7 +318,7 @@ def _from_covariance(fit: _Fit, run: StoredRun, predictions: PredictionReader) -
         lack = "no stored runs validate the model, and it has no standard errors"
         return f"{lack}: {OBSTACLES[found.obstacle]}" if found and found.obstacle else lack
     inference, sums = found.inference, fit.model.sums
-    errors = _root(inference.covariance)
+    errors = root_of(inference.covariance)
     if found.is_refitted:  # a shrunk or rounded model is off by this much more
         used = np.array([row.coefficient for row in found.rows])
         errors = np.c_[errors, used - np.nan_to_num(inference.coefficients)]
@@ -323,22 +340,24 @@ def _from_covariance(fit: _Fit, run: StoredRun, predictions: PredictionReader) -
 
 
 def _from_constants(fit: _Fit) -> _Errors | str:
-    """By the delta method, so that the constants inside the terms have their part too."""
+    """By the delta method, for an approximation, or a law that was stored without a covariance."""
     terms, seen = _derivatives(fit), fit.data.observed._replace(values=fit.residuals)
     loadings = np.zeros((1 + len(terms), 1, max(len(terms), 1)))
     if terms:
         slopes, clusters = term_values(terms, fit.X)[:, 1:] / fit.scale, clusters_of(fit.data)[1]
         found = infer(Squared(seen.values, seen.precisions), [Terms(slopes, False)], clusters)
         if found is None:
-            return "the rows are too few to determine the constants"
+            return _UNDETERMINED
         if seen.sigma is not None and clusters is None and not fit.is_relative:
             found = within_error_bars(found, seen)
-        loadings[1:, 0] = found.reach() * _root(found.covariance)
+        loadings[1:, 0] = found.reach() * root_of(found.covariance)
     return _FORM_GIVEN.format("constants"), terms, loadings
 
 
 def _derivatives(fit: _Fit) -> list[Formula]:
     """Of a number's formula, in the logarithm of each constant that was fitted."""
+    if fit.curve:
+        return [slope for slope in fit.curve.slopes if np.isfinite(slope.evaluate(fit.X)).all()]
     (formula,) = fit.model.formulas
     sizes = {abs(node) for node in formula._program if isinstance(node, float)}
     if isinstance(fit.model, StoredFormula) and fit.model.constants is not None:
@@ -348,6 +367,31 @@ def _derivatives(fit: _Fit) -> list[Formula]:
     return [slope for slope in found if np.isfinite(slope.evaluate(fit.X)).all()]
 
 
+def _with_noise_of_law(
+    found: Uncertainty, fit: _Fit, curve: CurveFit, rows: Sequence[RunRow]
+) -> Uncertainty | str:
+    noise, bars = curve.noise, fit.data.roles.get("sigma")
+    if curve.n_rows <= len(curve.constants) and not noise.per_error_bar:
+        return _NO_FREEDOM
+    if rows and noise.kind == "even" and not (noise.outliers or bars):
+        if not math.isfinite(variance := _variance_in_runs(rows)):
+            return _UNDEFINED_RUNS
+        curve = replace(curve, noise=replace(noise, scale=max(noise.scale, math.sqrt(variance))))
+    return replace(
+        found,
+        curve=curve,
+        noise=curve.reach() * noise.widening(0.95) * curve.noise.scale,
+        sigma=bars.name if bars and noise.per_error_bar else None,
+    )
+
+
+def _variance_in_runs(rows: Sequence[RunRow]) -> float:
+    """A run's training error lies as far below the noise as its test error lies above it."""
+    errors = [[row.scores[f"{part}_rmse"] for part in ("train", "test")] for row in rows]
+    squares = np.nan_to_num(np.mean(np.array(errors, dtype=float) ** 2, axis=1), nan=np.inf)
+    return float(squares.clip(max=_WILDEST * np.median(squares)).mean())
+
+
 def _with_noise(
     found: Uncertainty, fit: _Fit, loss: str | None, rows: Sequence[RunRow]
 ) -> Uncertainty | str:
@@ -355,22 +399,19 @@ def _with_noise(
     slopes = _derivatives(fit) if model.extrapolates else list(model.sums[0][1])
     values = term_values(slopes, fit.X)[:, int(model.extrapolates) :] / fit.scale
     if (freedom := len(residuals) - _orthonormal(values)[0].shape[1]) < 1:
-        return "there are too few rows to measure the noise"
+        return _NO_FREEDOM
     variance = seen.mean(residuals**2)
     if loss == "huber":  # outliers would decide the mean square
         variance = (float(np.quantile(np.abs(residuals), 0.95)) / _Z) ** 2
     inflation, reach = len(residuals) / freedom, t_quantile(freedom)
     variance *= inflation
     if rows and not (fit.is_relative or loss == "huber"):
-        # A run's training error lies as far below the noise as its test error lies above it.
-        errors = [[row.scores[f"{part}_rmse"] for part in ("train", "test")] for row in rows]
-        squares = np.nan_to_num(np.mean(np.array(errors, dtype=float) ** 2, axis=1), nan=np.inf)
-        variance = max(variance, squares.clip(max=_WILDEST * np.median(squares)).mean())
+        variance = max(variance, _variance_in_runs(rows))
     if seen.sigma is not None and not fit.is_relative:
         widening = math.sqrt(max(inflation * seen.mean((residuals / seen.sigma) ** 2), 1))
         found = replace(found, sigma=fit.data.roles["sigma"].name, noise_by_sigma=reach * widening)
     if not math.isfinite(variance):
-        return "most runs that validate the model are undefined on some of their test rows"
+        return _UNDEFINED_RUNS
     found = replace(found, noise=reach * math.sqrt(variance))
     is_exact = np.abs(residuals).mean() <= _EXACT * np.abs(fit.output / fit.scale[:, 0]).mean()
     if seen.sigma is not None or is_exact:
@@ -379,14 +420,6 @@ def _with_noise(
         return found
     optimism = inflation if loss == "huber" else variance / seen.mean(residuals**2)
     return replace(found, uneven=uneven_noise(fit.output, seen, reach / _Z * math.sqrt(optimism)))
-
-
-def _root(covariance: np.ndarray) -> np.ndarray:
-    """root @ root.T is the covariance. It is taken from the correlations, as units may differ."""
-    sizes = np.sqrt(covariance.diagonal().clip(0))
-    safe = np.where(sizes > 0, sizes, 1)
-    variances, axes = np.linalg.eigh(covariance / safe / safe[:, None])
-    return sizes[:, None] * axes * np.sqrt(variances.clip(0))
 
 
 def _orthonormal(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

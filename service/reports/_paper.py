@@ -14,7 +14,7 @@ from gpq.engine.expression._formula import Formula
 from gpq.service._records import Result, StoredRun
 from gpq.service._splits import read_split
 from gpq.service._text import counted, some
-from gpq.service.models._model import ReadableModel, StoredPoints
+from gpq.service.models._model import ReadableModel, StoredFormula, StoredPoints
 from gpq.service.models._reading import patterns_of, required_model
 from gpq.service.models._terms import split_terms
 from gpq.service.models._uncertainty import Uncertainty
@@ -23,6 +23,7 @@ from gpq.service.reports._analysed import characteristics, cohort_cautions, fact
 from gpq.service.reports._analysis import DatasetAnalysis
 from gpq.service.reports._cautions import GAPS, run_cautions, settings_text
 from gpq.service.reports._coefficients import Coefficients, coefficients_of
+from gpq.service.reports._constants import constant_blocks, constants_of, lettered_form
 from gpq.service.reports._curves import curve_figures, risk_curves_name
 from gpq.service.reports._document import Block, Equation, Note, Section, Table, section
 from gpq.service.reports._effects import (
@@ -34,19 +35,15 @@ from gpq.service.reports._effects import (
 )
 from gpq.service.reports._estimates import interval_text, score_text
 from gpq.service.reports._experiment import build_report
-from gpq.service.reports._formulas import (
-    constant_blocks,
-    constants_of,
-    pattern_blocks,
-    reading_notes,
-    setting_notes,
-)
+from gpq.service.reports._fit import FittedRows, fit_figures, fitted_rows, noise_notes
+from gpq.service.reports._formulas import pattern_blocks, reading_notes, setting_notes
 from gpq.service.reports._groups import GROUPS, SUBGROUPS
 from gpq.service.reports._intervals import uncertainty_of
 from gpq.service.reports._method import MethodReport
 from gpq.service.reports._nomogram import nomogram_blocks
 from gpq.service.reports._paragraph import data_sentences, software_sentence, validation_sentences
 from gpq.service.reports._proportional_hazards import hazards_section
+from gpq.service.reports._rivals import close_rivals_note, contests_of, rival_blocks
 from gpq.service.reports._run import basis_of
 from gpq.service.reports._scores import score_notes
 from gpq.service.reports._stability import final_stability, shapes_of, stability_of
@@ -73,6 +70,7 @@ _ALGORITHMS = {
     "rf": "a random forest",
     "boosting": "gradient-boosted trees",
 }
+_PARTS_OF_A_FIT = "Summary", "The model", "The fit", "Rivals", "Performance"
 # By the last word of a figure's name.
 _CAPTIONS = {
     "calibration": "Calibration on the {} rows",
@@ -118,19 +116,27 @@ class _Paper:
             return Profile(model._stored, model._predictor, training)
         return None
 
+    @cached_property
+    def rows(self) -> FittedRows | None:
+        return fitted_rows(self.run, self.analysis.predictions, self.profile)
 
-def model_document(store: Store, id: int) -> Section:
+
+def model_document(store: Store, id: int, *, of_fit: bool = False) -> Section:
+    """With `of_fit`, that of a number has only the model, its figures and its scores."""
     model = required_model(run := store.run(id))
     assert run.result
     validation = validation_of(store, run)
     report = build_report(validation.experiment, validation.rows, PredictionReader(store))
     paper = _Paper(run, run.result, validation, DatasetAnalysis(report, report.datasets[0]))
     doubt = None if isinstance(paper.doubt, str) else paper.doubt
+    is_drawn = of_fit or model.extrapolates
     parts = {
         "Summary": _summary(paper),
         "The cohort": _cohort(paper),
         "What was left out": _left_out(paper),
         "The model": _model(paper),
+        "The fit": fit_figures(paper.rows, paper.doubt) if is_drawn and paper.rows else (),
+        "Rivals": _rivals(paper),
         "A worked example": worked_example(paper.profile, doubt) if paper.profile else (),
         "Each predictor's effect": _effects(paper, doubt),
         "Nomogram": nomogram_blocks(paper.profile) if paper.profile else (),
@@ -138,8 +144,11 @@ def model_document(store: Store, id: int) -> Section:
         "Stability": _stability(paper),
         "Methods": _methods(paper),
     }
-    sections = [found for title, blocks in parts.items() for found in section(title, blocks)]
     title = f"A prediction model for {outcome_name(model.frame)} in {paper.analysis.dataset.name}"
+    if of_fit and paper.rows:
+        parts = {name: parts[name] for name in _PARTS_OF_A_FIT}
+        title = f"The fit of {model.frame.target} in {paper.analysis.dataset.name}"
+    sections = [found for name, blocks in parts.items() for found in section(name, blocks)]
     return Section(title, sections)
 
 
@@ -220,6 +229,10 @@ def _model(paper: _Paper) -> Iterator[Block]:
     elif not isinstance(model, StoredPoints):
         for (meaning, _), formula in zip(model.frame.link.outputs, model.formulas, strict=True):
             yield from _equation(f"Formula{meaning}:", formula, model.frame.left)
+        if isinstance(model, StoredFormula):
+            yield from lettered_form(model)
+            yield from close_rivals_note(model)
+            yield from noise_notes(model, paper.result.facts, paper.rows)
         if any(model.frame.encoding.origin(at).level is not None for at in model.variables):
             yield Note("A name made of a column and a category is 1 in that category, and else 0.")
         if isinstance(model.frame.link, LogOdds):
@@ -232,6 +245,11 @@ def _model(paper: _Paper) -> Iterator[Block]:
     shown = replace(model, frame=replace(model.frame, encoding=rounded))
     yield from full_model(shown, run.spec.kind, paper.coefficients)
     yield from hazards_section(run, paper.analysis.predictions)
+
+
+def _rivals(paper: _Paper) -> Iterator[Block]:
+    if isinstance(model := required_model(paper.run), StoredFormula):
+        yield from rival_blocks(contests_of(model, paper.rows), paper.rows)
 
 
 def _rounded(feature: Feature) -> Feature:
@@ -359,7 +377,9 @@ def _fitting(paper: _Paper) -> Iterator[str]:
         yield "The coefficients are shrunk or rounded, and are not those of maximum likelihood."
     if facts.separated:
         yield "The predictors separated the outcomes, so the coefficients are Firth's estimates."
-    if facts.loss_used not in (None, "squared"):
+    if isinstance(model, StoredFormula) and model.curve:
+        yield f"The noise was {'found' if facts.loss_used else 'taken'} to be {model.curve.noise}."
+    elif facts.loss_used not in (None, "squared"):
         yield f"The fit minimised the {facts.loss_used} loss."
     if len(model.used_inputs) < len(model.frame.encoding.inputs):
         yield f"The model uses {len(model.used_inputs):,} of the candidates."

@@ -3,16 +3,18 @@
 import math
 import shlex
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gpq.engine._errors import GpqError
 from gpq.engine.expression._formula import Formula
 from gpq.service._records import Facts, Json, Result, StoredRun, flattened
 from gpq.service._splits import read_split
 from gpq.service._text import counted, number, significant
-from gpq.service.models._model import ReadableModel, StoredPoints
+from gpq.service.models._model import ReadableModel, StoredFormula, StoredPoints
 from gpq.service.models._reading import (
     features_of,
     formulas_of,
@@ -27,6 +29,7 @@ from gpq.service.outcomes._outcome import Metric, Outcome
 from gpq.service.outcomes._regression import as_judged, loss_of_run
 from gpq.service.reports._cautions import run_cautions, settings_text
 from gpq.service.reports._coefficients import coefficients_of
+from gpq.service.reports._constants import constant_blocks, constants_of, law_record, lettered_form
 from gpq.service.reports._document import (
     Answer,
     Block,
@@ -45,17 +48,12 @@ from gpq.service.reports._estimates import (
     stored_interval,
 )
 from gpq.service.reports._experiment import build_report
-from gpq.service.reports._formulas import (
-    constant_blocks,
-    constants_of,
-    has_errors,
-    pattern_blocks,
-    reading_notes,
-    setting_notes,
-)
+from gpq.service.reports._fit import FittedRows, fitted_rows, noise_notes, noise_record
+from gpq.service.reports._formulas import pattern_blocks, reading_notes, setting_notes
 from gpq.service.reports._method import MethodReport, aliases_of
 from gpq.service.reports._parts import UNSCORED_PARTS
 from gpq.service.reports._proportional_hazards import hazards_section, proportional_hazards
+from gpq.service.reports._rivals import close_rivals_note, contests_of, rival_blocks, rival_records
 from gpq.service.reports._stability import final_stability, shapes_of, stability_of
 from gpq.service.reports._terms import full_model, term_records
 from gpq.service.runs._restoring import PredictionReader
@@ -91,7 +89,8 @@ def run_section(store: Store, run: StoredRun, *, exact: bool = True) -> Section:
     if (result := run.result) is None:
         blocks = list(_no_model(run))
     elif run.spec.kind in OUTCOMES:
-        blocks = [*_model(run, result, exact), *_details(store, run, result)]
+        rows = _rows_if_needed(store, run)
+        blocks = [*_model(run, result, rows, exact), *_details(store, run, result, rows)]
     elif (part := UNSCORED_PARTS.get(run.spec.kind)) and part.run_blocks:
         blocks = list(part.run_blocks(result))
     else:
@@ -99,6 +98,16 @@ def run_section(store: Store, run: StoredRun, *, exact: bool = True) -> Section:
         blocks = [Table([], [[name, str(value)] for name, value in values], "<>", on_screen=True)]
     blocks.append(Section("Provenance", [Table([], list(_provenance(run)))]))
     return Section(f"Run {run.id}: {run.spec.algorithm}, {run.status}", blocks)
+
+
+def _rows_if_needed(store: Store, run: StoredRun) -> FittedRows | None:
+    """Only outliers and the rivals of a law are worth reading the table for."""
+    if not isinstance(model := model_of(run), StoredFormula):
+        return None
+    is_needed = (model.curve and model.rivals) or (model.noise and model.noise.outliers)
+    with suppress(GpqError):  # a run is shown even if its rows cannot be read
+        return fitted_rows(run, PredictionReader(store)) if is_needed else None
+    return None
 
 
 def _no_model(run: StoredRun) -> Iterator[Block]:
@@ -110,12 +119,13 @@ def _no_model(run: StoredRun) -> Iterator[Block]:
         yield Section("Cause", [Answer(line) for line in run.error.splitlines() if line.strip()])
 
 
-def _model(run: StoredRun, result: Result, exact: bool) -> Iterator[Block]:
+def _model(run: StoredRun, result: Result, rows: FittedRows | None, exact: bool) -> Iterator[Block]:
     yield from run_cautions(result.facts)
-    yield from _loss_note(result.facts)
     if result.facts.tuned:
         yield Note(f"Tuning chose {settings_text(result.facts.tuned)}.", on_screen=True)
     yield from (replace(block, on_screen=True) for block in _equations(run, exact))
+    if isinstance(model := required_model(run), StoredFormula):
+        yield from [*close_rivals_note(model), *noise_notes(model, result.facts, rows)]
 
 
 def _equations(run: StoredRun, exact: bool) -> Iterator[Note | Table | Equation]:
@@ -131,6 +141,8 @@ def _equations(run: StoredRun, exact: bool) -> Iterator[Note | Table | Equation]
             yield Equation(caption, spell(formula), formula.aliases, exact=exact, left=frame.left)
             if constants_of(run) and formula.text() != spell(formula):
                 yield Equation("Rounded:", formula.text(), {}, left=frame.left)
+        if isinstance(model := model_of(run), StoredFormula):
+            yield from lettered_form(model)
         yield from [*setting_notes(run), *reading_notes(frame, formulas)]
     elif patterns := patterns_of(run):
         caption = f"Patterns{meaning_of(run)}:"
@@ -146,10 +158,14 @@ def _equations(run: StoredRun, exact: bool) -> Iterator[Note | Table | Equation]
         yield Note(f"The column {coded.name!r} is coded {codes}.")
 
 
-def _details(store: Store, run: StoredRun, result: Result) -> Iterator[Block]:
+def _details(
+    store: Store, run: StoredRun, result: Result, rows: FittedRows | None
+) -> Iterator[Block]:
     if (constants := constants_of(run)) is not None:
         yield from section("Constants", constant_blocks(run, constants, result.facts))
-    if isinstance(model := required_model(run), ReadableModel):
+    if isinstance(model := required_model(run), StoredFormula):
+        yield from section("Rivals", rival_blocks(contests_of(model, rows), rows))
+    if isinstance(model, ReadableModel):
         yield from full_model(model, run.spec.kind, coefficients_of(run, store))
         yield from hazards_section(run, PredictionReader(store))
     outcome = as_judged(OUTCOMES[run.spec.kind], [result])
@@ -200,20 +216,6 @@ def _chi2_note(result: Result) -> Iterator[Note]:
             " That is too low for chance: the error bars are too large, or the formula overfits."
         )
     yield Caution(text)
-
-
-def _loss_note(facts: Facts) -> Iterator[Note]:
-    """Where the automatic loss had a choice to make."""
-    if facts.loss_used == "relative":
-        yield Caution(
-            "Loss: relative. The target spans decades and follows a law, so errors count as shares "
-            'of it. loss = "squared" overrules that.'
-        )
-    elif facts.loss_used and facts.decades and not facts.sigma:
-        yield Caution(
-            "Loss: squared. The target spans decades, but no law with relative noise was found. "
-            'loss = "relative" overrules that.'
-        )
 
 
 def _front(run: StoredRun, result: Result, score: Metric) -> Iterator[Block]:
@@ -283,7 +285,7 @@ def _provenance(run: StoredRun) -> Iterator[tuple[str, str]]:
 
 
 def run_record(store: Store, run: StoredRun) -> Json:
-    terms = coefficients_of(run, store)
+    terms, model, rows = coefficients_of(run, store), model_of(run), _rows_if_needed(store, run)
     result, split = run.result or Result(scores={}, model={}), read_split(run.spec.split)
     models = [on_front(run, entry) for entry in result.front]
     place_keys = "experiment", "dataset", "method", "repeat", "fold"
@@ -296,17 +298,18 @@ def run_record(store: Store, run: StoredRun) -> Json:
         "aliases": aliases_of(formulas_of(run)),
         "features": [{"formula": str(f), "aliases": f.aliases} for f in features_of(run)],
         "front": [
-            {**entry.to_front_entry(), "formula": model.text, "aliases": aliases_of(model.formulas)}
-            for entry, model in zip(result.front, models, strict=True)
+            {**entry.to_front_entry(), "formula": own.text, "aliases": aliases_of(own.formulas)}
+            for entry, own in zip(result.front, models, strict=True)
         ],
         "terms": terms.rows if terms else [],
-        **term_records(model_of(run), terms),
+        **term_records(model, terms),
         "proportional_hazards": proportional_hazards(run, PredictionReader(store)),
         "standard_errors": terms.errors if terms and not terms.obstacle else None,
-        "constants": [
-            constant if has_errors(run) else {**constant, "standard_error": None}
-            for constant in result.model.get("constants", [])
-        ],
+        **law_record(run),
+        "noise": noise_record(model, rows) if isinstance(model, StoredFormula) else None,
+        "rivals": rival_records(contests_of(model, rows))
+        if isinstance(model, StoredFormula)
+        else [],
         "places": [
             dict(zip(place_keys, (*names, *split.position(index)), strict=True))
             for *names, index in run.places

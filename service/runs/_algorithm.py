@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import logit
 
 from gpq.engine._budget import TracePoint
-from gpq.engine._curve_fit import Constant
+from gpq.engine._curve_fit import CurveFit
 from gpq.engine._errors import InputError
 from gpq.engine.expression._formula import Formula
 from gpq.service._records import Facts, Json, RunSpec
@@ -43,7 +43,7 @@ class FrontFormula:
 
     formulas: tuple[Formula, ...]
     train_loss: float | None = None
-    constants: Sequence[Constant] | None = None  # of a law
+    curve: CurveFit | None = None  # of a law
     tau: float | None = None
 
 

@@ -155,7 +155,7 @@ def _recipe(frame: ModelFrame, predict: Predictor, problem: Problem) -> Recipe:
 
 
 def _on_front(member: FrontFormula, frame: ModelFrame, fitted: Fitted, problem: Problem) -> Result:
-    model = StoredFormula(frame=frame, formulas=member.formulas, constants=member.constants)
+    model = StoredFormula(frame=frame, formulas=member.formulas, curve=member.curve)
     if problem.dataset.imputes_multiply:
         problem = problem.filled_for(model)
         model = replace(model, frame=replace(frame, encoding=problem.encoding))

@@ -9,15 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpq.engine._curve_fit import Constant
+from gpq.engine._curve_fit import CurveFit
 from gpq.engine._scores import decades_of
-from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._program import weighted_sum
 from gpq.engine.likelihoods._families import Squared
 from gpq.engine.likelihoods._inference import Inference, Terms, infer, pooled
 from gpq.service.models._model import StoredFormula, evaluate_all
 from gpq.service.models._terms import SumOfTerms, split_terms
-from gpq.service.models._uncertainty import derivative
+from gpq.service.models._uncertainty import root_of
 from gpq.service.outcomes import outcome_of
 from gpq.service.outcomes._survival import cause_likelihoods
 from gpq.service.runs._algorithm import Fitted
@@ -123,37 +122,49 @@ def _pooled(fits: Sequence[Inference | None]) -> Inference | None:
 
 def with_pooled_errors(fitted: Fitted, training: Dataset, copies: Copies) -> Fitted:
     """The stack understates the errors of a law's constants. One Gauss–Newton step refits them."""
-    seen, is_relative = training.observed, fitted.facts.loss_used == "relative"
-    clusters = (
-        None
-        if training.groups is None
-        else np.unique(training.groups[:, 0], return_inverse=True)[1]
-    )
-
-    def widened(formula: Formula, constants: Sequence[Constant] | None) -> list[Constant] | None:
-        if constants is None:
-            return None
-        slopes, fits = [derivative(formula, abs(c.value)) for c in constants], []
-        for X in copies() if constants else ():
-            output = formula.evaluate(X)
-            scale = np.abs(output) if is_relative else np.ones(len(X))
-            values = np.c_[evaluate_all(slopes, X), seen.values - output] / scale[:, None]
-            loss, terms = Squared(values[:, -1], seen.precisions), Terms(values[:, :-1], False)
-            fits.append(infer(loss, [terms], clusters) if np.isfinite(values).all() else None)
-        found = _pooled(fits) if fits else None
-        shares = np.nan_to_num(
-            found.errors if found else np.full(len(constants), np.nan), nan=np.inf
-        )
-        return [
-            replace(c, standard_error=max(c.standard_error, abs(c.value) * share)) if c.value else c
-            for c, share in zip(constants, shares.tolist(), strict=True)
-        ]
-
     assert fitted.readable
     model = fitted.readable(frame=None)
     assert isinstance(model, StoredFormula)
+
+    def widened(curve: CurveFit | None) -> CurveFit | None:
+        return curve and _pooled_curve(curve, training, copies)
+
+    rivals = [replace(rival, curve=widened(rival.curve)) for rival in model.rivals]
     return replace(
         fitted,
-        readable=partial(fitted.readable, constants=widened(model.formulas[0], model.constants)),
-        front=[replace(m, constants=widened(m.formulas[0], m.constants)) for m in fitted.front],
+        readable=partial(fitted.readable, curve=widened(model.curve), rivals=rivals),
+        front=[replace(member, curve=widened(member.curve)) for member in fitted.front],
+    )
+
+
+def _pooled_curve(curve: CurveFit, training: Dataset, copies: Copies) -> CurveFit:
+    """It has no AIC or BIC, since the stack's likelihood is not that of the table."""
+    seen, noise, slopes, groups = training.observed, curve.noise, curve.slopes, training.groups
+    freedom = min(curve.freedom, max(len(training) - len(curve.constants), 1))
+    curve = replace(curve, n_rows=len(training), freedom=freedom, log_likelihood=math.nan)
+    if not slopes:
+        return curve
+    clusters = None if groups is None else np.unique(groups[:, 0], return_inverse=True)[1]
+    fits = []
+    for X in copies():
+        output = curve.values(X)
+        scale = np.hypot(output, noise.floor) ** (noise.power if seen.sigma is None else 0)
+        values = np.c_[evaluate_all(slopes, X), seen.values - output] / scale[:, None]
+        loss, terms = Squared(values[:, -1], seen.precisions), Terms(values[:, :-1], False)
+        fits.append(infer(loss, [terms], clusters) if np.isfinite(values).all() else None)
+    if not (found := _pooled(fits)):
+        unknown = tuple(replace(c, standard_error=math.inf) for c in curve.constants)
+        return replace(curve, constants=unknown, loadings=curve.loadings * math.nan)
+    is_known = np.isfinite(found.coefficients) & (found.errors > 0)
+    stated = np.zeros(len(slopes))
+    stated[: len(curve.constants)] = [constant.standard_error for constant in curve.constants]
+    errors = np.where(is_known, np.maximum(stated, found.errors), math.inf)
+    # One factor for all keeps the correlations, on which the bands rest.
+    factor = (errors / found.errors)[np.isfinite(errors)].max(initial=1)
+    errors = np.where(np.isfinite(errors), factor * found.errors, math.inf)
+    constants = zip(curve.constants, errors.tolist(), strict=False)
+    return replace(
+        curve,
+        constants=tuple(replace(c, standard_error=error) for c, error in constants),
+        loadings=factor * root_of(np.nan_to_num(found.covariance)),
     )

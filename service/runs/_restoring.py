@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gpq.engine._errors import InputError
-from gpq.service._records import Snapshot, StoredRun
+from gpq.service._records import Snapshot, Source, StoredRun
 from gpq.service._splits import read_split
 from gpq.service._text import rows
 from gpq.service.models._model import ReadableModel, Recipe, StoredModel
@@ -199,6 +199,12 @@ class Predictions(NamedTuple):
     link: Link
     output: np.ndarray  # of the model
     forecast: Forecast
+
+
+def row_numbers(source: Source | None, rows: np.ndarray) -> list[int]:
+    """Those of a dataset's rows among their file's data rows, from 1."""
+    stretches = [*source.kept_rows, *source.kept_test_rows] if source else [(1, rows.max() + 1)]
+    return np.concatenate([np.arange(first, last + 1) for first, last in stretches])[rows].tolist()
 
 
 class PredictionReader:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from gpq.engine._errors import GpqError
-from gpq.engine.expression._formula import Formula
 from gpq.service._records import Facts, RunSpec
 from gpq.service._text import listing
+from gpq.service.models._law import formulas_in
 from gpq.service.models._model import StoredFormula, StoredPatterns, StoredPoints, evaluate_all
 from gpq.service.runs._algorithm import (
     FIT,
@@ -39,14 +39,9 @@ _PLAN = Job(
 )
 
 
-def _formulas(expression: Formula | tuple[Formula, ...]) -> tuple[Formula, ...]:
-    """An estimator of more than two classes has a tuple."""
-    return expression if isinstance(expression, tuple) else (expression,)
-
-
 def _of_formula(estimator: Any, **rest: Any) -> Fitted:
     """For an estimator whose `expression_` is its model."""
-    formulas = _formulas(estimator.expression_)
+    formulas = formulas_in(estimator.expression_)
     readable = partial(StoredFormula, formulas=formulas)
     return Fitted(output=partial(evaluate_all, formulas), readable=readable, **rest)
 
@@ -73,7 +68,7 @@ def _of_points(estimator: Any) -> Fitted:
 def _of_evolved(estimator: Any) -> Fitted:
     return _of_formula(
         estimator,
-        front=[FrontFormula(_formulas(point.expression)) for point in estimator.front_],
+        front=[FrontFormula(formulas_in(point.expression)) for point in estimator.front_],
         trace=estimator.trace_,
         facts=Facts(evaluations=int(estimator.n_evaluations_)),
     )
@@ -83,14 +78,19 @@ def _of_guarded(estimator: Any) -> Fitted:
     """For a search that proves its formulas defined on a box around the training rows."""
     searched, is_chosen = _of_evolved(estimator), getattr(estimator, "loss", None) == "auto"
     assert searched.readable
-    constants = getattr(estimator._point, "constants", None)
     return replace(
         searched,
         facts=searched.facts._replace(loss_used=estimator.loss_ if is_chosen else None),
-        readable=partial(searched.readable, domain=estimator._domain, constants=constants),
+        readable=partial(
+            searched.readable,
+            domain=estimator._domain,
+            curve=getattr(estimator._point, "curve", None),
+            noise=getattr(estimator, "noise_", None),
+            rivals=estimator.rivals_,
+        ),
         counts_constants=True,
         front=[
-            FrontFormula(_formulas(p.expression), p.train_loss, getattr(p, "constants", None))
+            FrontFormula(formulas_in(p.expression), p.train_loss, getattr(p, "curve", None))
             for p in estimator.front_
         ],
     )
@@ -99,7 +99,7 @@ def _of_guarded(estimator: Any) -> Fitted:
 def _of_penalised(estimator: Any) -> Fitted:
     return _of_formula(
         estimator,
-        front=[FrontFormula(_formulas(p.expression), tau=float(p.tau)) for p in estimator.path_],
+        front=[FrontFormula(formulas_in(p.expression), tau=float(p.tau)) for p in estimator.path_],
         facts=_convergence(estimator)._replace(
             tau=float(estimator.tau_),
             shrunk=not estimator.relaxed and estimator.path_[-1].n_terms > 0,

@@ -92,7 +92,7 @@ def test_the_automatic_loss_is_shown_and_does_not_change_the_comparison(command)
     )
     text = " ".join(command("submit g.toml --workers 1 --full").output.split())
     assert "The mean test R² of symbolic" in text and "kept the relative loss, in 2 of 2" in text
-    assert "Loss: relative" in command("show 1").stdout
+    assert "Noise: relative" in command("show 1").stdout
 
 
 @pytest.mark.slow

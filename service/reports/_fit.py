@@ -1,0 +1,312 @@
+"""A model of a number beside its training rows: the noise, the outliers, and their figures."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from gpq.engine._curve_fit import CurveFit, Noise
+from gpq.service._records import Facts, Json, StoredRun, batches
+from gpq.service._text import some
+from gpq.service.models._model import StoredFormula
+from gpq.service.models._reading import model_of
+from gpq.service.models._uncertainty import Uncertainty
+from gpq.service.reports._document import Block, Caution, Figure, Note
+from gpq.service.reports._drawing import BLUE, GUIDE, RED, Axes, legend, log_axis, short, thinned
+from gpq.service.reports._effects import Profile
+from gpq.service.reports._figures import is_wide, label_panel, strongest_inputs
+from gpq.service.runs._restoring import PredictionReader, row_numbers, sides_of
+from gpq.service.store._sources import source_of_run
+from gpq.service.study._dataset import Column, Dataset
+
+_MOST_NAMED = 8  # outliers
+_MOST_COLUMNS, _COLUMNS_A_FIGURE = 6, 2
+_MOST_CURVES = 6  # in one panel; Matplotlib's seventh colour is like the outliers' red
+_POINTS = 201
+_DILUTION = 30  # the highest value over the lowest; below it, an even axis crowds few points
+
+
+@dataclass(frozen=True)
+class FittedRows:
+    run: StoredRun
+    profile: Profile
+    data: Dataset
+    numbers: list[int]  # of the rows in their file
+
+    @property
+    def noise(self) -> Noise | None:
+        model = self.profile.model
+        return model.noise if isinstance(model, StoredFormula) else None
+
+    @property
+    def curve(self) -> CurveFit | None:
+        model = self.profile.model
+        return model.curve if isinstance(model, StoredFormula) else None
+
+    @cached_property
+    def residuals(self) -> np.ndarray:
+        """In standard deviations of any noise model, or else of error bars, or as they are."""
+        seen, outputs = self.data.observed, self.profile.outputs
+        if self.noise and self.noise.scale:
+            return self.noise.residuals(seen.values, outputs, seen.sigma)
+        return (seen.values - outputs) / (1 if seen.sigma is None else seen.sigma)
+
+    @cached_property
+    def is_outlier(self) -> np.ndarray:
+        """Those that the noise model counts. Under imputation it counted copies of rows."""
+        is_known = self.noise and not self.profile.model.frame.encoding.fills
+        count = self.noise.outliers if self.noise and is_known else 0
+        return np.argsort(np.argsort(-np.abs(self.residuals), kind="stable")) < count
+
+    def typical_bars(self, values: np.ndarray) -> np.ndarray:
+        """The error bar of a new measurement, by the bars' trend with the value. NaN for none."""
+        if (sigma := self.data.observed.sigma) is None:
+            return np.full(len(values), np.nan)
+        outputs = self.profile.outputs
+        scale: Any = np.log if outputs.min() > 0 else np.asarray
+        places = scale(outputs)
+        line = np.linalg.lstsq(np.c_[places - places.mean()], np.log(sigma))[0]
+        change = scale(values.clip(outputs.min(), outputs.max())) - places.mean()
+        return np.exp(np.log(sigma).mean() + line[0] * change)
+
+    def is_discrete(self, name: str) -> bool:
+        """Whether there is nothing between the column's values."""
+        return bool(self.profile.features[name].levels) or set(self.profile.known[name]) <= {0, 1}
+
+    def is_logarithmic(self, name: str) -> bool:
+        """Whether the column spans decades, or is spaced as a series of dilutions is."""
+        low, middle, high = np.quantile(values := self.profile.known[name], [0, 0.5, 1])
+        if self.is_discrete(name) or not 0 < _DILUTION * low < high:
+            return False
+        on_line, on_log = (middle - low) / (high - low), np.log(middle / low) / np.log(high / low)
+        return is_wide(Column(name, "number", values)) or abs(on_log - 0.5) < abs(on_line - 0.5)
+
+    def values(self, name: str) -> np.ndarray:
+        """Of every row, with NaN for a gap."""
+        (column,) = (column for column in self.data.features if column.name == name)
+        values = column.values.copy()
+        values[~np.isnan(values)] = self.profile.known[name]
+        return values
+
+    def label(self, name: str) -> str:
+        """Of an axis, with any unit that the name lacks."""
+        params = self.run.spec.params
+        units = {**(params.get("units") or {}), self.data.target.name: params.get("target_units")}
+        unit = units.get(name)
+        is_new = unit not in (None, "", "1", "-") and not name.endswith((")", "]"))
+        return short(name) + f" ({short(str(unit))})" * is_new
+
+
+def fitted_rows(
+    run: StoredRun, reader: PredictionReader, profile: Profile | None = None
+) -> FittedRows | None:
+    """None unless the run predicts a number and has its rows. A black box needs a `profile`."""
+    model, store = model_of(run), reader.store
+    if not model or run.spec.kind != "regression" or model.frame.encoding.pairing:
+        return None
+    if not store.has_rows(run.spec.snapshot):
+        return None
+    data = (whole := reader.dataset(run)).take(rows := sides_of(run, whole)[0])
+    if isinstance(model, StoredFormula):
+        encoding = model.frame.encoding
+        used = encoding.inputs_of(at for r in model.rivals for at in r.expression._variables)
+        profile = Profile(model, model.output, data, [encoding.inputs[at] for at in sorted(used)])
+    if profile is None or not np.isfinite(profile.outputs).all():
+        return None
+    return FittedRows(run, profile, data, row_numbers(source_of_run(store, run.id), rows))
+
+
+def _outliers(rows: FittedRows | None) -> list[int]:
+    return sorted({rows.numbers[at] for at in np.flatnonzero(rows.is_outlier)}) if rows else []
+
+
+def noise_record(model: StoredFormula, rows: FittedRows | None) -> Json | None:
+    if not (noise := model.noise):
+        return None
+    return {**asdict(noise), "text": str(noise), "outlier_rows": _outliers(rows)}
+
+
+def noise_notes(model: StoredFormula, facts: Facts, rows: FittedRows | None) -> Iterator[Note]:
+    if not (noise := model.noise):
+        return
+    text = f"Noise: {noise}." if model.curve else f"The fit took the noise to be {noise}."
+    if 0 < len(outliers := _outliers(rows)) <= _MOST_NAMED:
+        subject = "They are the data rows" if outliers[1:] else "It is data row"
+        text += f" {subject} {some(outliers, ' and', _MOST_NAMED)}, not counting the header."
+    if facts.loss_used == "squared" and facts.decades and not (facts.sigma or noise.power):
+        text += (
+            " The target spans decades, so its largest values decide the fit. If errors are shares "
+            'of the value, set loss = "relative".'
+        )
+    yield Caution(text)
+
+
+def fit_figures(rows: FittedRows, doubt: Uncertainty | str) -> Iterator[Block]:
+    profile, bands = rows.profile, None if isinstance(doubt, str) else doubt
+    used = [f.name for f in profile.model.used_features if f.name in profile.known]
+    ranked = strongest_inputs(profile.model, rows.data, used, _MOST_COLUMNS)
+    names, second = ranked[:_MOST_COLUMNS], None
+    if len(used) == 2:
+        many, few = sorted(used, key=lambda name: -len(set(profile.known[name])))
+        if len(set(profile.known[few])) <= _MOST_CURVES and not rows.is_discrete(many):
+            names, second = [many], few
+    for part in batches(names, _COLUMNS_A_FIGURE):
+        caption = f"The measurements and the fit against {some(part, ' and')}, with the residuals"
+        draw = partial(_draw, rows, bands, [*part], second)
+        yield Figure("fit", caption, draw, inches=(7.0, 4.8))
+    if len(names) != 1:
+        caption = "The residuals against the fitted value"
+        yield Figure("fit residuals", caption, partial(_against_fit, rows), inches=(7.0, 2.4))
+    if names[1:]:
+        yield Note(
+            "Each panel holds the other columns at typical values: "
+            f"{profile.described({name: profile.typical[name] for name in used})}. Its points are "
+            "moved to those values along the model, so they hug the curve whatever its shape. "
+            "Judge the fit by the residuals."
+            + f" Only {len(names)} of the {len(used)} columns are shown."
+            * (len(used) > len(names))
+        )
+    if isinstance(doubt, str):
+        yield Note(f"There are no bands, because {doubt}.")
+    elif names:
+        yield Note(
+            "The dark band is the 95% confidence band of the curve. The light one is the 95% "
+            "prediction band, for one new measurement"
+            + " with an error bar that is typical of its value" * bool(doubt.sigma)
+            + f". They come from {doubt.source}."
+        )
+    if len(rows.data) > len(shown := range(len(rows.data))[thinned(len(rows.data))]):
+        yield Note(f"Only {len(shown):,} of the {len(rows.data):,} rows are drawn, and outliers.")
+
+
+def grid_of(rows: FittedRows, name: str) -> np.ndarray:
+    """Over a column's measured range."""
+    values = rows.profile.known[name]
+    if rows.is_discrete(name):
+        return np.asarray(rows.profile.few_values(name))
+    spaced = np.geomspace if rows.is_logarithmic(name) else np.linspace
+    return spaced(values.min(), values.max(), _POINTS)
+
+
+def _draw(
+    rows: FittedRows, doubt: Uncertainty | None, names: list[str], second: str | None, axes: Axes
+) -> None:
+    canvas, profile, seen = axes.figure, rows.profile, rows.data.observed
+    axes.remove()
+    panels = canvas.subplots(
+        2, len(names), sharex="col", sharey="row", squeeze=False, height_ratios=[3, 1]
+    )
+    is_log, artists = is_wide(rows.data.target), dict[str, Any]()
+    settings = [{second: v} for v in np.unique(profile.known[second])] if second else [{}]
+    for name, upper, lower in zip(names, *panels, strict=True):
+        x, grid, is_discrete = rows.values(name), grid_of(rows, name), rows.is_discrete(name)
+        places = np.arange(len(grid)) if is_discrete else grid
+        for count, setting in enumerate(settings):
+            own = np.isin(x, grid) if is_discrete else ~np.isnan(x)
+            own &= rows.values(second) == setting[second] if second else True
+            colour = f"C{count + (count > 2)}" if second else BLUE  # without the red
+            drawn = _draw_curve(rows, doubt, {name: grid, **setting}, places, colour, upper)
+            artists |= {profile.described(setting): drawn["fit"]} if second else drawn
+            # A row keeps its residual on the noise's scale as it moves to the others' values.
+            there = profile.predict(profile.matrix({name: x, **setting}))
+            power, floor = (rows.noise.power, rows.noise.floor) if rows.noise else (0.0, 0.0)
+            power = float(is_log) if seen.sigma is not None else power
+            with np.errstate(all="ignore"):
+                factor = (np.hypot(there, floor) / np.hypot(profile.outputs, floor)) ** power
+            y = there + (seen.values - profile.outputs) * factor
+            at = np.where(own, np.searchsorted(grid, x) if is_discrete else x, np.nan)
+            bars = None if seen.sigma is None else seen.sigma * factor
+            artists |= draw_points(rows, at, y, bars, colour, upper)
+            draw_points(rows, at, rows.residuals, None, colour, lower)
+        lower.axhline(0, **GUIDE)
+        label_column(rows, name, grid, lower)
+    panels[0, 0].set_ylabel(rows.label(rows.data.target.name) + ", adjusted" * bool(names[1:]))
+    panels[1, 0].set_ylabel(_residual_label(rows), fontsize="small")
+    if is_log:
+        drawn_values = [np.ravel(line.get_ydata()) for panel in panels[0] for line in panel.lines]
+        limit_values(panels[0, 0], np.concatenate(drawn_values), is_log)
+    legend(panels[0, 0], artists)
+
+
+def label_column(rows: FittedRows, name: str, grid: np.ndarray, axes: Axes) -> None:
+    """The horizontal axis. A discrete column's `grid` stands at 0, 1, 2 and so on."""
+    if rows.is_discrete(name):
+        ticks = [rows.profile.spelt(name, value) for value in grid]
+        label_panel(axes, Column(name, "number", grid), ticks)
+    elif rows.is_logarithmic(name):
+        log_axis(axes, "x")
+    axes.set_xlabel(rows.label(name))
+
+
+def limit_values(axes: Axes, values: np.ndarray, is_log: bool) -> None:
+    """Fits the vertical axis to these values, since a band may reach 0 or infinity."""
+    values = values[np.isfinite(values) & ((values > 0) | (not is_log))]
+    if len(values) and is_log:
+        axes.set_ylim(values.min() / 2, values.max() * 2)
+        log_axis(axes, "y")
+    elif len(values) and (room := np.ptp(values) / 6):
+        axes.set_ylim(values.min() - room, values.max() + room)
+
+
+def _draw_curve(
+    rows: FittedRows,
+    doubt: Uncertainty | None,
+    changes: Mapping[str, Any],
+    places: np.ndarray,
+    colour: str,
+    axes: Axes,
+) -> dict[str, Any]:
+    values = rows.profile.predict(X := rows.profile.matrix(changes))
+    is_discrete = rows.is_discrete(next(iter(changes)))
+    artists: dict[str, Any] = {
+        "fit": axes.plot(places, values, "_" if is_discrete else "-", c=colour, ms=30)[0]
+    }
+    bands: dict[str, Any] = {
+        "confidence band": (0.0, 0.3),
+        "prediction band": (rows.typical_bars(values), 0.12),
+    }
+    for label, (bars, alpha) in bands.items() if doubt else ():
+        assert doubt
+        low, high = rows.profile.ends(X, doubt, bars)
+        style: Any = {"color": colour, "alpha": alpha, "linewidth": 0}
+        artists[label] = (
+            axes.bar(places, high - low, 0.5, low, **style)
+            if is_discrete
+            else axes.fill_between(places, low, high, **style)
+        )
+    axes.use_sticky_edges = False
+    return artists
+
+
+def draw_points(
+    rows: FittedRows, x: np.ndarray, y: np.ndarray, bars: np.ndarray | None, colour: str, axes: Axes
+) -> dict[str, Any]:
+    """Those with a finite `x`. Returns the outliers' mark by its label, if there are any."""
+    shown, is_outlier = np.zeros(len(x), bool), rows.is_outlier & np.isfinite(x)
+    shown[thinned(len(x))] = True
+    marks = {}
+    for own, marker, ink in (shown & ~is_outlier, "o", colour), (is_outlier, "x", RED):
+        if (own := own & np.isfinite(x)).any():
+            size = 6 if marker == "x" else min(40 / math.sqrt(shown.sum()) + 1, 4)
+            lengths = None if bars is None else bars[own]
+            style: Any = {"fmt": marker, "color": ink, "ms": size, "elinewidth": 0.8}
+            marks[marker] = axes.errorbar(x[own], y[own], lengths, **style).lines[0]
+    return {"outlier": marks["x"]} if "x" in marks else {}
+
+
+def _residual_label(rows: FittedRows) -> str:
+    if rows.noise and rows.noise.scale:
+        return "residual / SD\nof the noise"
+    return "residual" if rows.data.observed.sigma is None else "residual /\nerror bar"
+
+
+def _against_fit(rows: FittedRows, axes: Axes) -> None:
+    outputs, target = rows.profile.outputs, rows.data.target
+    draw_points(rows, outputs, rows.residuals, None, BLUE, axes)
+    axes.axhline(0, **GUIDE)
+    axes.set(xlabel=f"fitted {rows.label(target.name)}", ylabel=_residual_label(rows))
+    if is_wide(replace(target, values=outputs)):
+        log_axis(axes, "x")

@@ -1,0 +1,188 @@
+"""What `gpq fit` says of a law: its covariance, noise, bands and rivals, and its page."""
+
+import functools
+import io
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from scipy import stats
+from scipy.optimize import curve_fit
+
+from gpq.engine import SymbolicRegressor
+from gpq.engine._curve_fit import Rival
+from gpq.service import load_model
+
+pytestmark = pytest.mark.usefixtures("without_forks", "few_resamples")
+
+FIT = "fit t.csv --target y --set max_evaluations=3000"
+SATURATING = "--form V*x/(K+x)"
+
+
+@pytest.fixture
+def table(command):
+    rng, x = np.random.default_rng(0), np.linspace(0.5, 6, 16)
+    table = pd.DataFrame({"x": x, "y": 5 * x / (6 + x) + rng.normal(0, 0.05, 16)})
+    table.to_csv("t.csv", index=False)
+    return table
+
+
+@pytest.fixture
+def with_rivals(monkeypatch):
+    """Gives a form these others as its rivals, so that no search decides what is tested."""
+    fit = SymbolicRegressor.fit
+
+    def rivalled(*forms):
+        @functools.wraps(fit)
+        def fit_all(self, *args, **kwargs):
+            others = [SymbolicRegressor(**self.get_params() | {"form": form}) for form in forms]
+            fit(self, *args, **kwargs).rivals_ = tuple(
+                Rival(expression=o.expression_, name=o.form, nats=2.0 * k, curve=o._point.curve)
+                for k, o in enumerate((fit(other, *args, **kwargs) for other in others), 1)
+            )
+            return self
+
+        monkeypatch.setattr(SymbolicRegressor, "fit", fit_all)
+
+    return rivalled
+
+
+def shown(command, flags="", run=1):
+    return json.loads(command(f"show {run} --format json {flags}").stdout)
+
+
+def test_the_covariance_and_the_noise_are_those_of_curve_fit(command, table):
+    text = command(f"{FIT} {SATURATING} --loss squared").stdout
+    best, covariance = curve_fit(lambda x, V, K: V * x / (K + x), table.x, table.y)
+    run, residuals = shown(command), table.y - best[0] * table.x / (best[1] + table.x)
+    np.testing.assert_allclose(run["covariance"], covariance, rtol=1e-3)
+    assert run["noise"]["kind"] == "even" and run["noise"]["text"] in text
+    assert run["noise"]["scale"] == pytest.approx(np.sqrt((residuals**2).sum() / 14))
+    deviance = -2 * stats.norm.logpdf(residuals, 0, np.sqrt((residuals**2).mean())).sum()
+    assert [run["aic"], run["bic"]] == pytest.approx(deviance + 3 * np.array([2, np.log(16)]))
+    assert f" {covariance[0, 1] / np.sqrt(covariance.diagonal().prod()):.3f}\n" in text
+    assert (run["name"], run["rivals"]) == (None, [])
+
+
+def test_a_rival_is_separated_where_the_predicted_measurements_differ(command, table, with_rivals):
+    with_rivals("a+b*x+c*x**2", "a*x/(1+b*x)")
+    text = " ".join(command(f"{FIT} --form a+b*sqrt(x) --loss squared").stdout.split())
+    assert "cannot tell this formula from 1 other" in text
+    found = shown(command)["rivals"][0]["separation"]
+    x = np.linspace(0.05, 11.5, 1000)
+    fits = [
+        sm.OLS(table.y, terms(table.x)).fit().get_prediction(terms(x)).summary_frame()
+        for terms in (lambda x: np.c_[x**0, np.sqrt(x)], lambda x: np.c_[x**0, x, x**2])
+    ]
+    margin = np.hypot(*(fit.obs_ci_upper - fit["mean"] for fit in fits))
+    differs = x[(fits[0]["mean"] - fits[1]["mean"]).abs() > margin]
+    differs = differs[(differs > 6) == (found["low"] > 6)]
+    assert differs.min() - 0.02 < found["low"] < found["high"] < differs.max() + 0.02
+    assert found["high"] - found["low"] > 0.7 * np.ptp(differs)
+    assert found["text"] in text and not found["is_measured"]
+
+    command(f"{FIT} {SATURATING} --loss squared")  # the second rival is this very curve
+    assert shown(command, run=2)["rivals"][1]["separation"] is None
+
+
+def test_a_rival_may_differ_only_at_the_end_of_another_column(command, table, with_rivals):
+    with_rivals("a*x*z")
+    rng = np.random.default_rng(1)
+    z = rng.uniform(0.9, 1.1, 16)
+    table.assign(z=z, y=table.x + rng.normal(0, 0.01, 16)).to_csv("t.csv", index=False)
+    command(f"{FIT} --form a*x --loss squared -o fit.html")
+    found = shown(command)["rivals"][0]["separation"]
+    assert {found["column"], *found["others"]} == {"x", "z"}
+    assert Path("fit.html").read_text().count("<img") == 2
+
+
+@pytest.mark.parametrize("output", ["fit.html", "fit.md", "fit.tex", "fit.txt"])
+def test_the_page_has_the_rivals_and_keeps_names_as_text(command, table, with_rivals, output):
+    with_rivals("a*x**b")
+    table.rename(columns={"y": "<y>$"}).to_csv("t.csv", index=False)
+    command(f"{FIT} {SATURATING} --target <y>$ -o {output}")
+    text = Path(output).read_text()
+    assert "Where to measure next" in text and "AIC" in text
+    assert ("<y>$" in text) == output.endswith("txt")
+    assert len([*Path().glob("fit-figures/*")]) == 2 * output.endswith(("md", "tex"))
+
+
+@pytest.mark.parametrize(
+    "flags", ["--algorithm lr", "--algorithm rf", "--algorithm logistic --target kind"]
+)
+def test_other_models_get_a_page_too(command, table, flags):
+    table.assign(kind=[*"abba"] * 4).to_csv("t.csv", index=False)
+    command(f"fit t.csv --target y {flags} -o fit.html")
+    assert "<img" in Path("fit.html").read_text()
+
+
+@pytest.mark.parametrize("output", ["t.csv", "fit.json", "fit.png"])
+def test_a_wrong_output_is_refused_before_the_fit(command, table, output):
+    assert "to compute" not in command(f"{FIT} -o {output}", code=2).output
+
+
+def test_outliers_are_named_by_their_rows_in_the_file(command, table, monkeypatch):
+    fit = SymbolicRegressor.fit
+
+    @functools.wraps(fit)
+    def with_an_outlier(self, *args, **kwargs):
+        curve = fit(self, *args, **kwargs)._point.curve
+        noise = replace(curve.noise, outliers=1, outlier_share=0.07, outlier_scale=9.0)
+        self._point = replace(self._point, curve=replace(curve, noise=noise))
+        return self
+
+    monkeypatch.setattr(SymbolicRegressor, "fit", with_an_outlier)
+    table.loc[9, "y"] += 1
+    table.loc[2, "y"] = np.nan
+    table.to_csv("t.csv", index=False)
+    assert "data row 10," in " ".join(command(f"{FIT} {SATURATING}").stdout.split())
+
+
+def test_imputation_widens_the_covariance_and_the_band_alike(command):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1, 5, 60)
+    table = pd.DataFrame({"x": x, "y": 1 + 2 * x + rng.normal(0, 1, 60)})
+    table.assign(x=np.where(np.arange(60) % 3, x, np.nan)).to_csv("t.csv", index=False)
+    command(f"{FIT} --form a+b*x --loss squared --missing multiple")
+    run = shown(command)
+    covariance, errors = (
+        np.array(run["covariance"]),
+        [c["standard_error"] for c in run["constants"]],
+    )
+    assert np.sqrt(covariance.diagonal()) == pytest.approx(errors)
+    assert (errors > sm.OLS(table.y, sm.add_constant(x)).fit().bse).all()
+    assert run["aic"] is None
+    ends, terms = load_model(1).predict_interval(table[:1]), np.array([1, x[0]])
+    margin = stats.t.ppf(0.975, 58) * np.sqrt(
+        terms @ covariance @ terms + run["noise"]["scale"] ** 2
+    )
+    assert (ends.high - ends.low)[0] == pytest.approx(2 * margin)
+
+
+def test_an_export_without_data_lists_the_rivals_without_a_covariance(command, table, with_rivals):
+    with_rivals("a*x**b")
+    command(f"{FIT} {SATURATING} --name law")
+    whole = shown(command)
+    command("export law --no-data -o out.db")
+    command("import out.db --db other.db")
+    run = shown(command, "--db other.db")
+    assert run["constants"] == whole["constants"] and run["covariance"][0][1] is None
+    assert "separation" not in run["rivals"][0]
+    assert "a*x**b" in command("report --run 1 --db other.db").stdout
+
+
+def test_a_bootstrap_sample_has_no_covariance_and_its_runs_give_the_band(command, table):
+    Path("g.toml").write_text(
+        'validation = "bootstrap"\nrepeats = 6\n[[datasets]]\npath = "t.csv"\ntarget = "y"\n'
+        '[[methods]]\nalgorithm = "symbolic"\nform = "V*x/(K+x)"\nmax_evaluations = 3000\n'
+    )
+    command("submit g.toml --workers 1")
+    assert shown(command)["covariance"] and shown(command, run=2)["covariance"] is None
+    outcome = command("predict 1 t.csv")
+    ends = pd.read_csv(io.StringIO(outcome.stdout))
+    assert "bootstrap runs" in outcome.stderr
+    assert (ends.high - ends.low).between(2 * 0.05, 8 * 0.05).all()
