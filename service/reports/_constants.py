@@ -106,7 +106,7 @@ def _correlation(r: float) -> str:
     """With enough decimals to tell it from 1."""
     if not math.isfinite(r):
         return ""
-    return f"{r:z.{max(math.ceil(-math.log10(max(1 - abs(r), 1e-6))), 2)}f}"
+    return f"{r:z.{max(1 + math.ceil(-math.log10(max(1 - abs(r), 1e-6))), 2)}f}"
 
 
 def _constant_blocks(

@@ -223,7 +223,8 @@ def _draw(
             draw_points(rows, at, rows.residuals, None, colour, lower)
         lower.axhline(0, **GUIDE)
         label_column(rows, name, grid, lower)
-    panels[0, 0].set_ylabel(rows.label(rows.data.target.name) + ", adjusted" * bool(names[1:]))
+    is_adjusted = len(profile.model.used_inputs) > 1 and not second
+    panels[0, 0].set_ylabel(rows.label(rows.data.target.name) + ", adjusted" * is_adjusted)
     panels[1, 0].set_ylabel(_residual_label(rows), fontsize="small")
     if is_log:
         drawn_values = [np.ravel(line.get_ydata()) for panel in panels[0] for line in panel.lines]

@@ -84,7 +84,9 @@ class _Fit(NamedTuple):
 
     @property
     def curve(self) -> CurveFit | None:
-        return self.model.curve if isinstance(self.model, StoredFormula) else None
+        curve = self.model.curve if isinstance(self.model, StoredFormula) else None
+        ignores_bars = curve and "sigma" in self.data.roles and not curve.noise.per_error_bar
+        return None if ignores_bars else curve
 
     @property
     def scale(self) -> np.ndarray:

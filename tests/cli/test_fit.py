@@ -104,7 +104,7 @@ def test_a_rival_may_differ_only_at_the_end_of_another_column(command, table, wi
 def test_the_page_has_the_rivals_and_keeps_names_as_text(command, table, with_rivals, output):
     with_rivals("a*x**b")
     table.rename(columns={"y": "<y>$"}).to_csv("t.csv", index=False)
-    command(f"{FIT} {SATURATING} --target <y>$ -o {output}")
+    command(f"{FIT.replace(' y ', ' <y>$ ')} {SATURATING} -o {output}")
     text = Path(output).read_text()
     assert "Where to measure next" in text and "AIC" in text
     assert ("<y>$" in text) == output.endswith("txt")
@@ -112,11 +112,11 @@ def test_the_page_has_the_rivals_and_keeps_names_as_text(command, table, with_ri
 
 
 @pytest.mark.parametrize(
-    "flags", ["--algorithm lr", "--algorithm rf", "--algorithm logistic --target kind"]
+    "flags", ["y --algorithm lr", "y --algorithm rf", "kind --algorithm logistic"]
 )
 def test_other_models_get_a_page_too(command, table, flags):
     table.assign(kind=[*"abba"] * 4).to_csv("t.csv", index=False)
-    command(f"fit t.csv --target y {flags} -o fit.html")
+    command(f"fit t.csv --target {flags} -o fit.html")
     assert "<img" in Path("fit.html").read_text()
 
 

@@ -43,6 +43,8 @@ FITS = [
     "--target time --event cause --positive 1 --censored 0 --horizon 1 --algorithm points",
     "--target two --task classification --algorithm points --missing multiple",
     "--target two --task classification --algorithm logistic --missing multiple",
+    "--target cost --form a*exp(b*if_+stage) --loss relative --set max_evaluations=2000",
+    "--target y --form a+b*if_*stage --loss squared --set max_evaluations=2000",
     "--target cost --algorithm lr",
     "--target change --algorithm lr",
 ]
@@ -291,7 +293,7 @@ def with_intervals(case):
 
 def test_the_calculator(cases, tmp_path):
     chromium, cases = find_binary("chromium"), list(map(with_intervals, cases))
-    assert sum(case.expected.shape[1] > 2 for case in cases) == 10
+    assert sum(case.expected.shape[1] > 2 for case in cases) == 12
     noises = [case.uncertainty.uneven for case in cases[len(FITS) - 2 : len(FITS)]]
     assert noises[0].shift and not noises[1].location
     from playwright.sync_api import sync_playwright
