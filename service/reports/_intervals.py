@@ -3,16 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from gpq.engine._curve_fit import CurveFit
 from gpq.engine._errors import GpqError
 from gpq.engine.expression._formula import Formula, telling_rows
 from gpq.engine.expression._program import Variable, weighted_sum
 from gpq.engine.likelihoods._cox import Cox
-from gpq.engine.likelihoods._families import Likelihood, Squared
+from gpq.engine.likelihoods._families import Squared
 from gpq.engine.likelihoods._inference import Terms, infer
 from gpq.service._records import Facts, RunRow, StoredRun
 from gpq.service._splits import Split, read_split
@@ -25,7 +23,7 @@ from gpq.service.models._model import (
 )
 from gpq.service.models._reading import panel_rows, required_model
 from gpq.service.models._terms import split_terms
-from gpq.service.models._uncertainty import Uncertainty, derivative, root_of
+from gpq.service.models._uncertainty import Uncertainty, root_of
 from gpq.service.outcomes import outcome_of
 from gpq.service.outcomes._classification import LogOdds, Margin
 from gpq.service.outcomes._hazards import LogHazard
@@ -38,20 +36,23 @@ from gpq.service.reports._coefficients import (
     coefficients_of,
     within_error_bars,
 )
-from gpq.service.reports._noise import is_uneven, uneven_noise
 from gpq.service.reports._significance import t_quantile
 from gpq.service.reports._terms import OBSTACLES
+from gpq.service.reports._training_fit import (
+    TrainingFit,
+    Z,
+    derivatives_of,
+    orthonormal,
+    with_noise,
+)
 from gpq.service.reports._validation import validation_of
 from gpq.service.runs._algorithm import is_as_given
 from gpq.service.runs._restoring import PredictionReader, sides_of
 from gpq.service.study._dataset import Dataset
 
-_Z = 1.959963984540054
 _MOST_RUNS = 200
 _MOST_OTHER_TERMS = 100  # the size of a calculator grows with their square
 _KEPT = 0.999  # of the runs' differences; beyond that share, one run's pole would widen every row
-_WILDEST = 10  # times the median run's squared error, for the same reason
-_EXACT = 1e-6  # residuals this small beside the output are rounding
 _ALONE = 1 - 1e-6  # the leverage of a row that has a term to itself
 # Where a search chose the terms, this lifts the coverage from 90% to 94% (benchmarks/intervals.py).
 # It is the most that keeps the coverage under 98% where the choice is beyond doubt.
@@ -64,39 +65,10 @@ _FORM_CHOSEN = (
 _FORM_INCLUDED = ", and so include the doubt about any terms that the method chose"
 _OF_BANDS = ". They do not allow for the differences among rows with the same points"
 _UNDETERMINED = "the rows are too few to determine the constants"
-_NO_FREEDOM = "there are too few rows to measure the noise"
-_UNDEFINED_RUNS = "most runs that validate the model are undefined on some of their test rows"
 _FORM_GIVEN = (
     "the covariance of the {}, and take the model's form as given. If these rows also chose the "
     "form, they are too narrow"
 )
-
-
-class _Fit(NamedTuple):
-    """A model on its training rows."""
-
-    model: ReadableModel
-    data: Dataset
-    X: np.ndarray
-    output: np.ndarray
-    loss: Likelihood
-    is_relative: bool  # whether its noise is a share of the value
-
-    @property
-    def curve(self) -> CurveFit | None:
-        curve = self.model.curve if isinstance(self.model, StoredFormula) else None
-        ignores_bars = curve and "sigma" in self.data.roles and not curve.noise.per_error_bar
-        return None if ignores_bars else curve
-
-    @property
-    def scale(self) -> np.ndarray:
-        """(rows, 1): by which the errors of the output are divided."""
-        return np.abs(np.c_[self.output]) if self.is_relative else np.ones((len(self.X), 1))
-
-    @property
-    def residuals(self) -> np.ndarray:
-        y = self.data.target.values
-        return np.log(y / self.output) if self.is_relative else y - self.output
 
 
 _Errors = tuple[str, Sequence[TermBody], np.ndarray]  # the source, the terms and their loadings
@@ -161,7 +133,7 @@ def _uncertainty(
         loss = "relative"
     is_relative = loss == "relative" and bool((np.sign(output) * data.target.values > 0).all())
     likelihood = outcome_of(data).likelihood(data, data.observed.counts)
-    fit = _Fit(model, data, X, output, likelihood, is_relative)
+    fit = TrainingFit(model, data, X, output, likelihood, is_relative)
     runs = [predictions.run(row.id) for row in rows[:_MOST_RUNS]]
     errors = _from_runs(fit, runs, rows, predictions) if runs else None
     if isinstance(found := errors or _from_covariance(fit, run, predictions), str):
@@ -170,7 +142,7 @@ def _uncertainty(
     # This root depends on the covariance alone, so no single run's influence can be read from it.
     root = np.linalg.qr(loadings.reshape(-1, loadings.shape[2]).T).R
     root *= np.where(root.diagonal() < 0, -1, 1)[:, None]
-    axes = _orthonormal(term_values(_own_terms(fit), X) / fit.scale)[0]
+    axes = orthonormal(term_values(_own_terms(fit), X) / fit.scale)[0]
     uncertainty = Uncertainty(
         source=source,
         terms=terms,
@@ -180,13 +152,14 @@ def _uncertainty(
     )
     if data.task != "regression":
         return uncertainty
-    if fit.curve:
-        return _with_noise_of_law(uncertainty, fit, fit.curve, rows if errors else [])
-    return _with_noise(uncertainty, fit, loss, rows if errors else [])
+    return with_noise(uncertainty, fit, loss, rows if errors else [])
 
 
 def _from_runs(
-    fit: _Fit, runs: Sequence[StoredRun], rows: Sequence[RunRow], predictions: PredictionReader
+    fit: TrainingFit,
+    runs: Sequence[StoredRun],
+    rows: Sequence[RunRow],
+    predictions: PredictionReader,
 ) -> _Errors | None:
     """None if they are too few to show a spread."""
     split = read_split(runs[0].spec.split)
@@ -195,7 +168,7 @@ def _from_runs(
         return None
     terms, weights, unexplained = _on_common_terms(fit, runs, predictions)
     reach = t_quantile(freedom) * math.sqrt(factor / freedom)
-    levels = np.c_[reach * unexplained, _Z * _of_the_mix(fit, split)]
+    levels = np.c_[reach * unexplained, Z * _of_the_mix(fit, split)]
     level = _weights(fit.model, terms)[:, 0] if fit.is_relative else np.eye(1 + len(terms))[0]
     spread = reach * (weights - weights.mean(axis=2, keepdims=True))
     return source + _FORM_INCLUDED, terms, np.dstack([spread, np.multiply.outer(level, levels)])
@@ -217,7 +190,7 @@ def _scheme(split: Split, rows: Sequence[RunRow], data: Dataset) -> tuple[str, f
 
 
 def _on_common_terms(
-    fit: _Fit, runs: Sequence[StoredRun], predictions: PredictionReader
+    fit: TrainingFit, runs: Sequence[StoredRun], predictions: PredictionReader
 ) -> tuple[list[TermBody], np.ndarray, np.ndarray]:
     """Terms, each run's weights for them (1 + terms, outputs, runs), and what those leave out.
 
@@ -242,7 +215,7 @@ def _on_common_terms(
     limit = np.quantile(np.abs(rest - middle), _KEPT)
     rest = rest.clip(middle - limit, middle + limit)
     rest -= rest.mean(axis=2, keepdims=True)
-    axes, back = _orthonormal(values[:, : 1 + n_own] / scale)
+    axes, back = orthonormal(values[:, : 1 + n_own] / scale)
     along = np.tensordot(axes.T, rest, 1)
     weights[: 1 + n_own] += np.tensordot(back, along, 1)
     rest -= np.tensordot(axes, along, 1)
@@ -253,11 +226,11 @@ def _on_common_terms(
     return terms, weights, root_of(np.einsum("nkb,nlb->kl", rest, rest) / len(X))
 
 
-def _own_terms(fit: _Fit) -> list[TermBody]:
+def _own_terms(fit: TrainingFit) -> list[TermBody]:
     """The model's terms and columns, and for a law its derivatives."""
     model, names = fit.model, tuple(fit.model.frame.encoding.names)
     columns = [Formula((Variable(position),), names) for position in model.variables]
-    derivatives = _derivatives(fit) if model.extrapolates else []
+    derivatives = derivatives_of(fit) if model.extrapolates else []
     return list(
         dict.fromkeys([*(t for _, part in model.sums for t in part), *derivatives, *columns])
     )
@@ -290,7 +263,7 @@ def _weights(model: ReadableModel, terms: Sequence[TermBody]) -> np.ndarray:
     return np.array([[first, *(of.get(t, 0.0) for t in terms)] for first, of in model.sums]).T
 
 
-def _of_the_mix(fit: _Fit, split: Split) -> np.ndarray:
+def _of_the_mix(fit: TrainingFit, split: Split) -> np.ndarray:
     """(outputs, strata): the error of the output's level that stratified splits cannot show.
 
     They all have the table's share of events, whereas another sample would have another share.
@@ -307,7 +280,9 @@ def _of_the_mix(fit: _Fit, split: Split) -> np.ndarray:
     return influence.T @ (strata[:, None] == np.arange(len(n_units))) / np.sqrt(n_units.clip(1))
 
 
-def _from_covariance(fit: _Fit, run: StoredRun, predictions: PredictionReader) -> _Errors | str:
+def _from_covariance(
+    fit: TrainingFit, run: StoredRun, predictions: PredictionReader
+) -> _Errors | str:
     if curve := fit.curve:
         if not np.isfinite(curve.loadings).all():
             return _UNDETERMINED
@@ -341,9 +316,9 @@ def _from_covariance(fit: _Fit, run: StoredRun, predictions: PredictionReader) -
     return _FORM_GIVEN.format("coefficients"), terms, inference.reach() * loadings
 
 
-def _from_constants(fit: _Fit) -> _Errors | str:
+def _from_constants(fit: TrainingFit) -> _Errors | str:
     """By the delta method, for an approximation, or a law that was stored without a covariance."""
-    terms, seen = _derivatives(fit), fit.data.observed._replace(values=fit.residuals)
+    terms, seen = derivatives_of(fit), fit.data.observed._replace(values=fit.residuals)
     loadings = np.zeros((1 + len(terms), 1, max(len(terms), 1)))
     if terms:
         slopes, clusters = term_values(terms, fit.X)[:, 1:] / fit.scale, clusters_of(fit.data)[1]
@@ -354,79 +329,3 @@ def _from_constants(fit: _Fit) -> _Errors | str:
             found = within_error_bars(found, seen)
         loadings[1:, 0] = found.reach() * root_of(found.covariance)
     return _FORM_GIVEN.format("constants"), terms, loadings
-
-
-def _derivatives(fit: _Fit) -> list[Formula]:
-    """Of a number's formula, in the logarithm of each constant that was fitted."""
-    if fit.curve:
-        return [slope for slope in fit.curve.slopes if np.isfinite(slope.evaluate(fit.X)).all()]
-    (formula,) = fit.model.formulas
-    sizes = {abs(node) for node in formula._program if isinstance(node, float)}
-    if isinstance(fit.model, StoredFormula) and fit.model.constants is not None:
-        fitted = {abs(constant.value) for constant in fit.model.constants}
-        sizes = fitted if fitted <= sizes else sizes  # else simplifying has merged some of them
-    found = (derivative(formula, size) for size in sorted(sizes))
-    return [slope for slope in found if np.isfinite(slope.evaluate(fit.X)).all()]
-
-
-def _with_noise_of_law(
-    found: Uncertainty, fit: _Fit, curve: CurveFit, rows: Sequence[RunRow]
-) -> Uncertainty | str:
-    noise, bars = curve.noise, fit.data.roles.get("sigma")
-    if curve.n_rows <= len(curve.constants) and not noise.per_error_bar:
-        return _NO_FREEDOM
-    if rows and noise.kind == "even" and not (noise.outliers or bars):
-        if not math.isfinite(variance := _variance_in_runs(rows)):
-            return _UNDEFINED_RUNS
-        curve = replace(curve, noise=replace(noise, scale=max(noise.scale, math.sqrt(variance))))
-    return replace(
-        found,
-        curve=curve,
-        noise=curve.reach() * noise.widening(0.95) * curve.noise.scale,
-        sigma=bars.name if bars and noise.per_error_bar else None,
-    )
-
-
-def _variance_in_runs(rows: Sequence[RunRow]) -> float:
-    """A run's training error lies as far below the noise as its test error lies above it."""
-    errors = [[row.scores[f"{part}_rmse"] for part in ("train", "test")] for row in rows]
-    squares = np.nan_to_num(np.mean(np.array(errors, dtype=float) ** 2, axis=1), nan=np.inf)
-    return float(squares.clip(max=_WILDEST * np.median(squares)).mean())
-
-
-def _with_noise(
-    found: Uncertainty, fit: _Fit, loss: str | None, rows: Sequence[RunRow]
-) -> Uncertainty | str:
-    seen, residuals, model = fit.data.observed, fit.residuals, fit.model
-    slopes = _derivatives(fit) if model.extrapolates else list(model.sums[0][1])
-    values = term_values(slopes, fit.X)[:, int(model.extrapolates) :] / fit.scale
-    if (freedom := len(residuals) - _orthonormal(values)[0].shape[1]) < 1:
-        return _NO_FREEDOM
-    variance = seen.mean(residuals**2)
-    if loss == "huber":  # outliers would decide the mean square
-        variance = (float(np.quantile(np.abs(residuals), 0.95)) / _Z) ** 2
-    inflation, reach = len(residuals) / freedom, t_quantile(freedom)
-    variance *= inflation
-    if rows and not (fit.is_relative or loss == "huber"):
-        variance = max(variance, _variance_in_runs(rows))
-    if seen.sigma is not None and not fit.is_relative:
-        widening = math.sqrt(max(inflation * seen.mean((residuals / seen.sigma) ** 2), 1))
-        found = replace(found, sigma=fit.data.roles["sigma"].name, noise_by_sigma=reach * widening)
-    if not math.isfinite(variance):
-        return _UNDEFINED_RUNS
-    found = replace(found, noise=reach * math.sqrt(variance))
-    is_exact = np.abs(residuals).mean() <= _EXACT * np.abs(fit.output / fit.scale[:, 0]).mean()
-    if seen.sigma is not None or is_exact:
-        return found
-    if not is_uneven(fit.output, residuals, freedom, clusters_of(fit.data)[1]):
-        return found
-    optimism = inflation if loss == "huber" else variance / seen.mean(residuals**2)
-    return replace(found, uneven=uneven_noise(fit.output, seen, reach / _Z * math.sqrt(optimism)))
-
-
-def _orthonormal(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Axes that span the columns, and the weights of the columns that give each axis."""
-    sizes = np.abs(values).max(axis=0, initial=1e-300)
-    axes, lengths, turn = np.linalg.svd(values / sizes, full_matrices=False)
-    kept = lengths > 1e-7 * lengths.max(initial=0)  # a central difference has about nine digits
-    return axes[:, kept], turn[kept].T / lengths[kept] / sizes[:, None]
