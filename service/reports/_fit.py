@@ -113,6 +113,8 @@ def fitted_rows(
     if isinstance(model, StoredFormula):
         encoding = model.frame.encoding
         used = encoding.inputs_of(at for r in model.rivals for at in r.expression._variables)
+        if not model.variables:  # a constant is still drawn against some columns
+            used |= set(range(len(encoding.inputs))[:_COLUMNS_A_FIGURE])
         profile = Profile(model, model.output, data, [encoding.inputs[at] for at in sorted(used)])
     if profile is None or not np.isfinite(profile.outputs).all():
         return None
@@ -148,7 +150,7 @@ def fit_figures(rows: FittedRows, doubt: Uncertainty | str) -> Iterator[Block]:
     profile, bands = rows.profile, None if isinstance(doubt, str) else doubt
     used = [f.name for f in profile.model.used_features if f.name in profile.known]
     ranked = strongest_inputs(profile.model, rows.data, used, _MOST_COLUMNS)
-    names, second = ranked[:_MOST_COLUMNS], None
+    names, second = (ranked or [*profile.known])[:_MOST_COLUMNS], None
     if len(used) == 2:
         many, few = sorted(used, key=lambda name: -len(set(profile.known[name])))
         if len(set(profile.known[few])) <= _MOST_CURVES and not rows.is_discrete(many):
@@ -160,7 +162,7 @@ def fit_figures(rows: FittedRows, doubt: Uncertainty | str) -> Iterator[Block]:
     if len(names) != 1:
         caption = "The residuals against the fitted value"
         yield Figure("fit residuals", caption, partial(_against_fit, rows), inches=(7.0, 2.4))
-    if names[1:]:
+    if used[1:] and not second:
         yield Note(
             "Each panel holds the other columns at typical values: "
             f"{profile.described({name: profile.typical[name] for name in used})}. Its points are "
