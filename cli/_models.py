@@ -15,6 +15,8 @@ from gpq.cli._options import (
     given_keys,
     name_option,
     output_option,
+    parse_costs,
+    parse_definitions,
     parse_directions,
     pass_store,
     reading_options,
@@ -33,7 +35,7 @@ if TYPE_CHECKING:
     from gpq.service.tables._reader import Reading
 
 _TABLE = click.Path(path_type=Path)
-_METHOD_KEYS = ("loss", "form", "guesses", "require", "monotone")
+_METHOD_KEYS = ("loss", "form", "guesses", "require", "monotone", "define", "costs")
 _RUN = click.IntRange(1, 2**63 - 1)
 
 
@@ -57,6 +59,12 @@ _RUN = click.IntRange(1, 2**63 - 1)
     "COLUMN=1|-1",
     "The formula only rises, or only falls, with it.",
     callback=parse_directions,
+)
+@repeated_option(
+    "--define", "NAME=FORMULA", "An operator of u, or of u and v.", callback=parse_definitions
+)
+@repeated_option(
+    "--costs", "OPERATOR=NUMBER", "Its cost, where an ordinary one costs 1.", callback=parse_costs
 )
 @settings_option("A parameter of the algorithm, as in a grid. Repeatable.")
 @click.option("--seed", default=0, show_default=True, help="Seeds the algorithm.")

@@ -191,6 +191,8 @@ def _unit(text: str) -> tuple[str, str]:
     return name, unit.strip()
 
 
+parse_definitions = _pairs(lambda text: text.partition("=")[::2], "NAME=FORMULA, as in cube=u**3")
+parse_costs = _pairs(_setting, "OPERATOR=NUMBER, as in sin=3")
 parse_directions = _pairs(_direction, "COLUMN=1 or COLUMN=-1")
 _parse_references = _pairs(lambda text: text.partition("=")[::2], "COLUMN=LABEL, as in stage=I")
 _parse_units = _pairs(_unit, "COLUMN=UNIT, as in T=K")

@@ -2,16 +2,18 @@
 
 import ast
 import difflib
+import keyword
 import math
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
-from typing import NamedTuple
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, NamedTuple
 
 from gpq.engine._errors import InputError
-from gpq.engine.expression._operators import called
+from gpq.engine.expression._operators import OPERATORS, called
 from gpq.engine.expression._printing import identifiers
-from gpq.engine.expression._program import Node, Program, Variable, above
+from gpq.engine.expression._program import Node, Program, U, V, Variable, above, substituted
 
 _MAX_LENGTH = 10_000
 _MAX_NODES = 10_000
@@ -42,8 +44,13 @@ def parse(text: str, columns: Sequence[str] | None) -> Program:
     return form.program
 
 
-def parse_form(text: str, columns: Sequence[str], key: str) -> Form:
-    """`pi` is π, and any other name that is no column is an unknown. Errors name the `key`."""
+def parse_form(
+    text: str, columns: Sequence[str], key: str, defined: Mapping[str, Program] | None = None
+) -> Form:
+    """`pi` is π, and any other name that is no column is an unknown. Errors name the `key`.
+
+    A call of a `defined` operator is written out.
+    """
     names, unknowns = _positions(columns), dict[str, int]()
 
     def variable(name: str) -> Node:
@@ -53,13 +60,51 @@ def parse_form(text: str, columns: Sequence[str], key: str) -> Form:
             return math.pi
         return Variable(unknowns.setdefault(name, len(columns) + len(unknowns)))
 
-    return Form(_Reader(key, variable).read(text), tuple(unknowns))
+    return Form(_Reader(key, variable, defined or {}).read(text), tuple(unknowns))
+
+
+_EXAMPLE = 'sigmoid = "1/(1 + exp(-u))"'
+
+
+def parse_definitions(texts: Mapping[Any, Any], most_nodes: int = _MAX_NODES) -> dict[str, Program]:
+    """The bodies of the user's operators, in the order of their names. One may call another."""
+    for name, text in texts.items():
+        is_name = isinstance(name, str) and name.isascii() and name.isidentifier()
+        if not is_name or not isinstance(text, str):
+            raise InputError(
+                f"`define` has {name!r} = {text!r:.60}. Give a name of letters, digits and _, "
+                f"and a formula in quotes, as in {_EXAMPLE}."
+            )
+        if name in (*OPERATORS, "u", "v", "pi", *keyword.kwlist):
+            raise InputError(f"`define` has {name!r}, which already has a meaning. Rename it.")
+    calls = {name: texts.keys() & re.findall(r"\w+", text) for name, text in texts.items()}
+    try:
+        order = list(TopologicalSorter(calls).static_order())
+    except CycleError as error:
+        cycle = " calls ".join(error.args[1][::-1])
+        raise InputError(f"In `define`, {cycle}. An operator cannot call itself.") from error
+    bodies: dict[str, Program] = {}
+    for name in order:
+        body, unknowns = parse_form(texts[name], ("u", "v"), key := f"define.{name}", bodies)
+        if unknowns or U not in body or len(body) == 1:
+            fault = f"has {unknowns[0]!r}" if unknowns else "does nothing with u"
+            raise InputError(
+                f"`{key}` {fault}. Write it in numbers and u, or u and v, as in {_EXAMPLE}."
+            )
+        if len(body) > most_nodes:
+            raise InputError(
+                f"`{key}` has {len(body):,} nodes when it is written out. Shorten it to "
+                f"{most_nodes:,}."
+            )
+        bodies[name] = body
+    return dict(sorted(bodies.items()))
 
 
 @dataclass(frozen=True)
 class _Reader:
     key: str
     variable: Callable[[str], Node]
+    defined: Mapping[str, Program]
 
     def read(self, text: str) -> Program:
         if len(text) > _MAX_LENGTH:
@@ -70,7 +115,7 @@ class _Reader:
             raise
         except SyntaxError as error:
             place = f" at character {error.offset}" if error.offset else ""
-            raise self._error(f"cannot be read{place}. Use {_allowed()}.") from error
+            raise self._error(f"cannot be read{place}. Use {self._allowed()}.") from error
         except (RecursionError, MemoryError, OverflowError, ValueError) as error:
             raise self._error("is nested too deeply, or has too large a number.") from error
 
@@ -99,14 +144,24 @@ class _Reader:
                     for s, a, b in zip(signs, sides, sides[1:], strict=False)
                 ]
                 return self._bounded(("mul",) * (len(flags) - 1) + sum(flags, ()))
-            case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]) if name in called():
-                if len(arguments) != (arity := called()[name].arity):
+            case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]) if (
+                body := self._body(name)
+            ):
+                if len(arguments) != (arity := 1 + (V in body)):
                     raise self._error(
                         f"cannot hold {ast.unparse(node)[:60]!r}: "
                         f"{name} takes {arity} argument{'s' * (arity > 1)}."
                     )
-                return self._bounded((name, *chain.from_iterable(map(self._program, arguments))))
-        raise self._error(f"cannot hold {ast.unparse(node)[:60]!r}. Use {_allowed()}.")
+                return self._bounded(substituted(body, list(map(self._program, arguments))))
+        raise self._error(f"cannot hold {ast.unparse(node)[:60]!r}. Use {self._allowed()}.")
+
+    def _body(self, name: str) -> Program | None:
+        row = called().get(name)
+        return (name, *(U, V)[: row.arity]) if row else self.defined.get(name)
+
+    def _allowed(self) -> str:
+        functions = ", ".join([*called(), *self.defined])
+        return f"numbers, columns, + - * / **, < <= == >= >, and {functions}"
 
     def _bounded(self, program: Program) -> Program:
         if len(program) > _MAX_NODES:
@@ -115,10 +170,6 @@ class _Reader:
 
     def _error(self, fault: str) -> InputError:
         return InputError(f"`{self.key}` {fault}")
-
-
-def _allowed() -> str:
-    return f"numbers, columns, + - * / **, < <= == >= >, and {', '.join(called())}"
 
 
 def _positions(columns: Sequence[str]) -> dict[str, int]:

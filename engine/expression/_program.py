@@ -23,6 +23,7 @@ class Variable(NamedTuple):
 # An operator's name, a column or a constant.
 Node = str | Variable | float
 Program = tuple[Node, ...]
+U, V = Variable(0), Variable(1)  # the operands in the body of a defined operator
 T = TypeVar("T")
 _ROWS_IN_CACHE = 16_384
 
@@ -50,6 +51,17 @@ def subtree(program: Program, start: int) -> Program:
         missing += arity(program[end]) - 1
         end += 1
     return program[start:end]
+
+
+def operands_of(program: Program) -> list[Program]:
+    """Of its root."""
+    return list(_operands(program)) if arity(program[0]) == 2 else [program[1:]] * arity(program[0])
+
+
+def substituted(body: Program, operands: Sequence[Program]) -> Program:
+    """With each column replaced by the operand at its position."""
+    parts = (operands[node.position] if isinstance(node, Variable) else (node,) for node in body)
+    return tuple(node for part in parts for node in part)
 
 
 def run(program: Sequence[Node], X: np.ndarray) -> np.ndarray:
@@ -158,6 +170,16 @@ def weighted(weight: float, term: Program) -> Program:
     if isinstance(leader, float):
         return (*term[:first], weight * leader, *term[first + 1 :])
     return (*term[:first], "mul", weight, *term[first:])
+
+
+def unweighted(term: Program) -> Program:
+    """Without the first factor, if that is a constant: a/b for w*a/b, and 1/b for w/b."""
+    first = _first_factor(term)
+    if not isinstance(term[first], float):
+        return term
+    if first and term[first - 1] == "mul":
+        return term[: first - 1] + term[first + 1 :]
+    return (*term[:first], 1.0, *term[first + 1 :])
 
 
 def _binary(operator: str, left: Program, right: Program) -> Program:

@@ -20,7 +20,9 @@ PAPER_FUNCTIONS = ("add", "sub", "mul", "div", "square", "exp", "log")
 
 _Opcodes = namedtuple("_Opcodes", FUNCTIONS)  # type: ignore[misc]
 OP: Any = _Opcodes._make(range(len(FUNCTIONS)))  # each operator's symbol, by its name
-N_OPERATORS = len(FUNCTIONS)
+MOST_DEFINED = 8  # operators of the user's. Each has a symbol for one operand, and one for two
+FIRST_DEFINED = len(FUNCTIONS)
+N_OPERATORS = FIRST_DEFINED + 2 * MOST_DEFINED
 CONSTANT = N_OPERATORS
 FIRST_COLUMN = CONSTANT + 1  # column j is FIRST_COLUMN + j
 SYMBOL = np.uint16
@@ -28,14 +30,18 @@ MAX_COLUMNS = 60_000
 LARGEST_PRINTED_SIZE = max(operator.size for operator in OPERATORS.values())
 
 
-def _tabulated(trait: Callable[[Operator], int], of_terminals: int) -> np.ndarray:
+def _tabulated(
+    trait: Callable[[Operator], int], of_terminals: int, of_defined: tuple[int, int] = (0, 0)
+) -> np.ndarray:
     """A trait for kernels to look up by `_row`."""
-    return np.array([*map(trait, OPERATORS.values()), of_terminals], np.int64)
+    return np.array(
+        [*map(trait, OPERATORS.values()), *of_defined * MOST_DEFINED, of_terminals], np.int64
+    )
 
 
-_ARITIES = _tabulated(lambda operator: operator.arity, 0)
+_ARITIES = _tabulated(lambda operator: operator.arity, 0, (1, 2))
 _SIZES = _tabulated(lambda operator: operator.size, 1)
-_HAS_RATE = _tabulated(lambda operator: operator.has_rate, False)
+_HAS_RATE = _tabulated(lambda operator: operator.has_rate, False, (True, True))
 _DERIVATIVES = np.array([operator.derivative for operator in OPERATORS.values()])
 _OSCILLATES = _tabulated(lambda operator: operator.oscillates, False)
 
@@ -48,6 +54,21 @@ def _row(symbol: int) -> np.uint64:
 @step
 def is_operator(symbol: int) -> bool:
     return symbol < N_OPERATORS
+
+
+@step
+def is_call(symbol: int) -> bool:
+    """Whether it is an operator of the user's."""
+    return FIRST_DEFINED <= symbol < N_OPERATORS
+
+
+@step
+def definition_number(symbol: int) -> int:
+    return (symbol - FIRST_DEFINED) // 2
+
+
+def defined_symbol(number: int, arity: int) -> int:
+    return FIRST_DEFINED + 2 * number + arity - 1
 
 
 @step
@@ -112,7 +133,7 @@ def symbol_of(node: Node) -> int:
 
 def arity_of(symbol: int) -> int:
     """`arity`, for Python."""
-    return operator_of(symbol).arity if symbol < N_OPERATORS else 0
+    return int(_ARITIES[min(symbol, N_OPERATORS)])
 
 
 def subprogram(symbol: int, constant: float, *children: Program) -> Program:

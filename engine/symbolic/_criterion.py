@@ -15,6 +15,7 @@ import numpy as np
 
 from gpq.engine._units import TableUnits
 from gpq.engine.expression._program import (
+    Node,
     Program,
     Variable,
     fold,
@@ -116,7 +117,7 @@ def sum_nats(
     nats += _FIRST_TERM_NATS * bool(terms) + sum(term.nats for term in terms if not term.factors)
     nats += _predictor_nats(terms, grammar, signal)
     nats += _form_nats(terms, grammar) * (1 + _FEW_ROWS / n_rows)
-    free = [node for term in terms if not term.factors for node in term.program]
+    free = _free_nodes(terms, grammar)
     if free:
         nats += grammar.is_preferred * (_FREE_FORM_NATS + _FREE_FORM_SHARE * material)
     if grammar.gap_shares and terms:
@@ -134,14 +135,27 @@ def searched_nats(terms: Sequence[Term], signal: float, grammar: Grammar) -> flo
 
 
 def _form_nats(terms: Sequence[Term], grammar: Grammar) -> float:
-    nats = sum(term.nats for term in terms if term.factors)
-    free = [node for term in terms if not term.factors for node in term.program]
+    vocabulary, free = grammar.vocabulary, _free_nodes(terms, grammar)
+    nats = sum(_plain_nats(term, grammar) for term in terms if term.factors)
     n_columns, n_operators = sum(map(is_column, free)), sum(isinstance(node, str) for node in free)
-    of_forms = (
-        n_columns * math.log(grammar.n_predictors + 1) + n_operators * _SEARCHED_OPERATOR_NATS
-    )
+    of_forms = n_columns * math.log(grammar.n_predictors + 1)
+    of_forms += vocabulary.cost_of(free) * _SEARCHED_OPERATOR_NATS
     of_forms += (len(free) - n_columns - n_operators) * _SEARCHED_CONSTANT_NATS
     return nats + of_forms - (1 - _LENIENT_SHARE) * max(of_forms - _STRICT_NATS, 0)
+
+
+def _free_nodes(terms: Sequence[Term], grammar: Grammar) -> list[Node]:
+    """Those of the free forms, where an operator of the user's is one node."""
+    forms = (grammar.vocabulary.folded(term.program) for term in terms if not term.factors)
+    return [node for form in forms for node in form]
+
+
+def _plain_nats(term: Term, grammar: Grammar) -> float:
+    """Its shape's prior already has each operator at an ordinary cost."""
+    if not (costs := grammar.vocabulary.costs):
+        return term.nats
+    extra = sum(costs.get(node, 1.0) - 1 for node in term.program if isinstance(node, str))
+    return max(term.nats + extra * _SEARCHED_OPERATOR_NATS, 0.0)
 
 
 def concentration_nats(concentrations: np.ndarray, n_rows: float) -> np.ndarray:

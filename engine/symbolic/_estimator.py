@@ -37,7 +37,7 @@ from gpq.engine._scores import as_counts
 from gpq.engine.expression._formula import Formula, doubtful_rows
 from gpq.engine.expression._program import Variable
 from gpq.engine.kernels._intervals import is_defined_on
-from gpq.engine.kernels._primitives import PAPER_FUNCTIONS, function_symbols, seeded_state
+from gpq.engine.kernels._primitives import PAPER_FUNCTIONS, seeded_state
 from gpq.engine.likelihoods._cox import Baseline, Cox, survival_target
 from gpq.engine.likelihoods._families import Likelihood, Multinomial, class_likelihood
 from gpq.engine.symbolic._additive import AdditiveSearch
@@ -45,6 +45,7 @@ from gpq.engine.symbolic._likelihood_search import LikelihoodRows, LikelihoodSea
 from gpq.engine.symbolic._search import Knowledge, Search, SearchOptions, Settings, check_knowledge
 from gpq.engine.symbolic._sum_search import LeastSquaresSearch
 from gpq.engine.symbolic._terms import SMALLEST_TERM
+from gpq.engine.symbolic._vocabulary import Vocabulary
 from gpq.engine.symbolic._workspace import merged_copies, sampled_cells
 
 # Risks and rates seldom follow a wave, but often have a threshold.
@@ -58,6 +59,8 @@ class SymbolicEstimator(BudgetedEstimator):
         "grammar": [StrOptions({"auto", "additive", "free"})],
         "max_size": [Interval(Integral, 1 + SMALLEST_TERM, 1000, closed="both")],
         "functions": [list, tuple],
+        "define": [dict, None],
+        "costs": [dict, None],
         "population_size": [Interval(Integral, 2, 10_000, closed="both"), None],
         "guesses": [list, tuple, None],
         "require": [list, tuple, None],
@@ -74,6 +77,8 @@ class SymbolicEstimator(BudgetedEstimator):
     grammar: str = "auto"
     max_size: int = 63
     functions: Sequence[str] = RISK_FUNCTIONS
+    define: dict[str, str] | None = None
+    costs: dict[str, float] | None = None
     guesses: Sequence[str] | None = None
     require: Sequence[str | int] | None = None
     monotone: dict[Any, int] | None = None
@@ -117,7 +122,7 @@ class SymbolicEstimator(BudgetedEstimator):
         budget: Budget,
         knowledge: Knowledge,
     ) -> Self:
-        settings = self._settings
+        settings, vocabulary = self._settings, self._vocabulary
         if size := self.population_size:
             settings = settings._replace(first_population=size, largest_population=size)
         n_threads, reserve, explained = effective_n_jobs(self.n_jobs), 0.0, 0.0
@@ -128,7 +133,8 @@ class SymbolicEstimator(BudgetedEstimator):
             options = SearchOptions(
                 grammar=self.grammar,
                 max_size=int(self.max_size),
-                functions=self._functions,
+                functions=vocabulary.functions,
+                vocabulary=vocabulary,
                 settings=settings,
                 budget=budget,
                 rng=np.random.default_rng(seeded_state(self.random_state)),
@@ -182,6 +188,10 @@ class SymbolicEstimator(BudgetedEstimator):
     def _functions(self) -> Sequence[str]:
         return self.functions
 
+    @property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary.read(self._functions, self.define, self.costs)
+
     def _is_told_to_stop(self, search: Search[Any]) -> bool:
         return bool(self.callback and self.callback(self.trace_[-1]))
 
@@ -201,7 +211,6 @@ class SymbolicEstimator(BudgetedEstimator):
         return values
 
     def _check_values(self) -> None:
-        function_symbols(self._functions)
         check_knowledge(self)
         if self.guesses and self.grammar == "additive":
             raise InputError(

@@ -7,6 +7,7 @@ of threads therefore give the same result.
 import math
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -146,7 +147,11 @@ class Evolution:
         self._options, self._rng, self._max_size = options, options.rng, options.max_size
         self._settings = settings = options.settings
         self._spaces = spaces = build_workspaces(
-            sample, options.functions, settings, options.knowledge.directions, options.n_threads
+            sample,
+            replace(options.vocabulary, functions=tuple(options.functions)),
+            settings,
+            options.knowledge.directions,
+            options.n_threads,
         )
         self._rows_allowed, self._spent = settings.first_rows, 0
         n_sizes, largest = options.max_size + 1, settings.largest_population
@@ -259,7 +264,7 @@ class Evolution:
 
     def _admitted(self, guess: Sequence[Program]) -> np.ndarray:
         """Without the terms that the search could not have made itself."""
-        terms = unappraised_terms(guess)[:MAX_TERMS]
+        terms = unappraised_terms(guess, self._options.vocabulary)[:MAX_TERMS]
         _admit(self._spaces[0], terms)
         return sum_of(terms[terms["length"] > 0])
 

@@ -54,7 +54,7 @@ class Grammar:
         """`X` may be a sample. `ranges`, (columns, 2), are those of all rows."""
         self._X, self._counts, self._ranges = X, counts, ranges
         self.sparsity = 1.0  # a factor on the nats that name the predictors
-        self.gap_shares = options.knowledge.gap_shares
+        self.gap_shares, self.vocabulary = options.knowledge.gap_shares, options.vocabulary
         self.is_preferred = options.grammar != "free"
         self._functions = set(options.functions if self.is_preferred else ())
         self._shapes, self.term = cache(self._priced_shapes), cache(self._term)

@@ -312,7 +312,7 @@ class LikelihoodSearch(SumSearch[LikelihoodPoint]):
         """Fit the search's proposals by the likelihood. True if one is the new best."""
         before = self._best
         for model in self._proposals():
-            if (key := tuple(term_programs(model))) not in self._tried:
+            if (key := tuple(term_programs(model, self._options.vocabulary))) not in self._tried:
                 self._tried.add(key)
                 self._best = min(self._best, self._judge(model, self._best), key=self._cost)
         if self._best is not before:
@@ -331,7 +331,9 @@ class LikelihoodSearch(SumSearch[LikelihoodPoint]):
 
     def _within_size(self, terms: np.ndarray) -> np.ndarray:
         while 1 + terms["size"].sum() > self._options.max_size:
-            losses = self._seen.losses_without(term_programs(sum_of(terms)))
+            losses = self._seen.losses_without(
+                term_programs(sum_of(terms), self._options.vocabulary)
+            )
             terms = np.delete(terms, (losses / terms["size"]).argmin())
         return sum_of(terms)
 

@@ -194,6 +194,10 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         What terms are made of: add, sub, mul, div, square, exp, log, sqrt, min, max, sin, cos,
         pow, abs, tanh, asin, atan; and on request acos, tan, sinh, cosh, log10, erf and aq.
         For counts, the default ends at max.
+    define : dict or None
+        Further operators of u, or of u and v, such as {"sigmoid": "1/(1 + exp(-u))"}.
+    costs : dict or None
+        What operators cost in the choice of a formula, such as {"sin": 3}. The default is 1.
     units, target_units : list or dict of str; str
         As Pint reads them, for each column or by name. Dimensionless groups are searched first.
     form : str or None
@@ -317,7 +321,8 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         self, data: TrainingSet, sigma: np.ndarray | None, budget: Budget, imputed: Imputed | None
     ) -> Self:
         self._variance = data.z.spread * data.z.spread
-        form = read_form(self.form, data.columns, "form") if self.form else None
+        vocabulary = self._vocabulary
+        form = read_form(self.form, data.columns, "form", vocabulary.defined) if self.form else None
         units, knowledge = (
             self._units(data.columns),
             Knowledge.read(self, data.columns, data.X, imputed),
@@ -330,7 +335,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
             self._choose(self.front_[0])
             return self
         left_out = _NOT_IN_LAWS if self._has_default_functions else ()
-        law_functions = [name for name in self.functions if name not in left_out]
+        law_functions = [name for name in vocabulary.functions if name not in left_out]
         is_open = self.loss == "auto" and sigma is None and self.target_error is None
         is_open &= bool(form) or self.grammar != "additive"  # a sum of plain terms is no law
 
@@ -376,7 +381,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
                 "`units` and `target_units`."
             )
         if self.form is not None:
-            parse_form(self.form, (), "form")
+            parse_form(self.form, (), "form", self._vocabulary.defined)
             if self.loss == "poisson":
                 raise InputError("`form` is not available for counts. Give it under `guesses`.")
             if self.guesses:

@@ -14,6 +14,9 @@ from gpq.engine.kernels._primitives import (
     CONSTANT,
     FIRST_COLUMN,
     OP,
+    arity,
+    definition_number,
+    is_call,
     is_column,
     oscillates,
     printed_size,
@@ -21,7 +24,7 @@ from gpq.engine.kernels._primitives import (
 from gpq.engine.kernels._simd import LANES, broadcast, load, multiply_add, total
 from gpq.engine.symbolic._least_squares import INTERCEPT, solve_last, solve_new_part
 from gpq.engine.symbolic._search import Settings
-from gpq.engine.symbolic._terms import SMALLEST_TERM, Summand, SumModel, subtree_end
+from gpq.engine.symbolic._terms import SMALLEST_TERM, TERM_CAPACITY, Summand, SumModel, subtree_end
 from gpq.engine.symbolic._variation import INVALID, plan
 from gpq.engine.symbolic._workspace import State
 
@@ -77,21 +80,50 @@ def appraise(state: State, term: Summand) -> None:
     """Set what its nodes tell. The weight takes the place of a leading constant, as in w/x."""
     settings, first = state["settings"], 0
     size, n_constants, n_columns, n_waves = SMALLEST_TERM - 1, 0, 0, 0
+    cost, has_calls = 0.0, False
     for node in range(term["length"]):
         symbol = term["symbols"][node]
         size += printed_size(symbol)
         n_constants += symbol == CONSTANT
         n_columns += is_column(symbol)
         n_waves += oscillates(symbol)
+        cost += state["costs"][np.uint64(min(symbol, CONSTANT))]
+        has_calls |= is_call(symbol)
+    if has_calls:
+        size, inner_waves = _written_out(state, term)
+        size, n_waves = size + SMALLEST_TERM - 1, n_waves + inner_waves
     n_operators = term["length"] - n_constants - n_columns
     while term["symbols"][first] == OP.mul or term["symbols"][first] == OP.div:
         first += 1
     leads = term["symbols"][first] == CONSTANT
     term["size"], term["freedom"] = size - 2 * leads, 1 + n_constants - leads
-    inner = n_operators * settings.operator_nats + (n_constants - leads) * settings.constant_nats
+    inner = cost * settings.operator_nats + (n_constants - leads) * settings.constant_nats
     term["description"] = inner + n_columns * state["column_nats"] if n_operators else 0.0
     # A sine of high frequency fits any noise, so each has to earn its place.
     term["risk"] = n_waves * (settings.wave_cost + settings.wave_freedom / state["n_rows"])
+
+
+_TOO_LARGE = 10**6  # nodes; nested calls multiply a size, which must not overflow
+
+
+@routine
+def _written_out(state: State, term: Summand) -> tuple[int, int]:
+    """Its printed size, and the sines inside the operators that the user has defined."""
+    sizes, depth, n_waves = state["stack"], 0, 0
+    for node in range(term["length"] - 1, -1, -1):
+        symbol = term["symbols"][node]
+        size, n_operands = printed_size(symbol), arity(symbol)
+        for k in range(n_operands):
+            depth, uses = depth - 1, 1
+            if is_call(symbol):
+                uses = state["definitions"][definition_number(symbol)]["uses"][k]
+            size += uses * sizes[depth]
+        if is_call(symbol):
+            definition = state["definitions"][definition_number(symbol)]
+            size, n_waves = size + definition["size"], n_waves + definition["n_waves"]
+        sizes[depth] = min(size, _TOO_LARGE)
+        depth += 1
+    return sizes[0], n_waves
 
 
 @step
@@ -145,11 +177,12 @@ def shape_risk(machine: Machine, far_ranges: np.ndarray, state: State) -> float:
 
     memory, singles, _, values, code, n_rows, stride, first_constant = machine
     far = Machine(memory, singles, far_ranges, values, code, n_rows, stride, first_constant)
-    reach = settings.farthest_reach
+    reach, state["wants_tight_bounds"] = settings.farthest_reach, 1
     if plan(far, state, state["trial"]) != INVALID:
         low, high = far.values[0]["low"], far.values[0]["high"]
         distance = max((high - origin) * scale - mean, mean - (low - origin) * scale)
         reach = min(distance * fit["weights"][k], reach)
+    state["wants_tight_bounds"] = 0
     straying = math.log1p(settings.far_rows * reach * reach / state["n_rows"])
     concentration = total(squared_shares) * state["distinct_share"]
     return settings.reach_cost * straying + settings.concentration_cost * concentration
@@ -195,6 +228,9 @@ def _forbidden_signs(
             derivatives[node, 0] = derivatives[node, 1] = direction * is_directed
         for at in range(n_instructions):
             code = machine.code[at]
+            for operand in code["left"], code["right"]:
+                if operand >= TERM_CAPACITY and not values[operand]["rows"]:  # in a definition
+                    derivatives[operand, 0] = derivatives[operand, 1] = 0.0
             a, b, y = values[code["left"]], values[code["right"]], values[code["result"]]
             derivatives[code["result"], 0], derivatives[code["result"], 1] = chain_rule(
                 any_int(code["symbol"]),

@@ -18,6 +18,7 @@ from gpq.engine.expression._parsing import Form, parse_form
 from gpq.engine.expression._program import Program, Variable, is_column, summands
 from gpq.engine.kernels._intervals import is_monotone_on
 from gpq.engine.symbolic._terms import SMALLEST_TERM
+from gpq.engine.symbolic._vocabulary import Vocabulary
 
 
 class Settings(NamedTuple):
@@ -149,6 +150,7 @@ _FREQUENCIES = {
     "sin": 3,
     "cos": 3,
 }
+DEFINED_FREQUENCY = 9  # a user defines what the formula is likely to have
 
 
 def frequency(operator: str) -> int:
@@ -174,6 +176,8 @@ class Knowledge:
         cls, estimator: Any, columns: Sequence[str], X: np.ndarray, imputed: Imputed | None
     ) -> Self:
         """From the parameters that every symbolic estimator has, once they are checked."""
+        vocabulary: Vocabulary = estimator._vocabulary
+        vocabulary.check_columns(columns)
         required = tuple(
             {column_position(c, columns, "require"): 0 for c in estimator.require or ()}
         )
@@ -183,7 +187,10 @@ class Knowledge:
                 "say nothing of its effect. Remove it from `require`."
             )
         return cls(
-            guesses=tuple(read_form(text, columns, "guesses") for text in estimator.guesses or ()),
+            guesses=tuple(
+                read_form(text, columns, "guesses", vocabulary.defined)
+                for text in estimator.guesses or ()
+            ),
             required=required,
             directions=tuple(
                 (column_position(column, columns, "monotone"), int(direction))
@@ -238,13 +245,14 @@ class Knowledge:
 
 def check_knowledge(estimator: Any) -> None:
     """What can be checked before there are columns."""
+    defined = estimator._vocabulary.defined
     guesses, require = estimator.guesses or (), estimator.require or ()
     if len(guesses) > _MOST_GUESSES or not all(isinstance(text, str) for text in guesses):
         raise InputError(
             f"`guesses` is a list of at most {_MOST_GUESSES} formulas, each in quotes."
         )
     for text in guesses:
-        parse_form(text, (), "guesses")
+        parse_form(text, (), "guesses", defined)
     if (needed := 1 + SMALLEST_TERM * len(require)) > estimator.max_size:
         raise InputError(f"`require` has {len(require)} columns, so set `max_size` to {needed}.")
     directions: Mapping[Any, Any] = estimator.monotone or {}
@@ -256,8 +264,10 @@ def check_knowledge(estimator: Any) -> None:
             )
 
 
-def read_form(text: str, columns: Sequence[str], key: str) -> Form:
-    form = parse_form(text, columns, key)
+def read_form(
+    text: str, columns: Sequence[str], key: str, defined: Mapping[str, Program] | None = None
+) -> Form:
+    form = parse_form(text, columns, key, defined)
     if not any(isinstance(n, Variable) and n.position < len(columns) for n in form.program):
         raise InputError(
             f"`{key}` has {text[:60]!r}, which uses no column. The columns are "
@@ -277,7 +287,8 @@ class SearchOptions:
 
     grammar: str
     max_size: int
-    functions: Sequence[str]
+    functions: Sequence[str]  # the built-in ones of the `vocabulary` that this search draws from
+    vocabulary: Vocabulary
     settings: Settings
     budget: Budget
     rng: np.random.Generator

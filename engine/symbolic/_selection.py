@@ -105,7 +105,6 @@ _SPARE_ROWS = 2  # beyond the constants, for an exact fit to mean anything
 _ALL_ROWS_STEPS = 4  # on all rows, from the fit on a sample
 _LEAST_TURNS = 1.25  # a period has to be seen to repeat
 _MOST_REFINED = 16  # constants; rounding them takes time with the cube of their number
-_ALWAYS_ALLOWED = {"add", "sub", "mul", "neg"}
 
 
 class ModelSelection:
@@ -115,10 +114,7 @@ class ModelSelection:
         self._all, self._options = measurements, options
         self._X, self._loss = measurements.sample.X, measurements.sample_loss
         self._relative = self._loss.as_relative()
-        self._allowed = _ALWAYS_ALLOWED | {
-            node for name in options.functions for nodes in OPERATORS[name].before_operands
-            for node in nodes
-        }  # fmt: skip
+        self._allowed = options.vocabulary.allowed
         self._refined: dict[Program, Candidate | None] = {}
 
     def allows(self, operators: Iterable[object]) -> bool:
@@ -130,7 +126,11 @@ class ModelSelection:
     def vetted(self, program: Program, risk: float = 0.0) -> Candidate | None:
         """The candidate if it meets the size, operator and monotonicity limits, or else None."""
         options, fit = self._options, _with_free_constants(program, self._X, self._loss)
-        is_fit = len(program) <= options.max_size and self.allows(program) and fit.error < math.inf
+        is_fit = (
+            len(program) <= options.max_size
+            and options.vocabulary.allows(program)
+            and fit.error < math.inf
+        )
         if not (is_fit and options.knowledge.is_honoured(program)):
             return None
         is_proven = is_defined_on(program, self._all.sample.safe_ranges)

@@ -42,7 +42,9 @@ class SumSearch(Search[Point]):
         self._rows: SumRows[Point] = rows
         self._options, self._settings = options, options.settings
         self.domain = rows.domain
-        self._simplifier = TermSimplifier(rows.X, rows.domain, options.functions)
+        self._simplifier = TermSimplifier(
+            rows.X, rows.domain, options.functions, options.vocabulary
+        )
         self._finishing_seconds = options.settings.finishing_share * options.budget.max_seconds
         self._plain_guesses: list[list[Program]] = []
         self._plain_explained = self._seconds_to_choose = 0.0
@@ -87,7 +89,7 @@ class SumSearch(Search[Point]):
         """The `SumModel` of least penalised loss."""
 
     def _terms(self, model: np.ndarray) -> list[Program]:
-        return printable_terms(model, self._options.functions)
+        return printable_terms(model, self._options.vocabulary)
 
     def _pruned(self, model: np.ndarray) -> Selection:
         """Without the terms that the criterion finds too dear, and with plain ones that pay."""

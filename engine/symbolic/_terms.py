@@ -1,6 +1,6 @@
 """Terms as prefix programs in fixed records, sums of them, and the way back to a program."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Annotated, Any, TypedDict
 
@@ -31,6 +31,7 @@ from gpq.engine.kernels._primitives import (
     subprogram,
     symbol_of,
 )
+from gpq.engine.symbolic._vocabulary import Vocabulary
 
 MAX_TERMS = 28
 LONGEST_TERM = 31
@@ -84,13 +85,16 @@ def plain_sum(columns: Sequence[int]) -> np.ndarray:
     return sum_of(terms)
 
 
-def unappraised_terms(programs: Sequence[Program]) -> np.ndarray:
+def unappraised_terms(programs: Sequence[Program], vocabulary: Vocabulary) -> np.ndarray:
     """Of those that are short enough."""
-    programs = [program for program in programs if len(program) <= LONGEST_TERM]
+    defined: Mapping[Any, int] = vocabulary.symbols
+    programs = [
+        program for program in map(vocabulary.folded, programs) if len(program) <= LONGEST_TERM
+    ]
     terms = np.zeros(len(programs), dtype_of(Summand))
     for term, program in zip(terms, programs, strict=True):
         term["length"] = len(program)
-        term["symbols"][: len(program)] = [symbol_of(node) for node in program]
+        term["symbols"][: len(program)] = [defined.get(node) or symbol_of(node) for node in program]
         term["constants"][: len(program)] = [n if isinstance(n, float) else 0 for n in program]
     return terms
 
@@ -99,8 +103,8 @@ def terms_of(model: np.ndarray) -> np.ndarray:
     return model["terms"][: model["n_terms"]]
 
 
-def term_programs(model: Any) -> list[Program]:
-    programs = []
+def term_programs(model: Any, vocabulary: Vocabulary) -> list[Program]:
+    programs, defined = [], {symbol: name for name, symbol in vocabulary.symbols.items()}
     for j in range(model["n_terms"]):
         term = model["terms"][j]
         stack: list[Program] = []
@@ -108,7 +112,10 @@ def term_programs(model: Any) -> list[Program]:
         nodes = zip(term["symbols"][:length].tolist(), term["constants"].tolist(), strict=False)
         for symbol, constant in reversed(list(nodes)):
             children = [stack.pop() for _ in range(arity_of(symbol))]
-            stack.append(subprogram(symbol, constant, *children))
+            if symbol in defined:
+                stack.append(vocabulary.applied(defined[symbol], *children))
+            else:
+                stack.append(subprogram(symbol, constant, *children))
         programs.append(stack.pop())
     return programs
 
@@ -176,11 +183,15 @@ _TOO_SHORT_TO_TIDY = 2  # nodes
 _READABLE = 20  # nodes in all terms
 
 
-def printable_terms(model: np.ndarray, functions: Sequence[str]) -> list[Program]:
+def printable_terms(model: np.ndarray, vocabulary: Vocabulary) -> list[Program]:
     """Simplified and distinct, without the constants that a weight and an intercept replace."""
-    may_square = "square" in functions
-    terms = (without_scaling(simplified(term, may_square)) for term in term_programs(model))
+    terms = (_simplified_term(term, vocabulary) for term in term_programs(model, vocabulary))
     return [term for term in dict.fromkeys(terms) if term]
+
+
+def _simplified_term(term: Program, vocabulary: Vocabulary) -> Program:
+    simple = simplified(term, may_square="square" in vocabulary.functions)
+    return without_scaling(vocabulary.rewritten(term, simple))
 
 
 def uncapped(program: Program, X: np.ndarray, n_rows: range) -> Program:
@@ -210,9 +221,11 @@ def guessed_terms(form: Form, n_columns: int) -> list[Program]:
 class TermSimplifier:
     """Writes terms in their shortest form. The models of one front share most of theirs."""
 
-    def __init__(self, X: np.ndarray, box: np.ndarray, functions: Sequence[str]) -> None:
+    def __init__(
+        self, X: np.ndarray, box: np.ndarray, functions: Sequence[str], vocabulary: Vocabulary
+    ) -> None:
         self._X, self._rows, self._box = X, telling_rows(X), box
-        self._allowed = {*functions, "neg"}
+        self._vocabulary, self._allowed = vocabulary, {*functions, *vocabulary.defined, "neg"}
         self._tidied = cache(self._tidy)
 
     def __call__(self, terms: Sequence[Program], *, is_chosen: bool) -> list[Program]:
@@ -224,10 +237,9 @@ class TermSimplifier:
 
     def without_lone_caps(self, term: Program) -> Program:
         """Without a min or max that is there for one or two rows, if it stays defined."""
-        freed = without_scaling(
-            simplified(uncapped(term, self._X, range(1, 3)), "square" in self._allowed)
-        )
-        return freed if not freed or is_defined_on(freed, self._box) else term
+        freed = _simplified_term(uncapped(term, self._X, range(1, 3)), self._vocabulary)
+        is_sound = not freed or (self._vocabulary.allows(freed) and is_defined_on(freed, self._box))
+        return freed if is_sound else term
 
     def _tidy(self, term: Program, is_hasty: bool) -> Program:
         if len(term) <= _TOO_SHORT_TO_TIDY:
@@ -236,8 +248,9 @@ class TermSimplifier:
         if not tidy or tidy == term:
             return term
         is_short = len(weighted(2.0, tidy)) <= len(weighted(2.0, term))
-        is_allowed = self._allowed.issuperset(node for node in tidy if isinstance(node, str))
-        return tidy if is_short and is_allowed and is_defined_on(tidy, self._box) else term
+        is_allowed = self._allowed.issuperset(self._vocabulary.operators(tidy))
+        is_sound = is_short and is_allowed and is_defined_on(tidy, self._box)
+        return self._vocabulary.rewritten(term, tidy) if is_sound else term
 
 
 def summed(intercept: float | None, terms: Sequence[tuple[float, Program]]) -> Program:

@@ -11,18 +11,22 @@ from gpq.engine.kernels._primitives import (
     FIRST_COLUMN,
     OP,
     arity,
+    definition_number,
     has_rate,
+    is_call,
     is_column,
     is_operator,
     one_in,
     random_below,
     random_fraction,
 )
+from gpq.engine.symbolic._definitions import emit_call, tighten
 from gpq.engine.symbolic._least_squares import TUNED_AT_ONCE, add_rows, extend, solve_last
 from gpq.engine.symbolic._search import PLAIN_FACTORS
 from gpq.engine.symbolic._terms import (
     LONGEST_OPERAND,
     LONGEST_TERM,
+    TERM_CAPACITY,
     Summand,
     SumModel,
     copy_nodes,
@@ -44,7 +48,7 @@ def plan(machine: Machine, state: State, term: Summand) -> int:
 
     INVALID if the term may be undefined on the machine's ranges, or computes with constants alone.
     """
-    stack, depth, n_instructions = state["stack"], 0, 0
+    stack, depth, n_instructions, n_values = state["stack"], 0, any_int(0), any_int(TERM_CAPACITY)
     for position in range(term["length"] - 1, -1, -1):
         node = np.uint64(position)
         symbol = term["symbols"][node]
@@ -69,9 +73,20 @@ def plan(machine: Machine, state: State, term: Summand) -> int:
                         term["constants"][child] = constant
                         set_constant(machine, child, constant)
             at, to = np.uint64(n_instructions), state["scratch"][np.uint64(depth)]
-            if not emit(machine, at, symbol, (left, right, position), to):
+            if is_call(symbol):
+                definition = state["definitions"][definition_number(symbol)]
+                n_instructions = emit_call(
+                    machine, definition, n_instructions, (left, right, position), to, n_values
+                )
+                n_values += definition["length"]
+                if not n_instructions:
+                    return INVALID
+                if state["wants_tight_bounds"]:
+                    tighten(machine, definition, machine.values[node])
+            elif emit(machine, at, symbol, (left, right, position), to):
+                n_instructions += 1
+            else:
                 return INVALID
-            n_instructions += 1
         stack[np.uint64(depth)] = position
         depth += 1
     return INVALID if term["symbols"][0] == CONSTANT else n_instructions
@@ -84,7 +99,7 @@ def _draw_constant(
     """A plain number, or one on the scale of the other operand, so that units do not matter."""
     sibling: Value = machine.values[other]
     rng, low, high = state["rng"], sibling["low"], sibling["high"]
-    if operator == OP.min or operator == OP.max:
+    if operator == OP.min or operator == OP.max or is_call(operator):
         if is_data:  # the value of a random row, which suits a skewed column
             return machine.memory[sibling["address"] + random_below(rng, machine.n_rows)]
         return low + (high - low) * random_fraction(rng)
@@ -210,6 +225,8 @@ def _apply_function(state: State, term: Summand, node: int) -> None:
     """Often with the constant that gives the function its shape: a rate, or an origin."""
     if state["unary"]["count"]:
         symbol = _pick(state["rng"], state["unary"])
+        if is_call(symbol) and random_below(state["rng"], 2):  # it may need both
+            _with_constant(term, node, any_int(OP.add))
         if random_below(state["rng"], 2):
             _with_constant(term, node, OP.mul if has_rate(symbol) else OP.add)
         _insert(term, node, symbol)

@@ -14,8 +14,9 @@ from gpq.engine._splits import count_groups, distinct_rows, label_numbers
 from gpq.engine.expression._formula import widened_ranges
 from gpq.engine.kernels._compilation import Array, Records, dtype_of
 from gpq.engine.kernels._machine import Machine, build_machine, padded_length
-from gpq.engine.kernels._primitives import FUNCTIONS, N_OPERATORS, function_symbols, operator_of
+from gpq.engine.kernels._primitives import FUNCTIONS, MOST_DEFINED, N_OPERATORS, arity_of, symbol_of
 from gpq.engine.kernels._simd import LANES
+from gpq.engine.symbolic._definitions import VALUE_CAPACITY, Definition, compiled
 from gpq.engine.symbolic._least_squares import (
     FIRST_TERM,
     INTERCEPT,
@@ -25,8 +26,9 @@ from gpq.engine.symbolic._least_squares import (
     GramFactor,
     level_stops,
 )
-from gpq.engine.symbolic._search import Settings, frequency
+from gpq.engine.symbolic._search import DEFINED_FREQUENCY, Settings, frequency
 from gpq.engine.symbolic._terms import LONGEST_TERM, TERM_CAPACITY, Summand, SumModel
+from gpq.engine.symbolic._vocabulary import Vocabulary
 
 _STACK_DEPTH = LONGEST_TERM // 2 + 1
 MEMORY_BITS = 11  # room for the hashes of a task's trials, with few collisions
@@ -36,7 +38,9 @@ class Urn(TypedDict):
     """Operators to draw from, each as many times as its frequency. There is room for all."""
 
     count: int
-    symbols: Annotated[np.ndarray, Array(int, sum(map(frequency, FUNCTIONS)))]
+    symbols: Annotated[
+        np.ndarray, Array(int, sum(map(frequency, FUNCTIONS)) + MOST_DEFINED * DEFINED_FREQUENCY)
+    ]
 
 
 class State(TypedDict):
@@ -49,6 +53,7 @@ class State(TypedDict):
     steepness: float  # the weight of the log error: 1, unless it stands for a likelihood
     no_term: Summand
     allowed: Annotated[np.ndarray, Array(np.uint8, N_OPERATORS)]  # numba nests no booleans
+    costs: Annotated[np.ndarray, Array(float, N_OPERATORS + 1)]  # and 0 for any terminal
     binary: Urn
     unary: Urn
     scratch: Annotated[np.ndarray, Array(int, _STACK_DEPTH)]  # addresses of intermediate outputs
@@ -73,8 +78,10 @@ class State(TypedDict):
     operand: Summand
     backup: Summand
     stack: Annotated[np.ndarray, Array(int, TERM_CAPACITY)]
-    derivatives: Annotated[np.ndarray, Array(float, (TERM_CAPACITY, 2))]
+    derivatives: Annotated[np.ndarray, Array(float, (VALUE_CAPACITY, 2))]
     tuned_nodes: Annotated[np.ndarray, Array(int, TERM_CAPACITY)]
+    wants_tight_bounds: int  # on calls. They are slow, so only a trial that has won gets them
+    definitions: Annotated[Records[Definition], Array(Definition, MOST_DEFINED)]
 
 
 class Task(TypedDict):
@@ -210,31 +217,35 @@ def _repeats(copies: np.ndarray, distinct_y: np.ndarray, groups: np.ndarray | No
 
 def build_workspaces(
     sample: Sample,
-    functions: Sequence[str],
+    vocabulary: Vocabulary,
     settings: Settings,
     directions: Sequence[tuple[int, int]] = (),
     n_threads: int = 1,
 ) -> list[Workspace]:
     """They share the rows and the target. Each has its own outputs."""
-    n_private = SLOTS - FIRST_TERM + _STACK_DEPTH
+    blank = _new_state(sample.X.shape[1], vocabulary, settings)
+    n_scratch = _STACK_DEPTH + int(blank["definitions"]["length"].max())
+    n_private = SLOTS - FIRST_TERM + n_scratch
     machine, addresses = build_machine(
         sample.X,
         np.arange(len(sample.y)),
-        n_values=TERM_CAPACITY * n_threads,
+        n_values=VALUE_CAPACITY * n_threads,
         n_outputs=FIRST_TERM + n_private * n_threads,
     )
     directed = np.array(directions, np.int64) if directions else None
     levels = 1 + np.count_nonzero(np.diff(np.sort(sample.X[:_LEVEL_ROWS], axis=0), axis=0), axis=0)
     spaces = []
     for thread, private in enumerate(np.split(addresses[FIRST_TERM:], n_threads)):
-        records = _new_state(sample.X.shape[1], functions, settings)
-        records["fit"]["addresses"] = np.r_[addresses[:FIRST_TERM], private[_STACK_DEPTH:]]
+        records = blank.copy()
+        records["fit"]["addresses"] = np.r_[addresses[:FIRST_TERM], private[n_scratch:]]
         records["scratch"] = private[:_STACK_DEPTH]
+        for_steps = private[_STACK_DEPTH:n_scratch]
+        records["definitions"]["addresses"][..., : len(for_steps)] = for_steps
         view = machine._replace(
             ranges=sample.safe_ranges,
             values=machine.values.copy(),
             code=machine.code.copy(),
-            first_constant=machine.first_constant + thread * TERM_CAPACITY * LANES,
+            first_constant=machine.first_constant + thread * VALUE_CAPACITY * LANES,
         )
         spaces.append(Workspace(view, sample.far_ranges, levels, directed, records))
     return retargeted(spaces, WorkingTarget(sample.y, sample.weights, 1.0, sample.effective_rows))
@@ -257,16 +268,18 @@ def retargeted(spaces: Sequence[Workspace], working: WorkingTarget) -> list[Work
     return [space._replace(machine=space.machine._replace(n_rows=n_rows)) for space in spaces]
 
 
-def _new_state(n_columns: int, functions: Sequence[str], settings: Settings) -> np.ndarray:
+def _new_state(n_columns: int, vocabulary: Vocabulary, settings: Settings) -> np.ndarray:
     records = np.zeros(1, _STATE)
     state: State = records[0]
     state["settings"], state["n_columns"] = settings, n_columns
     state["column_nats"] = math.log(max(n_columns, 2))
-    for symbol in function_symbols(functions).tolist():
-        state["allowed"][symbol] = True
-        operator = operator_of(symbol)
-        urn = state["binary"] if operator.arity == 2 else state["unary"]
-        for _ in range(frequency(operator.name)):
+    for number, body in enumerate(vocabulary.defined.values()):
+        records["definitions"][0, number] = compiled(body)
+    built_in = {name: symbol_of(name) for name in FUNCTIONS if name in vocabulary.functions}
+    for name, symbol in (built_in | vocabulary.symbols).items():
+        state["allowed"][symbol], state["costs"][symbol] = True, vocabulary.cost_of([name])
+        urn = state["binary"] if arity_of(symbol) == 2 else state["unary"]
+        for _ in range(frequency(name) if name in built_in else DEFINED_FREQUENCY):
             urn["symbols"][urn["count"]] = symbol
             urn["count"] += 1
     return records

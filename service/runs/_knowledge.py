@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from gpq.engine._errors import InputError
-from gpq.engine.expression._parsing import parse, parse_form
+from gpq.engine.expression._parsing import parse, parse_definitions, parse_form
 from gpq.engine.expression._printing import identifiers
 from gpq.service._records import Json
 from gpq.service._text import listing, unknown
@@ -48,7 +48,7 @@ def encoded(params: Json, encoding: Encoding) -> Json:
     return {**params, "groups": [list(dict.fromkeys(group)) for group in groups if group]}
 
 
-KNOWLEDGE = ("form", "guesses", "require", "monotone", "units")
+KNOWLEDGE = ("form", "guesses", "require", "monotone", "units", "define")
 _LONGEST_SYMBOL = 2
 
 
@@ -73,15 +73,18 @@ def encoded_knowledge(params: Json, encoding: Encoding, whole: Encoding) -> Json
 def check_knowledge(params: Json, encoding: Encoding, others: Collection[str]) -> Iterator[str]:
     """Gives notes. `others` are the file's columns that are none of the method's predictors."""
     from gpq.engine.symbolic._search import read_form
+    from gpq.engine.symbolic._vocabulary import Vocabulary
 
+    defined = parse_definitions(params.get("define") or {})
+    Vocabulary(functions=(), defined=defined).check_columns(encoding.names)
     for key, texts in ("form", [params.get("form")]), ("guesses", params.get("guesses") or ()):
         for text in filter(None, texts):
             words = set(re.findall(r"\w+", text))
             unused = [alias for alias in _by_alias(encoding) if alias not in words]
-            for name in parse_form(text, encoding.names, key).unknowns:
+            for name in parse_form(text, encoding.names, key, defined).unknowns:
                 if problem := _mistaken(name, encoding, others) or _misspelt(name, unused):
                     raise InputError(f"`{key}` has {name!r}, which {problem}.")
-            if constants := read_form(text, encoding.names, key).unknowns:
+            if constants := read_form(text, encoding.names, key, defined).unknowns:
                 yield f"in {text[:60]!r}, the constants to fit are {', '.join(constants)}"
 
 
@@ -95,7 +98,8 @@ def check_form_fits(params: Json, encoding: Encoding) -> None:
         of_columns = [read_unit(given.get(name, ""), name) for name in names]
         units = TableUnits(of_columns, read_unit(params.get("target_units") or "", "the target"))
     required = [names.index(name) for name in params.get("require") or ()]
-    check_form(parse_form(params["form"], names, "form"), names, required, units)
+    defined = parse_definitions(params.get("define") or {})
+    check_form(parse_form(params["form"], names, "form", defined), names, required, units)
 
 
 def _by_alias(encoding: Encoding) -> dict[str, str]:

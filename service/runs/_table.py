@@ -143,6 +143,7 @@ _symbolic = partial(
     revision=5,
     pools="stack",
     fixed={"callback": None},
+    added=("define", "costs"),
     compiles_for={"monotone": {"has_directions": True}},
 )
 _plain = partial(

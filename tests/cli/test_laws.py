@@ -226,3 +226,12 @@ def test_init_writes_the_error_bars_and_the_units(command, rates):
     assert written["datasets"][0]["units"] == {"T (K)": "K", "k [1/s]": "1/s"}
     assert "loss" not in written["methods"][0]
     assert "Note" not in command("submit plain.toml --dry-run").output
+
+
+def test_definitions_and_costs_are_checked_at_once_and_the_model_needs_none(command, rates):
+    fit = f"fit t.csv --target k --predictors T {QUICK} --costs sin=2.5 --define"
+    command(f"{fit} boltzmann=exp(-v/u) --form A*boltzmann(T,E)")
+    assert re.fullmatch(r"[\d.]+\*exp\(-[\d.]+/T\)", shown(command)["formula"])
+    assert "'T', which is a column" in command(f"{fit} T=-u", code=2).stderr
+    assert "`define.f` has 'T'" in command(f"{fit} f=u/T", code=2).stderr
+    assert "`costs` has 'g'" in command(f"{fit} f=-u --costs g=1", code=2).stderr

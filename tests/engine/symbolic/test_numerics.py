@@ -19,6 +19,7 @@ from gpq.engine.symbolic._measurements import ConstantFit
 from gpq.engine.symbolic._search import Settings
 from gpq.engine.symbolic._terms import constant_sums
 from gpq.engine.symbolic._variation import plan, tune
+from gpq.engine.symbolic._vocabulary import Vocabulary
 from gpq.engine.symbolic._workspace import TASK, build_workspaces, draw_sample
 
 pytestmark = pytest.mark.slow  # these compile kernels of their own
@@ -59,7 +60,7 @@ class Trial:
         tunes, settings = "tuning_steps" in settings, Settings(shake=0.0, **settings)
         data = TrainingSet(X, y, COLUMNS, weights)
         self.sample = draw_sample(data, settings, np.random.default_rng(seed))
-        (space,) = build_workspaces(self.sample, FUNCTIONS, settings)
+        (space,) = build_workspaces(self.sample, Vocabulary(functions=FUNCTIONS), settings)
         self.space, self.state, self.n_rows = space, space.state[0], space.machine.n_rows
         parents, tasks = constant_sums(1), np.zeros(1, TASK)
         parents["n_terms"] = len(terms)
