@@ -176,6 +176,10 @@ class Formula:
     def __repr__(self) -> str:
         return f"<Formula {self.text()}>"
 
+    def _repr_latex_(self) -> str:
+        """For a notebook."""
+        return f"$\\displaystyle {self.latex()}$"
+
     @cached_property
     def _names(self) -> tuple[str, ...]:
         return identifiers(self.columns, called().keys() & self._program)

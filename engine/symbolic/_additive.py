@@ -1,19 +1,24 @@
 """The search for a sum of plain terms."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from operator import attrgetter, itemgetter
 
 import numpy as np
 from scipy.special import expit
 
+from gpq.engine._curve_fit import Rival
 from gpq.engine._front import FrontPoint, front_through
+from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._program import Program, subtree
+from gpq.engine.symbolic._criterion import RIVAL_NATS
 from gpq.engine.symbolic._grammar import Term
 from gpq.engine.symbolic._least_squares_rows import LeastSquaresRows
 from gpq.engine.symbolic._linear_start import best_columns, has_joint_signal, weak_evidence
-from gpq.engine.symbolic._measurements import ConstantFit, Measurements
+from gpq.engine.symbolic._measurements import ConstantFit, Measurements, Scored
 from gpq.engine.symbolic._search import Point, Search, SearchOptions
-from gpq.engine.symbolic._stepwise import Stepwise
+from gpq.engine.symbolic._stepwise import Stepwise, Terms
+from gpq.engine.symbolic._sum_rivals import Finalist, sum_rivals
 from gpq.engine.symbolic._sum_rows import Selection, SumRows
 from gpq.engine.symbolic._terms import MAX_TERMS, SMALLEST_TERM
 
@@ -25,7 +30,7 @@ class AdditiveSearch(Search[Point]):
 
     def __init__(self, rows: SumRows[Point], options: SearchOptions) -> None:
         self._rows: SumRows[Point] = rows
-        self.domain, self._budget = rows.domain, options.budget
+        self.domain, self._options, self._budget = rows.domain, options, options.budget
         self._finishing_seconds = options.settings.finishing_share * options.budget.max_seconds
         self._is_directed = bool(options.knowledge.directions)
         self._stepwise = stepwise = Stepwise(rows, options)
@@ -69,19 +74,33 @@ class AdditiveSearch(Search[Point]):
 
     def finish(self) -> tuple[list[Point], Point]:
         deadline = self._budget.clock() + self._finishing_seconds
-        ((chosen, _),) = self.ranked([self.best])
-        rivals = self.smaller_points(deadline)
-        return front_through(rivals, chosen, attrgetter("size_and_loss")), chosen
+        chosen = self.finalist(self.best)
+        smaller = self.smaller_points(deadline)
+        front = front_through(smaller, chosen.point, attrgetter("size_and_loss"))
+        self.rivals = self.rivals_of([chosen])
+        return front, chosen.point
 
-    def ranked(self, selections: Iterable[Selection]) -> list[tuple[Point, Selection]]:
+    def finalist(self, selection: Selection) -> Finalist[Point]:
+        stepwise = self._stepwise
+        point, nats = self._rows.finalist(self._programs(selection), stepwise.searched(selection))
+        return Finalist(point, selection, stepwise.nats(selection) + nats)
+
+    def ranked(self, selections: Iterable[Selection]) -> list[Finalist[Point]]:
         """With their formulas, in the order of the criterion."""
-        entries = []
-        for selection in selections:
-            point, nats = self._rows.finalist(
-                self._programs(selection), self._stepwise.searched(selection)
-            )
-            entries.append((self._rank(selection, nats), point, selection))
-        return [entry[1:] for entry in sorted(entries, key=itemgetter(0))]
+        finalists = map(self.finalist, selections)
+        return sorted(finalists, key=lambda f: (self._is_ruled_out(f.selection.terms), f.nats))
+
+    def rivals_of(self, ranked: Sequence[Finalist[Point]], *others: Stepwise) -> list[Rival]:
+        """Of the first, among the rest and the sums that this search or the `others` scored."""
+        offers = [(finalist.nats, finalist.selection.terms) for finalist in ranked[1:]]
+        for stepwise in self._stepwise, *others:
+            offers += stepwise.scored_near(ranked[0].selection)
+        near = (
+            terms
+            for nats, terms in sorted(offers, key=itemgetter(0))
+            if nats < ranked[0].nats + RIVAL_NATS and not self._is_ruled_out(terms)
+        )
+        return sum_rivals(ranked[0], near, self.finalist, self._rows, self._options)
 
     def smaller_points(self, deadline: float) -> Iterator[Point]:
         """The constant, and while there is time the best sum with ever fewer terms."""
@@ -116,9 +135,12 @@ class AdditiveSearch(Search[Point]):
         yield from stepwise.improvements(fewest)
         yield from stepwise.improvements(linear, rival=self.best)
 
-    def _rank(self, selection: Selection, extra_nats: float = 0.0) -> tuple[bool, float]:
-        """A constant comes last if the columns together have signal."""
-        return self._has_signal and not selection.terms, self._stepwise.nats(selection) + extra_nats
+    def _rank(self, selection: Selection) -> tuple[bool, float]:
+        return self._is_ruled_out(selection.terms), self._stepwise.nats(selection)
+
+    def _is_ruled_out(self, terms: Terms) -> bool:
+        """A constant is, if the columns together have signal."""
+        return self._has_signal and not terms
 
 
 _ROBUST_ROUNDS = 3  # Huber's target is renewed from the last sum
@@ -139,7 +161,7 @@ class AdditiveRegression(Search[FrontPoint]):
 
     def advance(self) -> float:
         if self._inner.is_settled:
-            self._start(self._polished(self._inner.ranked([self._inner.best])[0][0]))
+            self._start(self._polished(self._inner.finalist(self._inner.best).point.expression))
         return self._inner.advance()
 
     def error(self) -> float:
@@ -152,21 +174,30 @@ class AdditiveRegression(Search[FrontPoint]):
 
     def finish(self) -> tuple[list[FrontPoint], FrontPoint]:
         front, chosen = self._inner.finish()
+        self.rivals = self._inner.rivals
         if self._all.has_plain_loss:
             return front, chosen
-        winner = self._all.scored(self._polished(chosen))
-        rivals = (self._all.scored(self._polished(p)) for p in front if p is not chosen)
-        scored = front_through(rivals, winner, lambda rival: (rival.point.size, rival.error))
-        return [rival.point for rival in scored], winner.point
+
+        def scored(formula: Formula) -> Scored:
+            return self._all.scored(self._polished(formula))
+
+        self.rivals = [
+            replace(rival, expression=scored(rival.expression).point.expression)
+            for rival in self.rivals
+        ]
+        winner = scored(chosen.expression)
+        others = (scored(point.expression) for point in front if point is not chosen)
+        kept = front_through(others, winner, lambda other: (other.point.size, other.error))
+        return [other.point for other in kept], winner.point
 
     def _start(self, leader: Program) -> None:
         rows = LeastSquaresRows(self._all.for_least_squares(leader), self._options)
         self._inner = AdditiveSearch(rows, self._options)
         self._rounds_left -= 1
 
-    def _polished(self, point: FrontPoint) -> Program:
+    def _polished(self, formula: Formula) -> Program:
         """With the weights that the loss itself gives. Each is the first number of its term."""
-        program, start, weights = point.expression._program, 0, []
+        program, start, weights = formula._program, 0, []
         if self._all.kind == "squared":
             return program
         while program[start] == "add":

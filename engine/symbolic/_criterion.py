@@ -52,6 +52,9 @@ _NEGATIVE_NATS = 4.0
 # also cost these shares of what the formula gains, which counts up to so many nats for each row.
 _NODE_SHARE, _FREE_FORM_SHARE, _NEGATIVE_SHARE, _MOST_GAIN_OF_A_ROW = 0.0009, 0.05, 0.1, 0.25
 
+RIVAL_NATS = 7.0  # a formula that is further behind has odds of under 1 in 1,000
+MOST_RIVALS = 5
+
 
 # The prior on a law: the nats that name a node. They also have to exceed what a search can gain
 # from noise with it.

@@ -16,6 +16,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from gpq.engine._budget import Budget, TracePoint, extend_trace, symbolic_work
+from gpq.engine._curve_fit import Rival
 from gpq.engine._errors import InputError
 from gpq.engine._estimators import (
     BUDGET_CONSTRAINTS,
@@ -105,7 +106,28 @@ class SymbolicEstimator(BudgetedEstimator):
             raise InputError(f"A formula has at least {least} node{'s' * (least > 1)}, not {size}.")
         other = copy.copy(self)
         other._choose([point for point in self.front_ if point.size <= size][-1])
+        other.rivals_ = ()
         return other
+
+    def _repr_latex_(self) -> str | None:
+        """With more than two classes, a line for each formula."""
+        if not hasattr(self, "_point"):
+            return None
+        formulas = getattr(self._point, "expressions", None) or [self.expression_]
+        lines = r" \\ ".join(f"& {formula.latex()}" for formula in formulas)
+        return rf"$\begin{{aligned}} {lines} \end{{aligned}}$"
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
+        """Once fitted it has no HTML, which a notebook would show in place of the formula."""
+        if latex := self._repr_latex_():
+            return {"text/plain": repr(self), "text/latex": latex}
+        return dict(super()._repr_mimebundle_(**kwargs))
+
+    @property
+    def _repr_html_(self) -> Any:
+        if hasattr(self, "_point"):
+            raise AttributeError("_repr_html_")
+        return super()._repr_html_
 
     def _choose(self, point: Any) -> None:
         self._point = point
@@ -155,7 +177,7 @@ class SymbolicEstimator(BudgetedEstimator):
                     break
             self.front_, chosen = search.finish()
         self._choose(chosen)
-        self.rivals_ = tuple(search.rivals)
+        self.rivals_: tuple[Rival, ...] = tuple(search.rivals)
         if search.loss:
             self.loss_ = search.loss
         self._domain: np.ndarray | None = search.domain

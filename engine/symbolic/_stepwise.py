@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,6 +42,16 @@ _WEIGHTLESS = 1e-12  # a count of 0 could leave no event, or no row of a class
 Terms = tuple[Term, ...]
 
 
+class _Step(NamedTuple):
+    """A sum that the search has stood on, and what the score tests foresaw from there."""
+
+    terms: Terms
+    loss: float
+    entering: Sequence[Term]
+    losses: np.ndarray  # without each term or none, and with each entering one or none
+    likeliest: list[int]  # flat places in those
+
+
 class Stepwise:
     def __init__(self, rows: SumRows[Any], options: SearchOptions) -> None:
         self._rows, self._grammar, self._options = rows, rows.grammar, options
@@ -50,6 +60,7 @@ class Stepwise:
         self._keeps_directions = cache(options.knowledge.keeps_directions)
         # What entering has cost a term beyond its price: infinite if it has proved unsound.
         self._risks: dict[Program, float] = {}
+        self._steps: dict[tuple[Program, ...], _Step] = {}
         self.candidates = Candidates(rows, options.budget)
 
     def nats(self, selection: Selection) -> float:
@@ -120,6 +131,24 @@ class Stepwise:
                 return
             yield (current := self.fit(rest, current))
 
+    def scored_near(self, selection: Selection) -> list[tuple[float, Terms]]:
+        """Sums with their rough nats: those on the way, and one change away from this one."""
+        offers = [(step.terms, step.loss) for step in self._steps.values()]
+        if step := self._steps.get(tuple(selection.programs)):
+            for place in step.likeliest:
+                j, c = divmod(place, len(step.entering) + 1)
+                changed = (*_without(selection.terms, j), *step.entering[c : c + 1])
+                if self._fits(changed, selection):
+                    offers.append((changed, step.losses[j, c]))
+        gains = self._rows.gain(np.array([loss for _, loss in offers])).tolist()
+        return [
+            (self._price(terms) - gain, terms)
+            for (terms, _), gain in zip(offers, gains, strict=True)
+        ]
+
+    def is_sound(self, selection: Selection) -> bool:
+        return next(self._unsound(selection), None) is None
+
     def _price(self, terms: Terms) -> float:
         rows = self._rows
         return sum_nats(terms, rows.signal, rows.effective_rows, self._grammar, self._width)
@@ -158,7 +187,7 @@ class Stepwise:
         self._budget.charge(
             self._width * (len(terms) + 20) * pool.values.size * SECONDS_PER_PRODUCT
         )
-        gains = rows.gain(current.loss - changes / rows.loss.total)
+        gains = rows.gain(losses := current.loss - changes / rows.loss.total)
         kept, risks = (
             [*(_without(terms, j) for j in range(len(terms))), terms],
             self._risks | dict.fromkeys(current.programs, math.inf),
@@ -169,7 +198,12 @@ class Stepwise:
         of_kept = sum(current.risks) - np.array([*current.risks, 0.0])
         bounds = np.add.outer(list(map(self._price, kept)) + of_kept, [*least, 0.0]) - gains
         bounds[-1, -1], offers = math.inf, list[tuple[float, int, Terms]]()
-        for place in np.argsort(bounds, axis=None, kind="stable")[:_PRICED].tolist():
+        places = np.argsort(bounds, axis=None, kind="stable")[:_PRICED].tolist()
+        possible = [place for place in places if bounds.flat[place] < math.inf]
+        self._steps[tuple(current.programs)] = _Step(
+            terms, current.loss, pool.terms, losses, possible
+        )
+        for place in places:
             j, c = divmod(place, len(pool.terms) + 1)
             changed = (*kept[j], *pool.terms[c : c + 1])
             if bounds[j, c] < to_beat and self._fits(changed, current):

@@ -9,6 +9,7 @@ from operator import attrgetter
 import numpy as np
 
 from gpq.engine._budget import Budget
+from gpq.engine._curve_fit import Rival
 from gpq.engine._front import FrontPoint, TrainingSet, front_through
 from gpq.engine.expression._program import Program
 from gpq.engine.symbolic._additive import AdditiveSearch
@@ -17,6 +18,7 @@ from gpq.engine.symbolic._grammar import Term
 from gpq.engine.symbolic._least_squares_rows import LeastSquaresRows
 from gpq.engine.symbolic._search import Point, Search, SearchOptions
 from gpq.engine.symbolic._stepwise import Stepwise
+from gpq.engine.symbolic._sum_rivals import Finalist
 from gpq.engine.symbolic._sum_rows import MERGED, Selection, SumRows
 from gpq.engine.symbolic._terms import (
     TermSimplifier,
@@ -64,7 +66,12 @@ class SumSearch(Search[Point]):
 
     def finish(self) -> tuple[list[Point], Point]:
         front, finalists = self.finalists()
+        self.rivals = self.sum_rivals()
         return front, finalists[0][0]
+
+    def sum_rivals(self) -> list[Rival]:
+        """Of the first formula that `finalists` last gave."""
+        return self.additive.rivals_of(self._ranked, self._pruning)
 
     def finalists(self) -> tuple[list[Point], list[tuple[Point, float]]]:
         """The front, and the best of each search with its risk, in the criterion's order.
@@ -74,15 +81,16 @@ class SumSearch(Search[Point]):
         began = self._options.budget.clock()
         deadline, additive = began + self._finishing_seconds, self.additive
         sums = {frozenset(s.terms): s for s in (self._pruned(self._best_model()), additive.best)}
-        finalists = [(point, self._risk(s)) for point, s in additive.ranked(sums.values())]
+        self._ranked: list[Finalist[Point]] = additive.ranked(sums.values())
+        finalists = [(point, self._risk(selection)) for point, selection, _ in self._ranked]
         chosen = finalists[0][0]
-        rivals = [point for point, _ in finalists[1:]]
-        rivals += additive.smaller_points(began + 2 * self._finishing_seconds / 3)
+        others = [point for point, _ in finalists[1:]]
+        others += additive.smaller_points(began + 2 * self._finishing_seconds / 3)
         for size in self._front_sizes(chosen.size, deadline):
             model = self.evolution.archive[size]
             terms = self._simplifier(self._terms(model), is_chosen=False)
-            rivals.append(self._rows.point(terms, float(model["description"])))
-        return front_through(rivals, chosen, attrgetter("size_and_loss")), finalists
+            others.append(self._rows.point(terms, float(model["description"])))
+        return front_through(others, chosen, attrgetter("size_and_loss")), finalists
 
     @abstractmethod
     def _best_model(self) -> np.ndarray:
@@ -107,6 +115,7 @@ class SumSearch(Search[Point]):
         evaluations = 1 + int(_PRUNING_SHARE * budget.evaluations)
         finishing = Budget(self._finishing_seconds / 3, None, evaluations, budget.clock)
         stepwise: Stepwise = Stepwise(rows, replace(self._options, budget=finishing))
+        self._pruning: Stepwise = stepwise
         terms = list({term.program: term for term in terms}.values())
         if is_precise:
             return stepwise.fit(terms)
