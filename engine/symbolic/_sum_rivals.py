@@ -1,5 +1,6 @@
 """The sums that the data cannot tell from the chosen one, among those that a search has scored."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -21,7 +22,10 @@ _FITTED = 8  # sums, on the sample; a few prove unsound, or the same as another
 # Each rival is fitted on all rows. On a large table they get these shares of the front's formulas
 # and of `max_seconds`, which keep them to about 2% of a default fit.
 _FRONT_SHARE, _TIME_SHARE = 1 / 8, 0.05
-_SAME_SPAN = 1e-9  # of a standardised term's variance, left by the other sum's terms
+_COLLINEAR = 1e-9  # a variance of standardised terms that is only rounding
+_SAME_LOSS = (
+    0.01  # relative; the weak prior on weights sets two spellings of one sum a little apart
+)
 
 
 class Finalist(NamedTuple, Generic[Point]):
@@ -90,7 +94,11 @@ def _written(finalist: Finalist[Any]) -> Counter[Program]:
 
 def _has_same_span(a: Selection, b: Selection) -> bool:
     """As when another category is the reference."""
-    if len(a.terms) != len(b.terms) or not np.isclose(a.loss, b.loss, rtol=1e-3):
+
+    def rank(columns: np.ndarray) -> int:
+        variances = np.linalg.eigvalsh(columns @ columns.T) / columns.shape[1]
+        return int((variances > _COLLINEAR).sum())
+
+    if not math.isclose(a.loss, b.loss, rel_tol=_SAME_LOSS):
         return False
-    weights = np.linalg.lstsq(b.columns.T, a.columns.T, rcond=None)[0]
-    return bool(np.mean((a.columns.T - b.columns.T @ weights) ** 2) < _SAME_SPAN)
+    return rank(a.columns) == rank(b.columns) == rank(np.vstack([a.columns, b.columns]))
