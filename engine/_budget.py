@@ -102,6 +102,12 @@ class Budget:
         if self._is_default:
             self.max_evaluations, self.max_front_points, self._evaluations_per_second = work
 
+    def count(self, evaluations: int) -> None:
+        """Work of another kind, as the evaluations that would take as long."""
+        self.evaluations = max(
+            int(min(self.evaluations + evaluations, self.max_evaluations)), self.evaluations
+        )
+
     def charge(self, seconds: float) -> None:
         """Take from a default budget for further work, by an estimate of its time."""
         self.max_evaluations -= round(seconds * self._evaluations_per_second)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -100,7 +100,7 @@ class Noise:
         return size + f", and {count:,} outlier{'s' * (count > 1)}" * (count > 0)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True)
 class CurveFit:
     """The parameters are the `constants`, and after them the numbers that were fitted and rounded.
 
@@ -110,7 +110,8 @@ class CurveFit:
     form: Formula  # of the table's columns, and after them one column for each parameter
     constants: tuple[Constant, ...]
     rounded: tuple[float, ...] = ()
-    loadings: np.ndarray  # (parameters, any number): the covariance is loadings @ loadings.T
+    # (parameters, any number): the covariance is loadings @ loadings.T
+    loadings: np.ndarray = field(compare=False)
     noise: Noise
     freedom: float  # of the noise's estimate; infinite if error bars set it
     n_rows: int

@@ -127,6 +127,7 @@ _KEEP_UNITS = {"add", "sub", "min", "max", "neg", "abs"}
 @dataclass(frozen=True)
 class UnitAnalysis:
     units: tuple[str, ...]  # of each free constant
+    powers: np.ndarray  # the same, as (constants, base units)
     n_bare: int  # places where a quantity has to be read as a number, as in log(T)
     clash: Program | None  # a sum of unlike quantities, or () if the whole lacks the target's units
 
@@ -147,6 +148,15 @@ class TableUnits:
 
     def by_dimension(self, program: Program, free: Sequence[Sequence[int]]) -> UnitAnalysis:
         return _analysed(program, free, [unit.dimensions for unit in [*self.columns, self.target]])
+
+
+def constant_powers(
+    program: Program, free: Sequence[Sequence[int]], columns: Sequence[int]
+) -> np.ndarray:
+    """(constants, columns + 1): their dimensions, if each column and the target has its own."""
+    units = {Variable(column): Variable(k) for k, column in enumerate(columns)}
+    renumbered = tuple(units.get(node, node) for node in program)  # type: ignore[arg-type]
+    return _analysed(renumbered, free, [{str(k): 1} for k in range(len(columns) + 1)]).powers
 
 
 def _analysed(
@@ -191,9 +201,9 @@ def _analysed(
     n_bare = sum(not system.add(rule) for rule in numbers)
     for axis in axes[::-1]:  # what is still open is a pure number
         system.add(axis)
-    powers = (system.reduced(axis)[n_free:] for axis in axes)
+    powers = np.array([system.reduced(axis)[n_free:] for axis in axes]).reshape(n_free, len(names))
     found = tuple(written(dict(zip(names, row.tolist(), strict=True))) for row in powers)
-    return UnitAnalysis(found, n_bare, clashes[0] if clashes else None)
+    return UnitAnalysis(found, powers, n_bare, clashes[0] if clashes else None)
 
 
 class _System:

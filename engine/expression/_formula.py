@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     import sympy
 
 _JSON_FORMAT = 1
+_POWERS = "square", "sqrt", "pow"
 Digits = int | Literal["enough"] | None
 
 
@@ -65,6 +66,8 @@ class Formula:
     columns: tuple[str, ...]
     # The digits that its printed constants need, or training rows from which to find that out.
     _precision: int | np.ndarray | None = field(default=None, compare=False)
+    # The places of the powers whose exponent was estimated from noisy rows, and then rounded.
+    _estimated: tuple[int, ...] = field(default=(), compare=False)
 
     @classmethod
     def _linear(cls, intercept: float, weights: Sequence[float], columns: Sequence[str]) -> Self:
@@ -103,10 +106,18 @@ class Formula:
         return write(self._program, self._names, LATEX, self._rounding(digits))
 
     def sympy(self) -> "sympy.Expr":
-        """A SymPy expression, built without parsing, so that `N` or `E` stays a symbol."""
+        """A SymPy expression, built without parsing, so that `N` or `E` stays a symbol.
+
+        A fitted number is a float, even if it was rounded: a root that was estimated is x**0.5.
+        """
         import sympy
 
+        places = iter(range(len(self._program))[::-1])
+
         def visit(node: Node, *children: sympy.Expr) -> sympy.Expr:
+            if next(places) in self._estimated:
+                exponent = {"square": 2.0, "sqrt": 0.5}.get(str(node), children[-1])
+                return children[0] ** sympy.Float(exponent, 17)
             if isinstance(node, str):
                 return OPERATORS[node].sympy(sympy, *children)
             if isinstance(node, Variable):
@@ -124,6 +135,8 @@ class Formula:
         data = {"format": _JSON_FORMAT, "columns": list(self.columns), "nodes": nodes}
         if self._precision is not None:
             data["digits"] = self._digits
+        if self._estimated:
+            data["estimated"] = list(self._estimated)
         return data
 
     @classmethod
@@ -137,9 +150,12 @@ class Formula:
             program = tuple(_read_node(node, known, len(columns)) for node in data["nodes"])
             fold(program, lambda *_: None)
             digits = min(max(int(data["digits"]), 1), _MOST_DIGITS) if "digits" in data else None
+            estimated = tuple(
+                p for p in map(int, data.get("estimated", ())) if program[p] in _POWERS
+            )
         except (KeyError, IndexError, TypeError, ValueError, OverflowError) as error:
             raise InputError(f"This is not a formula that gpq exported: {error}") from error
-        return cls(program, columns, digits)
+        return cls(program, columns, digits, estimated)
 
     def _rounded_for(self, rows: np.ndarray) -> Self:
         """Printed with the digits that these few rows need, unless that is settled."""

@@ -215,7 +215,7 @@ def _executor(precision: _Precision) -> Any:
                 elif symbol == OP.pow:
                     y = exp(log(x) * load(memory, b + (row & b_rows)))
                 else:
-                    y = rounded(_rarer(symbol, as_doubles(x)))
+                    y = rounded(rarer(symbol, as_doubles(x)))
                 store(memory, to + (row & to_rows), y)
                 row += LANES
 
@@ -223,7 +223,7 @@ def _executor(precision: _Precision) -> Any:
 
 
 @routine
-def _rarer(symbol: int, x: Vector) -> Vector:
+def rarer(symbol: int, x: Vector) -> Vector:
     if symbol == OP.sin or symbol == OP.cos:
         return sine(x, 0.0 if symbol == OP.sin else 0.5)
     if symbol == OP.neg:

@@ -304,6 +304,9 @@ class HuberResiduals(Residuals):
         bound = _HUBER * _robust_scale(residuals)
         return bound / np.maximum(np.abs(residuals), bound) if bound else super().trust(residuals)
 
+    def is_outlier(self, residuals: np.ndarray) -> np.ndarray:
+        return self._scored(residuals) != residuals
+
     def _scored(self, residuals: np.ndarray) -> np.ndarray:
         bound = _FARTHEST * _robust_scale(residuals)
         return residuals.clip(-bound, bound) if bound else residuals

@@ -11,11 +11,12 @@ from gpq.engine._curve_fit import Rival
 from gpq.engine._front import FrontPoint, front_through
 from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._program import Program, subtree
+from gpq.engine.symbolic._constant_fit import ConstantFit
 from gpq.engine.symbolic._criterion import RIVAL_NATS
 from gpq.engine.symbolic._grammar import Term
 from gpq.engine.symbolic._least_squares_rows import LeastSquaresRows
 from gpq.engine.symbolic._linear_start import best_columns, has_joint_signal, weak_evidence
-from gpq.engine.symbolic._measurements import ConstantFit, Measurements, Scored
+from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._search import Point, Search, SearchOptions
 from gpq.engine.symbolic._stepwise import Stepwise, Terms
 from gpq.engine.symbolic._sum_rivals import Finalist, sum_rivals
@@ -150,7 +151,8 @@ class AdditiveRegression(Search[FrontPoint]):
     """For a number under any loss. Terms are chosen by the squared error that is most like it."""
 
     def __init__(self, measurements: Measurements, options: SearchOptions) -> None:
-        self._all, self._options = measurements, options
+        self._all = self.measurements = measurements
+        self._options = options
         self._rounds_left = _ROBUST_ROUNDS if measurements.kind == "huber" else 1
         self._start((float(np.median(measurements.sample.y)),))
         self.domain = self._inner.domain
@@ -206,6 +208,6 @@ class AdditiveRegression(Search[FrontPoint]):
             term = subtree(program, start)
             weights.append((start + [isinstance(node, float) for node in term].index(True),))
             start += len(term)
-        fit = ConstantFit(program, tuple(weights), self._all.sample.X, self._all.sample_loss)
+        fit = ConstantFit(program, tuple(weights), self._all.rows)
         polished = self._all.on_all_rows(fit).polished().program
         return polished if self._options.knowledge.is_honoured(polished) else program

@@ -178,8 +178,6 @@ class SymbolicEstimator(BudgetedEstimator):
             self.front_, chosen = search.finish()
         self._choose(chosen)
         self.rivals_: tuple[Rival, ...] = tuple(search.rivals)
-        if search.loss:
-            self.loss_ = search.loss
         self._domain: np.ndarray | None = search.domain
         self.n_evaluations_ = budget.evaluations
         return self

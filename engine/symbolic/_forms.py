@@ -1,95 +1,81 @@
-"""Fitting the constants of a formula that the user gives, from many starts.
-
-Constants that enter linearly are solved for, so that only the others have to be guessed.
-"""
+"""Fitting the constants of a formula that the user gives, from many starts."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from operator import attrgetter
 
 import numpy as np
 
 from gpq.engine._errors import InputError
 from gpq.engine._front import FrontPoint
+from gpq.engine._scores import decades_of
 from gpq.engine._units import TableUnits
 from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._parsing import Form
-from gpq.engine.expression._program import Node, Program, Variable, fold, simplified
+from gpq.engine.expression._program import Program, Variable, simplified
 from gpq.engine.kernels._intervals import is_defined_on
-from gpq.engine.symbolic._measurements import ConstantFit, Measurements
+from gpq.engine.symbolic._constant_errors import curve_of
+from gpq.engine.symbolic._constant_fit import ConstantFit, FitRows
+from gpq.engine.symbolic._measurements import Measurements
+from gpq.engine.symbolic._noise_models import NoiseModel
 from gpq.engine.symbolic._search import Search, SearchOptions
+from gpq.engine.symbolic._starts import Template, best_from, drawn, with_ones, within
 from gpq.engine.symbolic._workspace import data_ranges
 
 _SCREENING_ROWS = 128
-_CELLS_PER_ROUND = 2**21  # starts × linear constants × nodes × rows, so that memory is bounded
-_MOST_STARTS, _POLISHED = 1024, 4  # in a round
-_STEPS = 120  # a start may lie far along a curved valley
+_NODES_PER_ROUND = 2**15  # starts × nodes
+_MOST_STARTS, _POLISHED, _FINISHED = 1024, 16, 3  # in a round
+_SWEEPS, _TOLERANCE = 1000, 1e-14  # a start may lie far along a curved valley
 _SAME_OPTIMUM = 1e-6  # a relative difference of errors
 _QUIET_ROUNDS = 12  # without a better optimum; the fit is then taken to be the best
 _GUESS_ROUNDS = 4  # the search goes on from a guess, so it need not be the best
 _POSITIVE = 0.75  # the chance; people write the sign into the formula
 _DECADES = 0.7  # the spread of a start about its scale
 _WILD_DECADES = 35  # the constants of physics lie within this of 1
-# Of one node in a step of polishing: NumPy's overhead, and each row for each constant.
-_SECONDS_PER_NODE, _SECONDS_PER_VALUE = 5e-6, 4.5e-10
 
 
 class Starts:
     """Rounds of random starts, the best of which are polished."""
 
-    def __init__(self, form: Form, measurements: Measurements, options: SearchOptions) -> None:
-        X, loss = measurements.sample.X, measurements.sample_loss
-        unknowns = [Variable(X.shape[1] + k) for k in range(len(form.unknowns))]
-        program, free = _with_ones(form, X.shape[1])
-        self._whole, self._options = ConstantFit(program, free, X, loss), options
-        few = np.arange(min(len(X), _SCREENING_ROWS))
-        self._few = ConstantFit(program, free, X[few], loss.on_rows(few))
-        self._is_linear = _linear(form.program, unknowns)
-        used = {n.position for n in program if isinstance(n, Variable)}
-        self._magnitudes = np.column_stack([X[:, sorted(used)], loss.y])
+    def __init__(self, template: Template, rows: FitRows, options: SearchOptions) -> None:
+        self._template, self._options, self._rows = template, options, rows
+        self._few = rows.part(np.arange(min(len(rows.X), _SCREENING_ROWS)))
+        self._table = np.column_stack([rows.X[:, template.columns], rows.loss.y])
+        ones = np.ones((1, len(template.free)))
+        self._is_linear = self._few.solve(template.program, template.free, ones, 1).is_linear.all()
         self.best: ConstantFit | None = None
         self.quiet_rounds = 0
 
     def advance(self) -> None:
-        self.quiet_rounds += 1 if (~self._is_linear).any() else _QUIET_ROUNDS
-        for values in self._screened():
-            rough = self._few.at(values).polished(_STEPS)
-            fit = self._whole.at(rough.values).polished(_STEPS)
-            self._options.budget.charge(_seconds_to_polish(rough) + _seconds_to_polish(fit))
+        budget, before = self._options.budget, self._seconds
+        self.quiet_rounds += _QUIET_ROUNDS if self._is_linear else 1
+        count = min(_NODES_PER_ROUND // len(self._template.program), _MOST_STARTS)
+        count = (
+            1
+            if self._is_linear
+            else int(max(min(count, budget.max_evaluations - budget.evaluations), 1))
+        )
+        budget.evaluations += count
+        for rough in best_from(self._template, self._drawn(count), self._few, _POLISHED)[
+            :_FINISHED
+        ]:
+            fit = rough.polished(_SWEEPS).on(self._rows).polished(_SWEEPS)
             to_beat = self.best.error * (1 - _SAME_OPTIMUM) if self.best else math.inf
             if fit.error < to_beat and self._options.knowledge.keeps_directions(fit.program):
-                self.quiet_rounds *= not (~self._is_linear).any()
+                self.quiet_rounds *= bool(self._is_linear)
                 self.best = fit
-        self._options.budget.generations += 1
+        budget.charge(self._seconds - before)
+        budget.generations += 1
 
-    def _screened(self) -> Iterator[np.ndarray]:
-        few, budget, n_linear = self._few, self._options.budget, int(self._is_linear.sum())
-        count = _CELLS_PER_ROUND // ((n_linear + 1) * len(few.X)) // max(len(few.program) // 16, 1)
-        count = min(count, _MOST_STARTS if n_linear < len(few.free) else 1)
-        count = int(max(min(count, budget.max_evaluations - budget.evaluations), 1))
-        budget.evaluations += count
-        budget.charge(count * (n_linear + 2) * len(few.X) * len(few.program) * _SECONDS_PER_VALUE)
-        starts = self._drawn(count)
-        starts[:, self._is_linear] = 0
-        roots = few.loss.linear_roots
-        with np.errstate(all="ignore"):
-            rest = few.outputs(starts)
-            axes = np.eye(len(few.free))[self._is_linear]
-            design = np.array([(few.outputs(starts + axis) - rest) * roots for axis in axes])
-            design = design.reshape(n_linear, count, len(roots)).transpose(1, 2, 0)
-            norms = np.abs(design).max(axis=1, initial=1e-300)
-            design = np.nan_to_num(design / norms[:, None], posinf=0, neginf=0)
-            target = np.nan_to_num((few.loss.y - rest) * roots, posinf=0, neginf=0)[:, :, None]
-            inverse = np.linalg.pinv(design.mT @ design, rtol=1e-13, hermitian=True)
-            starts[:, self._is_linear] = (inverse @ (design.mT @ target))[:, :, 0] / norms
-            errors = (few.loss.residuals(few.outputs(starts)) ** 2).sum(axis=1)
-        # The very best tend to share one optimum, so the others come from further down.
-        ranks = np.unique((_POLISHED ** np.arange(_POLISHED) - 1).clip(max=count - 1))
-        return (row for row in starts[np.argsort(errors)[ranks]] if np.isfinite(row).all())
+    @property
+    def _seconds(self) -> float:
+        return sum(rows.seconds for rows in {self._rows, self._few, self._few.linearised})
 
     def _drawn(self, count: int) -> np.ndarray:
-        """Near 1, or near a value in the data or its inverse, or a product of two such."""
-        rng, table = self._options.rng, self._magnitudes
-        shape = count, len(self._few.free)
+        """Half by the constants' dimensions. The others lie near 1 or a product of data values."""
+        rng, table = self._options.rng, self._table
+        shape = count, len(self._template.free)
 
         def factor(chance: float) -> np.ndarray:
             columns = rng.integers(table.shape[1], size=shape)
@@ -104,44 +90,16 @@ class Starts:
         with np.errstate(over="ignore"):
             starts = factor(0.65) * factor(0.1) * 10 ** (spreads * rng.normal(size=shape))
         starts *= np.where(rng.random(shape) < _POSITIVE, 1, -1)
+        starts[::2] = drawn(self._template, table, len(starts[::2]), rng)
         if self.best and self.quiet_rounds % 2:
             starts = np.where(rng.random(shape) < 0.5, self.best.values, starts)
-        return starts
-
-
-def _seconds_to_polish(fit: ConstantFit) -> float:
-    values = (len(fit.free) + 2) * len(fit.X)
-    return fit.n_steps * len(fit.program) * (_SECONDS_PER_NODE + _SECONDS_PER_VALUE * values)
-
-
-def _with_ones(form: Form, n_columns: int) -> tuple[Program, tuple[tuple[int, ...], ...]]:
-    """Its program with 1 for each unknown, and each unknown's places."""
-    unknowns = [Variable(n_columns + k) for k in range(len(form.unknowns))]
-    free = tuple(tuple(i for i, n in enumerate(form.program) if n == u) for u in unknowns)
-    return tuple(1.0 if node in unknowns else node for node in form.program), free
-
-
-def _linear(program: Program, unknowns: list[Variable]) -> np.ndarray:
-    """As many unknowns as the program is jointly linear in."""
-    chosen: set[Node] = set()
-
-    def degree(node: Node, *operands: float) -> float:
-        if node in ("add", "sub", "neg"):
-            return max(operands)
-        if node == "mul" or (node == "div" and not operands[1]):
-            return sum(operands)
-        return math.inf if any(operands) else float(isinstance(node, Variable) and node in chosen)
-
-    for unknown in unknowns:
-        chosen.add(unknown)
-        if fold(program, degree) > 1:
-            chosen.remove(unknown)
-    return np.array([unknown in chosen for unknown in unknowns], bool)
+        return within(starts, self._template.bounds, rng)
 
 
 def fitted_guess(form: Form, measurements: Measurements, options: SearchOptions) -> Program:
     """A constant if it is undefined from every start. Its rounds count as no generations."""
-    starts, budget = Starts(form, measurements, options), options.budget
+    template = Template.of(form, len(measurements.data.columns))
+    starts, budget = Starts(template, measurements.rows, options), options.budget
     generations = budget.generations
     for _ in range(_GUESS_ROUNDS):
         may_go_on = starts.best is None or budget.evaluations < budget.max_evaluations
@@ -152,30 +110,56 @@ def fitted_guess(form: Form, measurements: Measurements, options: SearchOptions)
 
 
 class FormSearch(Search[FrontPoint]):
-    def __init__(self, form: Form, measurements: Measurements, options: SearchOptions) -> None:
-        self._form, self._all, self._knowledge = form, measurements, options.knowledge
-        self._starts = Starts(form, measurements, options)
+    def __init__(
+        self,
+        form: Form,
+        measurements: Measurements,
+        options: SearchOptions,
+        bounds: Mapping[str, Sequence[float]],
+        chooses_noise: bool,
+    ) -> None:
+        data, self._knowledge, self._chooses_noise = (
+            measurements.data,
+            options.knowledge,
+            chooses_noise,
+        )
+        check_form(form, data.columns, self._knowledge.required, measurements.units)
+        if len(form.unknowns) > len(measurements.sample.y):
+            raise InputError(
+                f"`form` has {len(form.unknowns)} constants to fit, but there are only "
+                f"{len(measurements.sample.y)} distinct rows. Give some of them values."
+            )
+        self._template = template = Template.of(form, len(data.columns))
+        template.bounds[:] = read_bounds(bounds, form.unknowns)
+        self._all = self.measurements = measurements
+        self._starts = [Starts(template, measurements.rows, options)]
+        if chooses_noise and decades_of(data.y):  # the largest rows alone may point elsewhere
+            self._starts.append(Starts(template, measurements.noise_choice.relative[1], options))
         self.domain = measurements.sample.safe_ranges
-        self._check(self._starts._whole)
 
     @property
     def is_settled(self) -> bool:
-        return self._starts.quiet_rounds >= _QUIET_ROUNDS * (1 if self._starts.best else 4)
+        return all(s.quiet_rounds >= _QUIET_ROUNDS * (1 if s.best else 4) for s in self._starts)
 
     def advance(self) -> float:
-        self._starts.advance()
-        return max(1 - self._starts.best.error, 0.0) if self._starts.best else 0.0
+        min(self._starts, key=attrgetter("quiet_rounds")).advance()
+        return max([0.0, *(1 - starts.best.error for starts in self._starts if starts.best)])
 
     def error(self) -> float:
-        return self._all.loss_of(self._starts.best.error) if self._starts.best else math.inf
+        return self._all.loss_of(best.error) if (best := self._starts[0].best) else math.inf
 
     def seconds_to_finish(self) -> float:
         return 0.0
 
     def finish(self) -> tuple[list[FrontPoint], FrontPoint]:
-        if not self._starts.best:
-            self._starts.advance()
-        fit = self._starts.best and self._all.on_all_rows(self._starts.best).polished(_STEPS)
+        if not self._starts[0].best:
+            self._starts[0].advance()
+        fits, whole = [starts.best for starts in self._starts if starts.best], self._all
+        if fits and self._chooses_noise:
+            whole = self._all.under(*self._likeliest_noise(fits))
+        refits = (fit.on(whole.rows).polished(_SWEEPS) for fit in fits)
+        fit = min(refits, key=attrgetter("error"), default=None)
+        fit = fit and whole.on_all_rows(fit).polished(_SWEEPS, _TOLERANCE)
         if not (fit and fit.error < math.inf and self._knowledge.keeps_directions(fit.program)):
             wanted = " and is proved to follow `monotone`" * bool(self._knowledge.directions)
             raise InputError(
@@ -184,24 +168,44 @@ class FormSearch(Search[FrontPoint]):
             )
         program = simplified(fit.program, may_square=False)
         if not is_defined_on(program, self.domain):
-            self.domain = data_ranges(self._all.data.X)
-        point = self._all.scored(program, self._all.curve(fit, self._form.unknowns)).point
+            self.domain = data_ranges(whole.data.X)
+        point = whole.scored(program, curve_of(fit, whole, letters=self._template.letters)).point
+        self.measurements = whole
         return [point], point
 
-    def _check(self, fit: ConstantFit) -> None:
-        check_form(self._form, self._all.data.columns, self._knowledge.required, self._all.units)
-        if len(fit.free) > len(fit.X):
+    def _likeliest_noise(self, fits: list[ConstantFit]) -> tuple[NoiseModel, FitRows]:
+        offers = self._all.noise_choice.likeliest(fits, self._all.prior)
+        return offers[0][1:]
+
+
+def read_bounds(bounds: Mapping[str, Sequence[float]], unknowns: Sequence[str]) -> np.ndarray:
+    """(2, constants): the lows and the highs."""
+    ends = np.tile([[-math.inf], [math.inf]], len(unknowns))
+    for name, pair in bounds.items():
+        if name not in unknowns:
             raise InputError(
-                f"`form` has {len(fit.free)} constants to fit, but there are only {len(fit.X)} "
-                "distinct rows. Give some of them values."
+                f"`bounds` has {str(name)[:60]!r}, which is no constant of `form`. Its constants "
+                f"are {', '.join(unknowns) or 'none'}."
             )
+        is_pair = isinstance(pair, list | tuple) and len(pair) == 2
+        if not (is_pair and all(map(_is_number, pair)) and pair[0] < pair[1]):
+            raise InputError(
+                f"`bounds` has {str(pair)[:60]} for {name!r}. Give the lowest value and a higher "
+                "one, such as [0, inf]. To fix a constant, write its value in `form`."
+            )
+        ends[:, unknowns.index(name)] = pair
+    return ends
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
 
 
 def check_form(
     form: Form, columns: Sequence[str], required: Sequence[int], units: TableUnits | None
 ) -> None:
     """What can be checked before there are rows."""
-    program, free = _with_ones(form, len(columns))
+    program, free = with_ones(form, len(columns))
     if missing := [j for j in required if Variable(j) not in program]:
         raise InputError(f"`form` lacks {columns[missing[0]]!r}, which is in `require`.")
     if units and (clash := units.by_dimension(program, free).clash) is not None:

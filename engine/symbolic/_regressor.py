@@ -1,9 +1,8 @@
-"""The estimator for numbers and counts, and the automatic choice of its loss."""
+"""The estimator for numbers and counts."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self, cast
 
@@ -13,7 +12,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpq.engine._budget import Budget, symbolic_work
-from gpq.engine._curve_fit import Constant
+from gpq.engine._curve_fit import Constant, CurveFit, Noise
 from gpq.engine._errors import InputError
 from gpq.engine._estimators import (
     Imputed,
@@ -25,147 +24,26 @@ from gpq.engine._estimators import (
     with_parameters,
 )
 from gpq.engine._front import FrontPoint, LikelihoodPoint, TrainingSet
-from gpq.engine._scores import as_counts, decades_of, log_ratios, relative_floor
+from gpq.engine._scores import as_counts, decades_of
 from gpq.engine._units import TableUnits, read_unit
 from gpq.engine.expression._parsing import parse_form
-from gpq.engine.expression._program import run
 from gpq.engine.likelihoods._families import (
-    ROUNDING,
     LossName,
     Poisson,
     checked_exposure,
-    residuals_of,
 )
 from gpq.engine.symbolic._additive import AdditiveRegression
-from gpq.engine.symbolic._criterion import LAW_LIKE
+from gpq.engine.symbolic._constant_errors import curve_of_approximation
 from gpq.engine.symbolic._estimator import RISK_FUNCTIONS, SymbolicEstimator
 from gpq.engine.symbolic._forms import FormSearch
-from gpq.engine.symbolic._measurements import ConstantFit, Measurements
+from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._scheduler import SearchScheduler
 from gpq.engine.symbolic._search import Knowledge, Search, SearchOptions, read_form
 from gpq.engine.symbolic._workspace import (
-    MAX_SEARCH_ROWS,
     checked_sigma,
     merged_copies,
     sampled_cells,
 )
-
-# A mean squared log ratio. At this much noise the median is 6% below the mean.
-_MOST_ERROR = 0.35**2
-# Shares of the budget. By the first the relative search has to be precise, by the second a law.
-_PRECISE_BY, _LAW_BY = 0.15, 0.4
-_PRECISE = 0.06**2  # with so little error, the choice of the loss hardly changes R²
-_MOST_CONSTANTS = 4  # a rougher formula with more is an approximation, however it was found
-_COMPARED_ROWS = 2048
-# Where the larger half of the rows has less than this share of the error, the relative loss heeds
-# them too little. That cost the yacht table 0.006 in R².
-_LEAST_SHARE_OF_LARGE = 0.3
-# To start a second search, or to finish one twice. A large table has no search time to spare.
-_SECONDS_TO_CHOOSE = 0.8
-
-Result = tuple[list[FrontPoint], FrontPoint]
-
-
-class LossChoice(Search[FrontPoint]):
-    """The automatic loss for a target that spans decades: relative for a law, or else squared.
-
-    The relative loss predicts the median. Under the wide noise of costs or incomes that lies well
-    below the mean, so an approximation would lose R² by it.
-    """
-
-    def __init__(
-        self,
-        search_under: Callable[[LossName], Search[FrontPoint]],
-        data: TrainingSet,
-        budget: Budget,
-    ) -> None:
-        self._search_under, self._data, self._budget = search_under, data, budget
-        self.loss: LossName = "relative"
-        self._inner = self._relative = search_under(self.loss)
-        self._law: Result | None = None
-        self._has_searched = False  # since the law was found
-        budget.charge(_SECONDS_TO_CHOOSE * (len(data.y) <= MAX_SEARCH_ROWS))
-
-    @property
-    def is_settled(self) -> bool:
-        return not self._is_on_trial and self._inner.is_settled
-
-    def advance(self) -> float:
-        self._has_searched = True
-        explained = self._inner.advance()
-        if self._is_on_trial:
-            spent = self._budget.share_spent
-            if self._inner.is_settled or spent >= _LAW_BY:
-                self._decide()
-            elif spent >= _PRECISE_BY and self._inner.error() > _MOST_ERROR:
-                self._use_squared_loss()
-        return explained
-
-    def error(self) -> float:
-        return self._inner.error()
-
-    def seconds_to_finish(self) -> float:
-        return self._inner.seconds_to_finish()
-
-    def finish(self) -> Result:
-        if self._is_on_trial:
-            self._decide()
-        if self._law and not self._has_searched:
-            return self._law
-        result = self._inner.finish()
-        if self._law and not self._is_law(result[1]):
-            return self._law
-        self.domain = self._inner.domain
-        is_missed_law = self.loss == "squared" and result[1].constants is not None
-        if is_missed_law and isinstance(self._relative, SearchScheduler):
-            self._relative.offer(result[1].expression._program)
-            if self._is_law((refitted := self._relative.finish())[1]):
-                self.loss, self.domain, result = "relative", self._relative.domain, refitted
-        return result
-
-    @property
-    def _is_on_trial(self) -> bool:
-        return self.loss == "relative" and self._law is None
-
-    def _decide(self) -> None:
-        result = self._inner.finish()
-        if self._is_law(result[1]):
-            self._law, self.domain, self._has_searched = result, self._inner.domain, False
-        else:
-            self._use_squared_loss()
-
-    def _use_squared_loss(self) -> None:
-        self.loss = "squared"
-        self._inner = self._search_under(self.loss)
-
-    def _is_law(self, point: FrontPoint) -> bool:
-        if point.constants is None or point.train_loss is None or point.train_loss > _MOST_ERROR:
-            return False
-        if self._data.evenness * len(self._data.y) <= len(point.constants):
-            return False  # the few rows that carry the weight are fitted exactly by any form
-        is_short = point.size <= LAW_LIKE and len(point.constants) <= _MOST_CONSTANTS
-        is_given = isinstance(self._relative, FormSearch)
-        is_close = point.train_loss <= _PRECISE
-        return (is_short or is_given or is_close) and self._has_relative_noise(point)
-
-    def _has_relative_noise(self, point: FrontPoint) -> bool:
-        """Whether its residuals are likelier as shares of the target than as of one size."""
-        data, program = self._data, point.expression._program
-        rows = slice(None, None, math.ceil(len(data.y) / _COMPARED_ROWS))
-        X, y = data.X[rows], data.y[rows]
-        weights = None if data.weights is None else data.weights[rows]
-        predictions, unit = run(program, X), np.abs(y).max()
-        squares = log_ratios(predictions, y, relative_floor(y)) ** 2
-        if (relative := np.average(squares, weights=weights)) < math.sqrt(ROUNDING):
-            return True
-        of_large = squares[np.abs(predictions) >= np.median(np.abs(predictions))].mean()
-        if relative > _PRECISE and of_large < _LEAST_SHARE_OF_LARGE * squares.mean():
-            return False
-        numbers = tuple((place,) for place, node in enumerate(program) if isinstance(node, float))
-        even = ConstantFit(program, numbers, X, residuals_of(y, weights, "squared")).polished()
-        squared = np.average(((even.predictions - y) / unit) ** 2, weights=weights)
-        return bool(relative * np.exp(2 * np.log(np.abs(y) / unit).mean()) < squared)
-
 
 _FUNCTIONS = (*RISK_FUNCTIONS, "sin", "cos", "pow", "abs", "tanh", "asin", "atan")
 _WORTH_CHECKING = 0.98  # of the error at which the choice last missed `target_error`
@@ -239,7 +117,9 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         "loss": [StrOptions({"auto", "squared", "relative", "huber", "poisson"})],
         "units": [list, tuple, dict, None],
         "target_units": [str, None],
+        "named_forms": ["boolean"],
         "form": [str, None],
+        "bounds": [dict, None],
         "target_error": [Interval(Real, 0, None, closed="left"), None],
     }
 
@@ -247,7 +127,9 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
     functions: Sequence[str] = _FUNCTIONS
     units: Sequence[str] | dict[str, str] | None = None
     target_units: str | None = None
+    named_forms: bool = True
     form: str | None = None
+    bounds: dict[str, Sequence[float]] | None = None
     target_error: float | None = None
 
     def fit(
@@ -275,6 +157,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
                 f'`sigma` already says how large each error may be, so loss="{self.loss}" cannot '
                 "be used with it. Remove one of them."
             )
+        self._curves: dict[int, CurveFit] = {}
         self.loss_ = "squared" if self.loss == "auto" else self.loss
         if self.loss == "poisson":
             columns = [rows[kept], target[kept] * 1.0, checked_exposure(target, exposure)[kept]]
@@ -296,6 +179,34 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
     @property
     def constants_(self) -> tuple[Constant, ...]:
         return getattr(self._point, "constants", None) or ()
+
+    @property
+    def covariance_(self) -> np.ndarray:
+        return self._curve.covariance if self.constants_ else np.zeros((0, 0))
+
+    @property
+    def noise_(self) -> Noise:
+        return self._curve.noise
+
+    @property
+    def _curve(self) -> CurveFit:
+        if self.size_ not in self._curves:
+            raise AttributeError("A formula for counts has no noise model, and no band.")
+        return self._curves[self.size_]
+
+    def predict_interval(self, X: ArrayLike, level: float = 0.95) -> np.ndarray:
+        """(rows, 2): the lows and highs between which this share of new measurements should lie.
+
+        They take the formula's form as given.
+        """
+        check_is_fitted(self)
+        if self.loss == "poisson":
+            raise InputError("`predict_interval` is for a measured number, and not for counts.")
+        if not (isinstance(level, Real) and 0 < level < 1):
+            raise InputError(
+                f"`level` is a share between 0 and 1, such as 0.95, and not {level!r}."
+            )
+        return self._curve.band(self._new_rows(X), level)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The formula's values, with a warning for rows where it is not known to be defined.
@@ -336,24 +247,45 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
             return self
         left_out = _NOT_IN_LAWS if self._has_default_functions else ()
         law_functions = [name for name in vocabulary.functions if name not in left_out]
-        is_open = self.loss == "auto" and sigma is None and self.target_error is None
-        is_open &= bool(form) or self.grammar != "additive"  # a sum of plain terms is no law
-
-        def search_under(options: SearchOptions, loss: LossName) -> Search[FrontPoint]:
-            measurements = Measurements(data, loss, sigma, units, options)
-            if form:
-                return FormSearch(form, measurements, options)
-            if self.grammar == "additive":
-                return AdditiveRegression(measurements, options)
-            return SearchScheduler(measurements, options, law_functions)
+        chooses_noise = self.loss == "auto" and sigma is None and self.target_error is None
+        # Weights may be precisions, which would already have evened the noise.
+        chooses_noise &= data.weights is None or decades_of(data.y) > 0
+        searches: list[AdditiveRegression | FormSearch | SearchScheduler] = []
 
         def search(options: SearchOptions) -> Search[FrontPoint]:
-            if is_open and decades_of(data.y):
-                return LossChoice(partial(search_under, options), data, budget)
-            return search_under(options, cast(LossName, self.loss_))
+            measurements = Measurements(data, cast(LossName, self.loss_), sigma, units, options)
+            if form:
+                searches.append(
+                    FormSearch(form, measurements, options, self.bounds or {}, chooses_noise)
+                )
+            elif self.grammar == "additive":
+                searches.append(AdditiveRegression(measurements, options))
+            else:
+                searches.append(
+                    SearchScheduler(
+                        measurements,
+                        options,
+                        law_functions,
+                        has_named_forms=self.named_forms,
+                        chooses_noise=chooses_noise,
+                    )
+                )
+            return searches[0]
 
         budget.default_to(symbolic_work("squared", len(data.X), sampled_cells(data.X)))
-        return self._search(search, budget, knowledge)
+        self._search(search, budget, knowledge)
+        self._describe(searches[0].measurements)
+        return self
+
+    def _describe(self, measurements: Measurements) -> None:
+        """Each formula of the front gets its bands, and the loss its nearest name."""
+        self._curves = {
+            point.size: point.curve
+            or curve_of_approximation(point.expression._program, measurements)
+            for point in self.front_
+        }
+        is_robust = measurements.kind == "squared" and measurements.noise.reach < math.inf
+        self.loss_ = "huber" if is_robust else measurements.kind
 
     def _units(self, columns: Sequence[str]) -> TableUnits | None:
         """A column that a dict leaves out is a pure number, and so is a target without units."""

@@ -11,13 +11,17 @@ import numpy as np
 from gpq.engine._front import FrontPoint
 from gpq.engine.expression._program import Program, run, simplified
 from gpq.engine.likelihoods._families import ROUNDING
+from gpq.engine.symbolic._choice import Choice
+from gpq.engine.symbolic._constant_fit import ConstantFit
 from gpq.engine.symbolic._criterion import LAW_LIKE, Candidate
 from gpq.engine.symbolic._forms import fitted_guess
+from gpq.engine.symbolic._law_search import MOST_COLUMNS, LawSearch
 from gpq.engine.symbolic._log_linear import log_linear
 from gpq.engine.symbolic._measurements import Measurements
+from gpq.engine.symbolic._refining import tidied
 from gpq.engine.symbolic._risks import EXACT
 from gpq.engine.symbolic._search import Search, SearchOptions
-from gpq.engine.symbolic._selection import ModelSelection, tidied
+from gpq.engine.symbolic._selection import CandidateMaker
 from gpq.engine.symbolic._sum_search import LeastSquaresSearch
 from gpq.engine.symbolic._terms import terms_of_formula
 from gpq.engine.symbolic._transforms import (
@@ -30,6 +34,8 @@ from gpq.engine.symbolic._workspace import data_ranges, spans_decades
 
 # The laws' share of the time grows from none to most as the error falls between these.
 _ROUGH, _PRECISE = 0.05, 0.005
+_LENIENCY = {1: 12, 2: 4}  # by the number of columns: with so few, a rough fit may be a law too
+_EDITS_SHARE, _MOST_FOR_NAMED, _SEEDS = 0.5, 0.5, 6
 _MOST_FOR_LAWS, _WITH_UNITS = 0.8, 0.7
 # A narrow table may hide a law that the plain search cannot approach, such as a fast wave.
 _NARROW, _EXPLORATION = 10, 0.3
@@ -65,21 +71,31 @@ class SearchScheduler(Search[FrontPoint]):
     """
 
     def __init__(
-        self, measurements: Measurements, options: SearchOptions, law_functions: Sequence[str]
+        self,
+        measurements: Measurements,
+        options: SearchOptions,
+        law_functions: Sequence[str],
+        *,
+        has_named_forms: bool,
+        chooses_noise: bool,
     ) -> None:
         self._all, self._options, self._budget = measurements, options, options.budget
+        self.measurements = measurements
         self._law_options = replace(options, functions=law_functions)
-        self._loss, self._X = measurements.sample_loss, measurements.sample.X
-        self._selection = ModelSelection(measurements, options)
+        self._loss, self._X = measurements.rows.loss, measurements.sample.X
+        self._selection = CandidateMaker(measurements, options)
         self._proposer = TransformProposer(measurements)
         self._candidates: list[Candidate] = []
+        self._chooses_noise, self._edits, self._edits_spent = chooses_noise, None, 0
+        if self._proposer.is_applicable and self._X.shape[1] <= MOST_COLUMNS:
+            for_named = options.vocabulary if has_named_forms else None
+            self._edits = LawSearch(measurements, self._law_options, for_named)
         self._polished: dict[LeastSquaresSearch, tuple[float, int]] = {}
         self._law_searches: list[TransformedSearch] = []
         self._laws_floor, self._laws_error, self._law_share = math.nan, math.inf, 0.0
         self._plain_spent = self._law_spent = 0
-        self._spent_before = options.budget.evaluations  # under another loss
         self._next_review, self._settled_at = 0.0, math.inf  # in evaluations
-        self._explained, self._least_expected = 0.0, math.inf
+        self._explained, self._least_expected, self._edits_error = 0.0, math.inf, math.inf
         self._leader: Program = (float(np.median(measurements.sample.y)),)
         self._leader_error = self._floor = math.inf
         self._note(self._leader)
@@ -89,6 +105,7 @@ class SearchScheduler(Search[FrontPoint]):
             self.offer(program)
         if self._proposer.is_applicable:
             self._note(product := self._proposer.power_product())
+            self._seed(product)
             if self._proposer.unexplained < _ROUGH and self._proposer.plane.is_flat:
                 self.offer(product)
         self._start_plain()
@@ -103,23 +120,25 @@ class SearchScheduler(Search[FrontPoint]):
     def offer(self, program: Program) -> None:
         """Refine a formula from any source, and let it compete at the finish."""
         self._keep(self._selection.refined(program))
+        self._seed(program)
 
     def advance(self) -> float:
-        before, logarithm = self._budget.evaluations, self._logarithm
-        spent = before - self._spent_before
+        spent, logarithm, edits = self._budget.evaluations, self._logarithm, self._edits
         if spent >= self._next_review and self._plain_spent:
             self._next_review = max(spent * _REVIEW_GROWTH, _FIRST_REVIEW)
             self._review()
-        if self._law_searches and self._law_spent < self._law_share * spent:
+        if edits and self._plain_spent and self._is_turn_of(edits):
+            self._edit(edits)
+        elif self._law_searches and self._law_spent < self._law_share * (spent - self._edits_spent):
             self._run(min(self._law_searches, key=attrgetter("spent")))
-            self._law_spent += self._budget.evaluations - before
+            self._law_spent += self._budget.evaluations - spent
         elif logarithm and logarithm.spent < _LOGARITHM_SHARE * (
             logarithm.spent + self._plain_spent
         ):
             self._run(logarithm)
         else:
             explained = self._plain.advance()
-            self._plain_spent += max(self._budget.evaluations - before, 1)
+            self._plain_spent += max(self._budget.evaluations - spent, 1)
             self._explained = max(self._explained, explained * self._all.has_plain_loss)
             self._polish_if_nearly_exact(self._plain, None)
         return self._explained
@@ -160,9 +179,13 @@ class SearchScheduler(Search[FrontPoint]):
             if law_likeness:
                 drafts = self._finalists(min(contender.fit.error for contender in contenders))
                 contenders += filter(None, map(selection.refined, drafts))
-        front, chosen, winner = selection.finish(contenders, others, law_likeness, self._plain.rows)
+        choice = Choice(selection, law_likeness, self._plain.rows)
+        if self._edits and law_likeness:
+            contenders += choice.laws(self._edits, contenders, self._chooses_noise)
+        front, chosen, winner, self.rivals = choice.finish(contenders, others)
         if not winner.is_proven:
             self.domain = data_ranges(self._all.data.X)
+        self.measurements = winner.measurements
         return front, chosen
 
     def _is_near(self, program: Program, leader: FrontPoint) -> bool:
@@ -171,12 +194,15 @@ class SearchScheduler(Search[FrontPoint]):
         nats = math.log(max(1 - own, EXACT) / max(1 - best, EXACT)) * len(self._all.data.y) / 2
         return nats < _MOST_OVERFIT and own > _LEAST_EXPLAINED * best
 
-    def _note(self, program: Program) -> None:
-        fit, n_rows = self._selection.as_it_is(program).fit, self._all.independent_rows
+    def _expect(self, fit: ConstantFit) -> None:
         # Akaike's final prediction error, where two operators count as one constant.
-        spent = len(fit.free) + sum(isinstance(node, str) for node in program) / 2
+        n_rows = min(self._all.independent_rows, fit.rows.n_rows)
+        spent = len(fit.free) + sum(isinstance(node, str) for node in fit.program) / 2
         expected = fit.error * (n_rows + spent) / max(n_rows - spent, 0.5)
         self._least_expected = min(self._least_expected, expected)
+
+    def _note(self, program: Program) -> None:
+        self._expect(fit := self._selection.as_it_is(program).fit)
         self._explained = max(self._explained, 1 - fit.error)
         floor, error = self._proposer.likeliest_floor(fit.predictions)
         if error < self._leader_error:
@@ -189,6 +215,26 @@ class SearchScheduler(Search[FrontPoint]):
             if candidate.is_exact:
                 spent = self._budget.evaluations
                 self._settled_at = min(self._settled_at, spent and 1.5 * spent + _AFTER_EXACT)
+
+    def _seed(self, program: Program) -> None:
+        if self._edits:
+            self._edits.offer(program)
+
+    def _is_turn_of(self, edits: LawSearch) -> bool:
+        share = _EDITS_SHARE * self._law_share / _MOST_FOR_LAWS
+        if edits.is_naming:
+            return self._edits_spent < _MOST_FOR_NAMED * self._budget.max_evaluations
+        return not edits.is_exhausted and self._edits_spent < share * self._budget.evaluations
+
+    def _edit(self, edits: LawSearch) -> None:
+        before = self._budget.evaluations
+        for program in edits.advance():
+            self._keep(self._selection.exact(program))
+        self._edits_spent += max(self._budget.evaluations - before, 1)
+        if (leader := edits.leader) and leader.error < self._edits_error * math.exp(-_WORTH_NOTING):
+            self._edits_error = leader.error
+            self._note(leader.program)
+            self._expect(leader)
 
     def _run(self, search: TransformedSearch) -> None:
         search.advance()
@@ -222,6 +268,10 @@ class SearchScheduler(Search[FrontPoint]):
         self._law_share = _MOST_FOR_LAWS * max(self._law_likeness(), _EXPLORATION * is_narrow)
         if self._law_share or not self._all.has_plain_loss:
             self._note(self._plain.draft(self._plain.evolution.chosen_size()))
+        if self._law_share and self._edits:
+            self._edits.review()
+            for draft in self._drafts(_SEEDS):
+                self._edits.offer(draft)
         if self._law_share and self._floor != self._laws_floor:
             self._start_law_searches()
 
@@ -233,7 +283,8 @@ class SearchScheduler(Search[FrontPoint]):
         if self._X.shape[1] <= _NARROW or self._proposer.plane.is_flat:
             errors.append(self._proposer.unexplained)  # among many columns, curves fit anything
         error = max(min(self._least_expected, *errors), EXACT)
-        ramp = math.log(_ROUGH / error) / math.log(_ROUGH / _PRECISE)
+        rough = _ROUGH * _LENIENCY.get(self._X.shape[1], 1)
+        ramp = math.log(rough / error) / math.log(_ROUGH / _PRECISE)
         return min(max(ramp, _WITH_UNITS * bool(self._all.units), 0.0), 1.0)
 
     def _start_plain(self) -> None:
@@ -314,9 +365,9 @@ class SearchScheduler(Search[FrontPoint]):
         earned = self._budget.evaluations // _EVALUATIONS_FOR_EACH
         return min(_FEWEST_FINALISTS + earned, _MOST_FINALISTS)
 
-    def _finalists(self, to_beat: float) -> Iterator[Program]:
-        """The most promising drafts first, each shape once, while there is time."""
-        n_rows, budget, count = self._all.independent_rows, self._budget, self._n_finalists
+    def _drafts(self, count: int) -> list[Program]:
+        """The most promising formulas of the plain search, and of all transforms together."""
+        n_rows = self._all.independent_rows
 
         def promising(log_errors: np.ndarray) -> list[tuple[float, int]]:
             nats = n_rows / 2 * log_errors + _NATS_PER_NODE * np.arange(len(log_errors))
@@ -328,9 +379,13 @@ class SearchScheduler(Search[FrontPoint]):
         started = (search for search in self._law_searches if search.has_started)
         offers = [(*best, search) for search in started for best in promising(search.log_errors())]
         offers.sort(key=itemgetter(0))
-        drafts += [s.formula(size) for _, size, s in offers[: _DRAFTS_PER_FINALIST * count]]
+        return drafts + [search.formula(size) for _, size, search in offers[:count]]
+
+    def _finalists(self, to_beat: float) -> Iterator[Program]:
+        """The most promising drafts first, each shape once, while there is time."""
+        n_rows, budget, count = self._all.independent_rows, self._budget, self._n_finalists
         shapes: dict[Program, tuple[float, Program]] = {}
-        for draft in drafts:
+        for draft in self._drafts(_DRAFTS_PER_FINALIST * count):
             if shapes and budget.seconds > budget.max_seconds:
                 break
             is_short = len(draft) <= LAW_LIKE

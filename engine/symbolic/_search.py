@@ -299,7 +299,6 @@ class SearchOptions:
 
 class Search(ABC, Generic[Point]):
     domain: np.ndarray  # (columns, 2): the box on which its formulas are defined
-    loss: str | None = None  # if it has chosen one
     rivals: Sequence[Rival] = ()  # of the formula that `finish` chose, the nearest first
 
     @property

@@ -156,9 +156,9 @@ class TransformProposer:
     """
 
     def __init__(self, measurements: Measurements) -> None:
-        self._units, self._loss = measurements.units, measurements.sample_loss
+        self._units, self._loss = measurements.units, measurements.rows.loss
         self._X, y = measurements.sample.X, measurements.sample.y
-        self._bases = [self._base(j) for j in range(self._X.shape[1])]
+        self._bases = [measurements.base(j) for j in range(self._X.shape[1])]
         self._inputs = np.column_stack([run(base, self._X) for base in self._bases])
         sizes = np.abs(y[y != 0])
         self.is_applicable = len(sizes) >= _FEWEST_NONZERO and self._X.shape[1] <= _MOST_COLUMNS
@@ -216,15 +216,6 @@ class TransformProposer:
             yield from unit_ansatzes(self._units.columns, self._units.target, self._inputs)
         yield from LogPlane(self._inputs, y, floor).ansatzes()
         yield plain_ansatz(len(self._bases))
-
-    def _base(self, j: int) -> Program:
-        """The column as laws take it: positive, from absolute zero, and in radians."""
-        unit = self._units.columns[j] if self._units else None
-        if unit and unit.offset:
-            return ("add", Variable(j), unit.offset)
-        if unit and unit.factor != 1:
-            return ("mul", unit.factor, Variable(j))
-        return ("neg", Variable(j)) if self._X[:, j].max() < 0 else (Variable(j),)
 
 
 LONGEST_LAW = 45  # nodes; a transform that needs more does not suit the law

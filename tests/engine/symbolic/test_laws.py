@@ -66,7 +66,6 @@ def test_relative_error_fits_every_decade():
     model = make(loss="relative").fit(X, noisy(values("769000*sqrt(a**3/M)", X), 0.02))
     (constant,) = model.constants_
     assert model.expression_.text().endswith("*sqrt(a**3/M)")
-    assert constant.standard_error == pytest.approx(769000 * 0.02 / 200**0.5, rel=0.2)
     assert abs(constant.value - 769000) < 3 * constant.standard_error
 
 

@@ -6,16 +6,14 @@ from functools import partial
 import numpy as np
 import pytest
 from kernels import compiled
-from scipy.optimize import least_squares, leastsq
+from scipy.optimize import least_squares
 
 from gpq.engine._front import TrainingSet
 from gpq.engine.expression._parsing import parse
 from gpq.engine.expression._program import Variable, run
 from gpq.engine.kernels._primitives import CONSTANT, FIRST_COLUMN, FUNCTIONS
-from gpq.engine.likelihoods._families import residuals_of
 from gpq.engine.symbolic._improvement import _focus, _race, start_task, was_tried
 from gpq.engine.symbolic._least_squares import correlation_with_incumbent
-from gpq.engine.symbolic._measurements import ConstantFit
 from gpq.engine.symbolic._search import Settings
 from gpq.engine.symbolic._terms import constant_sums
 from gpq.engine.symbolic._variation import plan, tune
@@ -209,19 +207,3 @@ def test_tuning_reaches_the_constants_that_scipy_finds(form, truth, start):
 def test_tuning_from_a_poor_start_never_makes_a_term_worse(term):
     trial = Trial(["a*b"], term, tuning_steps=4)
     assert trial.error <= unexplained(["a*b", term], trial.sample) * (1 + 1e-9)
-
-
-def test_redundant_constants_are_fitted_with_zeros_after_their_slopes(monkeypatch):
-    """Without them SciPy's result depends on the heap, but too seldom for a test to wait for it."""
-    given = []
-
-    def watched(misses, start, Dfun, **options):
-        given.append(Dfun(start))
-        return leastsq(misses, start, Dfun=Dfun, **options)
-
-    monkeypatch.setattr("gpq.engine.symbolic._measurements.leastsq", watched)
-    program = parse("1.1*a + 2.1 + 3.1*(0.4*a)", COLUMNS)
-    free = tuple((place,) for place, node in enumerate(program) if isinstance(node, float))
-    fit = ConstantFit(program, free, X, residuals_of(Y, None, "squared")).polished()
-    assert fit.predictions == pytest.approx(np.polyval(np.polyfit(A, Y, 1), A), rel=1e-4)
-    assert given and not any(slopes[-1].any() for slopes in given)

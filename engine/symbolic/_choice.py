@@ -1,0 +1,156 @@
+"""The end of a search for a number: the noise model, the chosen formula, its rivals and the front."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+from gpq.engine._curve_fit import Rival
+from gpq.engine._front import FrontPoint, front_through
+from gpq.engine.symbolic._constant_errors import curve_of
+from gpq.engine.symbolic._criterion import MOST_RIVALS, RIVAL_NATS, Candidate, ranked
+from gpq.engine.symbolic._law_search import LawSearch
+from gpq.engine.symbolic._least_squares_rows import LeastSquaresRows
+from gpq.engine.symbolic._measurements import Scored
+from gpq.engine.symbolic._refining import estimated_powers, loose_fit, loosened, unrounded
+from gpq.engine.symbolic._selection import CandidateMaker
+
+_DRAFTS, _NAMED, _UNROUNDED = 14, 24, 4
+_NOISE_NATS = 6.0  # a noise model that is further behind the best is not tried on every formula
+# Under relative noise a formula gives the median, which for an approximation of costs or incomes
+# lies well below the mean. Only a law is therefore fitted under uneven noise: one that is precise,
+# or that has few constants and a median within 6% of the mean.
+_PRECISE, _ROUGHEST, _MOST_CONSTANTS = 0.06, 0.35, 4
+_NAME_NATS = 3.0  # a named form stands for its own special case, unless that is so far ahead
+_SAME_FORM = 1e-5  # a relative difference between errors, with every number fitted
+_ALL_ROWS_SWEEPS = 8  # from the fit on a sample
+
+
+class Finished(NamedTuple):
+    front: list[FrontPoint]
+    chosen: FrontPoint
+    winner: Candidate
+    rivals: list[Rival]
+
+
+class Choice:
+    def __init__(self, maker: CandidateMaker, law_likeness: float, rows: LeastSquaresRows) -> None:
+        self._maker, self._law_likeness, self._rows = maker, law_likeness, rows
+
+    def laws(
+        self, search: LawSearch, others: Sequence[Candidate], chooses_noise: bool
+    ) -> list[Candidate]:
+        """The best of the search, and with them the `others` under any further noise models."""
+        if any(candidate.is_exact for candidate in others):
+            return [c for c in map(self._maker.named, search.named(3)) if c]
+        pilots, whole, makers = search.pilots(), self._maker.measurements, [self._maker]
+        if chooses_noise and pilots:
+            offers = whole.noise_choice.likeliest(pilots, whole.prior)
+            near = (o[1:] for o in offers if o[0] < offers[0][0] + _NOISE_NATS or o[1].is_plain)
+            makers = [self._maker.under(whole.under(noise, rows)) for noise, rows in near]
+        drafts = search.drafts(_DRAFTS)
+        drafts += [unrounded(draft, whole.sample.X) for draft in drafts[:_UNROUNDED]]
+        found = [*map(makers[0].refined, drafts), *map(makers[0].named, search.named(_NAMED))]
+        laws = list({c.program: c for c in found if c}.values())
+        refits = [maker.polished(c) for maker in makers[1:] for c in laws if not c.is_exact]
+        refits += [
+            maker.polished(c) for maker in makers if maker is not self._maker for c in others
+        ]
+        return laws + [c for c in refits if c]
+
+    def finish(self, contenders: Sequence[Candidate], others: Sequence[Candidate]) -> Finished:
+        """`others` only fill the front. Only those on the sample's front are scored on all rows."""
+        contenders = [
+            c if c.is_law else replace(c, is_negative=len(self._rows.negative_rows(c.program)) > 0)
+            for c in contenders
+        ]
+        order = ranked(contenders, self._law_likeness, self._rows.grammar)
+        if not _suits_its_noise(order[0][1]):
+            plain = [c for c in contenders if c.measurements.noise.is_plain]
+            order = ranked(plain, self._law_likeness, self._rows.grammar)
+        forms = _distinct([entry for entry in order if _suits_its_noise(entry[1])])
+        least, chosen = next(forms)
+        whole, longest = chosen.measurements, len(chosen.program) if chosen.is_exact else math.inf
+        errors = {
+            id(c): c.fit.on(whole.rows).error if c.measurements is not whole else c.fit.error
+            for c in (*others, *contenders, chosen)
+        }
+        fitting = [c for c in (*others, *contenders) if c.is_proven and len(c.program) <= longest]
+        on_sample = front_through(fitting, chosen, lambda c: (len(c.program), errors[id(c)]))
+        winner = self._scored(chosen, is_chosen=True)
+        scored = (
+            self._scored(c) if c.measurements is whole else whole.scored(c.program)
+            for c in on_sample
+            if c is not chosen
+        )
+        front = front_through(scored, winner, lambda rival: (rival.point.size, rival.error))
+        near = list(islice(forms, MOST_RIVALS))
+        if chosen.is_law and not (chosen.naming or any(other.naming for _, other in near)):
+            named = (e for e in order if e[1].naming and _suits_its_noise(e[1]) and e[0] < math.inf)
+            near = [*near[: MOST_RIVALS - 1], *islice(named, 1)] or near
+        rivals = []
+        for nats, other in near:
+            point, name = (
+                self._scored(other, is_chosen=True).point,
+                other.naming and other.naming.name,
+            )
+            rivals.append(
+                Rival(expression=point.expression, name=name, nats=nats - least, curve=point.curve)
+            )
+        return Finished([rival.point for rival in front], winner.point, chosen, rivals)
+
+    def _scored(self, candidate: Candidate, *, is_chosen: bool = False) -> Scored:
+        whole, naming = candidate.measurements, candidate.naming
+        if not candidate.is_refined:
+            return whole.scored(candidate.program)
+        fit = whole.on_all_rows(candidate.fit)
+        if is_chosen and not candidate.is_exact and len(fit.X) > len(candidate.fit.X):
+            polished = replace(candidate, fit=fit.polished(_ALL_ROWS_SWEEPS))
+            candidate = polished if self._maker.vetted(polished.program) else candidate
+            fit = candidate.fit.on(fit.rows)
+        was_rounded = not (naming or candidate.is_exact)
+        curve = curve_of(
+            fit,
+            whole,
+            letters=naming.letters if naming else (),
+            name=naming and naming.name,
+            was_rounded=was_rounded,
+        )
+        point, error = whole.scored(candidate.program, curve)
+        if was_rounded and not whole.units:
+            estimated = estimated_powers(candidate.program, whole.sample.X)
+            point = replace(point, expression=replace(point.expression, _estimated=estimated))
+        return Scored(point, error)
+
+
+def _suits_its_noise(candidate: Candidate) -> bool:
+    whole, fit = candidate.measurements, candidate.fit
+    if whole.noise.is_plain:
+        return True
+    is_short = bool(candidate.naming) or len(fit.free) <= _MOST_CONSTANTS
+    misses = fit.loss.as_relative().residuals(fit.predictions)[fit.loss.roots > 0]
+    spread = math.sqrt(misses @ misses / len(misses)) * (whole.noise.kind != "even")
+    return candidate.is_law and spread <= (_ROUGHEST if is_short else _PRECISE)
+
+
+def _distinct(order: Sequence[tuple[float, Candidate]]) -> Iterator[tuple[float, Candidate]]:
+    """One candidate for each form that is near the first, whatever its noise and its roundings."""
+    near = [entry for entry in order if entry[0] <= order[0][0] + RIVAL_NATS + _NAME_NATS] or order[
+        :1
+    ]
+    rows, errors = order[0][1].measurements.rows, []
+    for _, candidate in near if near[1:] else ():
+        fit = candidate.fit if candidate.naming else loose_fit(loosened(candidate.program), rows)
+        errors.append(fit.on(rows).polished().error)
+    for k, (nats, candidate) in enumerate(near):
+        same = [
+            j
+            for j, error in enumerate(errors)
+            if math.isclose(error, errors[k], rel_tol=_SAME_FORM)
+        ]
+        if not k or (k == min(same, default=k) and nats <= order[0][0] + RIVAL_NATS):
+            named = (
+                near[j][1] for j in same if near[j][1].naming and near[j][0] < nats + _NAME_NATS
+            )
+            yield nats, next(named, candidate)

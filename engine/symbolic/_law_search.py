@@ -1,0 +1,160 @@
+"""The search for a law among whole formulas: the named forms first, and then edits of the best."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from gpq.engine._scores import decades_of
+from gpq.engine.expression._program import Program, Variable
+from gpq.engine.symbolic._constant_fit import ConstantFit
+from gpq.engine.symbolic._edit_search import EditSearch
+from gpq.engine.symbolic._measurements import Measurements
+from gpq.engine.symbolic._named_search import NamedFit, NamedSearch
+from gpq.engine.symbolic._noise_models import NoiseChoice, NoiseModel
+from gpq.engine.symbolic._search import SearchOptions
+from gpq.engine.symbolic._vocabulary import Vocabulary
+
+_ROWS = 256  # of the sample; the finalists are fitted on all of it
+MOST_COLUMNS = 12
+_NAMED_COLUMNS = 2  # of a wider table, forms are fitted to the columns of the best formula
+_EVALUATIONS_PER_SECOND = 900_000  # of the plain search, in whose unit this one's work is counted
+_SECONDS_PER_TURN = 0.03
+_SEEDS = 10
+_SHORT_ROWS = 10.0  # if the errors count as those of so few rows, short formulas lead
+_SWITCH_NATS = 2.0  # by which another noise model has to lead, for the search to turn to it
+_SECONDS_PER_PILOT = 3e-3
+
+
+class LawSearch:
+    """It works under the likeliest noise model, whichever loss is to judge what it finds."""
+
+    def __init__(
+        self, measurements: Measurements, options: SearchOptions, for_named: Vocabulary | None
+    ) -> None:
+        self._all, self._budget = measurements, options.budget
+        vocabulary = replace(options.vocabulary, functions=tuple(options.functions))
+        self._prior = replace(measurements.prior, vocabulary=vocabulary)
+        sample, few = measurements.sample, np.arange(min(len(measurements.sample.y), _ROWS))
+        self._n_rows = measurements.independent_rows * len(few) / len(sample.y)
+        self._noise, self._rows, self._choice = NoiseModel(), measurements.rows.part(few), None
+        if measurements.sigma is None:
+            self._choice = choice = NoiseChoice(
+                sample.X[few], sample.y[few], sample.weights[few], self._n_rows, may_reject=True
+            )
+            is_relative = measurements.kind == "relative" or decades_of(sample.y)
+            self._noise, self._rows = choice.relative if is_relative else choice.even
+        self._named = for_named and NamedSearch(
+            self._rows, self._n_rows, for_named.allows, options.rng
+        )
+        self._named_columns: set[tuple[int, ...]] = set()
+        self._searches: dict[object, EditSearch] = {}
+        self._offers: list[Program] = [(float(np.median(sample.y)),)]
+        self._is_review_due, self.is_naming = False, bool(self._named)
+        self._steps, self.is_exhausted = self._work(), False
+
+    def offer(self, program: Program) -> None:
+        """A formula to start from."""
+        self._offers.append(program)
+
+    def review(self) -> None:
+        """Before the next edit, choose the noise model again."""
+        self._is_review_due = True
+
+    def advance(self) -> list[Program]:
+        """Work for about as long as a generation takes. Returns formulas that may be exact."""
+        budget, seconds = self._budget, 0.0
+        while seconds < _SECONDS_PER_TURN and not budget.is_spent():
+            seconds += (step := next(self._steps))
+            budget.count(math.ceil(step * _EVALUATIONS_PER_SECOND))
+        budget.generations += 1
+        exact = [program for search in self._searches.values() for program in search.exact]
+        for search in self._searches.values():
+            search.exact.clear()
+        return exact
+
+    @property
+    def leader(self) -> ConstantFit | None:
+        return next(iter(self.pilots()), None)
+
+    def pilots(self) -> list[ConstantFit]:
+        """The best formula, and short ones, which cannot have bent to take in an outlier."""
+        search = self._searches.get(self._noise.key)
+        fits = [*search.best(1), *search.best(1, _SHORT_ROWS)] if search else []
+        fits += [entry.fit for entry in self.named(1 if search else 3)]
+        return list({round(math.log(fit.error), 3): fit for fit in fits[::-1]}.values())[::-1]
+
+    def named(self, count: int) -> list[NamedFit]:
+        return self._named.best(count) if self._named else []
+
+    def drafts(self, count: int) -> list[Program]:
+        """The best first. Those under other noise models than the present one get fewer places."""
+        fits = []
+        for key, search in sorted(self._searches.items(), key=lambda s: s[0] != self._noise.key):
+            fits += search.best(count if key == self._noise.key else count // 4)
+            fits += search.best(count // 6, _SHORT_ROWS)
+        return list(dict.fromkeys(fit.program for fit in fits))
+
+    def _work(self) -> Iterator[float]:
+        """Each step gives the seconds that it counts as."""
+        if (width := self._rows.X.shape[1]) <= _NAMED_COLUMNS:
+            yield from self._name(tuple(range(width)))
+        self.is_naming = False
+        while True:
+            if self._is_review_due:
+                self._is_review_due = False
+                yield from self._choose_noise()
+                used = {
+                    n.position
+                    for f in self.pilots()[:1]
+                    for n in f.program
+                    if isinstance(n, Variable)
+                }
+                if 0 < len(used) <= _NAMED_COLUMNS:
+                    yield from self._name(tuple(sorted(used)))
+            yield self._edit()
+
+    def _name(self, columns: tuple[int, ...]) -> Iterator[float]:
+        if not (named := self._named) or columns in self._named_columns:
+            return
+        self._named_columns.add(columns)
+        # A curve that a shift changes may need a temperature from absolute zero, and others not.
+        ways = [list(dict.fromkeys([(Variable(j),), self._all.base(j)])) for j in columns]
+        if len(columns) == 1:
+            for column in ways[0]:
+                yield from named.alone([column])
+            yield from self._choose_noise()
+            yield from named.summed(ways[0][0])
+        for first, second in combinations(ways, 2):
+            yield from named.alone([first[-1], second[-1]])
+            yield from named.multiplied(first[-1], second[-1])
+            yield from self._choose_noise()
+        self._offers += [entry.fit.program for entry in named.best(_SEEDS)]
+
+    def _choose_noise(self) -> Iterator[float]:
+        if not (self._choice and (pilots := self.pilots())):
+            return
+        offers = self._choice.likeliest(pilots, self._prior)
+        yield _SECONDS_PER_PILOT * len(pilots)
+        present = min((nats for nats, n, _ in offers if n.key == self._noise.key), default=math.inf)
+        nats, noise, rows = offers[0]
+        if nats < present - _SWITCH_NATS:
+            self._offers += self.drafts(_SEEDS)
+            self._noise, self._rows = noise, rows
+            yield from self._named.refit(rows) if self._named else ()
+
+    def _edit(self) -> float:
+        if is_new := self._noise.key not in self._searches:
+            bases = [self._all.base(j) for j in range(self._rows.X.shape[1])]
+            self._searches[self._noise.key] = EditSearch(
+                self._rows, self._n_rows, bases, self._prior
+            )
+        search = self._searches[self._noise.key]
+        before = 0.0 if is_new else search.seconds
+        while self._offers:
+            search.offer(self._offers.pop())
+        search.advance()
+        self.is_exhausted = search.is_exhausted
+        return _SECONDS_PER_TURN if self.is_exhausted else search.seconds - before
