@@ -93,5 +93,5 @@ def some(names: Sequence[object], last: str = ",", most: int = 5) -> str:
     """The first few names. `last` comes before the last one, if all are named."""
     if len(names) > most:
         return f"{', '.join(map(str, names[:most]))} and {len(names) - most:,} more"
-    *others, final = map(str, names)
+    *others, final = map(str, names or [""])
     return f"{', '.join(others)}{last} {final}" if others else final

@@ -16,7 +16,7 @@ from gpq.engine.symbolic._criterion import RIVAL_NATS
 from gpq.engine.symbolic._grammar import Term
 from gpq.engine.symbolic._least_squares_rows import LeastSquaresRows
 from gpq.engine.symbolic._linear_start import best_columns, has_joint_signal, weak_evidence
-from gpq.engine.symbolic._measurements import Measurements
+from gpq.engine.symbolic._measurements import Measurements, Scored
 from gpq.engine.symbolic._search import Point, Search, SearchOptions
 from gpq.engine.symbolic._stepwise import Stepwise, Terms
 from gpq.engine.symbolic._sum_rivals import Finalist, sum_rivals

@@ -29,7 +29,7 @@ def atoms_of(
     with np.errstate(all="ignore"):
         sizes = np.sqrt(np.mean(values * values, axis=1))
     kept = np.flatnonzero((sizes > 1e-150) & (sizes < 1e150))
-    programs = [programs[k] for k in kept]
+    programs = [programs[k] for k in kept.tolist()]
     costs = np.array([nats(program) for program in programs])
     return Atoms(programs, values[kept] / sizes[kept, None], sizes[kept], costs)
 
@@ -46,8 +46,8 @@ def atom_programs(bases: Sequence[Program], X: np.ndarray) -> Iterator[Program]:
         yield from (("log", "abs", *x), ("sqrt", "abs", *x), ("exp", "neg", "square", *x))
         yield from _shapes(x, run(x, X), has_all=len(bases) <= _MOST_SHAPED)
     for x, z in combinations(bases, 2):
-        for a, b in product((1, -1, 2, -2), repeat=2):
-            yield _monomial((x, a), (z, b))
+        for p, q in product((1, -1, 2, -2), repeat=2):
+            yield _monomial((x, p), (z, q))
         joined = [(name, *x, *z) for name in ("add", "sub", "mul", "div")] + [("div", *z, *x)]
         yield from joined[:2]
         yield from ((name, *both) for both in joined for name in ("sin", "cos", "sqrt"))

@@ -1,4 +1,4 @@
-"""The end of a search for a number: the noise model, the chosen formula, its rivals and the front."""
+"""The end of a search for a number: the noise model, the formula, its rivals and the front."""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -101,7 +101,7 @@ def _with_rounded_freed(fit: ConstantFit, measurements: Measurements) -> Constan
     if not rounded or len(free) + len(rounded) >= fit.rows.n_rows:
         return fit
     scaled = _scaled(ConstantFit(program, (*free, *rounded), fit.rows).jacobian)[0]
-    own = np.abs(np.linalg.qr(scaled.T, mode="r").diagonal()[len(free) :])
+    own = np.abs(np.linalg.qr(scaled.T).R.diagonal()[len(free) :])
     kept = (places for places, share in zip(rounded, own, strict=True) if share > _OWN_EFFECT)
     return ConstantFit(program, (*free, *kept), fit.rows)
 
@@ -129,7 +129,7 @@ def _loadings(
         root = root * math.sqrt(variance)
     else:  # the sandwich estimate holds whatever the weights stand for
         influences = root @ (root.T @ scaled) * residuals
-        root = np.linalg.qr(influences.T, mode="r").T / math.sqrt(1 - 1 / max(len(residuals), 2))
+        root = np.linalg.qr(influences.T).R.T / math.sqrt(1 - 1 / max(len(residuals), 2))
     with np.errstate(over="ignore", invalid="ignore"):
         root = np.nan_to_num(root * (fit.units / lengths)[:, None], posinf=0, neginf=0)
     errors = np.hypot.reduce(root, axis=1, initial=0)

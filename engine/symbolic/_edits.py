@@ -21,7 +21,7 @@ _OWN_EFFECT = 1e-12  # the least share of an atom's squares that the formula's c
 _SCREENED, _OF_EACH_TEST = 14, 4
 _MOST_WRAPPED = 2  # places, for each kind of curvature
 _C = V  # in the patterns below, a small number in units of 1/U
-# Each is nearly its operand while the number is small. The first add its square, the others its cube.
+# Each is nearly its operand while the number is small. The first add its square, the rest its cube.
 _BENDS: tuple[tuple[Program, ...], ...] = (
     (
         ("div", 1.0, "add", "div", 1.0, U, _C),
@@ -235,8 +235,7 @@ class Edits:
             if self._program[place := pending.pop()] in _SUMS:
                 pending += [place + 1, self._ends[place + 1]]
             elif not isinstance(self._program[place], float):
-                self._terms[place] = factors = []
-                self._visit_product(place, 1, factors)
+                self._visit_product(place, 1, self._terms.setdefault(place, []))
 
     def _visit_product(self, place: int, sign: int, factors: list[tuple[int, int]]) -> None:
         node = self._program[place]

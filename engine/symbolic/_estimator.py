@@ -42,6 +42,7 @@ from gpq.engine.kernels._primitives import PAPER_FUNCTIONS, seeded_state
 from gpq.engine.likelihoods._cox import Baseline, Cox, survival_target
 from gpq.engine.likelihoods._families import Likelihood, Multinomial, class_likelihood
 from gpq.engine.symbolic._additive import AdditiveSearch
+from gpq.engine.symbolic._constant_fit import FitRows
 from gpq.engine.symbolic._likelihood_search import LikelihoodRows, LikelihoodSearch, Observations
 from gpq.engine.symbolic._search import Knowledge, Search, SearchOptions, Settings, check_knowledge
 from gpq.engine.symbolic._sum_search import LeastSquaresSearch
@@ -252,6 +253,7 @@ class SymbolicEstimator(BudgetedEstimator):
             Knowledge(directions=((0, 1),) * has_directions, box=np.ones((2, 2))),
         )
         is_defined_on(guesses[0][0], np.ones((2, 2)))
+        FitRows.of_ones(1).solve((1.0,), ((0,),), [[1.0]], 1)
 
 
 _MAX_CLASSES = 30  # the work grows with their square, and nobody reads more formulas

@@ -19,11 +19,7 @@ from gpq.engine.symbolic._starts import Template, best_from, drawn
 
 # The prior on what is added to a form.
 _OFFSET_NATS, _DRIFT_NATS, _JOINING_NATS, _REPEAT_NATS = 1.5, 3.5, 1.5, 3.0
-_STARTS, _MOST_STARTS, _WAVE_STARTS = (
-    12,
-    160,
-    640,
-)  # the first for each nonlinear constant, and so on
+_STARTS, _MOST_STARTS, _WAVE_STARTS = 12, 160, 640  # the first is tripled for each further constant
 _POLISHED = 4
 _SWEEPS, _TOLERANCE = 100, 1e-6
 _EXTENDED, _MOST_SUMMED = 4, 3
@@ -113,17 +109,10 @@ class NamedSearch:
         rng: np.random.Generator,
     ) -> None:
         self._rows, self._n_rows, self._allows, self._rng = rows, n_rows, allows, rng
-        self._inputs: dict[int, np.ndarray] = {}
         self.found: list[NamedFit] = []
 
     def best(self, count: int, among: Callable[[Shape], bool] = bool) -> list[NamedFit]:
-        """Of forms that are one curve in other letters, only the likeliest."""
-        best: list[NamedFit] = []
-        for entry in sorted(self.found, key=attrgetter("nats")):
-            twins = (e for e in best if math.isclose(e.fit.error, entry.fit.error, rel_tol=1e-5))
-            if len(best) < count and among(entry.shape) and not any(twins):
-                best.append(entry)
-        return best
+        return _distinct([entry for entry in self.found if among(entry.shape)], count)
 
     def refit(self, rows: FitRows) -> Iterator[float]:
         """Under another noise model."""
@@ -159,8 +148,7 @@ class NamedSearch:
                 nats = _REPEAT_NATS if is_repeat else part.nats + _JOINING_NATS
                 name = f"{first.shape.name} + {part.name}"
                 yield self._fit(first.shape.joined("add", part, name, nats), first.fit)
-            sums = {entry.shape.name for entry in self.found[before:]}
-            firsts = self.best(_EXTENDED, lambda shape, sums=sums: shape.name in sums)
+            firsts = _distinct(self.found[before:], _EXTENDED)
 
     def multiplied(self, first: Program, second: Program) -> Iterator[float]:
         """Products of a common form of each column: the best for one, beside all for the other."""
@@ -216,6 +204,16 @@ class NamedSearch:
             precision = fit.precision_nats(self._n_rows)
             nats = shape.nats + len(fit.free) * (FITTED_NATS + 0.5) + precision
             self.found.append(NamedFit(shape, fit, nats + self._n_rows / 2 * math.log(fit.error)))
+
+
+def _distinct(entries: Sequence[NamedFit], count: int) -> list[NamedFit]:
+    """The best. Of forms that are one curve in other letters, only the likeliest."""
+    best: list[NamedFit] = []
+    for entry in sorted(entries, key=attrgetter("nats")):
+        twins = (e for e in best if math.isclose(e.fit.error, entry.fit.error, rel_tol=1e-5))
+        if len(best) < count and not any(twins):
+            best.append(entry)
+    return best
 
 
 def is_proper(entry: NamedFit, fit: ConstantFit) -> bool:

@@ -165,6 +165,7 @@ class SearchScheduler(Search[FrontPoint]):
         if self._all.has_plain_loss and not (law_likeness or self._candidates):
             del finalists[1:]  # the criterion has ranked them, and no prior for laws applies
             if not near:
+                self.rivals = self._plain.sum_rivals()
                 return front, finalists[0][0]
         sums = [selection.as_it_is(point.expression._program, risk) for point, risk in finalists]
         contenders = [*sums, *self._candidates]

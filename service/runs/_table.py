@@ -140,10 +140,10 @@ _symbolic = partial(
     Algorithm,
     "symbolic",
     export=_of_guarded,
-    revision=5,
+    revision=6,
     pools="stack",
     fixed={"callback": None},
-    added=("define", "costs"),
+    added=("define", "costs", "named_forms", "bounds"),
     compiles_for={"monotone": {"has_directions": True}},
 )
 _plain = partial(
