@@ -43,7 +43,7 @@ from gpq.service.reports._method import MethodReport
 from gpq.service.reports._nomogram import nomogram_blocks
 from gpq.service.reports._paragraph import data_sentences, software_sentence, validation_sentences
 from gpq.service.reports._proportional_hazards import hazards_section
-from gpq.service.reports._rivals import close_rivals_note, contests_of, rival_blocks
+from gpq.service.reports._rivals import close_rivals_note, rival_blocks
 from gpq.service.reports._run import basis_of
 from gpq.service.reports._scores import score_notes
 from gpq.service.reports._stability import final_stability, shapes_of, stability_of
@@ -249,7 +249,7 @@ def _model(paper: _Paper) -> Iterator[Block]:
 
 def _rivals(paper: _Paper) -> Iterator[Block]:
     if isinstance(model := required_model(paper.run), StoredFormula):
-        yield from rival_blocks(contests_of(model, paper.rows), paper.rows)
+        yield from rival_blocks(model, paper.rows)
 
 
 def _rounded(feature: Feature) -> Feature:

@@ -161,8 +161,12 @@ def rival_records(contests: Sequence[Contest]) -> list[Json]:
     return list(map(record, contests))
 
 
-def close_rivals_note(model: StoredFormula) -> Iterator[Caution]:
-    if close := [rival for rival in model.rivals if rival.nats < _CLOSE_NATS]:
+def close_rivals_note(model: StoredFormula, place: str = "below") -> Iterator[Caution]:
+    close = [rival for rival in model.rivals if rival.nats < _CLOSE_NATS]
+    if close and not model.curve:
+        verb = "formulas fit" if close[1:] else "formula fits"
+        yield Caution(f"{len(close)} other {verb} about as well. See the rivals {place}.")
+    elif close:
         named = some([rival.name for rival in close if rival.name], " and")
         among = f" ({'among them ' * any(not rival.name for rival in close)}{named})" * bool(named)
         yield Caution(
@@ -172,26 +176,26 @@ def close_rivals_note(model: StoredFormula) -> Iterator[Caution]:
         )
 
 
-def rival_blocks(contests: Sequence[Contest], rows: FittedRows | None) -> Iterator[Block]:
-    """The figure needs the `rows`."""
-    if not contests:
+def rival_blocks(model: StoredFormula, rows: FittedRows | None) -> Iterator[Block]:
+    """Only a law's are on the screen, since its form is the finding. The figure needs `rows`."""
+    if not (contests := contests_of(model, rows)):
         return
-    cells = []
+    cells, is_law = [], bool(model.curve)
     for count, contest in enumerate(contests, 1):
         rival = contest.rival
         formula = "; ".join(part.text() for part in formulas_in(rival.expression))
         cells.append(
             [str(count), f"{rival.nats:z.1f}", f"{rival.name}: " * bool(rival.name) + formula]
         )
-    yield Table(["rival", "nats behind", "formula, rounded"], cells, ">><", on_screen=True)
+    yield Table(["rival", "nats behind", "formula, rounded"], cells, ">><", on_screen=is_law)
     formulas = [part for contest in contests for part in formulas_in(contest.rival.expression)]
-    yield from map(
-        Caution, (f"{entry}." for entry in Equation("", "", aliases_of(formulas)).glossary)
-    )
-    yield Caution(
+    for entry in Equation("", "", aliases_of(formulas)).glossary:
+        yield Note(f"{entry}.", on_screen=is_law)
+    yield Note(
         "Nats weigh how well a formula fits against how complex it is. A rival that is "
         f"{_CLOSE_NATS:g} behind is {math.exp(_CLOSE_NATS):.0f} times less probable than the "
-        "chosen formula, and a closer one cannot be ruled out."
+        "chosen formula, and a closer one cannot be ruled out.",
+        on_screen=is_law,
     )
     advice = [
         [str(count), c.separation.text if c.separation else "no single measurement would"]

@@ -125,7 +125,8 @@ def _model(run: StoredRun, result: Result, rows: FittedRows | None, exact: bool)
         yield Note(f"Tuning chose {settings_text(result.facts.tuned)}.", on_screen=True)
     yield from (replace(block, on_screen=True) for block in _equations(run, exact))
     if isinstance(model := required_model(run), StoredFormula):
-        yield from [*close_rivals_note(model), *noise_notes(model, result.facts, rows)]
+        yield from close_rivals_note(model, f"in: gpq show {run.id} --full")
+        yield from noise_notes(model, result.facts, rows)
 
 
 def _equations(run: StoredRun, exact: bool) -> Iterator[Note | Table | Equation]:
@@ -164,7 +165,7 @@ def _details(
     if (constants := constants_of(run)) is not None:
         yield from section("Constants", constant_blocks(run, constants, result.facts))
     if isinstance(model := required_model(run), StoredFormula):
-        yield from section("Rivals", rival_blocks(contests_of(model, rows), rows))
+        yield from section("Rivals", rival_blocks(model, rows))
     if isinstance(model, ReadableModel):
         yield from full_model(model, run.spec.kind, coefficients_of(run, store))
         yield from hazards_section(run, PredictionReader(store))

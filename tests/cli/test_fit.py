@@ -179,6 +179,7 @@ def test_a_bootstrap_sample_has_no_covariance_and_its_runs_give_the_band(command
     Path("g.toml").write_text(
         'validation = "bootstrap"\nrepeats = 6\n[[datasets]]\npath = "t.csv"\ntarget = "y"\n'
         '[[methods]]\nalgorithm = "symbolic"\nform = "V*x/(K+x)"\nmax_evaluations = 3000\n'
+        'loss = "squared"\n'  # by chance, these rows' noise grows with the value
     )
     command("submit g.toml --workers 1")
     assert shown(command)["covariance"] and shown(command, run=2)["covariance"] is None
