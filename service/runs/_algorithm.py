@@ -131,7 +131,7 @@ class Algorithm:
             check_parameters(self.estimator_class(**params))
         except (ValueError, TypeError, OverflowError) as error:
             raise InputError(str(error)) from error
-        unused = {name for name in self.added if params[name] == self._defaults[name]}
+        unused = {name for name in self.added if params.get(name) == self._defaults.get(name)}
         return {name: value for name, value in params.items() if name not in unused}
 
     def _check_names(self, given: Json) -> None:
