@@ -47,7 +47,13 @@ class Uncertainty:
             if self.curve and not self.sigma:
                 size = f"be {replace(self.curve.noise, per_error_bar=None)}"
             what = f"a new measurement, whose noise is taken to {size}"
-        return f"The 95% intervals are for {what}. They come from {self.source}."
+        return f"The 95% intervals are for {what}. They come from {self.source}.{self.outlier_note}"
+
+    @property
+    def outlier_note(self) -> str:
+        factor = self.curve.noise.widening(0.95) if self.curve else 1.0
+        text = f" The chance of an outlier widens a measurement's interval {factor:.1f} times."
+        return text * (round(factor, 1) > 1)
 
     def margins(self, X: np.ndarray, against: np.ndarray) -> np.ndarray:
         """Of the difference between each row's one output and that of the one row `against`."""

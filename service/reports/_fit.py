@@ -10,7 +10,7 @@ import numpy as np
 
 from gpq.engine._curve_fit import CurveFit, Noise
 from gpq.service._records import Facts, Json, StoredRun, batches
-from gpq.service._text import some
+from gpq.service._text import counted, some
 from gpq.service.models._model import StoredFormula
 from gpq.service.models._reading import model_of
 from gpq.service.models._uncertainty import Uncertainty
@@ -26,6 +26,7 @@ _MOST_NAMED = 8  # outliers
 _MOST_COLUMNS, _COLUMNS_A_FIGURE = 6, 2
 _MOST_CURVES = 6  # in one panel; Matplotlib's seventh colour is like the outliers' red
 _POINTS = 201
+_FAR = 10  # standard deviations; beyond 3, the axis of such residuals is logarithmic
 _DILUTION = 30  # the highest value over the lowest; below it, an even axis crowds few points
 
 
@@ -60,6 +61,13 @@ class FittedRows:
         is_known = self.noise and not self.profile.model.frame.encoding.fills
         count = self.noise.outliers if self.noise and is_known else 0
         return np.argsort(np.argsort(-np.abs(self.residuals), kind="stable")) < count
+
+    @property
+    def has_log_axis(self) -> bool:
+        """Of the target. Relative noise has one size on it."""
+        values, is_relative = self.data.target.values, self.noise and self.noise.kind == "relative"
+        is_spread = is_relative and 0 < _DILUTION * values.min() < values.max()
+        return bool(is_spread or is_wide(self.data.target))
 
     def typical_bars(self, values: np.ndarray) -> np.ndarray:
         """The error bar of a new measurement, by the bars' trend with the value. NaN for none."""
@@ -135,15 +143,36 @@ def noise_notes(model: StoredFormula, facts: Facts, rows: FittedRows | None) -> 
     if not (noise := model.noise):
         return
     text = f"Noise: {noise}." if model.curve else f"The fit took the noise to be {noise}."
-    if 0 < len(outliers := _outliers(rows)) <= _MOST_NAMED:
-        subject = "They are the data rows" if outliers[1:] else "It is data row"
-        text += f" {subject} {some(outliers, ' and', _MOST_NAMED)}, not counting the header."
-    if facts.loss_used == "squared" and facts.decades and not (facts.sigma or noise.power):
+    if noise.outliers:
+        rows_named = "such rows"
+        if outliers := _outliers(rows):
+            rows_named = f"data row{'s' * bool(outliers[1:])} {some(outliers, ' and', _MOST_NAMED)}"
+        verb = "leaves out" if facts.loss_used else "gives less weight to"
+        text += f" The fit {verb} {rows_named}{', not counting the header' * bool(outliers)}."
+    # For a law, even noise was chosen over relative noise.
+    if facts.loss_used == "squared" and facts.decades and not (facts.sigma or model.curve):
         text += (
             " The target spans decades, so its largest values decide the fit. If errors are shares "
             'of the value, set loss = "relative".'
         )
     yield Caution(text)
+
+
+def outlier_score_note(rows: FittedRows | None) -> Iterator[Caution]:
+    """One outlier can decide R², and make a good fit look poor."""
+    if not (rows and rows.is_outlier.any()):
+        return
+    seen, kept = rows.data.observed, ~rows.is_outlier
+
+    def mean(values: np.ndarray) -> float:
+        return seen.mean(np.where(kept, values, 0)) / seen.mean(kept * 1.0)
+
+    error = mean((seen.values - rows.profile.outputs) ** 2)
+    if variance := mean((seen.values - mean(seen.values)) ** 2):
+        yield Caution(
+            f"The scores count every row. Without {counted(int((~kept).sum()), 'outlier')}, the "
+            f"training R² is {1 - error / variance:.3f} and the RMSE {math.sqrt(error):.4g}."
+        )
 
 
 def fit_figures(rows: FittedRows, doubt: Uncertainty | str) -> Iterator[Block]:
@@ -178,7 +207,7 @@ def fit_figures(rows: FittedRows, doubt: Uncertainty | str) -> Iterator[Block]:
             "The dark band is the 95% confidence band of the curve. The light one is the 95% "
             "prediction band, for one new measurement"
             + " with an error bar that is typical of its value" * bool(doubt.sigma)
-            + f". They come from {doubt.source}."
+            + f". They come from {doubt.source}.{doubt.outlier_note}"
         )
     if len(rows.data) > len(shown := range(len(rows.data))[thinned(len(rows.data))]):
         yield Note(f"Only {len(shown):,} of the {len(rows.data):,} rows are drawn, and outliers.")
@@ -201,7 +230,7 @@ def _draw(
     panels = canvas.subplots(
         2, len(names), sharex="col", sharey="row", squeeze=False, height_ratios=[3, 1]
     )
-    is_log, artists = is_wide(rows.data.target), dict[str, Any]()
+    is_log, artists = rows.has_log_axis, dict[str, Any]()
     settings = [{second: v} for v in np.unique(profile.known[second])] if second else [{}]
     for name, upper, lower in zip(names, *panels, strict=True):
         x, grid, is_discrete = rows.values(name), grid_of(rows, name), rows.is_discrete(name)
@@ -227,7 +256,7 @@ def _draw(
         label_column(rows, name, grid, lower)
     is_adjusted = len(profile.model.used_inputs) > 1 and not second
     panels[0, 0].set_ylabel(rows.label(rows.data.target.name) + ", adjusted" * is_adjusted)
-    panels[1, 0].set_ylabel(_residual_label(rows), fontsize="small")
+    _label_residuals(rows, panels[1, 0])
     if is_log:
         drawn_values = [np.ravel(line.get_ydata()) for panel in panels[0] for line in panel.lines]
         limit_values(panels[0, 0], np.concatenate(drawn_values), is_log)
@@ -300,16 +329,23 @@ def draw_points(
     return {"outlier": marks["x"]} if "x" in marks else {}
 
 
-def _residual_label(rows: FittedRows) -> str:
+def _label_residuals(rows: FittedRows, axes: Axes) -> None:
+    label = "residual" if rows.data.observed.sigma is None else "residual /\nerror bar"
     if rows.noise and rows.noise.scale:
-        return "residual / SD\nof the noise"
-    return "residual" if rows.data.observed.sigma is None else "residual /\nerror bar"
+        label = "residual / SD\nof the noise"
+        if (largest := np.abs(rows.residuals).max()) > _FAR:  # it would flatten the others
+            far = 10 ** math.floor(math.log10(largest))
+            axes.set_yscale("symlog", linthresh=3, linscale=math.log10(largest))
+            axes.set_yticks(ticks := [-far, -2, 0, 2, far], [f"{tick:g}" for tick in ticks])
+            axes.set_ylim(-2 * largest, 2 * largest)
+    axes.set_ylabel(label, fontsize="small")
 
 
 def _against_fit(rows: FittedRows, axes: Axes) -> None:
     outputs, target = rows.profile.outputs, rows.data.target
     draw_points(rows, outputs, rows.residuals, None, BLUE, axes)
     axes.axhline(0, **GUIDE)
-    axes.set(xlabel=f"fitted {rows.label(target.name)}", ylabel=_residual_label(rows))
+    axes.set_xlabel(f"fitted {rows.label(target.name)}")
+    _label_residuals(rows, axes)
     if is_wide(replace(target, values=outputs)):
         log_axis(axes, "x")

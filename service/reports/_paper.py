@@ -35,7 +35,13 @@ from gpq.service.reports._effects import (
 )
 from gpq.service.reports._estimates import interval_text, score_text
 from gpq.service.reports._experiment import build_report
-from gpq.service.reports._fit import FittedRows, fit_figures, fitted_rows, noise_notes
+from gpq.service.reports._fit import (
+    FittedRows,
+    fit_figures,
+    fitted_rows,
+    noise_notes,
+    outlier_score_note,
+)
 from gpq.service.reports._formulas import pattern_blocks, reading_notes, setting_notes
 from gpq.service.reports._groups import GROUPS, SUBGROUPS
 from gpq.service.reports._intervals import uncertainty_of
@@ -295,6 +301,7 @@ def _performance(paper: _Paper) -> Iterator[Block]:
     if dataset.constant:
         columns["no predictors"] = [score_text(m, dataset.constant[m.name]) for m in metrics]
     yield replace(Table.of_columns(columns, "<>"), caption="Scores")
+    yield from outlier_score_note(paper.rows)
     apparent = "Apparent scores are on the training rows, and flatter."
     yield Note(" ".join(filter(None, [basis_of(method), apparent, *(m.meaning for m in metrics)])))
     if not method.estimate:
@@ -379,6 +386,8 @@ def _fitting(paper: _Paper) -> Iterator[str]:
         yield "The predictors separated the outcomes, so the coefficients are Firth's estimates."
     if isinstance(model, StoredFormula) and model.curve:
         yield f"The noise was {'found' if facts.loss_used else 'taken'} to be {model.curve.noise}."
+        if model.curve.noise.outliers and facts.loss_used:
+            yield "Outliers were identified by likelihood, and left out of the fit."
     elif facts.loss_used not in (None, "squared"):
         yield f"The fit minimised the {facts.loss_used} loss."
     if len(model.used_inputs) < len(model.frame.encoding.inputs):

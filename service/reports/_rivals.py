@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -18,11 +18,11 @@ from gpq.service.models._model import StoredFormula
 from gpq.service.reports._constants import has_errors
 from gpq.service.reports._document import Block, Caution, Equation, Figure, Note, Table
 from gpq.service.reports._drawing import BLUE, Axes, short
-from gpq.service.reports._figures import is_wide
 from gpq.service.reports._fit import FittedRows, draw_points, grid_of, label_column, limit_values
 from gpq.service.reports._method import aliases_of
 
 _CLOSE_NATS = 3.0  # odds of 20 to 1
+_RULED_OUT_NATS = 10.0  # the best named form is listed however far behind it is
 _FURTHEST_FACTOR = 10  # beyond the range of a column that spans decades, or towards 0
 _POINTS_BEYOND = 100
 _FEWEST_POINTS = 5  # of the grid; nobody could aim at a narrower range
@@ -51,7 +51,8 @@ class Contest:
 
 def contests_of(model: StoredFormula, rows: FittedRows | None) -> list[Contest]:
     def contest(rival: Rival) -> Contest:
-        if not (rows and model.curve and rival.curve and has_errors(rows.run)):
+        is_open = rival.nats < _RULED_OUT_NATS
+        if not (is_open and rows and model.curve and rival.curve and has_errors(rows.run)):
             return Contest(rival)
         if not all(np.isfinite(curve.loadings).all() for curve in (model.curve, rival.curve)):
             return Contest(rival)
@@ -87,8 +88,8 @@ def _wider_grid(rows: FittedRows, name: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _band(rows: FittedRows, curve: CurveFit, X: np.ndarray) -> np.ndarray:
-    """(3, rows): the curve, and the ends of its prediction band."""
-    values = curve.values(X)
+    """(3, rows): the curve, and the ends of its band for a measurement that is no outlier."""
+    values, curve = curve.values(X), replace(curve, noise=replace(curve.noise, outliers=0))
     return np.vstack([values, curve.band(X, sigma=rows.typical_bars(values)).T])
 
 
@@ -197,6 +198,9 @@ def rival_blocks(model: StoredFormula, rows: FittedRows | None) -> Iterator[Bloc
         "chosen formula, and a closer one cannot be ruled out.",
         on_screen=is_law,
     )
+    if far := [n for n, c in enumerate(contests, 1) if c.rival.nats >= _RULED_OUT_NATS]:
+        text = f"These data rule out rival {some(far, ' and')}, which is listed for comparison."
+        yield Note(text, on_screen=is_law)
     advice = [
         [str(count), c.separation.text if c.separation else "no single measurement would"]
         for count, c in enumerate(contests, 1)
@@ -205,16 +209,28 @@ def rival_blocks(model: StoredFormula, rows: FittedRows | None) -> Iterator[Bloc
     if not (advice and rows):
         return
     header = ["rival", "to tell it from the chosen formula, measure at"]
-    yield Table(header, advice, "><", "Where to measure next", on_screen=True)
-    yield Note(
-        "There the two curves differ by more than the noise and their own standard errors allow, "
-        "at the 95% level. Each column was moved alone, up to one width of its range beyond it, or "
-        "a decade if it spans decades. A column of one sign keeps it. Where no single measurement "
-        "would do, repeated or more precise ones may."
+    reach = (
+        "Each column was moved alone, up to one width of its range beyond it, or a decade if it "
+        "spans decades. A column of one sign keeps it."
     )
+    if any(contest.separation for contest in contests):
+        yield Table(header, advice, "><", "Where to measure next", on_screen=True)
+        yield Note(
+            "There the two curves differ by more than the noise and their own standard errors "
+            f"allow, at the 95% level. {reach} Where no single measurement would do, repeated or "
+            "more precise ones may."
+        )
+    else:
+        yield Caution(
+            f"No single measurement in or near the measured range would tell rival "
+            f"{some([count for count, _ in advice], ' or', len(advice))} from the chosen formula. "
+            "Repeated or more precise ones may."
+        )
+        yield Note(reach)
     drawn = {n: c for n, c in enumerate(contests, 1) if c.is_examined and _columns(rows, c.rival)}
     if drawn:
         caption = "Each rival beside the chosen formula, with their 95% prediction bands"
+        caption += " for rows that are no outliers" * bool(rows.is_outlier.any())
         inches = 7.0, 0.3 + 2.6 * math.ceil(len(drawn) / 2)
         yield Figure("rivals", caption, partial(_draw, rows, drawn), inches=inches)
 
@@ -236,7 +252,7 @@ def _draw(rows: FittedRows, contests: Mapping[int, Contest], axes: Axes) -> None
 def _values_shown(rows: FittedRows) -> tuple[float, float]:
     """Beyond the rows a curve may have a pole, which would flatten the rest of its panel."""
     low, high = rows.data.target.values.min(), rows.data.target.values.max()
-    if is_wide(rows.data.target):
+    if rows.has_log_axis:
         return low * low / high, high * high / low
     return 3 * low - 2 * high, 3 * high - 2 * low
 
@@ -279,7 +295,7 @@ def _draw_contest(rows: FittedRows, contest: Contest, axes: Axes) -> dict[str, A
         ends = grid.searchsorted(ends) + np.array([-0.3, 0.3]) if is_discrete else ends
         artists["measure here"] = axes.axvspan(ends[0], ends[1], color=_GREEN, alpha=0.13, zorder=0)
     label_column(rows, name, grid, axes)
-    limit_values(axes, np.concatenate(shown), is_wide(rows.data.target))
+    limit_values(axes, np.concatenate(shown), rows.has_log_axis)
     setting = f", with {profile.described(others)}" if others else ""
     axes.set_xlabel(short(rows.label(name) + setting, 50), fontsize="small")
     axes.set_ylabel(rows.label(rows.data.target.name), fontsize="small")

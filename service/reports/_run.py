@@ -48,7 +48,13 @@ from gpq.service.reports._estimates import (
     stored_interval,
 )
 from gpq.service.reports._experiment import build_report
-from gpq.service.reports._fit import FittedRows, fitted_rows, noise_notes, noise_record
+from gpq.service.reports._fit import (
+    FittedRows,
+    fitted_rows,
+    noise_notes,
+    noise_record,
+    outlier_score_note,
+)
 from gpq.service.reports._formulas import pattern_blocks, reading_notes, setting_notes
 from gpq.service.reports._method import MethodReport, aliases_of
 from gpq.service.reports._parts import UNSCORED_PARTS
@@ -64,6 +70,7 @@ if TYPE_CHECKING:
 
 _DIGITS = range(3, 10)
 _UNLIKELY = 0.005  # in each tail of χ²
+_SQUARED = "the mean squared error"
 _LOSSES = {
     "relative": "the mean of log(predicted/observed)²",
     "huber": "the mean squared error, with the misses of outliers capped",
@@ -170,7 +177,7 @@ def _details(
         yield from full_model(model, run.spec.kind, coefficients_of(run, store))
         yield from hazards_section(run, PredictionReader(store))
     outcome = as_judged(OUTCOMES[run.spec.kind], [result])
-    yield from section("Scores", _scores(result, outcome))
+    yield from section("Scores", [*_scores(result, outcome), *outlier_score_note(rows)])
     yield from section("Best formula of each size", _front(run, result, outcome.headline))
 
 
@@ -257,7 +264,12 @@ def _digits_needed(values: Sequence[float], spell: Callable[[float, int], str]) 
 def _loss_meaning(run: StoredRun, facts: Facts) -> str:
     if run.spec.kind != "regression":
         return "the negative log-likelihood of a row, on average"
-    loss = _LOSSES.get(str(loss_of_run(run.spec.params, facts)), "the mean squared error")
+    name, model = loss_of_run(run.spec.params, facts), model_of(run)
+    loss = _LOSSES.get(str(name), _SQUARED)
+    if facts.loss_used and isinstance(model, StoredFormula) and (noise := model.noise):
+        loss = _LOSSES["relative"] if noise.kind == "relative" else _SQUARED
+        loss += f", with each miss divided by |value|**{noise.power:g}" * (noise.kind == "power")
+        loss += ", without the outliers" * bool(noise.outliers)
     return loss + ", in units of the error bars" * bool(facts.sigma)
 
 

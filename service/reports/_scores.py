@@ -322,7 +322,7 @@ def _conditions(score: Metric, methods: Sequence[MethodReport]) -> Iterator[Note
         used = [row.facts.loss_used for row in method.iterations if row.facts.loss_used]
         if count := used.count("relative"):
             yield Note(
-                f"{method.name} found a law, and so kept the relative loss, in {count:,} of "
+                f"{method.name} found a law with relative noise in {count:,} of "
                 f"{counted(len(used), 'run')}."
             )
 

@@ -1,6 +1,7 @@
 """How much a method's model changes from one sample of rows to the next."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -97,6 +98,8 @@ def shapes_of(model: StoredModel, many: Collection[str] = ()) -> list[str]:
             else term.shape.replace("-#", "#").replace(" - #", " + #")
             for term in terms
         ]
+        if model.extrapolates:  # a law's exponents are fitted too
+            shapes = [re.sub(r"\*\*\d+\.\d+", "**#", shape) for shape in shapes]
     return list(dict.fromkeys(shapes))
 
 

@@ -3,7 +3,6 @@
 import functools
 import io
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -89,6 +88,12 @@ def test_a_rival_is_separated_where_the_predicted_measurements_differ(command, t
     assert shown(command, run=2)["rivals"][1]["separation"] is None
 
 
+def test_a_rival_that_is_ruled_out_needs_no_measurement(command, table, with_rivals):
+    with_rivals(*["a*x**b"] * 4, "a*x")  # the fifth is 10 nats behind
+    assert "rule out rival 5," in command(f"{FIT} {SATURATING} --loss squared").stdout
+    assert ["separation" in rival for rival in shown(command)["rivals"]] == [True] * 4 + [False]
+
+
 def test_a_rival_may_differ_only_at_the_end_of_another_column(command, table, with_rivals):
     with_rivals("a*x*z")
     rng = np.random.default_rng(1)
@@ -125,21 +130,47 @@ def test_a_wrong_output_is_refused_before_the_fit(command, table, output):
     assert "to compute" not in command(f"{FIT} -o {output}", code=2).output
 
 
-def test_outliers_are_named_by_their_rows_in_the_file(command, table, monkeypatch):
-    fit = SymbolicRegressor.fit
-
-    @functools.wraps(fit)
-    def with_an_outlier(self, *args, **kwargs):
-        curve = fit(self, *args, **kwargs)._point.curve
-        noise = replace(curve.noise, outliers=1, outlier_share=0.07, outlier_scale=9.0)
-        self._point = replace(self._point, curve=replace(curve, noise=noise))
-        return self
-
-    monkeypatch.setattr(SymbolicRegressor, "fit", with_an_outlier)
-    table.loc[9, "y"] += 1
+def test_outliers_are_named_by_their_rows_and_r2_is_also_given_without_them(command, table):
+    table.loc[9, "y"] += 3
     table.loc[2, "y"] = np.nan
     table.to_csv("t.csv", index=False)
-    assert "data row 10," in " ".join(command(f"{FIT} {SATURATING}").stdout.split())
+    text = " ".join(command(f"{FIT} {SATURATING} -o fit.html").stdout.split())
+    assert "leaves out data row 10," in text and shown(command)["noise"]["outlier_rows"] == [10]
+    kept = table.drop([2, 9])
+    misses = load_model(1).predict(kept) - kept.y
+    r2 = f"R² is {1 - (misses**2).mean() / kept.y.var(ddof=0):.3f}"
+    assert r2 in text and r2 in Path("fit.html").read_text()
+    assert "without the outliers" in " ".join(command("show 1 --full").stdout.split())
+    assert "chance of an outlier widens" in command("predict 1 t.csv").stderr
+    huber = " ".join(command(f"{FIT} {SATURATING} --loss huber").stdout.split())
+    assert "gives less weight to data row 10," in huber
+
+
+def test_a_named_form_is_printed_with_its_letters_and_is_stable_over_folds(command):
+    x = np.geomspace(0.2, 80, 40)
+    y = 95 / (1 + (4.3 / x) ** 1.73) + np.random.default_rng(0).normal(0, 0.3, 40)
+    pd.DataFrame({"dose": x, "y": y}).to_csv("t.csv", index=False)
+    Path("g.toml").write_text(
+        'validation = "k-fold"\nfolds = 3\nrepeats = 1\n[[datasets]]\npath = "t.csv"\n'
+        'target = "y"\n[[methods]]\nalgorithm = "symbolic"\nmax_evaluations = 200_000\n'
+    )
+    assert "changes with the sample" not in command("submit g.toml --workers 1").stdout
+    text, run = command("fit g.toml").stdout, shown(command, run=4)
+    assert "Named form: Hill\n    y = Emax*dose**n/(K**n + dose**n)" in text
+    assert run["name"] == "Hill" and [c["name"] for c in run["constants"]] == ["Emax", "n", "K"]
+    assert run["noise"]["kind"] == "even" and np.shape(run["covariance"]) == (3, 3)
+    assert all(rival.keys() >= {"formula", "name", "nats"} for rival in run["rivals"])
+
+
+def test_the_rivals_of_a_sum_are_listed_only_in_full(command):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"a": (a := rng.normal(size=200)), "b": a + rng.normal(0, 0.02, 200)})
+    table.assign(y=np.where(a + rng.logistic(size=200) > 0, "yes", "no")).to_csv(
+        "t.csv", index=False
+    )
+    text = command(f"{FIT} --algorithm symbolic --set grammar=additive").stdout
+    assert "about as well" in text and "nats" not in text
+    assert "nats behind" in command("show 1 --full").stdout
 
 
 def test_imputation_widens_the_covariance_and_the_band_alike(command):

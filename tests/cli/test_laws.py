@@ -91,7 +91,7 @@ def test_the_automatic_loss_is_shown_and_does_not_change_the_comparison(command)
         '[[datasets]]\npath = "t.csv"\ntarget = "y"\ntask = "regression"'
     )
     text = " ".join(command("submit g.toml --workers 1 --full").output.split())
-    assert "The mean test R² of symbolic" in text and "kept the relative loss, in 2 of 2" in text
+    assert "The mean test R² of symbolic" in text and "with relative noise in 2 of 2" in text
     assert "Noise: relative" in command("show 1").stdout
 
 
