@@ -125,6 +125,14 @@ def test_a_released_grid_finds_its_runs_unless_their_algorithm_has_changed(comma
     assert set(query(known.format("<="))).isdisjoint(query(known.format(">")))
 
 
+@pytest.mark.parametrize("upgraded", [FIXTURES / "release_4c.sql"], indirect=True, ids=["4c"])
+def test_a_law_keeps_its_covariance_its_noise_and_its_rivals(command, expected):
+    for run, law in expected["laws"].items():
+        assert_holds(json.loads(command(f"show {run} --format json").stdout), law["shown"])
+        ends = load_model(run).predict_interval(pd.DataFrame([expected["row"]]))
+        assert np.ravel(ends) == pytest.approx(law["interval"])
+
+
 @pytest.mark.filterwarnings("error::UserWarning", "ignore:.*is missing in row")
 def test_models_predict_what_they_did(expected):
     row = pd.DataFrame([expected["row"]])
