@@ -1,8 +1,8 @@
 """A formula fitted to measurements: its constants, their covariance, the noise, and its bands."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -19,23 +19,63 @@ class Constant:
     """A fitted number of a formula. Its standard error takes the formula's form as given."""
 
     value: float
-    standard_error: float  # infinite if the rows do not determine it
+    standard_error: float  # infinite if the rows do not determine it, or it is on a bound
     unit: str = ""
     name: str = ""  # in a `form`, or in a named form
+    on_bound: bool = False
+
+    @property
+    def is_undetermined(self) -> bool:
+        return math.isinf(self.standard_error) and not self.on_bound
 
     def to_json(self) -> dict[str, Any]:
-        error = self.standard_error
-        return {**vars(self), "standard_error": error if math.isfinite(error) else None}
+        numbers = {"value": self.value, "standard_error": self.standard_error}
+        return {
+            **{key: number if math.isfinite(number) else None for key, number in numbers.items()},
+            "unit": self.unit,
+            "name": self.name,
+            **({"on_bound": True} if self.on_bound else {}),
+        }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         error = data["standard_error"]
         return cls(
-            value=float(data["value"]),
+            value=math.nan if data["value"] is None else float(data["value"]),
             standard_error=math.inf if error is None else float(error),
             unit=str(data["unit"]),
             name=str(data["name"]),
+            on_bound=bool(data.get("on_bound")),
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group:
+    """One group's own constants. One that its rows do not determine has the value NaN."""
+
+    label: Hashable
+    n_rows: int
+    constants: tuple[Constant, ...]
+    loadings: np.ndarray = field(compare=False)  # of all its constants, with the shared ones
+    is_in_mean: bool
+
+    @property
+    def is_determined(self) -> bool:
+        return not any(constant.is_undetermined for constant in self.constants)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PerGroup:
+    """The constants that differ between groups. The curve itself has their means."""
+
+    positions: tuple[int, ...]  # among the curve's constants
+    groups: tuple[Group, ...]
+    n_in_mean: int  # groups
+    n_fitted: int  # the constants of all groups, as far as the rows determine them
+    # Roots of two covariances between the groups, each (positions, positions): that of the fitted
+    # values, and that which is left without their errors.
+    scatter: np.ndarray = field(compare=False)
+    spread: np.ndarray = field(compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +94,10 @@ class Noise:
     outlier_scale: float = 0.0  # their root mean square, in standard deviations
     # If the rows had error bars: the standard deviation for each unit of a bar. It is at least 1.
     per_error_bar: float | None = None
+
+    @property
+    def n_parameters(self) -> int:
+        return (self.per_error_bar is None) + (self.kind == "power") + self.outliers
 
     def sizes(self, values: np.ndarray) -> np.ndarray:
         """The standard deviation of a measurement of each value."""
@@ -118,6 +162,42 @@ class CurveFit:
     log_likelihood: float  # of the target in its own units, so that noise models can be compared
     n_noise_parameters: int = 1
     name: str | None = None  # of a named form, such as "Michaelis–Menten"
+    per_group: PerGroup | None = None
+
+    @property
+    def n_fitted(self) -> int:
+        return self.per_group.n_fitted if self.per_group else len(self.constants)
+
+    def of_group(self, group: Group) -> Self:
+        """With its own constants. A group that does not determine them counts as a new one."""
+        if not (self.per_group and group.is_determined):
+            return self
+        own = dict(zip(self.per_group.positions, group.constants, strict=True))
+        constants = tuple(own.get(k, shared) for k, shared in enumerate(self.constants))
+        return replace(self, constants=constants, loadings=group.loadings, per_group=None)
+
+    def of_new_group(self, level: float = 0.95) -> Self:
+        """With errors that include the spread between groups, for intervals of this level.
+
+        That spread has fewer degrees of freedom than the noise, so it is widened by the ratio of
+        their t quantiles, as in Banerjee's interval. With one group it is NaN.
+        """
+        if not (found := self.per_group) or not found.positions:
+            return replace(self, per_group=None)
+        ratio = replace(self, freedom=found.n_in_mean - 1).reach(level) / self.reach(level)
+        of_mean = np.sqrt(np.maximum(ratio**2 - 1, 0) / found.n_in_mean) * found.scatter
+        added = np.zeros((len(self.loadings), 2 * len(found.positions)))
+        added[list(found.positions)] = np.hstack([ratio * found.spread, of_mean])
+        return replace(self, loadings=np.hstack([self.loadings, added]), per_group=None)
+
+    def by_group(self, labels: Sequence[Hashable]) -> Iterator[tuple[list[int], Self]]:
+        """The rows of each group that has constants of its own, and its curve."""
+        rows: dict[Hashable, list[int]] = {}
+        for row, label in enumerate(labels):
+            rows.setdefault(label, []).append(row)
+        for group in self.per_group.groups if self.per_group else ():
+            if group.label in rows and group.is_determined:
+                yield rows[group.label], self.of_group(group)
 
     @property
     def covariance(self) -> np.ndarray:
@@ -146,8 +226,12 @@ class CurveFit:
         program = tuple(numbers.get(node, node) for node in self.form._program)  # type: ignore[arg-type]
         return Formula(program, self.form.columns[:first])
 
-    def values(self, X: np.ndarray) -> np.ndarray:
-        return run(self._at(self._parameters), X)
+    def values(self, X: np.ndarray, labels: Sequence[Hashable] = ()) -> np.ndarray:
+        """Given the rows' group `labels`, a known group has its own constants."""
+        values = run(self._at(self._parameters), X)
+        for rows, curve in self.by_group(labels):
+            values[rows] = curve.values(X[rows])
+        return values
 
     @property
     def slopes(self) -> list[Formula]:
@@ -185,12 +269,20 @@ class CurveFit:
         of_curve: bool = False,
         sigma: np.ndarray | None = None,
         errors: np.ndarray | None = None,
+        labels: Sequence[Hashable] = (),
     ) -> np.ndarray:
         """(rows, 2): the interval for a new measurement, or with `of_curve` for the curve itself.
 
         `sigma` has the new rows' error bars, with NaN for a row that has none. `errors` are the
-        curve's standard errors, if they are known from elsewhere.
+        curve's standard errors, if they are known from elsewhere. Rows are of a new group, unless
+        their `labels` are known.
         """
+        if self.per_group:
+            ends = self.of_new_group(level).band(X, level, of_curve=of_curve, sigma=sigma)
+            for rows, curve in self.by_group(labels):
+                bars = None if sigma is None else sigma[rows]
+                ends[rows] = curve.band(X[rows], level, of_curve=of_curve, sigma=bars)
+            return ends
         values, noise = self.values(X), self.noise
         with np.errstate(all="ignore"):
             sizes = 0.0 if of_curve else noise.sizes_given(values, sigma) * noise.widening(level)
@@ -232,7 +324,7 @@ class CurveFit:
 
     @property
     def _n_parameters(self) -> int:
-        return len(self.constants) + self.n_noise_parameters
+        return self.n_fitted + self.n_noise_parameters
 
     @property
     def _parameters(self) -> np.ndarray:

@@ -7,8 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from gpq.engine._curve_fit import CurveFit
 from gpq.engine._errors import InputError
 from gpq.service._records import Source, StoredRun
+from gpq.service.models._groups import known_groups
+from gpq.service.models._model import curve_per_group
 from gpq.service.models._reading import required_model
 from gpq.service.models._uncertainty import Uncertainty
 from gpq.service.outcomes._classification import Softmax
@@ -30,6 +33,7 @@ from gpq.service.study._columns import check_row_of_units
 from gpq.service.study._dataset import Dataset
 from gpq.service.study._encoding import Feature
 from gpq.service.study._groups import may_be_an_id
+from gpq.service.study._new_rows import NewRows
 from gpq.service.study._recoding import as_coded_in_training, outcome_features
 from gpq.service.tables._cells import Spelling, as_number
 from gpq.service.tables._names import columns_meant, find_cells, find_columns, loose
@@ -37,6 +41,7 @@ from gpq.service.tables._reader import Purpose, Reading, read_table
 
 Rows = Sequence[Sequence[object]]  # the header comes first
 _Note = Callable[[str], None]
+_MEAN_CONSTANTS = "Every row gets the mean constants, as a new group does."
 
 
 def stored_model(store: Store, run: int, size: int | None) -> Model:
@@ -46,13 +51,16 @@ def stored_model(store: Store, run: int, size: int | None) -> Model:
 @dataclass(frozen=True, repr=False)
 class ModelWithIntervals(Model):
     _uncertainty: Uncertainty | str  # or why there are no intervals
+    _source: Source | None = None
 
     @property
     def interval_note(self) -> str:
         """What the intervals are for and where they come from, or why there are none."""
         if isinstance(self._uncertainty, str):
             return f"There are no 95% intervals, because {self._uncertainty}."
-        return self._uncertainty.describe(self._stored.frame.link)
+        note = self._uncertainty.describe(self._stored.frame.link)
+        of_own = " A group that has its own constants has their errors in place of that spread."
+        return note + of_own * bool(curve_per_group(self._stored))
 
     def predict_interval(self, table: pd.DataFrame) -> pd.DataFrame:
         """The columns `low` and `high`: each row's 95% interval, as `gpq predict` gives it.
@@ -61,6 +69,22 @@ class ModelWithIntervals(Model):
         """
         output, _, matrix = self._supported_rows(table)
         return pd.DataFrame(self._intervals(table, matrix, output), table.index)
+
+    def _own_curves(self, table: pd.DataFrame) -> list[tuple[list[int], CurveFit]]:
+        """The rows of each group that has constants of its own, and its curve."""
+        curve = curve_per_group(self._stored)
+        return list(curve.by_group(known_groups(self._source, table))) if curve else []
+
+    def _output(
+        self, table: pd.DataFrame, matrix: np.ndarray, new: NewRows, wanted: np.ndarray
+    ) -> np.ndarray:
+        def with_own_constants(X: np.ndarray) -> np.ndarray:
+            output = self._predictor(X)
+            for rows, curve in self._own_curves(table):
+                output[rows] = curve.values(X[rows])
+            return output
+
+        return Model(self._stored, with_own_constants)._output(table, matrix, new, wanted)
 
     def _intervals(
         self, table: pd.DataFrame, matrix: np.ndarray, output: np.ndarray
@@ -71,7 +95,10 @@ class ModelWithIntervals(Model):
         names = [found.sigma] if found.sigma else []
         for cells in find_cells(table, names, table.attrs.get("file", "The table")).values():
             bars = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
-        ends = found.ends(link, matrix, output, np.where(bars > 0, bars, np.nan))
+        ends = found.ends(link, matrix, output, bars := np.where(bars > 0, bars, np.nan))
+        for rows, curve in self._own_curves(table):
+            band = curve.band(matrix[rows], sigma=bars[rows]).T
+            ends[:, rows] = np.where(np.isnan(output[rows]), np.nan, band)
         if link.exposure:  # the expected count of a rate of 1
             ends = ends * self._prediction(table, np.zeros(len(table)))
         labels = [f"_{label}" for label in link.classes] if isinstance(link, Softmax) else [""]
@@ -84,7 +111,8 @@ class ModelWithIntervals(Model):
 
 def model_with_intervals(store: Store, run: int, size: int | None) -> ModelWithIntervals:
     model = restore_model(used := run_as_used(store, run, size), store.snapshot)
-    return ModelWithIntervals(model._stored, model._predictor, row_uncertainty(store, used))
+    source = source_of_run(store, run)
+    return ModelWithIntervals(model._stored, model._predictor, row_uncertainty(store, used), source)
 
 
 def row_uncertainty(store: Store, used: StoredRun) -> Uncertainty | str:
@@ -122,6 +150,11 @@ def predict_file(
     note(model.interval_note)
     columns |= prediction
     blank = [""] * len(ids) + ["nan"] * (len(columns) - len(ids))
+    if curve_per_group(model._stored):
+        own = {row for rows, _ in model._own_curves(table) for row in rows}
+        columns["constants"] = ["own" if row in own else "mean" for row in range(len(table))]
+        blank.append("")
+        note(_constants_note(len(own), len(table), source))
     if notes := new.notes():
         columns["note"] = [notes.get(position, "") for position in range(len(table))]
         blank.append("")
@@ -135,6 +168,15 @@ def predict_file(
     return [list(columns), *(lines.get(row, blank) for row in rows)]
 
 
+def _constants_note(n_own: int, n_rows: int, source: Source | None) -> str:
+    if not (source and source.group_digests):
+        return f"{_MEAN_CONSTANTS} `gpq export --no-data` left out the groups' own."
+    return (
+        f"{n_own:,} of the {n_rows:,} rows have the {source.group!r} of a training group, and get "
+        "its own constants. Any others get the mean constants. See the column `constants`."
+    )
+
+
 def evaluate_file(
     store: Store, run: int, size: int | None, file: Path, reading: Reading, note: _Note
 ) -> Evaluation:
@@ -145,6 +187,8 @@ def evaluate_file(
     features = model._stored.used_features
     features += outcome_features(training)
     table = _new_rows(file, reading, model, source, features, note, training)
+    if curve_per_group(model._stored):
+        note(_MEAN_CONSTANTS)
     return evaluate(model, training, table, source, stored.spec.params)
 
 
@@ -179,6 +223,8 @@ def stored_predictions(store: Store, id: int, note: _Note) -> Rows:
             "This run was stored without its file's row numbers. If rows were dropped for missing "
             "cells, `row` does not count them; submit the grid again to mend that."
         )
+    if curve_per_group(required_model(run)):
+        note(f"{_MEAN_CONSTANTS} `gpq predict` gives a known group its own.")
     if found.link.probability_of:
         note(f"The column `probability` is {found.link.probability_of}.")
     columns = {

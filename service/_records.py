@@ -133,6 +133,9 @@ class Source:
     id: str | None = None  # the column that `predict` copies
     units: Mapping[str, str] = field(default_factory=dict)  # by column, from the grid or the file
     group: str | None = None  # the column's name
+    # Only for `per_group`, by the groups' numbers: the labels of places, and digests of any labels.
+    group_names: Sequence[str] = ()
+    group_digests: Sequence[str] = ()
     subgroups: Mapping[str, Json] = field(default_factory=dict)  # `Subgroups.to_json`, by column
 
     @property

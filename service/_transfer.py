@@ -113,9 +113,9 @@ def _without_rows(shipment: Shipment) -> Shipment:
         _check_group_label(shipment, place)
     return replace(
         shipment,
-        # Notes quote cells, and subgroups have a value for each row.
+        # Notes quote cells, subgroups have a value for each row, and an id's digest can be guessed.
         sources={
-            name: replace(source, notes=(), subgroups={})
+            name: replace(source, notes=(), subgroups={}, group_digests=())
             for name, source in shipment.sources.items()
         },
         run=lambda id: _run(shipment.run(id)),
@@ -175,6 +175,14 @@ def _model(model: Json, horizon: float | None) -> Json:
         kept["noise"] = {**noise, "floor": float(f"{noise['floor']:.{_TYPICAL_DIGITS}g}")}
     if curve := kept.get("curve"):  # a row that is alone in its category shows in the covariance
         kept["curve"] = {**_model(curve, None), "loadings": [[None]] * len(curve["loadings"])}
+        if per_group := curve.get("per_group"):  # a subject's constants are data on that subject
+            hidden = [[None] * len(row) for row in per_group["spread"]]
+            kept["curve"]["per_group"] = {
+                **per_group,
+                "groups": [],
+                "scatter": hidden,
+                "spread": hidden,
+            }
     if "rivals" in kept:
         kept["rivals"] = [_model(rival, None) for rival in kept["rivals"]]
     if "sample" in kept:
@@ -249,6 +257,8 @@ def _check_model(model: StoredModel, id: int) -> None:
             _check_fields(curve.noise)
             _check_type(curve.name, str | None)
             curve.errors(encoding.apply(blank))
+            for group in curve.per_group.groups if curve.per_group else ():
+                curve.of_group(group).errors(encoding.apply(blank))
     if not is_sound:
         raise GpqError(f"The model of run {id} is damaged: it does not fit its columns.")
 

@@ -14,10 +14,10 @@ from gpq.engine.symbolic._law_prior import exponent_bases
 from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._refining import estimated_powers, with_exponents
 
-_COLLINEAR = 1e-11  # a singular value of the scaled Jacobian that rounding alone could leave
-_INVOLVED = 1e-4  # a constant's part in such a direction, above which it is undetermined
+COLLINEAR = 1e-11  # a singular value of the scaled Jacobian that rounding alone could leave
+INVOLVED = 1e-4  # a constant's part in such a direction, above which it is undetermined
 _OWN_EFFECT = 1e-5  # the least share of its effect that no other number has, for a rounded one
-_UNDETERMINED = 1e5  # a standard error of so many times a nonlinear constant, or 1 if larger
+UNDETERMINED = 1e5  # a standard error of so many times a nonlinear constant, or 1 if larger
 _BAND_ROWS = 1024  # give the noise of an approximation to 2%
 
 
@@ -34,14 +34,13 @@ def curve_of(
     n_free, n_rows = len(fit.free), fit.rows.n_rows
     wider = _with_rounded_freed(fit, measurements) if was_rounded else fit
     residuals = fit.loss.residuals(fit.predictions) * fit.trust
-    variance = residuals @ residuals / max(n_rows - n_free, 1) / np.mean(fit.trust == 1)
-    of_rows = variance * n_rows / len(fit.X)  # the rejected rows' weight went to the others
-    size, freedom = math.sqrt(measurements.loss_of(of_rows)), max(n_rows - n_free, 1.0)
-    if measurements.sigma is not None and size < 1:
-        variance, size, freedom = 1 / measurements.loss_of(1.0), 1.0, math.inf
+    variance, size, freedom = noise_size(fit, measurements, n_free)
     loadings, is_known = _loadings(wider, variance, residuals, measurements)
     loadings *= math.sqrt(measurements.design_effect * share)
     is_known &= n_rows > n_free
+    # A constant on a bound stays in the covariance, so that no other seems surer for it.
+    on_bound = np.zeros(n_free, bool) if fit.bounds is None else (fit.values == fit.bounds).any(0)
+    is_known[:n_free] &= ~on_bound
     errors = np.where(is_known, np.hypot.reduce(loadings, axis=1, initial=0), math.inf)
     units = measurements.units
     found = units.as_written(fit.program, fit.free).units if units else [""] * n_free
@@ -51,11 +50,17 @@ def curve_of(
         for place in places:
             nodes[place] = Variable(len(columns) + k)
     labels = [*letters, *(f"c{k + 1}" for k in range(len(letters), len(wider.free)))]
-    noise = _noise(fit, measurements, size)
+    noise = noise_of(fit, measurements, size)
     return CurveFit(
         form=Formula(tuple(nodes), (*columns, *labels)),
         constants=tuple(
-            Constant(value=value, standard_error=float(errors[k]), unit=found[k], name=names[k])
+            Constant(
+                value=value,
+                standard_error=float(errors[k]),
+                unit=found[k],
+                name=names[k],
+                on_bound=bool(on_bound[k]),
+            )
             for k, value in enumerate(fit.values.tolist())
         ),
         rounded=tuple(wider.values[n_free:].tolist()),
@@ -63,10 +68,23 @@ def curve_of(
         noise=noise,
         freedom=freedom,
         n_rows=len(fit.X),
-        log_likelihood=_log_likelihood(fit, measurements, noise),
-        n_noise_parameters=(measurements.sigma is None) + (noise.kind == "power") + noise.outliers,
+        log_likelihood=log_likelihood_of(fit, measurements, noise),
+        n_noise_parameters=noise.n_parameters,
         name=name,
     )
+
+
+def noise_size(
+    fit: ConstantFit, measurements: Measurements, n_fitted: int
+) -> tuple[float, float, float]:
+    """The variance of a residual, the noise's size in its own units, and the degrees of freedom."""
+    residuals, n_rows = fit.loss.residuals(fit.predictions) * fit.trust, fit.rows.n_rows
+    variance = residuals @ residuals / max(n_rows - n_fitted, 1) / np.mean(fit.trust == 1)
+    of_rows = variance * n_rows / len(fit.X)  # the rejected rows' weight went to the others
+    size = math.sqrt(measurements.loss_of(of_rows))
+    if measurements.sigma is not None and size < 1:
+        return 1 / measurements.loss_of(1.0), 1.0, math.inf
+    return float(variance), size, max(n_rows - n_fitted, 1.0)
 
 
 def curve_of_approximation(program: Program, measurements: Measurements) -> CurveFit:
@@ -123,7 +141,7 @@ def _loadings(
         scaled * (fit.trust == 1), full_matrices=len(fit.X) < len(scaled)
     )
     sizes = np.pad(sizes, (0, len(scaled) - len(sizes)))
-    is_seen = sizes > _COLLINEAR
+    is_seen = sizes > COLLINEAR
     root = axes[:, is_seen] / sizes[is_seen]
     if measurements.data.weights is None:
         root = root * math.sqrt(variance)
@@ -133,12 +151,12 @@ def _loadings(
     with np.errstate(over="ignore", invalid="ignore"):
         root = np.nan_to_num(root * (fit.units / lengths)[:, None], posinf=0, neginf=0)
     errors = np.hypot.reduce(root, axis=1, initial=0)
-    is_wild = (errors > _UNDETERMINED * np.maximum(fit.units, 1)) & (solution.is_linear == 0)
-    is_involved = np.hypot.reduce(axes[:, ~is_seen], axis=1, initial=0) > _INVOLVED
+    is_wild = (errors > UNDETERMINED * np.maximum(fit.units, 1)) & (solution.is_linear == 0)
+    is_involved = np.hypot.reduce(axes[:, ~is_seen], axis=1, initial=0) > INVOLVED
     return root, ~(is_wild | is_involved)
 
 
-def _noise(fit: ConstantFit, measurements: Measurements, size: float) -> Noise:
+def noise_of(fit: ConstantFit, measurements: Measurements, size: float) -> Noise:
     model, sigma, is_relative = measurements.noise, measurements.sigma, _is_relative(fit)
     misses = np.zeros(0)
     if model.reach < math.inf:
@@ -163,7 +181,7 @@ def _is_relative(fit: ConstantFit) -> bool:
     return isinstance(fit.loss, RelativeResiduals)
 
 
-def _log_likelihood(fit: ConstantFit, measurements: Measurements, noise: Noise) -> float:
+def log_likelihood_of(fit: ConstantFit, measurements: Measurements, noise: Noise) -> float:
     """Weights count as precisions, as in R's nls. An outlier is fitted by a value of its own."""
     slopes, kept = fit.loss.linear_roots, fit.loss.roots > 0
     squares = max(float(np.sum(fit.loss.residuals(fit.predictions) ** 2)), 1e-300)

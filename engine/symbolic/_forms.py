@@ -178,6 +178,21 @@ class FormSearch(Search[FrontPoint]):
         return offers[0][1:]
 
 
+def read_per_group(per_group: bool | Sequence[str], unknowns: Sequence[str]) -> np.ndarray:
+    """Whether each constant differs between the groups."""
+    if not unknowns:
+        raise InputError("`per_group` needs a `form` with a constant to fit, such as V in V*x.")
+    if not isinstance(per_group, list | tuple):
+        return np.ones(len(unknowns), bool)
+    for name in per_group:
+        if name not in unknowns:
+            raise InputError(
+                f"`per_group` has {str(name)[:60]!r}, which is no constant of `form`. Its "
+                f"constants are {', '.join(unknowns)}. The column of groups is named by `group`."
+            )
+    return np.isin(unknowns, per_group)
+
+
 def read_bounds(bounds: Mapping[str, Sequence[float]], unknowns: Sequence[str]) -> np.ndarray:
     """(2, constants): the lows and the highs."""
     ends = np.tile([[-math.inf], [math.inf]], len(unknowns))
@@ -188,17 +203,18 @@ def read_bounds(bounds: Mapping[str, Sequence[float]], unknowns: Sequence[str]) 
                 f"are {', '.join(unknowns) or 'none'}."
             )
         is_pair = isinstance(pair, list | tuple) and len(pair) == 2
-        if not (is_pair and all(map(_is_number, pair)) and pair[0] < pair[1]):
+        if not (is_pair and all(map(_is_number, pair)) and float(pair[0]) < float(pair[1])):
             raise InputError(
                 f"`bounds` has {str(pair)[:60]} for {name!r}. Give the lowest value and a higher "
                 "one, such as [0, inf]. To fix a constant, write its value in `form`."
             )
-        ends[:, unknowns.index(name)] = pair
+        ends[:, unknowns.index(name)] = [float(end) for end in pair]
     return ends
 
 
 def _is_number(value: object) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
+    """JSON has no infinity, so a stored run spells it as text."""
+    return value in ("inf", "-inf") or (isinstance(value, Real) and not isinstance(value, bool))
 
 
 def check_form(

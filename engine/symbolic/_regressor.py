@@ -1,8 +1,9 @@
 """The estimator for numbers and counts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self, cast
 
@@ -35,7 +36,8 @@ from gpq.engine.likelihoods._families import (
 from gpq.engine.symbolic._additive import AdditiveRegression
 from gpq.engine.symbolic._constant_errors import curve_of_approximation
 from gpq.engine.symbolic._estimator import RISK_FUNCTIONS, SymbolicEstimator
-from gpq.engine.symbolic._forms import FormSearch
+from gpq.engine.symbolic._forms import FormSearch, read_bounds, read_per_group
+from gpq.engine.symbolic._group_search import GroupFormSearch, SharedFormSearch
 from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._scheduler import SearchScheduler
 from gpq.engine.symbolic._search import Knowledge, Search, SearchOptions, read_form
@@ -48,6 +50,7 @@ from gpq.engine.symbolic._workspace import (
 _FUNCTIONS = (*RISK_FUNCTIONS, "sin", "cos", "pow", "abs", "tanh", "asin", "atan")
 _WORTH_CHECKING = 0.98  # of the error at which the choice last missed `target_error`
 _NOT_IN_LAWS = ("min", "max")  # by default
+NO_IMPUTATIONS = 'cannot pool several imputations. Set `missing` to "drop" or "impute".'
 
 
 @with_parameters
@@ -63,7 +66,8 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         "additive" has only plain terms: a column, a logarithm, a simple power, a hinge at a round
         value, or the product of two. It takes no seed. "free" has no preference for them.
     loss : {"auto", "squared", "relative", "huber", "poisson"}
-        "auto" is "relative" for a law whose target spans decades, and otherwise "squared".
+        "auto" chooses the noise model with the formula: even, relative or a power of the value,
+        with or without outliers. An approximation stays under the squared loss.
         "huber" suits outliers. With "poisson", y is a count and the formula is the logarithm of
         its rate.
     max_size : int
@@ -78,8 +82,15 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         What operators cost in the choice of a formula, such as {"sin": 3}. The default is 1.
     units, target_units : list or dict of str; str
         As Pint reads them, for each column or by name. Dimensionless groups are searched first.
+    named_forms : bool
+        Whether the search starts from the curves that have names, such as Michaelis–Menten.
     form : str or None
         A formula whose names that are no columns are fitted, in place of a search.
+    bounds : dict or None
+        The lowest and highest value of constants of `form`, such as {"K": [0, np.inf]}.
+    per_group : bool or sequence of str
+        The constants of `form` that differ between the `groups` of `fit`, or True for all.
+        True without a form searches for one that the groups share, and for what differs in it.
     guesses : sequence of str or None
         Formulas for the search to start from.
     require : sequence of str or int, or None
@@ -109,7 +120,17 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
     loss_ : str
         The loss by which the model was fitted.
     constants_ : tuple
-        For a law, each fitted number with its `value`, `standard_error`, `unit` and `name`.
+        For a law, each fitted number with its `value`, `standard_error`, `unit` and `name`, and
+        whether it is `on_bound`. Under `per_group`, these and `formula_` have the groups' means.
+    covariance_ : ndarray
+        Of `constants_`.
+    group_constants_ : dict
+        Under `per_group`, the constants that differ, by the label of each group.
+    noise_
+        The noise model, with its `kind`, `scale`, `power` and number of `outliers`.
+    rivals_ : tuple
+        Up to five other formulas that the data support, each with its `expression`, its `name`
+        or None, and the `nats` by which it is behind.
     """
 
     _constraints: ClassVar[dict[str, list[Any]]] = {
@@ -120,6 +141,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         "named_forms": ["boolean"],
         "form": [str, None],
         "bounds": [dict, None],
+        "per_group": ["boolean", list, tuple],
         "target_error": [Interval(Real, 0, None, closed="left"), None],
     }
 
@@ -130,6 +152,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
     named_forms: bool = True
     form: str | None = None
     bounds: dict[str, Sequence[float]] | None = None
+    per_group: bool | Sequence[str] = False
     target_error: float | None = None
 
     def fit(
@@ -145,9 +168,9 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         """Only the ratios of the weights matter, and a row of weight 0 is left out.
 
         `groups` has a label for each row, or two for pairs. Rows that share labels are less
-        evidence than independent ones, so a larger formula has to gain more. `exposure` is the
-        time or population over which each count was taken. `sigma` is each row's error bar: the
-        standard deviation of its y.
+        evidence than independent ones, so a larger formula has to gain more. Under `per_group` they
+        share constants instead. `exposure` is the time or population over which each count was
+        taken. `sigma` is each row's error bar: the standard deviation of its y.
         """
         budget, self._error_to_check = self._start(), self.target_error or 0.0
         rows, target = validate_data(self, X, y, dtype=np.float64, order="F", y_numeric=True)
@@ -157,6 +180,8 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
                 f'`sigma` already says how large each error may be, so loss="{self.loss}" cannot '
                 "be used with it. Remove one of them."
             )
+        if self.per_group and imputed:
+            raise InputError(f"`per_group` {NO_IMPUTATIONS}")
         self._curves: dict[int, CurveFit] = {}
         self.loss_ = "squared" if self.loss == "auto" else self.loss
         if self.loss == "poisson":
@@ -185,6 +210,11 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         return self._curve.covariance if self.constants_ else np.zeros((0, 0))
 
     @property
+    def group_constants_(self) -> dict[Hashable, tuple[Constant, ...]]:
+        found = self._curve.per_group if self.constants_ else None
+        return {group.label: group.constants for group in found.groups} if found else {}
+
+    @property
     def noise_(self) -> Noise:
         return self._curve.noise
 
@@ -194,10 +224,12 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
             raise AttributeError("A formula for counts has no noise model, and no band.")
         return self._curves[self.size_]
 
-    def predict_interval(self, X: ArrayLike, level: float = 0.95) -> np.ndarray:
+    def predict_interval(
+        self, X: ArrayLike, level: float = 0.95, groups: ArrayLike | None = None
+    ) -> np.ndarray:
         """(rows, 2): the lows and highs between which this share of new measurements should lie.
 
-        They take the formula's form as given.
+        They take the formula's form as given. A new group's include the spread between groups.
         """
         check_is_fitted(self)
         if self.loss == "poisson":
@@ -206,18 +238,33 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
             raise InputError(
                 f"`level` is a share between 0 and 1, such as 0.95, and not {level!r}."
             )
-        return self._curve.band(self._new_rows(X), level)
+        rows = self._new_rows(X)
+        return self._curve.band(rows, level, labels=self._labels(rows, groups))
 
-    def predict(self, X: ArrayLike) -> np.ndarray:
+    def predict(self, X: ArrayLike, groups: ArrayLike | None = None) -> np.ndarray:
         """The formula's values, with a warning for rows where it is not known to be defined.
 
         For counts, the formula is the log of the rate, and this is the rate for each unit of
-        exposure.
+        exposure. Under `per_group`, a row whose label in `groups` is known gets that group's own
+        constants, and any other row the mean ones.
         """
         check_is_fitted(self)
+        if groups is not None and self.group_constants_:
+            rows = self._new_rows(X)
+            return self._curve.values(rows, self._labels(rows, groups))
         values = self._outputs(X, [self.expression_])[:, 0]
         with np.errstate(over="ignore"):
             return np.exp(values) if self.loss == "poisson" else values
+
+    def _labels(self, rows: np.ndarray, groups: ArrayLike | None) -> list[Hashable]:
+        if groups is None or not self.group_constants_:
+            return []
+        if (labels := np.asarray(groups, object)).shape not in [(len(rows),), (len(rows), 1)]:
+            raise InputError(
+                f"`groups` has shape {labels.shape}. Give one label for each of the "
+                f"{len(rows):,} rows."
+            )
+        return list(labels.ravel())
 
     @property
     def _functions(self) -> Sequence[str]:
@@ -239,7 +286,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
             Knowledge.read(self, data.columns, data.X, imputed),
         )
         knowledge = replace(knowledge, is_positive=bool(data.y.min() > 0))
-        if not (data.z.spread > 0 or form):
+        if not (data.z.spread > 0 or form or self.per_group):
             mean = knowledge.honouring([], lambda _: (data.z.mean,), self.max_size)
             self.front_, self.trace_ = [data.scored(mean)], []
             self.n_evaluations_, self._domain, self.rivals_ = 0, None, ()
@@ -250,26 +297,38 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         chooses_noise = self.loss == "auto" and sigma is None and self.target_error is None
         # Weights may be precisions, which would already have evened the noise.
         chooses_noise &= data.weights is None or decades_of(data.y) > 0
-        searches: list[AdditiveRegression | FormSearch | SearchScheduler] = []
+        searches: list[
+            AdditiveRegression | FormSearch | GroupFormSearch | SearchScheduler | SharedFormSearch
+        ] = []
+        scheduler = partial(
+            SearchScheduler, law_functions=law_functions, chooses_noise=chooses_noise
+        )
 
         def search(options: SearchOptions) -> Search[FrontPoint]:
             measurements = Measurements(data, cast(LossName, self.loss_), sigma, units, options)
-            if form:
+            bounds, has_names = self.bounds or {}, self.named_forms
+            if form and self.per_group:
+                is_own = read_per_group(self.per_group, form.unknowns)
+                ends = read_bounds(bounds, form.unknowns)
                 searches.append(
-                    FormSearch(form, measurements, options, self.bounds or {}, chooses_noise)
+                    GroupFormSearch(form, is_own, ends, measurements, options, chooses_noise)
+                )
+            elif form:
+                searches.append(FormSearch(form, measurements, options, bounds, chooses_noise))
+            elif self.per_group:
+                searches.append(
+                    SharedFormSearch(
+                        measurements,
+                        options,
+                        partial(scheduler, has_named_forms=False),
+                        has_named_forms=has_names,
+                        chooses_noise=chooses_noise,
+                    )
                 )
             elif self.grammar == "additive":
                 searches.append(AdditiveRegression(measurements, options))
             else:
-                searches.append(
-                    SearchScheduler(
-                        measurements,
-                        options,
-                        law_functions,
-                        has_named_forms=self.named_forms,
-                        chooses_noise=chooses_noise,
-                    )
-                )
+                searches.append(scheduler(measurements, options, has_named_forms=has_names))
             return searches[0]
 
         budget.default_to(symbolic_work("squared", len(data.X), sampled_cells(data.X)))
@@ -312,12 +371,35 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
                 "Units guide the search for a measured target, and not that for counts. Remove "
                 "`units` and `target_units`."
             )
-        if self.form is not None:
+        if self.loss == "poisson" and (self.per_group or self.bounds):
+            key = "per_group" if self.per_group else "bounds"
+            raise InputError(
+                f"`{key}` is for a measured number, and not for counts. Remove it, or fit the "
+                'counts as numbers, with task = "regression" or in Python another `loss`.'
+            )
+        if self.form is None:
+            self._check_search()
+        else:
             parse_form(self.form, (), "form", self._vocabulary.defined)
+            read_bounds(self.bounds or {}, [*(self.bounds or ())])  # the names need the columns
             if self.loss == "poisson":
                 raise InputError("`form` is not available for counts. Give it under `guesses`.")
             if self.guesses:
                 raise InputError("`form` leaves nothing to search for. Remove it or `guesses`.")
+
+    def _check_search(self) -> None:
+        if self.bounds:
+            raise InputError("`bounds` holds the constants of a `form`. Give one, or remove it.")
+        if self.per_group and isinstance(self.per_group, list | tuple):
+            raise InputError(
+                "A list under `per_group` names constants of a `form`. Give the form, or set "
+                "`per_group` to true to search for one."
+            )
+        if self.per_group and self.grammar == "additive":
+            raise InputError(
+                '`per_group` searches for a law, which grammar = "additive" leaves out. Remove one '
+                "of them."
+            )
 
     def _is_told_to_stop(self, search: Search[Any]) -> bool:
         if super()._is_told_to_stop(search):

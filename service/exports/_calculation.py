@@ -14,7 +14,13 @@ from gpq.engine.expression._program import Node, Variable, fold
 from gpq.service._records import StoredRun
 from gpq.service.exports._expressions import call
 from gpq.service.models._inputs import describe_inputs
-from gpq.service.models._model import ReadableModel, StoredPatterns, StoredPoints, TermBody
+from gpq.service.models._model import (
+    ReadableModel,
+    StoredPatterns,
+    StoredPoints,
+    TermBody,
+    curve_per_group,
+)
 from gpq.service.models._terms import Term, split_terms
 from gpq.service.outcomes._outcome import ExportedColumn, Expression
 from gpq.service.study._encoding import Feature, Fill
@@ -95,6 +101,7 @@ class Calculation:
     def __init__(self, run: StoredRun, model: ReadableModel) -> None:
         self._model, self._encoding, target = model, model.frame.encoding, model.frame.target
         self.title = f"The model of gpq run {run.id} ({run.spec.algorithm}) for {target!r}"
+        self.title += ", with the mean constants of the groups" * bool(curve_per_group(model))
         self._taken: set[str] = set()
         self._copies: Counter[str] = Counter()
         self.inputs: list[Input] = []

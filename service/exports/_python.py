@@ -12,7 +12,7 @@ from gpq.engine.expression._operators import numpy_import
 from gpq.service._records import StoredRun
 from gpq.service.exports._calculation import Calculation, Input
 from gpq.service.exports._expressions import Writer
-from gpq.service.models._model import ReadableModel
+from gpq.service.models._model import ReadableModel, curve_per_group
 from gpq.service.models._reading import model_of
 from gpq.service.outcomes._counts import without_exposure
 from gpq.service.study._encoding import Encoding
@@ -21,10 +21,11 @@ from gpq.service.tables._cells import NO_NUMBER, missing_labels
 # Python's compiler recurses once for each term of a sum, and gives up at a few thousand.
 _TERMS_IN_A_STATEMENT = 100
 
+_MEAN_CONSTANTS = "\nEvery row gets the mean constants of the groups, as a new group does."
 _HEAD = '''"""The model of gpq run {id}. `table` is a DataFrame, or a dict of columns.
 
 A row gets NaN, or None for a class, if it has an unknown category, a value far outside the training
-range, or a gap that the model does not impute.{gaps}
+range, or a gap that the model does not impute.{gaps}{groups}
 """
 
 import re
@@ -194,6 +195,7 @@ def to_python(run: StoredRun) -> str:
         _HEAD.format(
             id=run.id,
             gaps=_FILLED * bool(encoding.fills),
+            groups=_MEAN_CONSTANTS * bool(curve_per_group(model_of(run))),
             functions=numpy_import(),
             missing=missing_labels(encoding.na_values),
             no_number=sorted(NO_NUMBER.difference(missing_labels(encoding.na_values))),

@@ -21,6 +21,7 @@ from gpq.service.runs._knowledge import (
     COLUMN_PARAMETERS,
     KNOWLEDGE,
     check_form_fits,
+    check_groups,
     check_knowledge,
     check_names,
     encoded_knowledge,
@@ -72,6 +73,12 @@ class Method(NamedTuple):
     @property
     def row(self) -> Algorithm:
         return algorithms_named(self.algorithm)[self.kind]
+
+    @property
+    def is_per_group(self) -> bool:
+        return self.row.takes_knowledge and any(
+            p.get("per_group") for p in _candidates(self.params)
+        )
 
     @property
     def n_runs(self) -> int:
@@ -253,6 +260,8 @@ def check_methods(methods: Sequence[Method], dataset: Dataset, columns: Sequence
 
 
 def _check_outcome(params: Json, dataset: Dataset) -> None:
+    if params.get("per_group"):
+        check_groups(dataset)
     if params.get("loss") == "relative" and "sigma" in dataset.roles:
         raise InputError(
             "the dataset's `sigma` already says how large each error may be, so "

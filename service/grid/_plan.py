@@ -31,6 +31,7 @@ from gpq.service.grid._specification import (
     toml_line,
     with_target,
 )
+from gpq.service.models._groups import with_groups
 from gpq.service.outcomes import OUTCOMES
 from gpq.service.radiotherapy._plans import count_variants, plan_case
 
@@ -93,6 +94,8 @@ def _plan(grid: Grid, text: str, path: Path | None) -> Plan:
             _check_count(len(runs) + len(splits) * sum(method.n_runs for method in suited), where)
             runs += _runs(loaded, splits, suited, grid.seed, snapshots)
         readings[entry.label], sources[entry.label] = loaded.readings, loaded.source
+        if any(method.is_per_group for method in suited):
+            sources[entry.label] = with_groups(loaded.source, loaded.group_labels)
         data_notes += loaded.source.notes
     for number, case in enumerate(grid.cases, 1):
         with located(f"{path}: [[cases]] {number}"):

@@ -217,7 +217,7 @@ class StoredFormula(ReadableModel):
     def n_fitted(self) -> int:
         """A law's round numbers, such as the 2 of a square, do not count."""
         if self.constants is not None:
-            return len(self.constants)
+            return self.curve.n_fitted if self.curve else len(self.constants)
         return sum(isinstance(node, float) for part in self.formulas for node in part._program)
 
     def output(self, X: np.ndarray) -> np.ndarray:
@@ -260,6 +260,12 @@ class StoredPoints(StoredFormula):
 
     def linear_columns(self, X: np.ndarray) -> set[int]:
         return set()  # a row has an item's points, or it has none
+
+
+def curve_per_group(model: StoredModel | None) -> CurveFit | None:
+    """The model's curve, if it was fitted with `per_group`."""
+    curve = model.curve if isinstance(model, StoredFormula) else None
+    return curve if curve and curve.per_group else None
 
 
 def evaluate_all(formulas: Sequence[Formula], X: ArrayLike) -> np.ndarray:

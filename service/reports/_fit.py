@@ -11,7 +11,8 @@ import numpy as np
 from gpq.engine._curve_fit import CurveFit, Noise
 from gpq.service._records import Facts, Json, StoredRun, batches
 from gpq.service._text import counted, some
-from gpq.service.models._model import StoredFormula
+from gpq.service.models._groups import own_values
+from gpq.service.models._model import StoredFormula, curve_per_group
 from gpq.service.models._reading import model_of
 from gpq.service.models._uncertainty import Uncertainty
 from gpq.service.reports._document import Block, Caution, Figure, Note
@@ -48,9 +49,17 @@ class FittedRows:
         return model.curve if isinstance(model, StoredFormula) else None
 
     @cached_property
+    def fitted(self) -> np.ndarray:
+        """Under `per_group`, with each group's own constants."""
+        if not (curve := curve_per_group(self.profile.model)):
+            return self.profile.outputs
+        X = self.profile.model.frame.encoding.apply(self.data.features)
+        return own_values(curve, X, self.data)
+
+    @cached_property
     def residuals(self) -> np.ndarray:
         """In standard deviations of any noise model, or else of error bars, or as they are."""
-        seen, outputs = self.data.observed, self.profile.outputs
+        seen, outputs = self.data.observed, self.fitted
         if self.noise and self.noise.scale:
             return self.noise.residuals(seen.values, outputs, seen.sigma)
         return (seen.values - outputs) / (1 if seen.sigma is None else seen.sigma)
@@ -60,6 +69,7 @@ class FittedRows:
         """Those that the noise model counts. Under imputation it counted copies of rows."""
         is_known = self.noise and not self.profile.model.frame.encoding.fills
         count = self.noise.outliers if self.noise and is_known else 0
+        count *= bool(np.isfinite(self.fitted).all())  # one may be in a group that has no fit
         return np.argsort(np.argsort(-np.abs(self.residuals), kind="stable")) < count
 
     @property
@@ -167,11 +177,12 @@ def outlier_score_note(rows: FittedRows | None) -> Iterator[Caution]:
     def mean(values: np.ndarray) -> float:
         return seen.mean(np.where(kept, values, 0)) / seen.mean(kept * 1.0)
 
-    error = mean((seen.values - rows.profile.outputs) ** 2)
+    error = mean((seen.values - rows.fitted) ** 2)
     if variance := mean((seen.values - mean(seen.values)) ** 2):
         yield Caution(
             f"The scores count every row. Without {counted(int((~kept).sum()), 'outlier')}, the "
-            f"training R² is {1 - error / variance:.3f} and the RMSE {math.sqrt(error):.4g}."
+            f"training R² is {1 - error / variance:.3f} and the RMSE {math.sqrt(error):.4g}"
+            f"{', with own constants' * bool(curve_per_group(rows.profile.model))}."
         )
 
 
@@ -190,7 +201,7 @@ def fit_figures(rows: FittedRows, doubt: Uncertainty | str) -> Iterator[Block]:
         yield Figure("fit", caption, draw, inches=(7.0, 4.8))
     if len(names) != 1:
         caption = "The residuals against the fitted value"
-        yield Figure("fit residuals", caption, partial(_against_fit, rows), inches=(7.0, 2.4))
+        yield Figure("fit residuals", caption, partial(draw_against_fit, rows), inches=(7.0, 2.4))
     if used[1:] and not second:
         yield Note(
             "Each panel holds the other columns at typical values: "
@@ -333,7 +344,7 @@ def _label_residuals(rows: FittedRows, axes: Axes) -> None:
     label = "residual" if rows.data.observed.sigma is None else "residual /\nerror bar"
     if rows.noise and rows.noise.scale:
         label = "residual / SD\nof the noise"
-        if (largest := np.abs(rows.residuals).max()) > _FAR:  # it would flatten the others
+        if (largest := np.nanmax(np.abs(rows.residuals))) > _FAR:  # it would flatten the others
             far = 10 ** math.floor(math.log10(largest))
             axes.set_yscale("symlog", linthresh=3, linscale=math.log10(largest))
             axes.set_yticks(ticks := [-far, -2, 0, 2, far], [f"{tick:g}" for tick in ticks])
@@ -341,8 +352,8 @@ def _label_residuals(rows: FittedRows, axes: Axes) -> None:
     axes.set_ylabel(label, fontsize="small")
 
 
-def _against_fit(rows: FittedRows, axes: Axes) -> None:
-    outputs, target = rows.profile.outputs, rows.data.target
+def draw_against_fit(rows: FittedRows, axes: Axes) -> None:
+    outputs, target = rows.fitted, rows.data.target
     draw_points(rows, outputs, rows.residuals, None, BLUE, axes)
     axes.axhline(0, **GUIDE)
     axes.set_xlabel(f"fitted {rows.label(target.name)}")

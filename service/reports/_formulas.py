@@ -13,12 +13,12 @@ from gpq.engine.expression._formula import Formula
 from gpq.engine.sparse._pattern_model import PatternModel
 from gpq.service._records import Facts, Json, StoredRun, batches
 from gpq.service._text import counted, number, some
-from gpq.service.models._model import ModelFrame, StoredFormula, StoredPoints
+from gpq.service.models._model import ModelFrame, StoredFormula, StoredPoints, curve_per_group
 from gpq.service.models._reading import meaning_of, model_of, patterns_of, required_model
 from gpq.service.outcomes._hazards import LogHazard
 from gpq.service.reports._analysis import DatasetAnalysis, Part
 from gpq.service.reports._constants import constants_of, constants_table
-from gpq.service.reports._document import Block, Equation, Figure, Note, Table, section
+from gpq.service.reports._document import Block, Caution, Equation, Figure, Note, Table, section
 from gpq.service.reports._drawing import Axes, draw_boxes
 from gpq.service.reports._estimates import score_text
 from gpq.service.reports._method import MedianRun, MethodReport
@@ -205,6 +205,14 @@ def setting_notes(run: StoredRun) -> Iterator[Note]:
         yield Note(
             "The formula is taken for Fine and Gray's, so its hazard is that of the "
             "subdistribution, and its risk is the cumulative incidence."
+        )
+    if (curve := curve_per_group(model)) and curve.per_group and curve.per_group.positions:
+        names = some([curve.constants[k].name for k in curve.per_group.positions], " and", 20)
+        yield Caution(
+            f"Each group has its own {names}. The formula has the mean constants, which are what a "
+            "new group gets. Its scores use them too, unless they are marked as own."
+            + " Test rows are of new groups."
+            * bool(facts.n_test)
         )
     if facts.start_stop and facts.horizon:
         yield Note(

@@ -19,6 +19,7 @@ from gpq.service.models._model import (
     StoredFormula,
     StoredPoints,
     TermBody,
+    curve_per_group,
     term_values,
 )
 from gpq.service.models._reading import panel_rows, required_model
@@ -94,7 +95,9 @@ def uncertainty_of(
     if not predictions.store.has_rows(run.spec.snapshot):
         return "they need the training rows, which `gpq export --no-data` left out"
     try:
-        rows = [] if run.spec.split or is_resized else validation_of(predictions.store, run).tested
+        # The runs' spread is that of the mean constants, which a new group's far exceeds.
+        is_alone = run.spec.split or is_resized or curve_per_group(model)
+        rows = [] if is_alone else validation_of(predictions.store, run).tested
         loss = loss_of_run(run.spec.params, facts)
         found = _uncertainty(run, _by_item(model), loss, rows, predictions)
     except GpqError as error:  # the model predicts even if its rows or runs cannot be read
@@ -287,7 +290,8 @@ def _from_covariance(
         if not np.isfinite(curve.loadings).all():
             return _UNDETERMINED
         loadings = np.pad(curve.loadings, [(1, 0), (0, 1)])[:, None]
-        return _FORM_GIVEN.format("constants"), curve.slopes, curve.reach() * loadings
+        what = "constants" + " and their spread between groups" * bool(curve_per_group(fit.model))
+        return _FORM_GIVEN.format(what), curve.slopes, curve.reach() * loadings
     found = coefficients_of(run, predictions.store)
     if found is None or found.inference is None:
         if fit.data.task == "regression" and (fit.model.extrapolates or found):

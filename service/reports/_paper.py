@@ -14,7 +14,7 @@ from gpq.engine.expression._formula import Formula
 from gpq.service._records import Result, StoredRun
 from gpq.service._splits import read_split
 from gpq.service._text import counted, some
-from gpq.service.models._model import ReadableModel, StoredFormula, StoredPoints
+from gpq.service.models._model import ReadableModel, StoredFormula, StoredPoints, curve_per_group
 from gpq.service.models._reading import patterns_of, required_model
 from gpq.service.models._terms import split_terms
 from gpq.service.models._uncertainty import Uncertainty
@@ -43,6 +43,7 @@ from gpq.service.reports._fit import (
     outlier_score_note,
 )
 from gpq.service.reports._formulas import pattern_blocks, reading_notes, setting_notes
+from gpq.service.reports._group_figures import group_figures
 from gpq.service.reports._groups import GROUPS, SUBGROUPS
 from gpq.service.reports._intervals import uncertainty_of
 from gpq.service.reports._method import MethodReport
@@ -141,7 +142,7 @@ def model_document(store: Store, id: int, *, of_fit: bool = False) -> Section:
         "The cohort": _cohort(paper),
         "What was left out": _left_out(paper),
         "The model": _model(paper),
-        "The fit": fit_figures(paper.rows, paper.doubt) if is_drawn and paper.rows else (),
+        "The fit": _figures(paper, paper.rows) if is_drawn and paper.rows else (),
         "Rivals": _rivals(paper),
         "A worked example": worked_example(paper.profile, doubt) if paper.profile else (),
         "Each predictor's effect": _effects(paper, doubt),
@@ -245,12 +246,19 @@ def _model(paper: _Paper) -> Iterator[Block]:
             yield Note(f"The {prediction_label(model.frame)} is 1/(1 + exp(-formula)).")
         yield from [*setting_notes(run), *reading_notes(model.frame, model.formulas)]
     if (constants := constants_of(run)) is not None:
-        yield from section("Constants", constant_blocks(run, constants, paper.result.facts))
+        blocks = constant_blocks(run, constants, paper.result.facts, paper.analysis.source)
+        yield from section("Constants", blocks)
     encoding = model.frame.encoding
     rounded = replace(encoding, features=tuple(map(_rounded, encoding.features)))
     shown = replace(model, frame=replace(model.frame, encoding=rounded))
     yield from full_model(shown, run.spec.kind, paper.coefficients)
     yield from hazards_section(run, paper.analysis.predictions)
+
+
+def _figures(paper: _Paper, rows: FittedRows) -> Iterator[Block]:
+    if curve := curve_per_group(rows.profile.model):
+        return group_figures(rows, curve, paper.analysis.source)
+    return fit_figures(rows, paper.doubt)
 
 
 def _rivals(paper: _Paper) -> Iterator[Block]:
@@ -374,6 +382,11 @@ def _fitting(paper: _Paper) -> Iterator[str]:
         yield f"We applied a given formula as it stands (gpq's algorithm {settings})."
         return
     yield f"On {scope}, we fitted {kind} (gpq's algorithm {settings})."
+    if curve_per_group(model):
+        yield (
+            "Constants that differ between groups were fitted to each group as fixed effects, "
+            "jointly with any shared ones, and a new group gets their means."
+        )
     if facts.tuned:
         yield f"Cross-validation within the training rows chose {settings_text(facts.tuned)}."
     formulas: Sequence[Formula] = model.formulas if isinstance(model, ReadableModel) else ()

@@ -58,11 +58,13 @@ from gpq.service.reports._fit import (
 from gpq.service.reports._formulas import pattern_blocks, reading_notes, setting_notes
 from gpq.service.reports._method import MethodReport, aliases_of
 from gpq.service.reports._parts import UNSCORED_PARTS
+from gpq.service.reports._per_group import scores_per_group
 from gpq.service.reports._proportional_hazards import hazards_section, proportional_hazards
 from gpq.service.reports._rivals import close_rivals_note, contests_of, rival_blocks, rival_records
 from gpq.service.reports._stability import final_stability, shapes_of, stability_of
 from gpq.service.reports._terms import full_model, term_records
 from gpq.service.runs._restoring import PredictionReader
+from gpq.service.store._sources import source_of_run
 from gpq.service.store._store import Store
 
 if TYPE_CHECKING:
@@ -170,7 +172,8 @@ def _details(
     store: Store, run: StoredRun, result: Result, rows: FittedRows | None
 ) -> Iterator[Block]:
     if (constants := constants_of(run)) is not None:
-        yield from section("Constants", constant_blocks(run, constants, result.facts))
+        source = source_of_run(store, run.id)
+        yield from section("Constants", constant_blocks(run, constants, result.facts, source))
     if isinstance(model := required_model(run), StoredFormula):
         yield from section("Rivals", rival_blocks(model, rows))
     if isinstance(model, ReadableModel):
@@ -195,7 +198,8 @@ def _scores(result: Result, outcome: Outcome) -> Iterator[Block]:
     rows = [[part, *(cell(metric, part) for metric in metrics)] for part in parts]
     if f"test_{outcome.headline.name}_low" in result.scores:
         rows.append(["95%", *(range_text(m, stored_interval(m, result)) for m in metrics)])
-    yield Table(["rows", *(m.label for m in metrics)], rows, "<>", on_screen=True)
+    header = ["rows", *(m.label for m in metrics)]
+    yield from scores_per_group(Table(header, rows, "<>", on_screen=True), result, metrics)
     exact = flattened(result.scores, facts) | {"seconds": f"{result.seconds:.2f}"}
     yield Table([], [[name, "-" if v is None else str(v)] for name, v in exact.items()], "<>")
     yield from _chi2_note(result)
@@ -318,7 +322,7 @@ def run_record(store: Store, run: StoredRun) -> Json:
         **term_records(model, terms),
         "proportional_hazards": proportional_hazards(run, PredictionReader(store)),
         "standard_errors": terms.errors if terms and not terms.obstacle else None,
-        **law_record(run),
+        **law_record(run, source_of_run(store, run.id)),
         "noise": noise_record(model, rows) if isinstance(model, StoredFormula) else None,
         "rivals": rival_records(contests_of(model, rows))
         if isinstance(model, StoredFormula)

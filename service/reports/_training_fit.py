@@ -45,7 +45,7 @@ class TrainingFit(NamedTuple):
     def curve(self) -> CurveFit | None:
         curve = self.model.curve if isinstance(self.model, StoredFormula) else None
         ignores_bars = curve and "sigma" in self.data.roles and not curve.noise.per_error_bar
-        return None if ignores_bars else curve
+        return curve.of_new_group() if curve and not ignores_bars else None
 
     @property
     def scale(self) -> np.ndarray:

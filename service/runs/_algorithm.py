@@ -126,6 +126,8 @@ class Algorithm:
                     f'In place of {name} = "{value}", set the dataset\'s `task` to "{task}".'
                 )
         merged = {**self._defaults, **given, **self.fixed}
+        if self.takes_knowledge and isinstance(bounds := merged.get("bounds"), dict):
+            merged["bounds"] = {name: _with_infinity_as_text(ends) for name, ends in bounds.items()}
         params = {name: normalised(name, value) for name, value in merged.items() if name != _SEED}
         try:
             check_parameters(self.estimator_class(**params))
@@ -181,6 +183,13 @@ class Algorithm:
     @cached_property
     def _defaults(self) -> Json:
         return self.estimator_class().get_params(deep=False)
+
+
+def _with_infinity_as_text(ends: Any) -> Any:
+    """JSON has no number for it."""
+    if not isinstance(ends, list):
+        return ends
+    return [str(end) if end in (math.inf, -math.inf) else end for end in ends]
 
 
 def normalised(name: str, value: Any) -> Any:

@@ -11,7 +11,15 @@ import pandas as pd
 from gpq.engine._scores import standardise
 from gpq.engine.expression._formula import Formula, telling_rows
 from gpq.service._records import Facts, Json, Result, RunSpec, Scores, strict
-from gpq.service.models._model import ModelFrame, ReadableModel, Recipe, StoredFormula, StoredModel
+from gpq.service.models._groups import own_values
+from gpq.service.models._model import (
+    ModelFrame,
+    ReadableModel,
+    Recipe,
+    StoredFormula,
+    StoredModel,
+    curve_per_group,
+)
 from gpq.service.models._reading import Outputs, panel_rows, read_model
 from gpq.service.outcomes import outcome_of
 from gpq.service.outcomes._outcome import Forecast, Link
@@ -111,6 +119,12 @@ def _scored(
     scores |= matching_scores(predict, problem)
     seen, chi2 = problem.train.data.observed, scores.get("train_chi2")
     has_plain_rows = problem.copies is None and seen.weights is None
+    if curve := curve_per_group(model):  # the other scores are those of the mean constants
+        own = own_values(curve, problem.train.X, problem.train.data)
+        known = np.flatnonzero(~np.isnan(own))
+        named = outcome.scores(seen.take(known), link.forecast(own[known]), on_front)
+        scores |= {f"own_{name}": strict(value) for name, value in named.items()}
+        chi2 = scores.get("own_chi2") if len(known) == len(own) else None
     if chi2 is not None and isinstance(model, StoredFormula) and fitted.counts_constants:
         n_rows = len(seen.values)
         if has_plain_rows and (freedom := n_rows - model.n_fitted) >= 1:

@@ -6,11 +6,14 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
+import numpy as np
+
 from gpq.engine._errors import InputError
 from gpq.engine.expression._parsing import parse, parse_definitions, parse_form
 from gpq.engine.expression._printing import identifiers
 from gpq.service._records import Json
 from gpq.service._text import listing, unknown
+from gpq.service.study._dataset import Dataset
 from gpq.service.study._encoding import Encoding
 
 COLUMN_PARAMETERS = ("groups", "cutpoints", "formula")
@@ -89,9 +92,9 @@ def check_knowledge(params: Json, encoding: Encoding, others: Collection[str]) -
 
 
 def check_form_fits(params: Json, encoding: Encoding) -> None:
-    """That the `form` agrees with `require` and the units. The parameters are encoded."""
+    """That the `form` agrees with the other parameters, which are encoded."""
     from gpq.engine._units import TableUnits, read_unit
-    from gpq.engine.symbolic._forms import check_form
+    from gpq.engine.symbolic._forms import check_form, read_bounds, read_per_group
 
     names, given, units = encoding.names, params.get("units") or {}, None
     if given or params.get("target_units"):
@@ -99,7 +102,25 @@ def check_form_fits(params: Json, encoding: Encoding) -> None:
         units = TableUnits(of_columns, read_unit(params.get("target_units") or "", "the target"))
     required = [names.index(name) for name in params.get("require") or ()]
     defined = parse_definitions(params.get("define") or {})
-    check_form(parse_form(params["form"], names, "form", defined), names, required, units)
+    check_form(form := parse_form(params["form"], names, "form", defined), names, required, units)
+    read_bounds(params.get("bounds") or {}, form.unknowns)
+    if per_group := params.get("per_group"):
+        read_per_group(per_group, form.unknowns)
+
+
+def check_groups(dataset: Dataset) -> None:
+    """That the dataset suits `per_group`."""
+    from gpq.engine.symbolic._regressor import NO_IMPUTATIONS
+
+    if dataset.pairing:
+        raise InputError("`per_group` needs one group for each row, and a pair has two. Remove it.")
+    if dataset.groups is None or not dataset.groups.any():
+        raise InputError(
+            "`per_group` needs two or more groups. Name the column of runs, samples or patients as "
+            "the dataset's `group`, or with --group."
+        )
+    if dataset.imputes_multiply and any(np.isnan(c.values).any() for c in dataset.features):
+        raise InputError(f"`per_group` {NO_IMPUTATIONS}")
 
 
 def _by_alias(encoding: Encoding) -> dict[str, str]:

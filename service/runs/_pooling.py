@@ -162,6 +162,7 @@ def _pooled_curve(curve: CurveFit, training: Dataset, copies: Copies) -> CurveFi
     # One factor for all keeps the correlations, on which the bands rest.
     factor = (errors / found.errors)[np.isfinite(errors)].max(initial=1)
     errors = np.where(np.isfinite(errors), factor * found.errors, math.inf)
+    errors[np.flatnonzero([constant.on_bound for constant in curve.constants])] = math.inf
     constants = zip(curve.constants, errors.tolist(), strict=False)
     return replace(
         curve,

@@ -143,7 +143,7 @@ _symbolic = partial(
     revision=6,
     pools="stack",
     fixed={"callback": None},
-    added=("define", "costs", "named_forms", "bounds"),
+    added=("define", "costs", "named_forms", "bounds", "per_group"),
     compiles_for={"monotone": {"has_directions": True}},
 )
 _plain = partial(
