@@ -104,7 +104,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         a few seconds on a table of this shape. Seconds are wall time, without compilation.
     target_error : float or None
         Also stop once the model's mean squared error, or mean deviance, is at most this.
-        The automatic loss is then the squared one.
+        The automatic loss is then the squared one. It does not stop a fit under `per_group`.
     callback : callable or None
         Called after each generation with the newest point of `trace_`. Return True to stop.
     n_jobs : int or None

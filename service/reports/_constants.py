@@ -10,7 +10,7 @@ from gpq.engine._curve_fit import Constant, CurveFit
 from gpq.service._records import Facts, Json, Source, StoredRun
 from gpq.service._splits import read_split
 from gpq.service._text import counted, some
-from gpq.service.models._model import StoredFormula
+from gpq.service.models._model import StoredFormula, curve_per_group
 from gpq.service.models._reading import model_of
 from gpq.service.outcomes._regression import loss_of_run
 from gpq.service.reports._constant_text import error_text, is_exact, value_text
@@ -52,8 +52,10 @@ def constants_of(run: StoredRun) -> Sequence[Constant] | None:
 
 
 def constants_table(run: StoredRun, constants: Sequence[Constant]) -> Table:
+    curve = curve_per_group(model_of(run))
+    own = curve.per_group.positions if curve and curve.per_group else ()
     columns = {
-        "constant": [constant.name for constant in constants],
+        "constant": ["mean " * (k in own) + constant.name for k, constant in enumerate(constants)],
         "value": [value_text(constant) for constant in constants],
         "standard error": [error_text(constant) for constant in constants]
         if has_errors(run)
@@ -98,9 +100,8 @@ def _with_correlations(table: Table, curve: CurveFit, are_given: bool) -> Table:
     """Each constant gets its letter, and its correlation with each earlier one."""
     letters = curve.lettered._names[-len(curve.constants) :]
     columns = dict(zip(table.header, map(list, zip(*table.rows, strict=True)), strict=True))
-    own = curve.per_group.positions if curve.per_group else ()
-    names = [f"mean {letter}" if k in own else letter for k, letter in enumerate(letters)]
-    columns = {"constant": [], **columns} | {"constant": names}
+    if not curve.per_group:  # whose constants have their names already
+        columns = {"constant": [], **columns} | {"constant": list(letters)}
     errors = np.array([constant.standard_error for constant in curve.constants])
     with np.errstate(all="ignore"):
         correlations = curve.covariance / errors / errors[:, None]
@@ -129,7 +130,7 @@ def _constant_blocks(
         return
     table = constants_table(run, constants)
     per_group = curve and curve.per_group
-    if curve and (constants[1:] or per_group):
+    if curve and constants[1:]:
         table = _with_correlations(table, curve, has_errors(run))
     yield replace(table, on_screen=True)
     if not has_errors(run):

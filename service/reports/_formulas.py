@@ -18,7 +18,7 @@ from gpq.service.models._reading import meaning_of, model_of, patterns_of, requi
 from gpq.service.outcomes._hazards import LogHazard
 from gpq.service.reports._analysis import DatasetAnalysis, Part
 from gpq.service.reports._constants import constants_of, constants_table
-from gpq.service.reports._document import Block, Caution, Equation, Figure, Note, Table, section
+from gpq.service.reports._document import Block, Equation, Figure, Note, Table, section
 from gpq.service.reports._drawing import Axes, draw_boxes
 from gpq.service.reports._estimates import score_text
 from gpq.service.reports._method import MedianRun, MethodReport
@@ -208,7 +208,7 @@ def setting_notes(run: StoredRun) -> Iterator[Note]:
         )
     if (curve := curve_per_group(model)) and curve.per_group and curve.per_group.positions:
         names = some([curve.constants[k].name for k in curve.per_group.positions], " and", 20)
-        yield Caution(
+        yield Note(
             f"Each group has its own {names}. The formula has the mean constants, which are what a "
             "new group gets. Its scores use them too, unless they are marked as own."
             + " Test rows are of new groups."

@@ -63,10 +63,9 @@ def group_blocks(
     if found.groups:
         table = _table(found, means, source, has_errors)
         yield replace(table, on_screen=True, abridged=_abridged(table, len(found.groups)))
-    text = (
-        f"The means are over {counted(found.n_in_mean, 'group')}{column}, and their standard "
-        "errors include the spread between groups."
-    )
+    text = f"The means are over {counted(found.n_in_mean, 'group')}{column}."
+    if has_errors and found.n_in_mean > 1:
+        text += " Their standard errors include the spread between groups."
     if not run.spec.params.get("form"):
         text += " The search chose which constants differ."
     if not found.groups:

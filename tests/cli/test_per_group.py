@@ -121,6 +121,19 @@ def test_validation_scores_new_groups_and_an_export_without_data_has_no_subject(
         command(f"report --run 7 -o model.md {other}")
 
 
+def test_error_bars_give_the_chi2_of_the_own_constants(command, rates):
+    rates.assign(bar=1.5).to_csv("t.csv", index=False)
+    command(f"{FIT} --group patient --sigma bar {ONLY_V}")
+    (*V, K), metrics = by_scipy(rates)[0], shown(command)["metrics"]
+    fitted = (
+        np.take(V, np.unique(rates.patient, return_inverse=True)[1]) * rates.conc / (K + rates.conc)
+    )
+    assert metrics["train_freedom"] == 48 - 7
+    assert metrics["train_reduced_chi2"] == pytest.approx(
+        sum((rates.rate - fitted) ** 2) / 1.5**2 / 41
+    )
+
+
 def test_a_constant_on_its_bound_is_reported_as_such(command, rates):
     text = command(f"{FIT} --set bounds={{K=[2,inf]}}").stdout
     assert "on its bound" in text and "do not determine" not in text
