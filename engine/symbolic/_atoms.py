@@ -44,10 +44,12 @@ def atom_programs(bases: Sequence[Program], X: np.ndarray) -> Iterator[Program]:
         yield from (("div", 1.0, name, *x) for name in ("log", "exp", "sin", "cos"))
         yield from ((name, "square", *x) for name in ("sin", "cos"))
         yield from (("log", "abs", *x), ("sqrt", "abs", *x), ("exp", "neg", "square", *x))
+        for one in (("add", 1.0, *x), ("sub", 1.0, *x)), (("add", 1.0, "square", *x), ("sub", 1.0, "square", *x)):
+            yield from ((*f, *u) for u in one for f in (("log",), ("sqrt",), ("div", 1.0)))
         yield from _shapes(x, run(x, X), has_all=len(bases) <= _MOST_SHAPED)
     for x, z in combinations(bases, 2):
         for p, q in product((1, -1, 2, -2), repeat=2):
-            yield _monomial((x, p), (z, q))
+            yield monomial((x, p), (z, q))
         joined = [(name, *x, *z) for name in ("add", "sub", "mul", "div")] + [("div", *z, *x)]
         yield from joined[:2]
         yield from ((name, *both) for both in joined for name in ("sin", "cos", "sqrt"))
@@ -56,25 +58,28 @@ def atom_programs(bases: Sequence[Program], X: np.ndarray) -> Iterator[Program]:
         for a, b in (x, z), (z, x):
             yield from (("mul", *a, name, *b) for name in ("sin", "cos", "log", "exp"))
             yield from (("pow", *a, *b), ("div", *a, *joined[0]))
+            yield from (("mul", *a, "log", sign, 1.0, *b) for sign in ("add", "sub"))
     for triple in combinations(bases, 3) if len(bases) <= _MOST_TRIPLED else ():
         for exponents in product((1, -1), repeat=3):
-            yield _monomial(*zip(triple, exponents, strict=True))
+            yield monomial(*zip(triple, exponents, strict=True))
 
 
 def _powers(x: Program, exponents: Sequence[float]) -> Iterator[Program]:
-    return (_monomial((x, exponent)) for exponent in exponents)
+    return (monomial((x, exponent)) for exponent in exponents)
 
 
-def _monomial(*factors: tuple[Program, float]) -> Program:
+def monomial(*factors: tuple[Program, float]) -> Program:
+    """The product of these bases, each to its exponent."""
     program: Program = ()
-    for x, exponent in sorted(factors, key=lambda factor: factor[1] < 0):
-        named = {0.5: ("sqrt", *x), 1: x, 2: ("square", *x)}
-        power = named.get(abs(exponent), ("pow", *x, float(abs(exponent))))
-        if exponent < 0:
-            program = ("div", *(program or (1.0,)), *power)
-        else:
-            program = ("mul", *program, *power) if program else power
-    return program
+    for base, exponent in sorted(factors, key=lambda factor: factor[1] < 0):
+        if size := abs(exponent):
+            named = {0.5: ("sqrt", *base), 1: base, 2: ("square", *base)}
+            power = named.get(size, ("pow", *base, float(size)))
+            if exponent < 0:
+                program = ("div", *(program or (1.0,)), *power)
+            else:
+                program = ("mul", *program, *power) if program else power
+    return program or (1.0,)
 
 
 def _shapes(x: Program, values: np.ndarray, has_all: bool) -> Iterator[Program]:

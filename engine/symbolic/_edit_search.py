@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -17,23 +18,29 @@ from gpq.engine.symbolic._law_prior import (
     Prior,
     number_nats,
 )
+from gpq.engine.symbolic._rational import exact_ratios
 from gpq.engine.symbolic._refining import loose_fit, loosened, refined
 
 LONGEST = 48  # nodes
 _MOST_CONSTANTS = 9
-# The search takes turns to count the errors as those of all rows and of fewer. Short formulas thus
-# get their turn, although on precise rows any further term pays.
-_FEWER_ROWS = (30.0, 10.0)
-_MOST_ROWS = 150.0
+# On precise rows any further term pays, and the search would only lengthen its best formula. The
+# time is therefore shared between levels of length, each this many times longer than the last.
+_LEVEL_GROWTH, _SHORTEST_NATS = 1.22, 14.0
+_LEVEL_ROWS = 20.0  # within a level, the errors count as those of so many rows
+_BEST, _BEST_SHARE = -1, 2.0  # one more queue has every formula, and counts all rows
+_REACH, _REACH_NATS = 1.4, 6.0  # of the levels, beyond the length of the best formula
+_LONGEST_NATS = 85.0
+_MOST_ROWS, _SCREENING_ROWS = 150.0, 40.0
 _PRECISION_NATS = 3.0  # of a fitted constant, as a rule
 _NUMBER_NATS = 2.5  # of a number in an edit, which may yet be rounded
 _POLE_NATS = 8.0
 # Added for each better edit of the same formula, and for each step that gained nothing. Without
 # them the search stays among the trivial variants of its best formula.
 _SIBLING_NATS, _STALE_NATS = 1.0, 4.0
-_KEPT_EDITS = 10
+_KEPT_EDITS = 6
 _SWEEPS, _TOLERANCE = 12, 3e-3
 _EXACT = 1e-18
+_REMAINDER_AFTER, _SECONDS_PER_RATIO = 5, 3e-3
 # Of one AMD EPYC core, beside the kernel's: to simplify a node, to test an atom on a row, an edit.
 _SECONDS_PER_NODE, _SECONDS_PER_TEST, _SECONDS_PER_EDIT = 1.5e-4, 1.5e-9, 3e-5
 
@@ -62,13 +69,15 @@ class EditSearch:
         barred = OPERATORS.keys() - vocabulary.allowed
         self._allows = allows = vocabulary.allows if vocabulary.defined else barred.isdisjoint
         self._defined = [body for body in vocabulary.defined.values() if V not in body]
+        self._positive = [base for base in bases if run(base, rows.X).min() > 0]
         programs = [program for program in atom_programs(bases, rows.X) if allows(program)]
         values = np.array([run(program, rows.X) for program in programs])
         self._atoms = atoms_of(programs, values, self._rough_nats)
-        self._weights = [min(n_rows, most) for most in (_MOST_ROWS, *_FEWER_ROWS)]
-        self._queues: list[list[tuple[float, int, _Entry]]] = [[] for _ in self._weights]
-        self._order, self._turn = count(), 0
+        self._queues: dict[int, list[tuple[float, int, _Entry]]] = defaultdict(list)
+        self._spent: dict[int, float] = defaultdict(float)  # seconds, for each queue
+        self._order, self._leader = count(), (math.inf, math.inf)  # its total, and its nats
         self._optima: dict[tuple[float, ...], float] = {}
+        self._expanded: set[float] = set()
         self._settled: dict[Program, _Entry] = {}
         self.exact: list[Program] = []  # found since the list was last emptied
         self._seconds = _SECONDS_PER_EDIT * len(programs) - rows.seconds
@@ -80,7 +89,7 @@ class EditSearch:
 
     @property
     def is_exhausted(self) -> bool:
-        return not any(self._queues)
+        return not any(self._queues.values())
 
     def offer(self, program: Program) -> None:
         if len(program) <= LONGEST and (fit := self._fitted(program)):
@@ -94,14 +103,22 @@ class EditSearch:
 
     def advance(self) -> None:
         """Simplify the most promising formula, and fit those that lie one edit from it."""
-        self._turn = (self._turn + 1) % len(self._queues)
-        queue, weight = self._queues[self._turn], self._weights[self._turn]
+        longest = _level(min(_REACH * self._leader[1] + _REACH_NATS, _LONGEST_NATS))
+        levels = [level for level, queue in self._queues.items() if queue]
+        if not (levels := [level for level in levels if level <= longest] or levels):
+            return
+        level = min(levels, key=self._spent.__getitem__)
+        queue, weight, before = self._queues[level], self._weight(level), self.seconds
         while queue:
             if (draft := heapq.heappop(queue)[-1]).is_open:
                 draft.is_open = False
                 if entry := self._settle(draft, weight):
-                    self._expand(entry, weight)
-                return
+                    self._expand(entry)
+                break
+        self._spent[level] += (self.seconds - before) / (_BEST_SHARE if level == _BEST else 1)
+
+    def _weight(self, level: int) -> float:
+        return min(self._n_rows, _MOST_ROWS if level == _BEST else _LEVEL_ROWS)
 
     def _settle(self, draft: _Entry, weight: float) -> _Entry | None:
         """In its shortest form, unless that is known."""
@@ -117,16 +134,22 @@ class EditSearch:
         free = {places[0] for places in fit.free}
         nats = self._prior.structure_nats(fit.program) + number_nats(fit.program, free)
         entry = self._settled[shape] = _Entry(fit, nats + _PRECISION_NATS * len(free))
+        self._leader = min(self._leader, (entry.total(self._n_rows), entry.nats))
         if draft.parent and entry.total(weight) > draft.parent.total(weight):
             entry.staleness = draft.parent.staleness + _STALE_NATS
         if fit.error < _EXACT:
             self.exact.append(fit.program)
+        elif len(fit.program) <= _REMAINDER_AFTER and not free:
+            self._seconds += _SECONDS_PER_RATIO
+            rest = self._rows.loss.y - fit.predictions
+            self.exact += [("add", *fit.program, *r) for r in exact_ratios(self._rows.X, rest)]
         return entry
 
-    def _expand(self, entry: _Entry, weight: float) -> None:
+    def _expand(self, entry: _Entry) -> None:
         loose = self._fitted(loosened(entry.fit.program))
-        if loose is None:
+        if loose is None or (key := round(math.log(loose.error), 3)) in self._expanded:
             return
+        self._expanded.add(key)
         edits, atoms = Edits(loose), self._atoms
         entry.nats += _POLE_NATS * edits.has_pole
         own = atoms_of(*edits.parts, self._rough_nats)
@@ -136,8 +159,9 @@ class EditSearch:
         )
         may_grow = len(entry.fit.free) < _MOST_CONSTANTS and entry.fit.error > _EXACT
         programs = [
-            *(edits.screened(atoms, weight) if may_grow else ()),
+            *(edits.screened(atoms, min(self._n_rows, _SCREENING_ROWS)) if may_grow else ()),
             *edits.others(self._defined),
+            *(edits.with_powers(self._positive) if may_grow else ()),
         ]
         self._seconds += _SECONDS_PER_TEST * atoms.values.size * len(loose.program) * 4 * may_grow
         self._seconds += _SECONDS_PER_EDIT * (len(programs) + 40)
@@ -150,16 +174,17 @@ class EditSearch:
         self._push(*children)
 
     def _push(self, *entries: _Entry) -> None:
-        for queue, weight in zip(self._queues, self._weights, strict=True):
-            rank, errors = 0, [entries[0].parent.fit.error] if entries and entries[0].parent else []
-            for total, entry in sorted(((e.total(weight), e) for e in entries), key=lambda o: o[0]):
-                if rank < _KEPT_EDITS and not any(
-                    _are_alike(entry.fit.error, e) for e in errors[1:]
-                ):
-                    priority = total + entry.staleness + _SIBLING_NATS * rank
-                    heapq.heappush(queue, (priority, next(self._order), entry))
-                    errors.append(entry.fit.error)
-                    rank += 1
+        levels: dict[int, list[_Entry]] = defaultdict(list, {_BEST: list(entries)})
+        for entry in entries:
+            levels[_level(entry.nats)].append(entry)
+        for level, members in levels.items():
+            weight, errors = self._weight(level), list[float]()
+            for entry in sorted(members, key=lambda entry: entry.total(weight)):
+                error = entry.fit.error
+                if len(errors) < _KEPT_EDITS and not any(_are_alike(error, e) for e in errors):
+                    priority = entry.total(weight) + entry.staleness + _SIBLING_NATS * len(errors)
+                    heapq.heappush(self._queues[level], (priority, next(self._order), entry))
+                    errors.append(error)
 
     def _fitted(self, program: Program) -> ConstantFit | None:
         if not self._allows(program):
@@ -183,6 +208,10 @@ class EditSearch:
     def _shape(fit: ConstantFit) -> Program:
         free = {places[0] for places in fit.free}
         return tuple(math.inf if p in free else node for p, node in enumerate(fit.program))
+
+
+def _level(nats: float) -> int:
+    return math.ceil(math.log(max(nats / _SHORTEST_NATS, 1), _LEVEL_GROWTH))
 
 
 def _are_alike(error: float, other: float) -> bool:

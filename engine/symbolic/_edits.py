@@ -18,7 +18,8 @@ from gpq.engine.symbolic._refining import OFF_ROUND
 _SUMS, _PRODUCTS = ("add", "sub"), ("mul", "div", "neg")
 _SMALL = 1e-3  # of its expected size: a new weight starts there, and all constants then move
 _OWN_EFFECT = 1e-12  # the least share of an atom's squares that the formula's constants lack
-_SCREENED, _OF_EACH_TEST = 14, 4
+_SCREENED, _OF_EACH_TEST = 8, 3
+_MOST_POWERS = 7
 _MOST_WRAPPED = 2  # places, for each kind of curvature
 _C = V  # in the patterns below, a small number in units of 1/U
 # Each is nearly its operand while the number is small. The first add its square, the rest its cube.
@@ -138,6 +139,9 @@ class Edits:
                 yield from (self._with(place, (other,)) for other in columns if other != node)
             elif node in ("pow", "square", "sqrt"):
                 yield from self._other_powers(place, is_positive[place + 1], middles[place])
+            if node == "exp":  # the limit of a power
+                bent = _filled(_BENDS[0][1], part[1:], 0.3 / float(np.abs(values[place + 1]).max() or 1))
+                yield self._with(place, ("exp", *bent))
             if arity(node) == 1:
                 yield from (
                     self._with(place, _filled(f, part[1:])) for f in (*_FUNCTIONS, *defined)
@@ -146,6 +150,12 @@ class Edits:
             for operator in defined:
                 yield self._with(place, _filled(operator, ("add", "mul", 2 * scale, *part, _SMALL)))
         yield from self._bent(list(dict.fromkeys([0, *self._terms, *factors])))
+
+    def with_powers(self, bases: Sequence[Program]) -> Iterator[Program]:
+        """With one term times a free power of each of these positive bases."""
+        powers = [node for base in bases for node in ("mul", "pow", *base, _SMALL)]
+        for place in self._terms if 1 < len(bases) <= _MOST_POWERS else ():
+            yield self._with(place, (*powers, *self._at(place)))
 
     def _other_powers(self, place: int, is_positive: bool, size: float) -> Iterator[Program]:
         node, base = self._program[place], self._at(place + 1)

@@ -177,7 +177,7 @@ def likeliest_round(value: float, error: float, is_exponent: bool) -> tuple[floa
 
 def free_nats(value: float, error: float, is_exponent: bool) -> float:
     """To give a number to its precision."""
-    return max(math.log(_span(value, is_exponent) / max(error, 1e-300)), FITTED_NATS)
+    return math.log(max(_span(value, is_exponent) / max(error, 1e-300), math.exp(FITTED_NATS)))
 
 
 def _span(value: float, is_exponent: bool) -> float:

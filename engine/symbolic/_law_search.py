@@ -17,10 +17,10 @@ from gpq.engine.symbolic._noise_models import NoiseChoice, NoiseModel
 from gpq.engine.symbolic._search import SearchOptions
 from gpq.engine.symbolic._vocabulary import Vocabulary
 
-_ROWS = 256  # of the sample; the finalists are fitted on all of it
+_ROWS = 128  # of the sample; the finalists are fitted on all of it
 MOST_COLUMNS = 12
 _NAMED_COLUMNS = 2  # of a wider table, forms are fitted to the columns of the best formula
-_EVALUATIONS_PER_SECOND = 900_000  # of the plain search, in whose unit this one's work is counted
+_EVALUATIONS_PER_SECOND = 750_000  # of the plain search, in whose unit this one's work is counted
 _SECONDS_PER_TURN = 0.03
 _SEEDS = 10
 _SHORT_ROWS = 10.0  # if the errors count as those of so few rows, short formulas lead

@@ -27,7 +27,7 @@ from gpq.engine.symbolic._law_prior import Prior
 _RELATIVE_NATS, _OUTLIERS_NATS = 1.5, 2.0
 _POWER_NATS = {0.25: 4.5, 0.5: 3.0, 0.75: 4.5, 1.5: 5.0}  # counts have the power ½
 _END_ROW_NATS = 3.0  # a miss at the end of a range is more often the formula's fault
-_MOST_OUTLIERS = 0.15  # of the rows
+_MOST_OUTLIERS, _FEW_OUTLIERS = 0.15, 3  # a share of the rows, and a number
 _FEWEST_ROWS = 6  # beyond the constants, to tell anything of the noise
 _EXACT = 1e-18  # a smaller error is rounding, and no noise
 
@@ -157,7 +157,8 @@ class NoiseChoice:
         variances = np.cumsum(sizes[::-1] ** 2)[::-1][: most + 1] / (n_rows - counts)
         nats = (n_rows - counts) * (1 + np.log(math.tau * variances + 1e-300)) / 2
         nats[1:] += np.cumsum(_outlier_nats(sizes[:most], n_rows))
-        if not (count := int(nats.argmin())):
+        # If as many as may be should go, they are no stray rows, and the formula is at fault.
+        if not 0 < (count := int(nats.argmin())) < max(most, _FEW_OUTLIERS + 1):
             return None
         reach = math.sqrt(misses[count - 1]) * math.sqrt(misses[count])
         return replace(noise, reach=reach, nats=plain.nats + _OUTLIERS_NATS)

@@ -18,6 +18,7 @@ from gpq.engine.symbolic._forms import fitted_guess
 from gpq.engine.symbolic._law_search import MOST_COLUMNS, LawSearch
 from gpq.engine.symbolic._log_linear import log_linear
 from gpq.engine.symbolic._measurements import Measurements
+from gpq.engine.symbolic._rational import exact_ratios
 from gpq.engine.symbolic._refining import tidied
 from gpq.engine.symbolic._risks import EXACT
 from gpq.engine.symbolic._search import Search, SearchOptions
@@ -35,7 +36,7 @@ from gpq.engine.symbolic._workspace import data_ranges, spans_decades
 # The laws' share of the time grows from none to most as the error falls between these.
 _ROUGH, _PRECISE = 0.05, 0.005
 _LENIENCY = {1: 12, 2: 4}  # by the number of columns: with so few, a rough fit may be a law too
-_EDITS_SHARE, _MOST_FOR_NAMED, _SEEDS = 0.5, 0.5, 6
+_EDITS_SHARE, _MOST_FOR_NAMED, _SEEDS = 0.75, 0.5, 6
 _MOST_FOR_LAWS, _WITH_UNITS = 0.8, 0.7
 # A narrow table may hide a law that the plain search cannot approach, such as a fast wave.
 _NARROW, _EXPLORATION = 10, 0.3
@@ -49,6 +50,7 @@ _MOVED = 0.1  # of the error: a change of Huber's target that is worth a new sta
 _NEARLY_EXACT = 1e-6  # a search's own error, from which polishing may reach rounding
 _RETRY_GAIN = 0.1  # its formula is polished again when the error has fallen to this share
 _AFTER_EXACT = 60_000  # evaluations, and half as many again as it took, to find a shorter form
+_SHORT_EXACT = 13  # nodes; a longer formula is likelier to have a shorter form, and gets more
 
 # At the end, a few finalists are refined. That is slow, so a rough criterion picks them.
 _NATS_PER_NODE = 2.5
@@ -214,8 +216,10 @@ class SearchScheduler(Search[FrontPoint]):
             self._candidates.append(candidate)
             self._note(candidate.program)
             if candidate.is_exact:
-                spent = self._budget.evaluations
-                self._settled_at = min(self._settled_at, spent and 1.5 * spent + _AFTER_EXACT)
+                spent, length = self._budget.evaluations, len(candidate.program) / _SHORT_EXACT
+                further = _AFTER_EXACT * max(length, 1) ** 3
+                self._settled_at = min(self._settled_at, spent and 1.5 * spent + further)
+                self._seed(candidate.program)
 
     def _seed(self, program: Program) -> None:
         if self._edits:
@@ -223,9 +227,10 @@ class SearchScheduler(Search[FrontPoint]):
 
     def _is_turn_of(self, edits: LawSearch) -> bool:
         share = _EDITS_SHARE * self._law_share / _MOST_FOR_LAWS
+        spent = self._budget.evaluations
         if edits.is_naming:
             return self._edits_spent < _MOST_FOR_NAMED * self._budget.max_evaluations
-        return not edits.is_exhausted and self._edits_spent < share * self._budget.evaluations
+        return not edits.is_exhausted and self._edits_spent < share * (spent - min(spent / 3, 400_000))
 
     def _edit(self, edits: LawSearch) -> None:
         before = self._budget.evaluations
@@ -238,6 +243,10 @@ class SearchScheduler(Search[FrontPoint]):
             self._expect(leader)
 
     def _run(self, search: TransformedSearch) -> None:
+        if search.seeks_law and not search.has_started:
+            rows = search.transformed
+            for ratio in exact_ratios(rows.data.X, rows.data.y):
+                self._keep(self._selection.exact(rows.formula(ratio)))
         search.advance()
         size = int((errors := search.log_errors()).argmin())
         if errors[size] < self._laws_error - _WORTH_NOTING and search.seeks_law:

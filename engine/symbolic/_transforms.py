@@ -19,6 +19,7 @@ from gpq.engine.symbolic._ansatz import (
     plain_ansatz,
     unit_ansatzes,
 )
+from gpq.engine.symbolic._atoms import monomial
 from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._risks import EXACT
 from gpq.engine.symbolic._search import Knowledge, SearchOptions
@@ -133,16 +134,7 @@ def _transforms_of(ansatzes: Iterable[Ansatz], bases: Sequence[Program]) -> Iter
 
 
 def _product_of(exponents: Exponents, bases: Sequence[Program]) -> Program:
-    program: Program = ()
-    for base, exponent in sorted(zip(bases, exponents, strict=True), key=lambda pair: pair[1] < 0):
-        if size := abs(exponent):
-            named = {0.5: ("sqrt", *base), 1: base, 2: ("square", *base)}
-            factor = named.get(size, ("pow", *base, float(size)))
-            if exponent < 0:
-                program = ("div", *(program or (1.0,)), *factor)
-            else:
-                program = ("mul", *program, *factor) if program else factor
-    return program or (1.0,)
+    return monomial(*zip(bases, exponents, strict=True))
 
 
 _MOST_COLUMNS = 30  # no law has more, and the plane's cost grows with their cube
