@@ -44,7 +44,10 @@ def atom_programs(bases: Sequence[Program], X: np.ndarray) -> Iterator[Program]:
         yield from (("div", 1.0, name, *x) for name in ("log", "exp", "sin", "cos"))
         yield from ((name, "square", *x) for name in ("sin", "cos"))
         yield from (("log", "abs", *x), ("sqrt", "abs", *x), ("exp", "neg", "square", *x))
-        for one in (("add", 1.0, *x), ("sub", 1.0, *x)), (("add", 1.0, "square", *x), ("sub", 1.0, "square", *x)):
+        for one in (
+            (("add", 1.0, *x), ("sub", 1.0, *x)),
+            (("add", 1.0, "square", *x), ("sub", 1.0, "square", *x)),
+        ):
             yield from ((*f, *u) for u in one for f in (("log",), ("sqrt",), ("div", 1.0)))
         yield from _shapes(x, run(x, X), has_all=len(bases) <= _MOST_SHAPED)
     for x, z in combinations(bases, 2):
@@ -62,6 +65,9 @@ def atom_programs(bases: Sequence[Program], X: np.ndarray) -> Iterator[Program]:
     for triple in combinations(bases, 3) if len(bases) <= _MOST_TRIPLED else ():
         for exponents in product((1, -1), repeat=3):
             yield monomial(*zip(triple, exponents, strict=True))
+        for k, sign in product(range(3 * (len(bases) <= _MOST_SHAPED + 1)), ("add", "sub")):
+            x, both = triple[k], (sign, *triple[k - 1], *triple[k - 2])
+            yield from (("mul", *x, *both), ("div", *both, *x), ("div", *x, *both))
 
 
 def _powers(x: Program, exponents: Sequence[float]) -> Iterator[Program]:

@@ -1,15 +1,17 @@
 """The end of a search for a number: the noise model, the formula, its rivals and the front."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from operator import itemgetter
 from typing import NamedTuple
 
 from gpq.engine._curve_fit import Rival
 from gpq.engine._front import FrontPoint, front_through
 from gpq.engine.symbolic._constant_errors import curve_of
 from gpq.engine.symbolic._criterion import MOST_RIVALS, RIVAL_NATS, Candidate, ranked
+from gpq.engine.symbolic._law_prior import FEW_ROWS
 from gpq.engine.symbolic._law_search import LawSearch
 from gpq.engine.symbolic._least_squares_rows import LeastSquaresRows
 from gpq.engine.symbolic._measurements import Scored
@@ -25,6 +27,11 @@ _PRECISE, _ROUGHEST, _MOST_CONSTANTS = 0.06, 0.35, 4
 _NAME_NATS = 3.0  # a named form stands for its own special case, unless that is so far ahead
 _SAME_FORM = 1e-5  # a relative difference between errors, with every number fitted
 _ALL_ROWS_SWEEPS = 8  # from the fit on a sample
+# A named form is a rival at any distance if it would be so near on few rows, and misses the rows
+# by at most three times as much as the closest formula.
+_PLAIN_NATS, _PLAIN_ERROR, _NEAREST = 2.5, 9.0, 3
+
+Ranked = tuple[float, Candidate]
 
 
 class Finished(NamedTuple):
@@ -51,12 +58,13 @@ class Choice:
             makers = [self._maker.under(whole.under(noise, rows)) for noise, rows in near]
         drafts = search.drafts(_DRAFTS)
         drafts += [unrounded(draft, whole.sample.X) for draft in drafts[:_UNROUNDED]]
-        found = [*map(makers[0].refined, drafts), *map(makers[0].named, search.named(_NAMED))]
-        laws = list({c.program: c for c in found if c}.values())
+        laws = list({c.program: c for c in map(makers[0].refined, drafts) if c}.values())
+        laws += filter(None, map(makers[0].named, search.named(_NAMED)))
         refits = [maker.polished(c) for maker in makers[1:] for c in laws if not c.is_exact]
         refits += [
             maker.polished(c) for maker in makers if maker is not self._maker for c in others
         ]
+        refits += [maker.named(entry) for maker in makers for entry in search.plainest()]
         return laws + [c for c in refits if c]
 
     def finish(self, contenders: Sequence[Candidate], others: Sequence[Candidate]) -> Finished:
@@ -69,8 +77,8 @@ class Choice:
         if not _suits_its_noise(order[0][1]):
             plain = [c for c in contenders if c.measurements.noise.is_plain]
             order = ranked(plain, self._law_likeness, self._rows.grammar)
-        forms = _distinct([entry for entry in order if _suits_its_noise(entry[1])])
-        least, chosen = next(forms)
+        order = [entry for entry in order if _suits_its_noise(entry[1])]
+        (least, chosen), *near = self._forms(order)
         whole, longest = chosen.measurements, len(chosen.program) if chosen.is_exact else math.inf
         errors = {
             id(c): c.fit.on(whole.rows).error if c.measurements is not whole else c.fit.error
@@ -85,10 +93,6 @@ class Choice:
             if c is not chosen
         )
         front = front_through(scored, winner, lambda rival: (rival.point.size, rival.error))
-        near = list(islice(forms, MOST_RIVALS))
-        if chosen.is_law and not (chosen.naming or any(other.naming for _, other in near)):
-            named = (e for e in order if e[1].naming and _suits_its_noise(e[1]) and e[0] < math.inf)
-            near = [*near[: MOST_RIVALS - 1], *islice(named, 1)] or near
         rivals = []
         for nats, other in near:
             point, name = (
@@ -99,6 +103,34 @@ class Choice:
                 Rival(expression=point.expression, name=name, nats=nats - least, curve=point.curve)
             )
         return Finished([rival.point for rival in front], winner.point, chosen, rivals)
+
+    def _forms(self, order: Sequence[Ranked]) -> list[Ranked]:
+        """The chosen formula and its rivals: the nearest, and then the plainest in doubt."""
+        least = order[0][0]
+        if least == math.inf:
+            return [order[0]]
+        behind = self._tempered([c for nats, c in order if c.is_law and nats < math.inf])
+        chosen, *others = _distinct(
+            [
+                (nats, c)
+                for nats, c in order
+                if nats <= least + RIVAL_NATS or (c.naming and behind[id(c)] <= _PLAIN_NATS)
+            ]
+        )
+        near = [entry for entry in others[:_NEAREST] if entry[0] <= least + RIVAL_NATS]
+        rest = sorted(others[len(near) :], key=lambda entry: behind[id(entry[1])])
+        return [chosen, *sorted([*near, *rest][:MOST_RIVALS], key=itemgetter(0))]
+
+    def _tempered(self, laws: Sequence[Candidate]) -> dict[int, float]:
+        """By id: how far each would be behind on few rows, among those with its noise model."""
+        behind = defaultdict[int, float](lambda: math.inf)
+        for whole in {id(law.measurements): law.measurements for law in laws}.values():
+            alike = [law for law in laws if law.measurements is whole]
+            most = _PLAIN_ERROR * min(law.fit.error for law in alike)
+            alike = [law for law in alike if law.fit.error <= most]
+            order = ranked(alike, self._law_likeness, self._rows.grammar, FEW_ROWS)
+            behind |= {id(law): nats - order[0][0] for nats, law in order if nats < math.inf}
+        return behind
 
     def _scored(self, candidate: Candidate, *, is_chosen: bool = False) -> Scored:
         whole, naming = candidate.measurements, candidate.naming
@@ -134,23 +166,19 @@ def _suits_its_noise(candidate: Candidate) -> bool:
     return candidate.is_law and spread <= (_ROUGHEST if is_short else _PRECISE)
 
 
-def _distinct(order: Sequence[tuple[float, Candidate]]) -> Iterator[tuple[float, Candidate]]:
-    """One candidate for each form that is near the first, whatever its noise and its roundings."""
-    near = [entry for entry in order if entry[0] <= order[0][0] + RIVAL_NATS + _NAME_NATS] or order[
-        :1
-    ]
+def _distinct(order: Sequence[Ranked]) -> Iterator[Ranked]:
+    """One candidate for each form, whatever its noise and its roundings."""
     rows, errors = order[0][1].measurements.rows, []
-    for _, candidate in near if near[1:] else ():
+    for _, candidate in order if order[1:] else ():
         fit = candidate.fit if candidate.naming else loose_fit(loosened(candidate.program), rows)
         errors.append(fit.on(rows).polished().error)
-    for k, (nats, candidate) in enumerate(near):
-        same = [
-            j
-            for j, error in enumerate(errors)
-            if math.isclose(error, errors[k], rel_tol=_SAME_FORM)
-        ]
-        if not k or (k == min(same, default=k) and nats <= order[0][0] + RIVAL_NATS):
-            named = (
-                near[j][1] for j in same if near[j][1].naming and near[j][0] < nats + _NAME_NATS
-            )
-            yield nats, next(named, candidate)
+    names = set[str]()
+    for k, (nats, candidate) in enumerate(order):
+        same = [j for j, e in enumerate(errors) if math.isclose(e, errors[k], rel_tol=_SAME_FORM)]
+        if k == min(same, default=k):
+            reach = nats + (RIVAL_NATS if k else _NAME_NATS)
+            named = (order[j] for j in same if order[j][1].naming and order[j][0] < reach)
+            own, best = next(named, (nats, candidate))
+            if not (best.naming and best.naming.name in names):
+                names.update([best.naming.name] if best.naming else [])
+                yield own if k else nats, best

@@ -17,6 +17,7 @@ import numpy as np
 from gpq.engine.expression._program import (
     Node,
     Program,
+    Variable,
     is_column,
     simplified,
     summands,
@@ -70,9 +71,11 @@ _AMPLE_ROWS = 250
 _POLE_PENALTY_NATS = 8.0  # added when interval arithmetic cannot rule out a pole: a few nodes
 _POLE_RISK = math.log(4)  # an approximation that may have a pole also has to quarter the error
 _UNIT_PENALTY_NATS = 5.0  # added for each constant that needs a unit: about two nodes
+_IDLE_WAVE_NATS = 8.0
 RIVAL_NATS, MOST_RIVALS = 7.0, 5
 LAW_LIKE = 32  # nodes, at most
 FEW_CONSTANTS = 2  # a law has no more that are not round
+_CORRELATED = 3.0  # standard errors
 _FEWEST_ROWS = 30  # the least that count, however uneven their residuals
 
 
@@ -87,6 +90,7 @@ class Candidate:
     is_refined: bool = False
     is_exact: bool = False
     is_proven: bool = True  # to be defined on the safe ranges
+    has_idle_wave: bool = False  # a sine that is a mere curve
     is_negative: bool = False  # somewhere, although the target is positive
 
     @cached_property
@@ -198,7 +202,10 @@ def _predictor_nats(terms: Sequence[Term], grammar: Grammar, signal: float) -> f
 
 
 def ranked(
-    candidates: Sequence[Candidate], law_likeness: float, grammar: Grammar
+    candidates: Sequence[Candidate],
+    law_likeness: float,
+    grammar: Grammar,
+    most_rows: float = math.inf,
 ) -> list[tuple[float, Candidate]]:
     """With their nats, the least first. Exact formulas come before all others, by their size.
 
@@ -207,7 +214,7 @@ def ranked(
     if exact := [candidate for candidate in candidates if candidate.is_exact]:
         return [(0.0, min(exact, key=lambda c: (len(c.program), not c.naming, len(c.fit.free))))]
     closest = min(candidates, key=attrgetter("misfit"))
-    n_rows = effective_residuals(closest.fit, closest.measurements.independent_rows)
+    n_rows = min(effective_residuals(closest.fit, closest.measurements.independent_rows), most_rows)
     signal = max(-n_rows * closest.misfit, 0)
     nats = (_candidate_nats(c, n_rows, signal, law_likeness, grammar) for c in candidates)
     return sorted(zip(nats, candidates, strict=True), key=itemgetter(0))
@@ -228,6 +235,7 @@ def _candidate_nats(
         nats += prior.structure_nats(fit.program)
         nats += number_nats(fit.program, {places[0] for places in fit.free})
     risk = candidate.risk
+    nats += _IDLE_WAVE_NATS * candidate.has_idle_wave
     if not candidate.is_proven:
         nats, risk = nats + _POLE_PENALTY_NATS, risk + _POLE_RISK * (n_free > FEW_CONSTANTS)
     if units:
@@ -251,8 +259,17 @@ def _candidate_nats(
 
 
 def effective_residuals(fit: ConstantFit, n_rows: float) -> float:
-    """How many of `n_rows` a comparison rests on: few, if a few make most of the error."""
-    squares = (fit.loss.residuals(fit.predictions) * fit.trust) ** 2
-    squares = squares / (squares.max() or 1.0)
+    """How many of `n_rows` a comparison rests on.
+
+    They are few if a few make most of the error, or if neighbours on a curve miss it alike.
+    """
+    residuals = fit.loss.residuals(fit.predictions) * fit.trust
+    residuals = residuals / (np.abs(residuals).max() or 1.0)
+    squares = residuals**2
     even = 3 * squares.sum() ** 2 / max(squares @ squares, 1.0)  # normal noise gives all
+    if len(columns := {node for node in fit.program if isinstance(node, Variable)}) == 1:
+        ordered = residuals[np.argsort(fit.X[:, columns.pop().position], kind="stable")]
+        correlation = ordered[1:] @ ordered[:-1] / max(squares.sum(), 1.0)
+        if correlation > _CORRELATED / math.sqrt(len(ordered)):
+            even = min(even, n_rows * (1 - correlation) / (1 + correlation))
     return float(min(max(even, _FEWEST_ROWS), n_rows))

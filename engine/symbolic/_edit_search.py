@@ -18,7 +18,6 @@ from gpq.engine.symbolic._law_prior import (
     Prior,
     number_nats,
 )
-from gpq.engine.symbolic._rational import exact_ratios
 from gpq.engine.symbolic._refining import loose_fit, loosened, refined
 
 LONGEST = 48  # nodes
@@ -37,10 +36,9 @@ _POLE_NATS = 8.0
 # Added for each better edit of the same formula, and for each step that gained nothing. Without
 # them the search stays among the trivial variants of its best formula.
 _SIBLING_NATS, _STALE_NATS = 1.0, 4.0
-_KEPT_EDITS = 6
+_KEPT_EDITS, _LEAST_GAIN = 6, 0.97
 _SWEEPS, _TOLERANCE = 12, 3e-3
 _EXACT = 1e-18
-_REMAINDER_AFTER, _SECONDS_PER_RATIO = 5, 3e-3
 # Of one AMD EPYC core, beside the kernel's: to simplify a node, to test an atom on a row, an edit.
 _SECONDS_PER_NODE, _SECONDS_PER_TEST, _SECONDS_PER_EDIT = 1.5e-4, 1.5e-9, 3e-5
 
@@ -139,10 +137,6 @@ class EditSearch:
             entry.staleness = draft.parent.staleness + _STALE_NATS
         if fit.error < _EXACT:
             self.exact.append(fit.program)
-        elif len(fit.program) <= _REMAINDER_AFTER and not free:
-            self._seconds += _SECONDS_PER_RATIO
-            rest = self._rows.loss.y - fit.predictions
-            self.exact += [("add", *fit.program, *r) for r in exact_ratios(self._rows.X, rest)]
         return entry
 
     def _expand(self, entry: _Entry) -> None:
@@ -171,7 +165,8 @@ class EditSearch:
             for program in dict.fromkeys(programs)
             if len(program) <= LONGEST + 12 and (fit := self._fitted(program))
         ]
-        self._push(*children)
+        to_beat = _LEAST_GAIN * loose.error
+        self._push(*(c for c in children if c.fit.error < to_beat or c.nats < entry.nats + 1))
 
     def _push(self, *entries: _Entry) -> None:
         levels: dict[int, list[_Entry]] = defaultdict(list, {_BEST: list(entries)})

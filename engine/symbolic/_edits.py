@@ -6,6 +6,7 @@ for the cost of one product of matrices, and only the best are fitted.
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ _SMALL = 1e-3  # of its expected size: a new weight starts there, and all consta
 _OWN_EFFECT = 1e-12  # the least share of an atom's squares that the formula's constants lack
 _SCREENED, _OF_EACH_TEST = 8, 3
 _MOST_POWERS = 7
+_WIDE = 10  # times its median: a part that reaches so far may also bend in its middle
 _MOST_WRAPPED = 2  # places, for each kind of curvature
 _C = V  # in the patterns below, a small number in units of 1/U
 # Each is nearly its operand while the number is small. The first add its square, the rest its cube.
@@ -140,7 +142,9 @@ class Edits:
             elif node in ("pow", "square", "sqrt"):
                 yield from self._other_powers(place, is_positive[place + 1], middles[place])
             if node == "exp":  # the limit of a power
-                bent = _filled(_BENDS[0][1], part[1:], 0.3 / float(np.abs(values[place + 1]).max() or 1))
+                bent = _filled(
+                    _BENDS[0][1], part[1:], 0.3 / float(np.abs(values[place + 1]).max() or 1)
+                )
                 yield self._with(place, ("exp", *bent))
             if arity(node) == 1:
                 yield from (
@@ -188,8 +192,10 @@ class Edits:
                 pulls = changes @ self._residuals
                 gains = np.nan_to_num(pulls**2 / (changes**2).sum(axis=1))
                 for k in np.argsort(-gains)[:_MOST_WRAPPED].tolist():
-                    number = math.copysign(0.8 / float(sizes[k] or 1), pulls[k])
-                    for pattern in patterns:
+                    numbers = [math.copysign(0.8 / float(sizes[k] or 1), pulls[k])]
+                    if 0 < _WIDE * (middle := np.median(np.abs(values[k]))) < sizes[k]:
+                        numbers.append(math.copysign(1 / float(middle), values[k].sum()))
+                    for pattern, number in product(patterns, numbers):
                         yield self._with(places[k], _filled(pattern, self._at(places[k]), number))
 
     def _tests(self) -> Iterator[_Test]:

@@ -24,6 +24,9 @@ _VARIABLE_EXPONENT_NATS = 3.5
 _REPEAT_NATS = 0.5  # more for a column that is already in
 _UNNAMED_NATS = 1.5  # the named forms have the rest of the prior
 FITTED_NATS = math.log(4)  # a fitted constant lies within about this factor of its own size
+# Real measurements have systematic errors, which a plain law does not follow. It is listed as a
+# rival if it would be near the best on so few rows.
+FEW_ROWS = 8.0
 
 # The prior on round numbers: the rarer in laws, the more nats.
 _LARGEST_WHOLE = 16
@@ -108,7 +111,7 @@ def number_nats(program: Program, free: Collection[int]) -> float:
         if place not in free:
             nats += round_nats(node, place in exponents) or 0.0
         else:
-            nats += math.log(_span(node, place in exponents) / (abs(node) or 1.0))
+            nats += math.log(min(_span(node, place in exponents) / (abs(node) or 1.0), 1e300))
     return nats
 
 

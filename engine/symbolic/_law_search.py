@@ -89,6 +89,9 @@ class LawSearch:
     def named(self, count: int) -> list[NamedFit]:
         return self._named.best(count) if self._named else []
 
+    def plainest(self) -> list[NamedFit]:
+        return self._named.plainest() if self._named else []
+
     def drafts(self, count: int) -> list[Program]:
         """The best first. Those under other noise models than the present one get fewer places."""
         fits = []

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 LOCATIONS = frozenset({"x0", "x1", "x2", "mu"})
 SIGNED = LOCATIONS | {"a", "b", "c", "d", "e", "f", "g", "phi"}
+# Where two constants can change places, the first of these is the smaller.
+RISING = (("ke", "ka"), ("k2", "k1"), ("k3", "k2"), ("k2", "k1"), ("K1", "K2"), ("x1", "x2"))
 # Half of the prior goes to the forms that every field meets, and a tenth to the usual ones of each.
 COMMON_NATS, _USUAL_NATS, _RARE_NATS = 3.8, 6.0, 8.5
 
@@ -177,6 +179,7 @@ _RARE = {
         "Weibull density": "A*x**(n - 1)*exp(-(x/tau)**n)",
         "Gumbel peak": "A*exp(-(x - mu)/w - exp(-(x - mu)/w))",
         "logistic peak": "A*exp(-(x - mu)/w)/(1 + exp(-(x - mu)/w))**2",
+        "asymmetric logistic peak": "A*exp(-k*x)/(1 + exp(-r*(x - x0)))",
         "Varshni": "E0 - alpha*x**2/(x + beta)",
         "Debye heat capacity": "gamma*x + beta*x**3",
     },

@@ -13,8 +13,8 @@ import numpy as np
 from gpq.engine.expression._parsing import parse_form
 from gpq.engine.expression._program import Program, Variable, summands
 from gpq.engine.symbolic._constant_fit import ConstantFit, FitRows
-from gpq.engine.symbolic._law_prior import FITTED_NATS
-from gpq.engine.symbolic._named_forms import COMMON_NATS, LOCATIONS, NAMED_FORMS, SIGNED
+from gpq.engine.symbolic._law_prior import FEW_ROWS, FITTED_NATS
+from gpq.engine.symbolic._named_forms import COMMON_NATS, LOCATIONS, NAMED_FORMS, RISING, SIGNED
 from gpq.engine.symbolic._starts import Template, best_from, drawn
 
 # The prior on what is added to a form.
@@ -22,7 +22,8 @@ _OFFSET_NATS, _DRIFT_NATS, _JOINING_NATS, _REPEAT_NATS = 1.5, 3.5, 1.5, 3.0
 _STARTS, _MOST_STARTS, _WAVE_STARTS = 12, 160, 640  # the first is tripled for each further constant
 _POLISHED = 4
 _SWEEPS, _TOLERANCE = 100, 1e-6
-_EXTENDED, _MOST_SUMMED = 4, 3
+_EXTENDED, _MOST_SUMMED, _MOST_WITH_OFFSET = 4, 3, 3  # fits, parts, and a product's constants
+_PLAIN = 6
 _SECONDS_PER_FORM = 2.5e-4  # to draw starts, beside the kernel's time
 _LEAST_T = 1.5  # an offset or a further term that is fewer standard errors from 0 is not there
 _LEAST_SHAPE_T = 0.7  # for any other constant: below this, the form is in a limit that has no name
@@ -110,12 +111,20 @@ class NamedSearch:
     ) -> None:
         self._rows, self._n_rows, self._allows, self._rng = rows, n_rows, allows, rng
         self.found: list[NamedFit] = []
+        self._earlier: list[NamedFit] = []
 
     def best(self, count: int, among: Callable[[Shape], bool] = bool) -> list[NamedFit]:
         return _distinct([entry for entry in self.found if among(entry.shape)], count)
 
+    def plainest(self) -> list[NamedFit]:
+        """The best if the errors counted for little, under each noise model so far."""
+        fewer = (self._n_rows - min(self._n_rows, FEW_ROWS)) / 2
+        tempered = [e._replace(nats=e.nats - fewer * math.log(e.fit.error)) for e in self.found]
+        return self._earlier + _distinct(tempered, _PLAIN)
+
     def refit(self, rows: FitRows) -> Iterator[float]:
         """Under another noise model."""
+        self._earlier = self.plainest()
         self._rows, found, self.found = rows, self.best(len(self.found) // 3 + 10), []
         for entry in found:
             before = rows.seconds
@@ -148,12 +157,14 @@ class NamedSearch:
                 nats = _REPEAT_NATS if is_repeat else part.nats + _JOINING_NATS
                 name = f"{first.shape.name} + {part.name}"
                 yield self._fit(first.shape.joined("add", part, name, nats), first.fit)
-            firsts = _distinct(self.found[before:], _EXTENDED)
+            sums = self.found[before:]
+            firsts = _distinct(sums, _EXTENDED // 2)
+            firsts += _distinct([e for e in sums if " with " not in e.shape.name], _EXTENDED - 1)
 
     def multiplied(self, first: Program, second: Program) -> Iterator[float]:
         """Products of a common form of each column: the best for one, beside all for the other."""
         sides = [[s for s in self._over([column]) if s.is_common] for column in (first, second)]
-        tried: dict[tuple[int, int], float] = {}
+        tried, offset = dict[tuple[int, int], float](), _additions()[0]
         pending = [(i, j) for i in range(len(sides[0])) for j in _starters(sides[1])]
         pending += [(i, j) for j in range(len(sides[1])) for i in _starters(sides[0])]
         for _ in range(2):
@@ -162,8 +173,10 @@ class NamedSearch:
                 a, b = (a, b) if b.has_amplitude else (b, a)
                 if (i, j) not in tried and b.has_amplitude:
                     name, count = f"{a.name} × {b.name}", len(self.found)
-                    yield self._fit(a.joined("mul", _unscaled(b), name, b.nats))
+                    yield self._fit(shape := a.joined("mul", _unscaled(b), name, b.nats))
                     tried[i, j] = self.found[-1].nats if len(self.found) > count else math.inf
+                    if a.has_amplitude and len(shape.is_linear) <= _MOST_WITH_OFFSET:
+                        yield self._fit(self._plus(shape, offset, f"{name} with an offset"))
             best = sorted(tried, key=tried.__getitem__)[:_EXTENDED]
             pending = [(i, j) for i, _ in best[:2] for j in range(len(sides[1]))]
             pending += [(i, j) for _, j in best[:2] for i in range(len(sides[0]))]
@@ -199,11 +212,25 @@ class NamedSearch:
         return seconds / (1 + (rows is rows.linearised)) + _SECONDS_PER_FORM
 
     def _keep(self, shape: Shape, start: ConstantFit) -> None:
-        fit = start.polished(_SWEEPS, _TOLERANCE)
+        fit = _in_order(start.polished(_SWEEPS, _TOLERANCE), shape.template.letters)
         if fit.is_sound:
             precision = fit.precision_nats(self._n_rows)
             nats = shape.nats + len(fit.free) * (FITTED_NATS + 0.5) + precision
             self.found.append(NamedFit(shape, fit, nats + self._n_rows / 2 * math.log(fit.error)))
+
+
+def _in_order(fit: ConstantFit, letters: Sequence[str]) -> ConstantFit:
+    """The same curve, with its constants under their usual letters."""
+    for pair in (list(map(letters.index, pair)) for pair in RISING if set(pair) <= set(letters)):
+        if fit.values[pair[0]] > fit.values[pair[1]]:
+            values = fit.values.copy()
+            values[pair] = values[pair[::-1]]
+            solved = fit.rows.linearised.solve(
+                fit.program, fit.free, [values], 0, bounds=fit.bounds
+            )
+            swapped = fit.at(solved.values[0]).polished(_SWEEPS, _TOLERANCE)
+            fit = swapped if swapped.error < 1.001 * fit.error else fit
+    return fit
 
 
 def _distinct(entries: Sequence[NamedFit], count: int) -> list[NamedFit]:

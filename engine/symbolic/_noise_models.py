@@ -24,8 +24,8 @@ from gpq.engine.symbolic._constant_fit import ConstantFit, FitRows
 from gpq.engine.symbolic._law_prior import Prior
 
 # The prior, in nats beside even noise. With these, even noise is kept in 19 tables of 20 or more.
-_RELATIVE_NATS, _OUTLIERS_NATS = 1.5, 2.0
-_POWER_NATS = {0.25: 4.5, 0.5: 3.0, 0.75: 4.5, 1.5: 5.0}  # counts have the power ½
+_RELATIVE_NATS, _OUTLIER_NATS = 1.5, 2.0  # the second is for each
+_POWER_NATS = {0.25: 4.5, 0.5: 2.0, 0.75: 4.5, 1.5: 5.0}  # counts have the power ½
 _END_ROW_NATS = 3.0  # a miss at the end of a range is more often the formula's fault
 _MOST_OUTLIERS, _FEW_OUTLIERS = 0.15, 3  # a share of the rows, and a number
 _FEWEST_ROWS = 6  # beyond the constants, to tell anything of the noise
@@ -161,7 +161,7 @@ class NoiseChoice:
         if not 0 < (count := int(nats.argmin())) < max(most, _FEW_OUTLIERS + 1):
             return None
         reach = math.sqrt(misses[count - 1]) * math.sqrt(misses[count])
-        return replace(noise, reach=reach, nats=plain.nats + _OUTLIERS_NATS)
+        return replace(noise, reach=reach)
 
     def _scored(self, noise: NoiseModel) -> tuple[NoiseModel, FitRows]:
         """With the terms that make its likelihood comparable to that of even noise."""
@@ -181,4 +181,5 @@ class NoiseChoice:
 
 def _outlier_nats(misses: np.ndarray, n_rows: int) -> np.ndarray:
     """To say which row each is, and its value among those within twice its miss."""
-    return np.log(n_rows / (1 + np.arange(len(misses)))) + np.log(4 * math.e * misses)
+    places = np.log(n_rows / (1 + np.arange(len(misses))))
+    return _OUTLIER_NATS + places + np.log(4 * math.e * misses)

@@ -5,43 +5,45 @@ of a matrix of monomials.
 """
 
 import math
-from collections.abc import Iterator
-from functools import reduce
-from itertools import combinations_with_replacement, count
+from itertools import combinations_with_replacement, product
+from operator import add, sub
 
 import numpy as np
 
-from gpq.engine.expression._program import Program, Variable, weighted
+from gpq.engine.expression._program import Program, Variable, sum_of_parts, weighted
 from gpq.engine.symbolic._atoms import monomial
 
 _ROWS, _MOST_UNKNOWNS, _HIGHEST_DEGREE = 200, 0.75, 10  # the second is a share of the rows
-_MOST_TERMS = 12
+_MOST_TERMS, _CANCELLED = 16, 1e-7
 # Singular values, of columns of length 1. A smooth curve's smallest ones also approach rounding as
 # the degree rises, but gradually, and a null vector stands apart from the next.
 _ROUNDING, _LEAST_GAP = 1e-13, 1e3
 
+Polynomial = dict[tuple[int, ...], float]  # each term's exponents, and its coefficient
 
-def exact_ratios(X: np.ndarray, t: np.ndarray) -> Iterator[Program]:
-    """For the lowest degree that has any: a polynomial, or a ratio of two."""
-    X, t, powers = X[:_ROWS], t[:_ROWS], [np.zeros(X.shape[1], int)]
-    for degree in count(1):
-        for columns in combinations_with_replacement(range(X.shape[1]), degree):
-            powers.append(np.bincount(columns, minlength=X.shape[1]))
+
+def exact_ratio(X: np.ndarray, t: np.ndarray) -> Program | None:
+    """Of the lowest degree that has one: a polynomial, or a ratio of two."""
+    X, t, width = X[:_ROWS], t[:_ROWS], X.shape[1]
+    powers = [(0,) * width]
+    for degree in range(1, _HIGHEST_DEGREE + 1):
+        for columns in combinations_with_replacement(range(width), degree):
+            powers.append(tuple(map(columns.count, range(width))))
+        sizes = [n for n in (1, len(powers)) if len(powers) + n <= _MOST_UNKNOWNS * len(X)]
+        if not sizes:
+            break
         with np.errstate(all="ignore"):
-            above = np.prod(X[:, None] ** np.array(powers), axis=2)
-            n_tried = 0
-            for below in above[:, :1], above:
-                design = np.hstack([above, -t[:, None] * below])
-                if design.shape[1] > _MOST_UNKNOWNS * len(X) or degree > _HIGHEST_DEGREE:
-                    break
-                n_tried += 1
-                if (weights := _null_vector(design)) is not None:
-                    parts = np.split(weights, [len(powers)])
-                    if all(map(np.any, parts)) and np.count_nonzero(weights) <= _MOST_TERMS:
-                        yield "div", *_sum(parts[0], powers), *_sum(parts[1], powers)
-                    return
-        if not n_tried:
-            return
+            terms = np.prod(X[:, None] ** np.array(powers), axis=2)
+            designs = (np.hstack([terms, -t[:, None] * terms[:, :size]]) for size in sizes)
+            weights = next((w for w in map(_null_vector, designs) if w is not None), None)
+        if weights is not None:
+            above, below = (
+                {power: w for power, w in zip(powers, part.tolist(), strict=False) if w}
+                for part in np.split(weights, [len(powers)])
+            )
+            is_short = above and below and len(above) + len(below) <= _MOST_TERMS
+            return _written(above, below) if is_short else None
+    return None
 
 
 def _null_vector(design: np.ndarray) -> np.ndarray | None:
@@ -66,10 +68,29 @@ def _null_vector(design: np.ndarray) -> np.ndarray | None:
     return vector / vector[is_kept][-1]
 
 
-def _sum(weights: np.ndarray, powers: list[np.ndarray]) -> Program:
-    terms = (
-        weighted(weight, monomial(*(((Variable(j),), p) for j, p in enumerate(each.tolist()))))
-        for weight, each in zip(weights.tolist(), powers, strict=False)
-        if weight
+def _written(above: Polynomial, below: Polynomial) -> Program:
+    """With those terms divided out that leave fewer above the line."""
+    whole: Polynomial = {}
+    while True:
+        offers = []
+        for (top, a), (bottom, b) in product(above.items(), below.items()):
+            if min(power := tuple(map(sub, top, bottom))) >= 0:
+                rest = dict(above)
+                for each, weight in below.items():
+                    left = rest.pop(key := tuple(map(add, each, power)), 0.0) - a / b * weight
+                    rest |= {key: left} if abs(left) > _CANCELLED * abs(a / b * weight) else {}
+                offers.append((power, a / b, rest))
+        best = min(offers, key=lambda offer: len(offer[2]), default=None)
+        if not best or len(best[2]) >= len(above):
+            parts = [("div", *_sum(above), *_sum(below))] if above else []
+            return sum_of_parts([_sum(whole), *parts] if whole else parts)
+        whole[best[0]], above = whole.get(best[0], 0.0) + best[1], best[2]
+
+
+def _sum(polynomial: Polynomial) -> Program:
+    return sum_of_parts(
+        [
+            weighted(weight, monomial(*(((Variable(j),), p) for j, p in enumerate(power))))
+            for power, weight in polynomial.items()
+        ]
     )
-    return reduce(lambda total, term: ("add", *total, *term), terms)

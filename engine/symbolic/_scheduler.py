@@ -18,7 +18,7 @@ from gpq.engine.symbolic._forms import fitted_guess
 from gpq.engine.symbolic._law_search import MOST_COLUMNS, LawSearch
 from gpq.engine.symbolic._log_linear import log_linear
 from gpq.engine.symbolic._measurements import Measurements
-from gpq.engine.symbolic._rational import exact_ratios
+from gpq.engine.symbolic._rational import exact_ratio
 from gpq.engine.symbolic._refining import tidied
 from gpq.engine.symbolic._risks import EXACT
 from gpq.engine.symbolic._search import Search, SearchOptions
@@ -230,7 +230,9 @@ class SearchScheduler(Search[FrontPoint]):
         spent = self._budget.evaluations
         if edits.is_naming:
             return self._edits_spent < _MOST_FOR_NAMED * self._budget.max_evaluations
-        return not edits.is_exhausted and self._edits_spent < share * (spent - min(spent / 3, 400_000))
+        return not edits.is_exhausted and self._edits_spent < share * (
+            spent - min(spent / 3, 400_000)
+        )
 
     def _edit(self, edits: LawSearch) -> None:
         before = self._budget.evaluations
@@ -245,7 +247,7 @@ class SearchScheduler(Search[FrontPoint]):
     def _run(self, search: TransformedSearch) -> None:
         if search.seeks_law and not search.has_started:
             rows = search.transformed
-            for ratio in exact_ratios(rows.data.X, rows.data.y):
+            if ratio := exact_ratio(rows.data.X, rows.data.y):
                 self._keep(self._selection.exact(rows.formula(ratio)))
         search.advance()
         size = int((errors := search.log_errors()).argmin())

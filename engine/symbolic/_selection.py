@@ -119,8 +119,9 @@ class CandidateMaker:
         is_proven = is_defined_on(program, whole.sample.safe_ranges)
         if not (is_proven or np.isfinite(run(program, whole.data.X)).all()):
             return None
-        of_waves = options.settings.unshown_wave_cost * self._has_idle_wave(candidate.fit)
-        return replace(candidate, risk=max(candidate.risk, of_waves), is_proven=is_proven)
+        is_idle = self._has_idle_wave(candidate.fit)
+        risk = max(candidate.risk, options.settings.unshown_wave_cost * is_idle)
+        return replace(candidate, risk=risk, is_proven=is_proven, has_idle_wave=is_idle)
 
     def _refine(self, program: Program, risk: float) -> Candidate | None:
         first, whole = with_free_constants(program, self._rows), self.measurements
