@@ -18,7 +18,7 @@ from gpq.engine.symbolic._measurements import Scored
 from gpq.engine.symbolic._refining import estimated_powers, loose_fit, loosened, unrounded
 from gpq.engine.symbolic._selection import CandidateMaker
 
-_DRAFTS, _NAMED, _UNROUNDED = 14, 24, 4
+_DRAFTS, _NAMED, _UNROUNDED, _PLAINEST = 14, 24, 4, 5
 _NOISE_NATS = 6.0  # a noise model that is further behind the best is not tried on every formula
 # Under relative noise a formula gives the median, which for an approximation of costs or incomes
 # lies well below the mean. Only a law is therefore fitted under uneven noise: one that is precise,
@@ -28,8 +28,8 @@ _NAME_NATS = 3.0  # a named form stands for its own special case, unless that is
 _SAME_FORM = 1e-5  # a relative difference between errors, with every number fitted
 _ALL_ROWS_SWEEPS = 8  # from the fit on a sample
 # A named form is a rival at any distance if it would be so near on few rows, and misses the rows
-# by at most three times as much as the closest formula.
-_PLAIN_NATS, _PLAIN_ERROR, _NEAREST = 2.5, 9.0, 3
+# by at most three times as much as the best formula.
+_PLAIN_NATS, _PLAIN_ERROR, _NEAREST = 3.0, 9.0, 3
 
 Ranked = tuple[float, Candidate]
 
@@ -64,7 +64,8 @@ class Choice:
         refits += [
             maker.polished(c) for maker in makers if maker is not self._maker for c in others
         ]
-        refits += [maker.named(entry) for maker in makers for entry in search.plainest()]
+        for maker in makers:
+            refits += map(maker.named, search.plainest(maker.measurements.rows, _PLAINEST))
         return laws + [c for c in refits if c]
 
     def finish(self, contenders: Sequence[Candidate], others: Sequence[Candidate]) -> Finished:
@@ -118,7 +119,7 @@ class Choice:
             ]
         )
         near = [entry for entry in others[:_NEAREST] if entry[0] <= least + RIVAL_NATS]
-        rest = sorted(others[len(near) :], key=lambda entry: behind[id(entry[1])])
+        rest = sorted(others[len(near) :], key=lambda e: (not e[1].naming, behind[id(e[1])]))
         return [chosen, *sorted([*near, *rest][:MOST_RIVALS], key=itemgetter(0))]
 
     def _tempered(self, laws: Sequence[Candidate]) -> dict[int, float]:
@@ -126,7 +127,7 @@ class Choice:
         behind = defaultdict[int, float](lambda: math.inf)
         for whole in {id(law.measurements): law.measurements for law in laws}.values():
             alike = [law for law in laws if law.measurements is whole]
-            most = _PLAIN_ERROR * min(law.fit.error for law in alike)
+            most = _PLAIN_ERROR * alike[0].fit.error
             alike = [law for law in alike if law.fit.error <= most]
             order = ranked(alike, self._law_likeness, self._rows.grammar, FEW_ROWS)
             behind |= {id(law): nats - order[0][0] for nats, law in order if nats < math.inf}

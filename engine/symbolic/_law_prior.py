@@ -26,7 +26,7 @@ _UNNAMED_NATS = 1.5  # the named forms have the rest of the prior
 FITTED_NATS = math.log(4)  # a fitted constant lies within about this factor of its own size
 # Real measurements have systematic errors, which a plain law does not follow. It is listed as a
 # rival if it would be near the best on so few rows.
-FEW_ROWS = 8.0
+FEW_ROWS = 6.0
 
 # The prior on round numbers: the rarer in laws, the more nats.
 _LARGEST_WHOLE = 16

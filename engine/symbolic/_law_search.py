@@ -9,7 +9,7 @@ import numpy as np
 
 from gpq.engine._scores import decades_of
 from gpq.engine.expression._program import Program, Variable
-from gpq.engine.symbolic._constant_fit import ConstantFit
+from gpq.engine.symbolic._constant_fit import ConstantFit, FitRows
 from gpq.engine.symbolic._edit_search import EditSearch
 from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._named_search import NamedFit, NamedSearch
@@ -77,20 +77,23 @@ class LawSearch:
 
     @property
     def leader(self) -> ConstantFit | None:
-        return next(iter(self.pilots()), None)
+        search = self._searches.get(self._noise.key)
+        fits = search.best(1) if search else [entry.fit for entry in self.named(1)]
+        return next(iter(fits), None)
 
     def pilots(self) -> list[ConstantFit]:
         """The best formula, and short ones, which cannot have bent to take in an outlier."""
         search = self._searches.get(self._noise.key)
         fits = [*search.best(1), *search.best(1, _SHORT_ROWS)] if search else []
-        fits += [entry.fit for entry in self.named(1 if search else 3)]
+        named = self.named(1 if search else 3) + self.plainest(self._rows, 1)
+        fits += [entry.fit for entry in named]
         return list({round(math.log(fit.error), 3): fit for fit in fits[::-1]}.values())[::-1]
 
     def named(self, count: int) -> list[NamedFit]:
         return self._named.best(count) if self._named else []
 
-    def plainest(self) -> list[NamedFit]:
-        return self._named.plainest() if self._named else []
+    def plainest(self, rows: FitRows, count: int) -> list[NamedFit]:
+        return self._named.plainest(rows, count) if self._named else []
 
     def drafts(self, count: int) -> list[Program]:
         """The best first. Those under other noise models than the present one get fewer places."""
@@ -109,12 +112,8 @@ class LawSearch:
             if self._is_review_due:
                 self._is_review_due = False
                 yield from self._choose_noise()
-                used = {
-                    n.position
-                    for f in self.pilots()[:1]
-                    for n in f.program
-                    if isinstance(n, Variable)
-                }
+                nodes = leader.program if (leader := self.leader) else ()
+                used = {node.position for node in nodes if isinstance(node, Variable)}
                 if 0 < len(used) <= _NAMED_COLUMNS:
                     yield from self._name(tuple(sorted(used)))
             yield self._edit()

@@ -18,12 +18,12 @@ from gpq.engine.symbolic._named_forms import COMMON_NATS, LOCATIONS, NAMED_FORMS
 from gpq.engine.symbolic._starts import Template, best_from, drawn
 
 # The prior on what is added to a form.
-_OFFSET_NATS, _DRIFT_NATS, _JOINING_NATS, _REPEAT_NATS = 1.5, 3.5, 1.5, 3.0
+_OFFSET_NATS, _DRIFT_NATS, _JOINING_NATS, _REPEAT_NATS = 1.5, 3.5, 4.0, 3.0
+_PRODUCT_NATS = 1.0
 _STARTS, _MOST_STARTS, _WAVE_STARTS = 12, 160, 640  # the first is tripled for each further constant
 _POLISHED = 4
 _SWEEPS, _TOLERANCE = 100, 1e-6
 _EXTENDED, _MOST_SUMMED, _MOST_WITH_OFFSET = 4, 3, 3  # fits, parts, and a product's constants
-_PLAIN = 6
 _SECONDS_PER_FORM = 2.5e-4  # to draw starts, beside the kernel's time
 _LEAST_T = 1.5  # an offset or a further term that is fewer standard errors from 0 is not there
 _LEAST_SHAPE_T = 0.7  # for any other constant: below this, the form is in a limit that has no name
@@ -111,20 +111,18 @@ class NamedSearch:
     ) -> None:
         self._rows, self._n_rows, self._allows, self._rng = rows, n_rows, allows, rng
         self.found: list[NamedFit] = []
-        self._earlier: list[NamedFit] = []
+        self._common: list[NamedFit] = []
 
     def best(self, count: int, among: Callable[[Shape], bool] = bool) -> list[NamedFit]:
         return _distinct([entry for entry in self.found if among(entry.shape)], count)
 
-    def plainest(self) -> list[NamedFit]:
-        """The best if the errors counted for little, under each noise model so far."""
-        fewer = (self._n_rows - min(self._n_rows, FEW_ROWS)) / 2
-        tempered = [e._replace(nats=e.nats - fewer * math.log(e.fit.error)) for e in self.found]
-        return self._earlier + _distinct(tempered, _PLAIN)
+    def plainest(self, rows: FitRows, count: int) -> list[NamedFit]:
+        """Under these rows' loss, the best common forms if the errors counted for little."""
+        fits = (self._scored(e.shape, e.fit.on(rows), FEW_ROWS) for e in self._common)
+        return _distinct(list(filter(None, fits)), count)
 
     def refit(self, rows: FitRows) -> Iterator[float]:
         """Under another noise model."""
-        self._earlier = self.plainest()
         self._rows, found, self.found = rows, self.best(len(self.found) // 3 + 10), []
         for entry in found:
             before = rows.seconds
@@ -173,7 +171,9 @@ class NamedSearch:
                 a, b = (a, b) if b.has_amplitude else (b, a)
                 if (i, j) not in tried and b.has_amplitude:
                     name, count = f"{a.name} × {b.name}", len(self.found)
-                    yield self._fit(shape := a.joined("mul", _unscaled(b), name, b.nats))
+                    yield self._fit(
+                        shape := a.joined("mul", _unscaled(b), name, b.nats + _PRODUCT_NATS)
+                    )
                     tried[i, j] = self.found[-1].nats if len(self.found) > count else math.inf
                     if a.has_amplitude and len(shape.is_linear) <= _MOST_WITH_OFFSET:
                         yield self._fit(self._plus(shape, offset, f"{name} with an offset"))
@@ -212,11 +212,18 @@ class NamedSearch:
         return seconds / (1 + (rows is rows.linearised)) + _SECONDS_PER_FORM
 
     def _keep(self, shape: Shape, start: ConstantFit) -> None:
+        if entry := self._scored(shape, start, self._n_rows):
+            self.found.append(entry)
+            if shape.is_common and all(shape is not other.shape for other in self._common):
+                self._common.append(entry)
+
+    def _scored(self, shape: Shape, start: ConstantFit, most_rows: float) -> NamedFit | None:
         fit = _in_order(start.polished(_SWEEPS, _TOLERANCE), shape.template.letters)
-        if fit.is_sound:
-            precision = fit.precision_nats(self._n_rows)
-            nats = shape.nats + len(fit.free) * (FITTED_NATS + 0.5) + precision
-            self.found.append(NamedFit(shape, fit, nats + self._n_rows / 2 * math.log(fit.error)))
+        if not fit.is_sound:
+            return None
+        n_rows = min(self._n_rows, most_rows)
+        nats = shape.nats + len(fit.free) * (FITTED_NATS + 0.5) + fit.precision_nats(n_rows)
+        return NamedFit(shape, fit, nats + n_rows / 2 * math.log(fit.error))
 
 
 def _in_order(fit: ConstantFit, letters: Sequence[str]) -> ConstantFit:
