@@ -28,8 +28,9 @@ _NAME_NATS = 3.0  # a named form stands for its own special case, unless that is
 _SAME_FORM = 1e-5  # a relative difference between errors, with every number fitted
 _ALL_ROWS_SWEEPS = 8  # from the fit on a sample
 # A named form is a rival at any distance if it would be so near on few rows, and misses the rows
-# by at most three times as much as the best formula.
-_PLAIN_NATS, _PLAIN_ERROR, _NEAREST = 3.0, 9.0, 3
+# by at most three times as much as the best formula, or explains 99% of them.
+_PLAIN_NATS, _PLAIN_ERROR, _CLOSE_ERROR = 3.0, 9.0, 0.01
+_NEAREST = 3  # rivals, which come before the plain ones
 
 Ranked = tuple[float, Candidate]
 
@@ -54,8 +55,11 @@ class Choice:
         pilots, whole, makers = search.pilots(), self._maker.measurements, [self._maker]
         if chooses_noise and pilots:
             offers = whole.noise_choice.likeliest(pilots, whole.prior)
-            near = (o[1:] for o in offers if o[0] < offers[0][0] + _NOISE_NATS or o[1].is_plain)
-            makers = [self._maker.under(whole.under(noise, rows)) for noise, rows in near]
+            near = [o for o in offers if o[0] < offers[0][0] + _NOISE_NATS or o[1].is_plain]
+            # The best pilot may have bent to take in an outlier, and the last is the plainest.
+            near += whole.noise_choice.likeliest(pilots[-1:], whole.prior)[:1]
+            models = {noise.key: whole.under(noise, rows) for _, noise, rows in near}
+            makers = list(map(self._maker.under, models.values()))
         drafts = search.drafts(_DRAFTS)
         drafts += [unrounded(draft, whole.sample.X) for draft in drafts[:_UNROUNDED]]
         laws = list({c.program: c for c in map(makers[0].refined, drafts) if c}.values())
@@ -127,7 +131,7 @@ class Choice:
         behind = defaultdict[int, float](lambda: math.inf)
         for whole in {id(law.measurements): law.measurements for law in laws}.values():
             alike = [law for law in laws if law.measurements is whole]
-            most = _PLAIN_ERROR * alike[0].fit.error
+            most = max(_PLAIN_ERROR * alike[0].fit.error, _CLOSE_ERROR)
             alike = [law for law in alike if law.fit.error <= most]
             order = ranked(alike, self._law_likeness, self._rows.grammar, FEW_ROWS)
             behind |= {id(law): nats - order[0][0] for nats, law in order if nats < math.inf}

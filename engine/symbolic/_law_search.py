@@ -87,7 +87,7 @@ class LawSearch:
         fits = [*search.best(1), *search.best(1, _SHORT_ROWS)] if search else []
         named = self.named(1 if search else 3) + self.plainest(self._rows, 1)
         fits += [entry.fit for entry in named]
-        return list({round(math.log(fit.error), 3): fit for fit in fits[::-1]}.values())[::-1]
+        return list({round(math.log(fit.error), 3): fit for fit in fits}.values())
 
     def named(self, count: int) -> list[NamedFit]:
         return self._named.best(count) if self._named else []
