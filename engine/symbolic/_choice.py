@@ -69,7 +69,7 @@ class Choice:
             maker.polished(c) for maker in makers if maker is not self._maker for c in others
         ]
         for maker in makers:
-            refits += map(maker.named, search.plainest(maker.measurements.rows, _PLAINEST))
+            refits += map(maker.named, search.common(maker.measurements.rows, _PLAINEST, FEW_ROWS))
         return laws + [c for c in refits if c]
 
     def finish(self, contenders: Sequence[Candidate], others: Sequence[Candidate]) -> Finished:

@@ -85,15 +85,15 @@ class LawSearch:
         """The best formula, and short ones, which cannot have bent to take in an outlier."""
         search = self._searches.get(self._noise.key)
         fits = [*search.best(1), *search.best(1, _SHORT_ROWS)] if search else []
-        named = self.named(1 if search else 3) + self.plainest(self._rows, 1)
+        named = self.named(1 if search else 3) + self.common(self._rows, 1)
         fits += [entry.fit for entry in named]
         return list({round(math.log(fit.error), 3): fit for fit in fits}.values())
 
     def named(self, count: int) -> list[NamedFit]:
         return self._named.best(count) if self._named else []
 
-    def plainest(self, rows: FitRows, count: int) -> list[NamedFit]:
-        return self._named.plainest(rows, count) if self._named else []
+    def common(self, rows: FitRows, count: int, most_rows: float = math.inf) -> list[NamedFit]:
+        return self._named.common(rows, count, most_rows) if self._named else []
 
     def drafts(self, count: int) -> list[Program]:
         """The best first. Those under other noise models than the present one get fewer places."""

@@ -65,6 +65,7 @@ _USUAL = {
         "square root": "A*sqrt(x)",
         "inverse square": "A/x**2",
         "shifted power law": "A*(x + K)**b",
+        "power law from a threshold": "A*(x - x0)**b",
         "power law with a cutoff": "A*x**b*exp(-k*x)",
         "rational, 1/1": "(a + b*x)/(1 + c*x)",
         "line up to a plateau": "a + b*min(x, x0)",

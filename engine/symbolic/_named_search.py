@@ -13,8 +13,9 @@ import numpy as np
 from gpq.engine.expression._parsing import parse_form
 from gpq.engine.expression._program import Program, Variable, summands
 from gpq.engine.symbolic._constant_fit import ConstantFit, FitRows
-from gpq.engine.symbolic._law_prior import FEW_ROWS, FITTED_NATS
+from gpq.engine.symbolic._law_prior import FITTED_NATS
 from gpq.engine.symbolic._named_forms import COMMON_NATS, LOCATIONS, NAMED_FORMS, RISING, SIGNED
+from gpq.engine.symbolic._refining import has_term_for_two_rows
 from gpq.engine.symbolic._starts import Template, best_from, drawn
 
 # The prior on what is added to a form.
@@ -116,9 +117,9 @@ class NamedSearch:
     def best(self, count: int, among: Callable[[Shape], bool] = bool) -> list[NamedFit]:
         return _distinct([entry for entry in self.found if among(entry.shape)], count)
 
-    def plainest(self, rows: FitRows, count: int) -> list[NamedFit]:
-        """Under these rows' loss, the best common forms if the errors counted for little."""
-        fits = (self._scored(e.shape, e.fit.on(rows), FEW_ROWS) for e in self._common)
+    def common(self, rows: FitRows, count: int, most_rows: float) -> list[NamedFit]:
+        """Under these rows' loss, the best common forms if at most so many rows count."""
+        fits = (self._scored(e.shape, e.fit.on(rows), most_rows) for e in self._common)
         return _distinct(list(filter(None, fits)), count)
 
     def refit(self, rows: FitRows) -> Iterator[float]:
@@ -219,7 +220,7 @@ class NamedSearch:
 
     def _scored(self, shape: Shape, start: ConstantFit, most_rows: float) -> NamedFit | None:
         fit = _in_order(start.polished(_SWEEPS, _TOLERANCE), shape.template.letters)
-        if not fit.is_sound:
+        if not fit.is_sound or (not shape.is_common and has_term_for_two_rows(fit)):
             return None
         n_rows = min(self._n_rows, most_rows)
         nats = shape.nats + len(fit.free) * (FITTED_NATS + 0.5) + fit.precision_nats(n_rows)

@@ -7,7 +7,15 @@ import numpy as np
 
 from gpq.engine._units import TableUnits
 from gpq.engine.expression._arranging import arranged
-from gpq.engine.expression._program import Node, Program, run, subtree, weighted
+from gpq.engine.expression._program import (
+    Node,
+    Program,
+    is_column,
+    run,
+    subtree,
+    summands,
+    weighted,
+)
 from gpq.engine.symbolic._constant_fit import ConstantFit, FitRows
 from gpq.engine.symbolic._law_prior import (
     ABSOLUTE_ZEROS,
@@ -28,6 +36,7 @@ _PASSES = 3  # a constant that is rounded may let terms merge, which brings new 
 _REFITTING_SWEEPS = 16  # from close by
 _TERM_NATS = 3 * ARITHMETIC_NATS  # the least that a constant of 0 takes with it
 _FARTHEST_ROUNDING = 3.0  # standard errors
+_HARDLY, _FEWEST_TO_TELL = 0.05, 12  # a share of a term's largest value; rows
 
 
 def with_free_constants(program: Program, rows: FitRows) -> ConstantFit:
@@ -102,6 +111,18 @@ def _roundings(
             if distance**2 / 2 < saving and (distance < _FARTHEST_ROUNDING or not rounded):
                 offers.append((saving - distance**2 / 2, saving, k, rounded))
     return (offer[1:] for offer in sorted(offers, reverse=True))
+
+
+def has_term_for_two_rows(fit: ConstantFit) -> bool:
+    """Whether a min or a max, or one of several terms, acts on hardly any further rows."""
+    if len(fit.X) < _FEWEST_TO_TELL:
+        return False
+    terms = [run(part, fit.X) for part in summands(fit.program) if any(map(is_column, part))]
+    for values in terms if terms[1:] else ():
+        sizes = np.sort(np.abs(values - np.median(values)) * fit.loss.linear_roots)
+        if math.hypot(*sizes[:-2]) < _HARDLY * sizes[-1]:
+            return True
+    return uncapped(fit.program, fit.X, range(1, 3)) != fit.program
 
 
 def estimated_powers(program: Program, X: np.ndarray) -> tuple[int, ...]:

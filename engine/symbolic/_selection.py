@@ -9,31 +9,15 @@ from typing import Self
 import numpy as np
 
 from gpq.engine.expression._operators import OPERATORS
-from gpq.engine.expression._program import Program, is_column, run, subtree, summands
+from gpq.engine.expression._program import Program, run, subtree
 from gpq.engine.kernels._intervals import is_defined_on
 from gpq.engine.symbolic._constant_fit import ConstantFit, FitRows
 from gpq.engine.symbolic._criterion import FEW_CONSTANTS, Candidate, effective_residuals
 from gpq.engine.symbolic._law_prior import likeliest_round
 from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._named_search import NamedFit, is_proper
-from gpq.engine.symbolic._refining import refined, with_free_constants
+from gpq.engine.symbolic._refining import has_term_for_two_rows, refined, with_free_constants
 from gpq.engine.symbolic._search import SearchOptions
-from gpq.engine.symbolic._terms import uncapped
-
-_HARDLY, _FEWEST_TO_TELL = 0.05, 12  # a share of a term's largest value; rows
-
-
-def _has_term_for_two_rows(fit: ConstantFit) -> bool:
-    """Whether a min or a max, or one of several terms, acts on hardly any further rows."""
-    if len(fit.X) < _FEWEST_TO_TELL:
-        return False
-    terms = [run(part, fit.X) for part in summands(fit.program) if any(map(is_column, part))]
-    for values in terms if terms[1:] else ():
-        sizes = np.sort(np.abs(values - np.median(values)) * fit.loss.linear_roots)
-        if math.hypot(*sizes[:-2]) < _HARDLY * sizes[-1]:
-            return True
-    return uncapped(fit.program, fit.X, range(1, 3)) != fit.program
-
 
 _POLISHING_ROWS = 128  # an exact formula fits every row, so a few settle it
 _NEARLY_EXACT = 1e-4  # a mean squared relative error that polishing may bring to rounding
@@ -98,7 +82,7 @@ class CandidateMaker:
             is_refined=True,
             is_exact=is_exact,
         )
-        return None if not is_exact and _has_term_for_two_rows(fit) else self._checked(candidate)
+        return None if not is_exact and has_term_for_two_rows(fit) else self._checked(candidate)
 
     def exact(self, program: Program) -> Candidate | None:
         """Refined, if a little polishing makes it fit every row."""
@@ -132,7 +116,7 @@ class CandidateMaker:
         n_rows = effective_residuals(first.polished(), whole.independent_rows)
         fit = refined(program, self._rows, n_rows, whole.units)
         is_exact = self._is_exact(fit)
-        if not is_exact and _has_term_for_two_rows(fit):
+        if not is_exact and has_term_for_two_rows(fit):
             return None
         candidate = self.vetted(fit.program, risk)
         return candidate and replace(candidate, is_refined=True, is_exact=is_exact)
