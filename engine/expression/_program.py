@@ -190,8 +190,12 @@ def _binary(operator: str, left: Program, right: Program) -> Program:
             left, right = right, left
     if operator in ("sub", "div") and left == right:
         return (float(operator == "div"),)
-    if (operator in ("add", "sub") and right == (0.0,)) or (operator == "div" and right == (1.0,)):
+    if (operator in ("add", "sub") and right == (0.0,)) or (
+        operator in ("div", "pow") and right == (1.0,)
+    ):
         return left
+    if operator == "sub" and left == (0.0,) and len(negated := weighted(-1.0, right)) == len(right):
+        return negated
     if operator in ("mul", "div") and left == (0.0,):
         return left
     if operator == "mul" and isinstance(factor := left[0], float):

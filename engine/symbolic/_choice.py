@@ -22,8 +22,8 @@ _DRAFTS, _NAMED, _UNROUNDED, _PLAINEST = 14, 24, 4, 5
 _NOISE_NATS = 6.0  # a noise model that is further behind the best is not tried on every formula
 # Under relative noise a formula gives the median, which for an approximation of costs or incomes
 # lies well below the mean. Only a law is therefore fitted under uneven noise: one that is precise,
-# or that has few constants and a median within 6% of the mean.
-_PRECISE, _ROUGHEST, _MOST_CONSTANTS = 0.06, 0.35, 4
+# or that is short and has a median within 6% of the mean.
+_PRECISE, _ROUGHEST, _MOST_CONSTANTS, _MOST_NODES = 0.06, 0.35, 4, 21
 _NAME_NATS = 3.0  # a named form stands for its own special case, unless that is so far ahead
 _SAME_FORM = 1e-5  # a relative difference between errors, with every number fitted
 _ALL_ROWS_SWEEPS = 8  # from the fit on a sample
@@ -165,10 +165,13 @@ def _suits_its_noise(candidate: Candidate) -> bool:
     whole, fit = candidate.measurements, candidate.fit
     if whole.noise.is_plain:
         return True
-    is_short = bool(candidate.naming) or len(fit.free) <= _MOST_CONSTANTS
-    misses = fit.loss.as_relative().residuals(fit.predictions)[fit.loss.roots > 0]
-    spread = math.sqrt(misses @ misses / len(misses)) * (whole.noise.kind != "even")
-    return candidate.is_law and spread <= (_ROUGHEST if is_short else _PRECISE)
+    is_short = len(fit.free) <= _MOST_CONSTANTS and len(fit.program) <= _MOST_NODES
+    if whole.noise.kind == "even":
+        spread = math.sqrt(fit.error)
+    else:
+        misses = fit.loss.as_relative().residuals(fit.predictions)[fit.loss.roots > 0]
+        spread = math.sqrt(misses @ misses / len(misses))
+    return candidate.is_law and spread <= (_ROUGHEST if is_short or candidate.naming else _PRECISE)
 
 
 def _distinct(order: Sequence[Ranked]) -> Iterator[Ranked]:

@@ -75,6 +75,7 @@ _IDLE_WAVE_NATS = 8.0
 RIVAL_NATS, MOST_RIVALS = 7.0, 5
 LAW_LIKE = 32  # nodes, at most
 FEW_CONSTANTS = 2  # a law has no more that are not round
+_ROWS_PER_CONSTANT = 4  # that a searched formula can fit by chance
 _CORRELATED = 3.0  # standard errors
 _FEWEST_ROWS = 30  # the least that count, however uneven their residuals
 
@@ -217,7 +218,12 @@ def ranked(
     n_rows = min(effective_residuals(closest.fit, closest.measurements.independent_rows), most_rows)
     signal = max(-n_rows * closest.misfit, 0)
     nats = (_candidate_nats(c, n_rows, signal, law_likeness, grammar) for c in candidates)
-    return sorted(zip(nats, candidates, strict=True), key=itemgetter(0))
+    order = sorted(zip(nats, candidates, strict=True), key=itemgetter(0))
+    # Where every close fit is too long for a law, the prior alone would give up most of the signal.
+    unspent = closest.measurements.independent_rows - _ROWS_PER_CONSTANT * len(closest.fit.free)
+    if -min(n_rows, unspent) * closest.misfit > _LAW_NATS:
+        return [e for e in order if e[1].misfit < closest.misfit / 3 and e[0] < math.inf] or order
+    return order
 
 
 def _candidate_nats(

@@ -32,7 +32,7 @@ _LONGEST_NATS = 85.0
 _MOST_ROWS, _SCREENING_ROWS = 150.0, 40.0
 _PRECISION_NATS = 3.0  # of a fitted constant, as a rule
 _NUMBER_NATS = 2.5  # of a number in an edit, which may yet be rounded
-_POLE_NATS = 8.0
+_POLE_NATS, _HOPELESS_NATS = 8.0, 20.0
 # Added for each better edit of the same formula, and for each step that gained nothing. Without
 # them the search stays among the trivial variants of its best formula.
 _SIBLING_NATS, _STALE_NATS = 1.0, 4.0
@@ -97,7 +97,7 @@ class EditSearch:
     def best(self, number: int, n_rows: float | None = None) -> list[ConstantFit]:
         n_rows = n_rows or self._n_rows
         best = heapq.nsmallest(number, self._settled.values(), key=lambda e: e.total(n_rows))
-        return [entry.fit for entry in best]
+        return [e.fit for e in best if e.total(n_rows) < best[0].total(n_rows) + _HOPELESS_NATS]
 
     def advance(self) -> None:
         """Simplify the most promising formula, and fit those that lie one edit from it."""

@@ -29,6 +29,8 @@ _MOST_STARTS, _POLISHED, _FINISHED = 1024, 16, 3  # in a round
 _SWEEPS, _TOLERANCE = 1000, 1e-14  # a start may lie far along a curved valley
 _SAME_OPTIMUM = 1e-6  # a relative difference of errors
 _QUIET_ROUNDS = 12  # without a better optimum; the fit is then taken to be the best
+# More for even noise, so that a fit equals that of other programs unless the rows clearly object.
+_EVEN_NATS = 2.5
 _GUESS_ROUNDS = 4  # the search goes on from a guess, so it need not be the best
 _POSITIVE = 0.75  # the chance; people write the sign into the formula
 _DECADES = 0.7  # the spread of a start about its scale
@@ -175,7 +177,7 @@ class FormSearch(Search[FrontPoint]):
 
     def _likeliest_noise(self, fits: list[ConstantFit]) -> tuple[NoiseModel, FitRows]:
         offers = self._all.noise_choice.likeliest(fits, self._all.prior)
-        return offers[0][1:]
+        return min(offers, key=lambda offer: offer[0] - _EVEN_NATS * offer[1].is_plain)[1:]
 
 
 def read_per_group(per_group: bool | Sequence[str], unknowns: Sequence[str]) -> np.ndarray:

@@ -7,6 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
+from gpq.engine._budget import symbolic_work
 from gpq.engine._scores import decades_of
 from gpq.engine.expression._program import Program, Variable
 from gpq.engine.symbolic._constant_fit import ConstantFit, FitRows
@@ -20,7 +21,6 @@ from gpq.engine.symbolic._vocabulary import Vocabulary
 _ROWS = 128  # of the sample; the finalists are fitted on all of it
 MOST_COLUMNS = 12
 _NAMED_COLUMNS = 2  # of a wider table, forms are fitted to the columns of the best formula
-_EVALUATIONS_PER_SECOND = 750_000  # of the plain search, in whose unit this one's work is counted
 _SECONDS_PER_TURN = 0.03
 _SEEDS = 10
 _SHORT_ROWS = 10.0  # if the errors count as those of so few rows, short formulas lead
@@ -46,6 +46,8 @@ class LawSearch:
             )
             is_relative = measurements.kind == "relative" or decades_of(sample.y)
             self._noise, self._rows = choice.relative if is_relative else choice.even
+        # Its work is counted in evaluations of the plain search.
+        self._rate = symbolic_work("squared", len(sample.y), 0).evaluations_per_second
         self._named = for_named and NamedSearch(
             self._rows, self._n_rows, for_named.allows, options.rng
         )
@@ -68,7 +70,7 @@ class LawSearch:
         budget, seconds = self._budget, 0.0
         while seconds < _SECONDS_PER_TURN and not budget.is_spent():
             seconds += (step := next(self._steps))
-            budget.count(math.ceil(step * _EVALUATIONS_PER_SECOND))
+            budget.count(math.ceil(step * self._rate))
         budget.generations += 1
         exact = [program for search in self._searches.values() for program in search.exact]
         for search in self._searches.values():
