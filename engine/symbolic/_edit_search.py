@@ -18,10 +18,11 @@ from gpq.engine.symbolic._law_prior import (
     Prior,
     number_nats,
 )
+from gpq.engine.symbolic._proposals import best_pairs, with_waves
 from gpq.engine.symbolic._refining import loose_fit, loosened, refined
 
 LONGEST = 48  # nodes
-_MOST_CONSTANTS = 9
+_MOST_CONSTANTS, _MOST_WAVING = 9, 5  # the second is a number of columns
 # On precise rows any further term pays, and the search would only lengthen its best formula. The
 # time is therefore shared between levels of length, each this many times longer than the last.
 _LEVEL_GROWTH, _SHORTEST_NATS = 1.22, 14.0
@@ -41,6 +42,7 @@ _SWEEPS, _TOLERANCE = 12, 3e-3
 _EXACT = 1e-18
 # Of one AMD EPYC core, beside the kernel's: to simplify a node, to test an atom on a row, an edit.
 _SECONDS_PER_NODE, _SECONDS_PER_TEST, _SECONDS_PER_EDIT = 1.5e-4, 1.5e-9, 3e-5
+_SECONDS_PER_ATOM, _SECONDS_PER_WAVE = 4e-5, 1.5e-3
 
 
 @dataclass(eq=False)
@@ -67,6 +69,7 @@ class EditSearch:
         barred = OPERATORS.keys() - vocabulary.allowed
         self._allows = allows = vocabulary.allows if vocabulary.defined else barred.isdisjoint
         self._defined = [body for body in vocabulary.defined.values() if V not in body]
+        self._bases = bases
         self._positive = [base for base in bases if run(base, rows.X).min() > 0]
         programs = [program for program in atom_programs(bases, rows.X) if allows(program)]
         values = np.array([run(program, rows.X) for program in programs])
@@ -78,7 +81,9 @@ class EditSearch:
         self._expanded: set[float] = set()
         self._settled: dict[Program, _Entry] = {}
         self.exact: list[Program] = []  # found since the list was last emptied
-        self._seconds = _SECONDS_PER_EDIT * len(programs) - rows.seconds
+        self._seconds = _SECONDS_PER_ATOM * len(programs) - rows.seconds
+        for pair in best_pairs(self._atoms, rows, min(n_rows, _SCREENING_ROWS)):
+            self.offer(pair)
 
     @property
     def seconds(self) -> float:
@@ -157,6 +162,9 @@ class EditSearch:
             *edits.others(self._defined),
             *(edits.with_powers(self._positive) if may_grow else ()),
         ]
+        if may_grow and len(self._bases) <= _MOST_WAVING and self._leader[1] == entry.nats:
+            programs += with_waves(loose, self._bases)
+            self._seconds += _SECONDS_PER_WAVE * math.comb(len(self._bases), 2)
         self._seconds += _SECONDS_PER_TEST * atoms.values.size * len(loose.program) * 4 * may_grow
         self._seconds += _SECONDS_PER_EDIT * (len(programs) + 40)
         base = entry.nats - self._rough_nats(loose.program)

@@ -6,7 +6,7 @@ of a matrix of monomials.
 
 import math
 from itertools import combinations_with_replacement, product
-from operator import add, sub
+from operator import add, itemgetter, sub
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from gpq.engine.expression._program import Program, Variable, sum_of_parts, weig
 from gpq.engine.symbolic._atoms import monomial
 
 _ROWS, _MOST_UNKNOWNS, _HIGHEST_DEGREE = 200, 0.75, 10  # the second is a share of the rows
-_MOST_TERMS, _CANCELLED = 16, 1e-7
+_MOST_TERMS, _CANCELLED = 24, 1e-7
 # Singular values, of columns of length 1. A smooth curve's smallest ones also approach rounding as
 # the degree rises, but gradually, and a null vector stands apart from the next.
 _ROUNDING, _LEAST_GAP = 1e-13, 1e3
@@ -77,8 +77,7 @@ def _written(above: Polynomial, below: Polynomial) -> Program:
             if min(power := tuple(map(sub, top, bottom))) >= 0:
                 rest = dict(above)
                 for each, weight in below.items():
-                    left = rest.pop(key := tuple(map(add, each, power)), 0.0) - a / b * weight
-                    rest |= {key: left} if abs(left) > _CANCELLED * abs(a / b * weight) else {}
+                    _add(rest, tuple(map(add, each, power)), -a / b * weight)
                 offers.append((power, a / b, rest))
         best = min(offers, key=lambda offer: len(offer[2]), default=None)
         if not best or len(best[2]) >= len(above):
@@ -88,9 +87,29 @@ def _written(above: Polynomial, below: Polynomial) -> Program:
 
 
 def _sum(polynomial: Polynomial) -> Program:
+    """Around another origin of each column for which that leaves fewer terms."""
+    bases: list[Program] = [(Variable(j),) for j in range(len(next(iter(polynomial))))]
+    for j, base in enumerate(bases):
+        top = max(polynomial, key=itemgetter(j))
+        below = polynomial.get((*top[:j], top[j] - 1, *top[j + 1 :]), 0.0)
+        origin = -below / polynomial[top] / max(top[j], 1)
+        if len(moved := _moved(polynomial, j, origin)) < len(polynomial) - 1:
+            polynomial, bases[j] = moved, ("sub", *base, origin)
     return sum_of_parts(
-        [
-            weighted(weight, monomial(*(((Variable(j),), p) for j, p in enumerate(power))))
-            for power, weight in polynomial.items()
-        ]
+        [weighted(w, monomial(*zip(bases, power, strict=True))) for power, w in polynomial.items()]
     )
+
+
+def _moved(polynomial: Polynomial, column: int, origin: float) -> Polynomial:
+    """In powers of the column's distance from the origin."""
+    moved: Polynomial = {}
+    for power, weight in polynomial.items():
+        for k in range((n := power[column]) + 1):
+            key = (*power[:column], k, *power[column + 1 :])
+            _add(moved, key, weight * math.comb(n, k) * origin ** (n - k))
+    return moved
+
+
+def _add(polynomial: Polynomial, power: tuple[int, ...], weight: float) -> None:
+    if abs(total := polynomial.pop(power, 0.0) + weight) > _CANCELLED * abs(weight):
+        polynomial[power] = total

@@ -12,7 +12,7 @@ from gpq.engine.expression._operators import OPERATORS
 from gpq.engine.expression._program import Program, run, subtree
 from gpq.engine.kernels._intervals import is_defined_on
 from gpq.engine.symbolic._constant_fit import ConstantFit, FitRows
-from gpq.engine.symbolic._criterion import FEW_CONSTANTS, Candidate, effective_residuals
+from gpq.engine.symbolic._criterion import FEW_CONSTANTS, LAW_LIKE, Candidate, effective_residuals
 from gpq.engine.symbolic._law_prior import likeliest_round
 from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._named_search import NamedFit, is_proper
@@ -22,6 +22,7 @@ from gpq.engine.symbolic._search import SearchOptions
 _POLISHING_ROWS = 128  # an exact formula fits every row, so a few settle it
 _NEARLY_EXACT = 1e-4  # a mean squared relative error that polishing may bring to rounding
 _EXACT_RESIDUAL, _EXACT_SHARE = 1e-9, 0.98  # the rest may be rows where the law itself loses digits
+_LONG_RESIDUAL = 1e-11  # with more nodes than a law, a formula can come near any smooth curve
 _SPARE_ROWS = 2  # beyond the constants, for an exact fit to mean anything
 _SNAP = 1e-11  # an exact constant this near to a round number is that number
 _NAMED_SWEEPS = 400  # a sum of exponentials has a long valley
@@ -125,10 +126,9 @@ class CandidateMaker:
         residuals = np.abs(fit.loss.as_relative().residuals(fit.predictions))
         n_constants = sum(isinstance(node, float) for node in fit.program)
         has_rows = len(residuals) >= n_constants + _SPARE_ROWS
+        most = _EXACT_RESIDUAL if len(fit.program) <= LAW_LIKE else _LONG_RESIDUAL
         return bool(
-            has_rows
-            and (residuals < _EXACT_RESIDUAL).mean() >= _EXACT_SHARE
-            and residuals.max() < 1e-3
+            has_rows and (residuals < most).mean() >= _EXACT_SHARE and residuals.max() < 1e-3
         )
 
     def _has_idle_wave(self, fit: ConstantFit) -> bool:
