@@ -21,7 +21,7 @@ from gpq.engine.symbolic._vocabulary import Vocabulary
 _ROWS = 128  # of the sample; the finalists are fitted on all of it
 MOST_COLUMNS = 12
 _NAMED_COLUMNS = 2  # of a wider table, forms are fitted to the columns of the best formula
-_SECONDS_PER_TURN = 0.03
+_SECONDS_PER_TURN, _FEWEST_TURNS = 0.03, 20
 _SEEDS = 10
 _SHORT_ROWS = 10.0  # if the errors count as those of so few rows, short formulas lead
 _SWITCH_NATS = 2.0  # by which another noise model has to lead, for the search to turn to it
@@ -68,7 +68,8 @@ class LawSearch:
     def advance(self) -> list[Program]:
         """Work for about as long as a generation takes. Returns formulas that may be exact."""
         budget, seconds = self._budget, 0.0
-        while seconds < _SECONDS_PER_TURN and not budget.is_spent():
+        turn = min(_SECONDS_PER_TURN, budget.max_evaluations / self._rate / _FEWEST_TURNS)
+        while seconds < turn and not budget.is_spent():
             seconds += (step := next(self._steps))
             budget.count(math.ceil(step * self._rate))
         budget.generations += 1

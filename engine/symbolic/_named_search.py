@@ -234,7 +234,7 @@ def _in_order(fit: ConstantFit, letters: Sequence[str]) -> ConstantFit:
             values = fit.values.copy()
             values[pair] = values[pair[::-1]]
             solved = fit.rows.linearised.solve(
-                fit.program, fit.free, [values], 0, bounds=fit.bounds
+                fit.program, fit.free, values[None], 0, bounds=fit.bounds
             )
             swapped = fit.at(solved.values[0]).polished(_SWEEPS, _TOLERANCE)
             fit = swapped if swapped.error < 1.001 * fit.error else fit
