@@ -90,9 +90,10 @@ def test_weights_decide_which_rows_count():
 
 def test_a_callback_sees_each_generation_and_can_stop():
     seen = []
-    model = make(callback=lambda point: seen.append(point) or len(seen) == 2).fit(X, Y)
+    model = make(max_evaluations=10**6, callback=lambda point: seen.append(point) or len(seen) == 2)
+    model.fit(X, Y)
     assert [point.generation for point in seen] == [1, 2]
-    assert model.n_evaluations_ == seen[-1].evaluations < 60_000
+    assert model.n_evaluations_ == seen[-1].evaluations < 10**5
 
 
 def test_a_target_error_ends_the_search():
