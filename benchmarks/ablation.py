@@ -5,6 +5,7 @@ the same data and every mechanism, and shows the noise that a mechanism has to e
 another commit, put its `.typing` folder on PYTHONPATH and give `--without nothing`.
 """
 
+import math
 import warnings
 from contextlib import ExitStack
 from typing import Any
@@ -20,10 +21,11 @@ _SCORED = ("tables", "few_rows", "extrapolation", "cohorts")  # the other suites
 MECHANISMS: dict[str, dict[str, Any]] = {
     "nothing": {},
     "another seed": {},
-    "transforms": {"_scheduler._MOST_FOR_LAWS": 0.0},
+    "named forms and edits": {"_scheduler.MOST_COLUMNS": 0},
+    "transforms": {"_scheduler.transformed_rows": lambda *_: None},
     "squares of the target": {"_transforms.POWERS": (1, 0, -1)},
-    "automatic loss": {"_regressor.decades_of": lambda _: 0.0},
-    "rounding": {"_selection.roundings": lambda *_: ()},
+    "noise models": {"_noise_models._FEWEST_ROWS": math.inf},
+    "rounding": {"_refining._roundings": lambda *_: ()},
     "plain terms": {"_grammar.Grammar.is_category": lambda *_: True},
     "tuning of constants": {"tuning_steps": 0},
     "donors": {"mixing": 0.0},

@@ -2,13 +2,14 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 Clock = Callable[[], float]
+T = TypeVar("T")
 # Signals wait for a kernel, so it comes back this often.
 _SECONDS_PER_CALL = 0.02
 
@@ -130,6 +131,13 @@ class Budget:
         if self.max_seconds == math.inf:
             return math.inf
         return self.max_seconds - self.seconds - self.reserve()
+
+    def while_in_time(self, items: Iterable[T]) -> Iterator[T]:
+        """For a finish: the first, and the others until `max_seconds` has passed."""
+        for number, item in enumerate(items):
+            if number and self.seconds > self.max_seconds:
+                return
+            yield item
 
     def out_of_time(self) -> bool:
         return self.seconds_left <= 0

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -18,11 +19,12 @@ from gpq.engine.expression._algebra import (
     whole_if_near,
 )
 from gpq.engine.expression._operators import OPERATORS
-from gpq.engine.expression._program import Program, Variable, run, simplified
+from gpq.engine.expression._program import Program, Variable, run, simplified, subtree
 
 _LARGEST_DIVISOR = 12  # x/3 reads better than 0.3333*x, but x/50 no better than 0.02*x
 _MOST_REARRANGED = 4  # the terms of a sum; a longer one is no ratio or correction factor
 _LONGEST_EXPANDED = 40  # nodes
+_SHORTEST_SPLIT = 8  # nodes
 _MOST_TRIED = 60  # ways to write a sum; nested sums would multiply them without end
 _SAME = 1e-9  # as a share of the values: rewriting may change only their rounding
 
@@ -55,7 +57,12 @@ def arranged(
             run(choice, rows), values, up_to_a_factor
         ):
             return choice
-    return plain
+    if is_hasty or up_to_a_factor or len(plain) < _SHORTEST_SPLIT:
+        return plain
+    # A common denominator has made the whole longer, but its operands may still be tidied.
+    first = subtree(plain, 1)
+    parts = (arranged(part, rows) for part in (first, plain[1 + len(first) :]) if part)
+    return simplified((plain[0], *chain(*parts)), may_square=False)
 
 
 class _Arranger:

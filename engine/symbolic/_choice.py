@@ -7,6 +7,7 @@ from dataclasses import replace
 from operator import itemgetter
 from typing import NamedTuple
 
+from gpq.engine._budget import Budget
 from gpq.engine._curve_fit import Rival
 from gpq.engine._front import FrontPoint, front_through
 from gpq.engine.symbolic._constant_errors import curve_of
@@ -43,7 +44,10 @@ class Finished(NamedTuple):
 
 
 class Choice:
-    def __init__(self, maker: CandidateMaker, law_likeness: float, rows: LeastSquaresRows) -> None:
+    def __init__(
+        self, maker: CandidateMaker, law_likeness: float, rows: LeastSquaresRows, budget: Budget
+    ) -> None:
+        self._in_time = budget.while_in_time
         self._maker, self._law_likeness, self._rows = maker, law_likeness, rows
 
     def laws(
@@ -62,7 +66,9 @@ class Choice:
             makers = list(map(self._maker.under, models.values()))
         drafts = search.drafts(_DRAFTS)
         drafts += [unrounded(draft, whole.sample.X) for draft in drafts[:_UNROUNDED]]
-        laws = list({c.program: c for c in map(makers[0].refined, drafts) if c}.values())
+        laws = list(
+            {c.program: c for c in map(makers[0].refined, self._in_time(drafts)) if c}.values()
+        )
         laws += filter(None, map(makers[0].named, search.named(_NAMED)))
         refits = [maker.polished(c) for maker in makers[1:] for c in laws if not c.is_exact]
         refits += [

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import combinations
+from itertools import chain, combinations
 
 import numpy as np
 
@@ -52,6 +52,7 @@ class LawSearch:
             self._rows, self._n_rows, for_named.allows, options.rng
         )
         self._named_columns: set[tuple[int, ...]] = set()
+        self._commonly_named: set[Program] = set()
         self._searches: dict[object, EditSearch] = {}
         self._offers: list[Program] = [(float(np.median(sample.y)),)]
         self._is_review_due, self.is_naming = False, bool(self._named)
@@ -127,9 +128,13 @@ class LawSearch:
         self._named_columns.add(columns)
         # A curve that a shift changes may need a temperature from absolute zero, and others not.
         ways = [list(dict.fromkeys([(Variable(j),), self._all.base(j)])) for j in columns]
+        for column in chain(*ways):
+            if column not in self._commonly_named:
+                self._commonly_named.add(column)
+                yield from named.alone([column], lambda shape: shape.is_common)
         if len(columns) == 1:
             for column in ways[0]:
-                yield from named.alone([column])
+                yield from named.alone([column], lambda shape: not shape.is_common)
             yield from self._choose_noise()
             yield from named.summed(ways[0][0])
         for first, second in combinations(ways, 2):

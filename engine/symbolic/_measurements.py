@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -9,9 +10,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gpq.engine._curve_fit import CurveFit
+from gpq.engine._errors import InputError
+from gpq.engine._estimators import column_position
 from gpq.engine._front import FrontPoint, TrainingSet
 from gpq.engine._splits import count_groups
-from gpq.engine._units import TableUnits
+from gpq.engine._units import TableUnits, read_unit
 from gpq.engine.expression._program import Program, Variable, run
 from gpq.engine.likelihoods._families import LossName, residuals_of
 from gpq.engine.symbolic._constant_fit import ConstantFit, FitRows
@@ -22,6 +25,8 @@ from gpq.engine.symbolic._workspace import MAX_SEARCH_ROWS, draw_sample
 
 _LAW_ROWS = 2048  # a precise law shows on few rows, and few make the transforms' searches fast
 _MOST_FITTED = 4 * MAX_SEARCH_ROWS  # a law's few constants gain nothing from more
+
+Units = Sequence[str] | dict[str, str] | None
 
 
 class Scored(NamedTuple):
@@ -115,3 +120,24 @@ class Measurements:
         bar = (self.noise.sizes(self.data.X[row]) if self.sigma is None else self.sigma[row])[0]
         ratio = float(math.sqrt(shares[heaviest] / shares.mean()) / bar / roots[heaviest])
         return error * ratio * ratio
+
+
+def table_units(units: Units, of_target: str | None, columns: Sequence[str]) -> TableUnits | None:
+    """A column that a dict leaves out is a pure number, and so is a target without units."""
+    if not (units or of_target):
+        return None
+    if isinstance(units, dict | None):
+        given = {column_position(c, columns, "units"): u for c, u in (units or {}).items()}
+        texts = [given.get(j, "") for j in range(len(columns))]
+    elif len(texts := list(units)) != len(columns):
+        raise InputError(f"`units` has {len(texts)} units for {len(columns)} columns.")
+    read = [read_unit(text, repr(name)) for text, name in zip(texts, columns, strict=True)]
+    return TableUnits(read, read_unit(of_target or "", "the target"))
+
+
+def check_units(units: Units, of_target: str | None) -> None:
+    for column, text in units.items() if isinstance(units, dict) else enumerate(units or ()):
+        if not isinstance(text, str):
+            raise InputError(f'`units` has {text!r} for {column!r}. Give text, such as "m/s".')
+        read_unit(text, repr(column) if isinstance(column, str) else f"column {column}")
+    read_unit(of_target or "", "the target")

@@ -1,4 +1,4 @@
-"""The table of curves that the sciences have names for: general families, and no one's equation.
+"""The table of curves that the sciences have names for: general families, by field.
 
 `x` and `z` are columns, and other names are constants. One that multiplies a whole term may have
 either sign, and so may a location or a letter of `SIGNED`. All others are positive.
@@ -17,7 +17,6 @@ COMMON_NATS, _USUAL_NATS, _RARE_NATS = 3.8, 6.0, 8.5
 class NamedForm(NamedTuple):
     name: str
     text: str
-    field: str
     nats: float  # of the prior: the rarer it is, the more
 
 
@@ -186,8 +185,8 @@ _RARE = {
     },
 }
 NAMED_FORMS = tuple(
-    NamedForm(name, text, field, nats)
+    NamedForm(name, text, nats)
     for nats, table in ((COMMON_NATS, _COMMON), (_USUAL_NATS, _USUAL), (_RARE_NATS, _RARE))
-    for field, forms in table.items()
+    for forms in table.values()
     for name, text in forms.items()
 )

@@ -130,10 +130,12 @@ class NamedSearch:
             self._keep(entry.shape, entry.fit.on(rows))
             yield rows.seconds - before + _SECONDS_PER_FORM / 2
 
-    def alone(self, inputs: Sequence[Program]) -> Iterator[float]:
+    def alone(
+        self, inputs: Sequence[Program], among: Callable[[Shape], bool] = bool
+    ) -> Iterator[float]:
         """`inputs` are one column, or two, as the forms are to take them."""
         offset = _additions()[0]
-        for shape in self._over(inputs):
+        for shape in filter(among, self._over(inputs)):
             yield self._fit(shape)
             if not _has_offset(shape):
                 yield self._fit(self._plus(shape, offset, f"{shape.name} with an offset"))

@@ -125,6 +125,24 @@ def has_term_for_two_rows(fit: ConstantFit) -> bool:
     return uncapped(fit.program, fit.X, range(1, 3)) != fit.program
 
 
+def bends_for_an_end_row(fit: ConstantFit) -> bool:
+    """Whether a term, at any depth, acts only on a row at the end of a range and on one more."""
+    program, X = fit.program, fit.X
+    if fit.rows.n_rows < _FEWEST_TO_TELL:
+        return False
+    values, effects = fit.rows.solve(program, fit.free, fit.values[None], 1, keeps_tape=True).tape
+    is_end = (X.min(axis=0) == X) | (X.max(axis=0) == X)
+    is_end = (is_end & (is_end.sum(axis=0) <= 2)).any(axis=1)
+    for place in (place for place, node in enumerate(program) if node in _SUMS):
+        for term in place + 1, place + 1 + len(subtree(program, place + 1)):
+            with np.errstate(all="ignore"):
+                sizes = np.abs(values[term] * effects[term])
+            *rest, _, most = np.sort(sizes).tolist()
+            if is_end[sizes.argmax()] and math.hypot(*rest) < _HARDLY * most:
+                return True
+    return False
+
+
 def estimated_powers(program: Program, X: np.ndarray) -> tuple[int, ...]:
     """The places of the powers whose exponent could be any number, as their base is positive."""
     powers = (place for place, node in enumerate(program) if node in _EXPONENTS)

@@ -20,13 +20,11 @@ from gpq.engine._estimators import (
     Interval,
     StrOptions,
     column_names,
-    column_position,
     weighted_rows,
     with_parameters,
 )
 from gpq.engine._front import FrontPoint, LikelihoodPoint, TrainingSet
 from gpq.engine._scores import as_counts, decades_of
-from gpq.engine._units import TableUnits, read_unit
 from gpq.engine.expression._parsing import parse_form
 from gpq.engine.likelihoods._families import (
     LossName,
@@ -38,7 +36,7 @@ from gpq.engine.symbolic._constant_errors import curve_of_approximation
 from gpq.engine.symbolic._estimator import RISK_FUNCTIONS, SymbolicEstimator
 from gpq.engine.symbolic._forms import FormSearch, read_bounds, read_per_group
 from gpq.engine.symbolic._group_search import GroupFormSearch, SharedFormSearch
-from gpq.engine.symbolic._measurements import Measurements
+from gpq.engine.symbolic._measurements import Measurements, check_units, table_units
 from gpq.engine.symbolic._scheduler import SearchScheduler
 from gpq.engine.symbolic._search import Knowledge, Search, SearchOptions, read_form
 from gpq.engine.symbolic._workspace import (
@@ -57,8 +55,8 @@ NO_IMPUTATIONS = 'cannot pool several imputations. Set `missing` to "drop" or "i
 class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
     """The best formula within `max_size` nodes and the budget, with nothing to tune.
 
-    The model is intercept + Σ weight·term, with shrunk weights and tuned inner constants. It
-    has plain terms, unless a free form clearly pays for the search that found it.
+    The model is a law, if the rows show one. Otherwise it is intercept + Σ weight·term, with shrunk
+    weights and plain terms, unless a free form clearly pays for the search that found it.
 
     Parameters
     ----------
@@ -118,7 +116,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         As for `GPGOMEARegressor`, but the model is the point of `front_` that is expected to do
         best on new rows, which need not be the last.
     loss_ : str
-        The loss by which the model was fitted.
+        The nearest loss to its noise model: "huber" if outliers of even noise were left out.
     constants_ : tuple
         For a law, each fitted number with its `value`, `standard_error`, `unit` and `name`, and
         whether it is `on_bound`. Under `per_group`, these and `formula_` have the groups' means.
@@ -281,10 +279,8 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         self._variance = data.z.spread * data.z.spread
         vocabulary = self._vocabulary
         form = read_form(self.form, data.columns, "form", vocabulary.defined) if self.form else None
-        units, knowledge = (
-            self._units(data.columns),
-            Knowledge.read(self, data.columns, data.X, imputed),
-        )
+        units = table_units(self.units, self.target_units, data.columns)
+        knowledge = Knowledge.read(self, data.columns, data.X, imputed)
         knowledge = replace(knowledge, is_positive=bool(data.y.min() > 0))
         if not (data.z.spread > 0 or form or self.per_group):
             mean = knowledge.honouring([], lambda _: (data.z.mean,), self.max_size)
@@ -346,26 +342,9 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         is_robust = measurements.kind == "squared" and measurements.noise.reach < math.inf
         self.loss_ = "huber" if is_robust else measurements.kind
 
-    def _units(self, columns: Sequence[str]) -> TableUnits | None:
-        """A column that a dict leaves out is a pure number, and so is a target without units."""
-        if not (self.units or self.target_units):
-            return None
-        if isinstance(self.units, dict | None):
-            given = {column_position(c, columns, "units"): u for c, u in (self.units or {}).items()}
-            texts = [given.get(j, "") for j in range(len(columns))]
-        elif len(texts := list(self.units)) != len(columns):
-            raise InputError(f"`units` has {len(texts)} units for {len(columns)} columns.")
-        units = [read_unit(text, repr(name)) for text, name in zip(texts, columns, strict=True)]
-        return TableUnits(units, read_unit(self.target_units or "", "the target"))
-
     def _check_values(self) -> None:
         super()._check_values()
-        given = self.units.items() if isinstance(self.units, dict) else enumerate(self.units or ())
-        for column, text in given:
-            if not isinstance(text, str):
-                raise InputError(f'`units` has {text!r} for {column!r}. Give text, such as "m/s".')
-            read_unit(text, repr(column) if isinstance(column, str) else f"column {column}")
-        read_unit(self.target_units or "", "the target")
+        check_units(self.units, self.target_units)
         if self.loss == "poisson" and (self.units or self.target_units):
             raise InputError(
                 "Units guide the search for a measured target, and not that for counts. Remove "

@@ -1,32 +1,35 @@
-"""The search for a number: the plain one, and beside it the transforms that the data suggest."""
+"""The search for a number: the plain one, and beside it those for a law."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import starmap
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 
 import numpy as np
 
 from gpq.engine._front import FrontPoint
-from gpq.engine.expression._program import Program, run, simplified
-from gpq.engine.likelihoods._families import ROUNDING
+from gpq.engine.expression._program import Program, run
 from gpq.engine.symbolic._choice import Choice
 from gpq.engine.symbolic._constant_fit import ConstantFit
-from gpq.engine.symbolic._criterion import LAW_LIKE, Candidate
+from gpq.engine.symbolic._criterion import Candidate
+from gpq.engine.symbolic._drafts import (
+    count_finalists,
+    logarithm_candidates,
+    promising_drafts,
+    tidy_finalists,
+)
 from gpq.engine.symbolic._forms import fitted_guess
 from gpq.engine.symbolic._law_search import MOST_COLUMNS, LawSearch
 from gpq.engine.symbolic._log_linear import log_linear
 from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._rational import exact_ratio
-from gpq.engine.symbolic._refining import tidied
 from gpq.engine.symbolic._risks import EXACT
 from gpq.engine.symbolic._search import Search, SearchOptions
 from gpq.engine.symbolic._selection import CandidateMaker
 from gpq.engine.symbolic._sum_search import LeastSquaresSearch
 from gpq.engine.symbolic._terms import terms_of_formula
 from gpq.engine.symbolic._transforms import (
-    LONGEST_LAW,
     TransformedSearch,
     TransformProposer,
     transformed_rows,
@@ -36,7 +39,10 @@ from gpq.engine.symbolic._workspace import data_ranges, spans_decades
 # The laws' share of the time grows from none to most as the error falls between these.
 _ROUGH, _PRECISE = 0.05, 0.005
 _LENIENCY = {1: 12, 2: 4}  # by the number of columns: with so few, a rough fit may be a law too
-_EDITS_SHARE, _MOST_FOR_NAMED, _SEEDS = 0.75, 0.5, 6
+_EDITS_SHARE, _MOST_FOR_NAMED, _SEEDS = 0.75, 0.5, 6  # two shares of the budget; drafts to edit
+# Evolution finds most of its laws early, and the hardest ones late. The edits therefore get no
+# share of up to so many first evaluations, and half of theirs after so many.
+_HEAD_START, _LATE = 400_000, 3_500_000
 _MOST_FOR_LAWS, _WITH_UNITS = 0.8, 0.7
 # A narrow table may hide a law that the plain search cannot approach, such as a fast wave.
 _NARROW, _EXPLORATION = 10, 0.3
@@ -52,24 +58,17 @@ _RETRY_GAIN = 0.1  # its formula is polished again when the error has fallen to 
 _AFTER_EXACT = 60_000  # evaluations, and half as many again as it took, to find a shorter form
 _SHORT_EXACT = 13  # nodes; a longer formula is likelier to have a shorter form, and gets more
 
-# At the end, a few finalists are refined. That is slow, so a rough criterion picks them.
-_NATS_PER_NODE = 2.5
-_FEWEST_FINALISTS, _MOST_FINALISTS, _EVALUATIONS_FOR_EACH = 3, 16, 300_000
-_SECONDS_FOR_EACH = 0.04
-_DRAFTS_PER_FINALIST, _DRAFTS_PER_SEARCH = 2, 2
-# Refining lowers an error at most this many times; more for a law-like draft.
-_REACH, _SHORT_REACH = 1.1, 4.0
+_SECONDS_FOR_EACH, _DRAFTS_FOR_EACH = 0.06, 2  # finalist
 _MOST_OVERFIT = 40  # nats; a log-linear formula that is further behind lost on Dow and Houses
 _LEAST_EXPLAINED = 0.75  # of the leader's R²; heavy tails make the criterion indifferent to it
-_NEGLIGIBLE = 5e-4  # in R²
 
 
 class SearchScheduler(Search[FrontPoint]):
     """Shares the budget between the searches of a number, and collects what they propose.
 
     The plain search always runs. That of the logarithm joins it under the relative loss. Those of
-    other transforms take turns when the data look like a law. The leader is the formula whose
-    residuals are likeliest so far, which tells whether the noise is even or relative.
+    other transforms, and the edits, take turns when the data look like a law. The leader is the
+    formula whose residuals are likeliest so far, which tells whether the noise is even or relative.
     """
 
     def __init__(
@@ -155,7 +154,7 @@ class SearchScheduler(Search[FrontPoint]):
 
     def seconds_to_finish(self) -> float:
         of_sums = [search.seconds_to_finish() for search in self._guarded_searches()]
-        refining = self._n_finalists * _SECONDS_FOR_EACH * (self._law_likeness() > 0)
+        refining = count_finalists(self._budget) * _SECONDS_FOR_EACH * (self._law_likeness() > 0)
         is_rescored = bool(refining or not self._all.has_plain_loss)
         refining = min(refining, self._options.settings.finishing_share * self._budget.max_seconds)
         return refining + (1 + is_rescored) * sum(of_sums)
@@ -174,15 +173,17 @@ class SearchScheduler(Search[FrontPoint]):
         contenders += filter(None, starmap(selection.vetted, near))
         others = [selection.as_it_is(point.expression._program) for point in front]
         if self._logarithm and self._logarithm.has_started:
-            of_front, of_chosen = self._logarithm_candidates(self._logarithm)
+            of_front, of_chosen = logarithm_candidates(self._logarithm, selection)
             others, contenders = others + of_front, contenders + of_chosen
         if self._settled_at == math.inf:
             if not self._all.has_plain_loss:
                 contenders += filter(None, map(selection.polished, sums))
             if law_likeness:
-                drafts = self._finalists(min(contender.fit.error for contender in contenders))
-                contenders += filter(None, map(selection.refined, drafts))
-        choice = Choice(selection, law_likeness, self._plain.rows)
+                drafts = self._drafts(_DRAFTS_FOR_EACH * count_finalists(self._budget))
+                to_beat = min(contender.fit.error for contender in contenders)
+                tidy = tidy_finalists(drafts, self._all, self._budget, to_beat)
+                contenders += filter(None, map(selection.refined, tidy))
+        choice = Choice(selection, law_likeness, self._plain.rows, self._budget)
         if self._edits and law_likeness:
             contenders += choice.laws(self._edits, contenders, self._chooses_noise)
         front, chosen, winner, self.rivals = choice.finish(contenders, others)
@@ -227,12 +228,11 @@ class SearchScheduler(Search[FrontPoint]):
 
     def _is_turn_of(self, edits: LawSearch) -> bool:
         share = _EDITS_SHARE * self._law_share / _MOST_FOR_LAWS
-        spent = self._budget.evaluations
         if edits.is_naming:
             return self._edits_spent < _MOST_FOR_NAMED * self._budget.max_evaluations
-        return not edits.is_exhausted and self._edits_spent < share * (
-            spent - min(spent / 3, 400_000)
-        )
+        spent = self._budget.evaluations
+        shared = spent - min(spent / 3, _HEAD_START) - max(spent - _LATE, 0) / 2
+        return not edits.is_exhausted and self._edits_spent < share * shared
 
     def _edit(self, edits: LawSearch) -> None:
         before = self._budget.evaluations
@@ -353,61 +353,5 @@ class SearchScheduler(Search[FrontPoint]):
         search = self._logarithm
         return [self._plain, search.inner] if search and search.has_started else [self._plain]
 
-    def _logarithm_candidates(
-        self, search: TransformedSearch
-    ) -> tuple[list[Candidate], list[Candidate]]:
-        """Those for the front, and those that may be chosen."""
-        front, finalists = search.inner.finalists()
-
-        def vetted(point: FrontPoint, risk: float = 0.0) -> Candidate | None:
-            program = search.transformed.formula(point.expression._program)
-            return self._selection.vetted(simplified(program, may_square=False), risk)
-
-        contenders = []
-        for point, risk in finalists:
-            if (best := vetted(point, risk)) and len(best.program) <= LAW_LIKE:
-                contenders += [best, self._selection.refined(best.program, risk)]
-            elif best:  # at least its factor and the intercept in its exponent merge
-                tidy = self._selection.vetted(tidied(best.program, self._X, is_hasty=True), risk)
-                contenders.append(tidy if tidy and tidy.is_proven else best)
-        return list(filter(None, map(vetted, front))), list(filter(None, contenders))
-
-    @property
-    def _n_finalists(self) -> int:
-        earned = self._budget.evaluations // _EVALUATIONS_FOR_EACH
-        return min(_FEWEST_FINALISTS + earned, _MOST_FINALISTS)
-
     def _drafts(self, count: int) -> list[Program]:
-        """The most promising formulas of the plain search, and of all transforms together."""
-        n_rows = self._all.independent_rows
-
-        def promising(log_errors: np.ndarray) -> list[tuple[float, int]]:
-            nats = n_rows / 2 * log_errors + _NATS_PER_NODE * np.arange(len(log_errors))
-            sizes = np.argsort(nats[:LONGEST_LAW], kind="stable")[:_DRAFTS_PER_SEARCH]
-            return [(float(nats[size]), int(size)) for size in sizes]
-
-        of_plain = np.log(self._plain.evolution.archive["error"].clip(ROUNDING))
-        drafts = [self._plain.draft(size) for _, size in promising(of_plain)]
-        started = (search for search in self._law_searches if search.has_started)
-        offers = [(*best, search) for search in started for best in promising(search.log_errors())]
-        offers.sort(key=itemgetter(0))
-        return drafts + [search.formula(size) for _, size, search in offers[:count]]
-
-    def _finalists(self, to_beat: float) -> Iterator[Program]:
-        """The most promising drafts first, each shape once, while there is time."""
-        n_rows, budget, count = self._all.independent_rows, self._budget, self._n_finalists
-        shapes: dict[Program, tuple[float, Program]] = {}
-        for draft in self._drafts(_DRAFTS_PER_FINALIST * count):
-            if shapes and budget.seconds > budget.max_seconds:
-                break
-            is_short = len(draft) <= LAW_LIKE
-            reach = _SHORT_REACH * to_beat + _NEGLIGIBLE if is_short else _REACH * to_beat
-            if self._loss.error(run(draft, self._X)) <= reach:
-                tidy = tidied(draft, self._X)
-                nats = n_rows * self._loss.value(run(tidy, self._X)) + _NATS_PER_NODE * len(tidy)
-                shape = tuple(0.0 if isinstance(node, float) else node for node in tidy)
-                shapes.setdefault(shape, (nats, tidy))
-        for number, (_, tidy) in enumerate(sorted(shapes.values(), key=itemgetter(0))[:count]):
-            if number and budget.seconds > budget.max_seconds:
-                return
-            yield tidy
+        return promising_drafts(self._plain, self._law_searches, self._all.independent_rows, count)

@@ -16,7 +16,12 @@ from gpq.engine.symbolic._criterion import FEW_CONSTANTS, LAW_LIKE, Candidate, e
 from gpq.engine.symbolic._law_prior import likeliest_round
 from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._named_search import NamedFit, is_proper
-from gpq.engine.symbolic._refining import has_term_for_two_rows, refined, with_free_constants
+from gpq.engine.symbolic._refining import (
+    bends_for_an_end_row,
+    has_term_for_two_rows,
+    refined,
+    with_free_constants,
+)
 from gpq.engine.symbolic._search import SearchOptions
 
 _POLISHING_ROWS = 128  # an exact formula fits every row, so a few settle it
@@ -117,7 +122,7 @@ class CandidateMaker:
         n_rows = effective_residuals(first.polished(), whole.independent_rows)
         fit = refined(program, self._rows, n_rows, whole.units)
         is_exact = self._is_exact(fit)
-        if not is_exact and has_term_for_two_rows(fit):
+        if not is_exact and (has_term_for_two_rows(fit) or bends_for_an_end_row(fit)):
             return None
         candidate = self.vetted(fit.program, risk)
         return candidate and replace(candidate, is_refined=True, is_exact=is_exact)
