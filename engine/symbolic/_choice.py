@@ -12,7 +12,7 @@ from gpq.engine._curve_fit import Rival
 from gpq.engine._front import FrontPoint, front_through
 from gpq.engine.symbolic._constant_errors import curve_of
 from gpq.engine.symbolic._criterion import MOST_RIVALS, RIVAL_NATS, Candidate, ranked
-from gpq.engine.symbolic._law_prior import FEW_ROWS
+from gpq.engine.symbolic._law_prior import FEW_ROWS, FITTED_NATS
 from gpq.engine.symbolic._law_search import LawSearch
 from gpq.engine.symbolic._least_squares_rows import LeastSquaresRows
 from gpq.engine.symbolic._measurements import Scored
@@ -28,8 +28,8 @@ _PRECISE, _ROUGHEST, _MOST_CONSTANTS, _MOST_NODES = 0.06, 0.35, 4, 21
 _NAME_NATS = 3.0  # a named form stands for its own special case, unless that is so far ahead
 _SAME_FORM = 1e-5  # a relative difference between errors, with every number fitted
 _ALL_ROWS_SWEEPS = 8  # from the fit on a sample
-# A named form is a rival at any distance if it would be so near on few rows, and misses the rows
-# by at most three times as much as the best formula, or explains 99% of them.
+# A plainer named form is a rival at any distance if it would be so near on few rows, and either
+# misses the rows by at most three times as much as the best formula, or explains 99% of them.
 _PLAIN_NATS, _PLAIN_ERROR, _CLOSE_ERROR = 3.0, 9.0, 0.01
 _NEAREST = 3  # rivals, which come before the plain ones
 
@@ -60,8 +60,10 @@ class Choice:
         if chooses_noise and pilots:
             offers = whole.noise_choice.likeliest(pilots, whole.prior)
             near = [o for o in offers if o[0] < offers[0][0] + _NOISE_NATS or o[1].is_plain]
-            # The best pilot may have bent to take in an outlier, and the last is the plainest.
-            near += whole.noise_choice.likeliest(pilots[-1:], whole.prior)[:1]
+            # The best pilot may have bent to take in an outlier, which a common form cannot.
+            near += whole.noise_choice.likeliest(
+                [entry.fit for entry in search.common(whole.rows, 1)], whole.prior
+            )[:1]
             models = {noise.key: whole.under(noise, rows) for _, noise, rows in near}
             makers = list(map(self._maker.under, models.values()))
         drafts = search.drafts(_DRAFTS)
@@ -125,7 +127,8 @@ class Choice:
             [
                 (nats, c)
                 for nats, c in order
-                if nats <= least + RIVAL_NATS or (c.naming and behind[id(c)] <= _PLAIN_NATS)
+                if nats <= least + RIVAL_NATS
+                or (_rarity(c) < _rarity(order[0][1]) and behind[id(c)] <= _PLAIN_NATS)
             ]
         )
         near = [entry for entry in others[:_NEAREST] if entry[0] <= least + RIVAL_NATS]
@@ -167,17 +170,23 @@ class Choice:
         return Scored(point, error)
 
 
+def _rarity(candidate: Candidate) -> float:
+    naming = candidate.naming
+    return naming.nats + FITTED_NATS * len(naming.letters) if naming else math.inf
+
+
 def _suits_its_noise(candidate: Candidate) -> bool:
     whole, fit = candidate.measurements, candidate.fit
     if whole.noise.is_plain:
         return True
     is_short = len(fit.free) <= _MOST_CONSTANTS and len(fit.program) <= _MOST_NODES
-    if whole.noise.kind == "even":
+    if whole.noise.kind != "relative":
         spread = math.sqrt(fit.error)
     else:
         misses = fit.loss.as_relative().residuals(fit.predictions)[fit.loss.roots > 0]
         spread = math.sqrt(misses @ misses / len(misses))
-    return candidate.is_law and spread <= (_ROUGHEST if is_short or candidate.naming else _PRECISE)
+    roughest = math.inf if whole.noise.kind == "power" else _ROUGHEST  # a power keeps the mean
+    return candidate.is_law and spread <= (roughest if is_short or candidate.naming else _PRECISE)
 
 
 def _distinct(order: Sequence[Ranked]) -> Iterator[Ranked]:
@@ -186,13 +195,14 @@ def _distinct(order: Sequence[Ranked]) -> Iterator[Ranked]:
     for _, candidate in order if order[1:] else ():
         fit = candidate.fit if candidate.naming else loose_fit(loosened(candidate.program), rows)
         errors.append(fit.on(rows).polished().error)
-    names = set[str]()
+    seen = set[object]()
     for k, (nats, candidate) in enumerate(order):
         same = [j for j, e in enumerate(errors) if math.isclose(e, errors[k], rel_tol=_SAME_FORM)]
         if k == min(same, default=k):
             reach = nats + (RIVAL_NATS if k else _NAME_NATS)
             named = (order[j] for j in same if order[j][1].naming and order[j][0] < reach)
             own, best = next(named, (nats, candidate))
-            if not (best.naming and best.naming.name in names):
-                names.update([best.naming.name] if best.naming else [])
+            shape = tuple(0.0 if isinstance(node, float) else node for node in best.program)
+            if (key := best.naming.name if best.naming else shape) not in seen:
+                seen.add(key)
                 yield own if k else nats, best

@@ -101,6 +101,19 @@ def curve_of_approximation(program: Program, measurements: Measurements) -> Curv
     return curve_of(fit, measurements, share=len(rows) / n_rows)
 
 
+def curve_of_constant(formula: Formula, n_rows: int) -> CurveFit:
+    """For a target that has one value, and thus no noise."""
+    return CurveFit(
+        form=formula,
+        constants=(),
+        loadings=np.zeros((0, 0)),
+        noise=Noise(scale=0.0),
+        freedom=math.inf,
+        n_rows=n_rows,
+        log_likelihood=math.inf,
+    )
+
+
 def _with_rounded_freed(fit: ConstantFit, measurements: Measurements) -> ConstantFit:
     """Its round numbers and exponents come after its constants. Units leave no exponent open."""
     powers = () if measurements.units else estimated_powers(fit.program, fit.X)

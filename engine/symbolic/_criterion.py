@@ -29,6 +29,7 @@ from gpq.engine.symbolic._grammar import Grammar, Term
 from gpq.engine.symbolic._law_prior import FITTED_NATS, number_nats
 from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._named_search import Naming
+from gpq.engine.symbolic._risks import EXACT
 
 # The prior on a sum of terms. The cohorts of docs/benchmarks.md guided it, and
 # benchmarks/outcomes.py measures what follows from it.
@@ -231,7 +232,9 @@ def _candidate_nats(
 ) -> float:
     """The length of a message that gives the formula, and then the target with its help."""
     fit, n_free, units = candidate.fit, len(candidate.fit.free), candidate.measurements.units
-    if n_free >= fit.rows.n_rows or not fit.is_sound:
+    # A row that happens to be round, such as (1, 1), lets a formula pass through all others too.
+    interpolates = n_free > FEW_CONSTANTS and n_free + 1 == fit.rows.n_rows and fit.error < EXACT
+    if n_free >= fit.rows.n_rows or interpolates or not fit.is_sound:
         return math.inf
     nats = fit.precision_nats(n_rows)
     prior = candidate.measurements.prior

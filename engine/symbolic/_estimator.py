@@ -152,7 +152,12 @@ class SymbolicEstimator(BudgetedEstimator):
         budget.reserve = lambda: reserve
         self.trace_: list[TracePoint] = []
         # The matrices are small, and BLAS's own threads would spin on the search's cores.
-        with ThreadPoolExecutor(n_threads) as threads, thread_pools().limit(limits=1):
+        # A formula that overflows gets an infinite error, which needs no warning.
+        with (
+            ThreadPoolExecutor(n_threads) as threads,
+            thread_pools().limit(limits=1),
+            np.errstate(all="ignore"),
+        ):
             options = SearchOptions(
                 grammar=self.grammar,
                 max_size=int(self.max_size),

@@ -22,7 +22,8 @@ _ROWS = 128  # of the sample; the finalists are fitted on all of it
 MOST_COLUMNS = 12
 _NAMED_COLUMNS = 2  # of a wider table, forms are fitted to the columns of the best formula
 _SECONDS_PER_TURN, _FEWEST_TURNS = 0.03, 20
-_SEEDS = 10
+_FAR_ORIGIN = 200  # ranges of a column; exp(-k*x) would overflow so far from 0
+_SEEDS, _NAMED_PILOTS = 10, 4
 _SHORT_ROWS = 10.0  # if the errors count as those of so few rows, short formulas lead
 _SWITCH_NATS = 2.0  # by which another noise model has to lead, for the search to turn to it
 _SECONDS_PER_PILOT = 3e-3
@@ -89,9 +90,9 @@ class LawSearch:
         """The best formula, and short ones, which cannot have bent to take in an outlier."""
         search = self._searches.get(self._noise.key)
         fits = [*search.best(1), *search.best(1, _SHORT_ROWS)] if search else []
-        named = self.named(1 if search else 3) + self.common(self._rows, 1)
+        named = self.named(_NAMED_PILOTS) + self.common(self._rows, 1)
         fits += [entry.fit for entry in named]
-        return list({round(math.log(fit.error), 3): fit for fit in fits}.values())
+        return list({round(math.log(fit.error), 3): fit for fit in fits[::-1]}.values())
 
     def named(self, count: int) -> list[NamedFit]:
         return self._named.best(count) if self._named else []
@@ -126,8 +127,7 @@ class LawSearch:
         if not (named := self._named) or columns in self._named_columns:
             return
         self._named_columns.add(columns)
-        # A curve that a shift changes may need a temperature from absolute zero, and others not.
-        ways = [list(dict.fromkeys([(Variable(j),), self._all.base(j)])) for j in columns]
+        ways = [self._ways(j) for j in columns]
         for column in chain(*ways):
             if column not in self._commonly_named:
                 self._commonly_named.add(column)
@@ -142,6 +142,14 @@ class LawSearch:
             yield from named.multiplied(first[-1], second[-1])
             yield from self._choose_noise()
         self._offers += [entry.fit.program for entry in named.best(_SEEDS)]
+
+    def _ways(self, column: int) -> list[Program]:
+        """To take a column: as it is, from its start if that is a date, and as laws take it."""
+        values, plain = self._rows.X[:, column], (Variable(column),)
+        ways = list(dict.fromkeys([plain, self._all.base(column)]))
+        if len(ways) == 1 and values.min() > _FAR_ORIGIN * np.ptp(values):
+            ways.append(("sub", *plain, float(values.min())))
+        return ways
 
     def _choose_noise(self) -> Iterator[float]:
         if not (self._choice and (pilots := self.pilots())):

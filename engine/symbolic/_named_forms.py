@@ -31,6 +31,7 @@ _COMMON = {
         "exponential decay": "A*exp(-k*x)",
         "exponential growth": "A*exp(k*x)",
         "exponential rise to a plateau": "A*(1 - exp(-k*x))",
+        "exponential approach to a level": "y0 + A*exp(-k*x)",
         "hyperbolic decay": "A/(K + x)",
         "broken stick": "a + b*x + c*max(x - x0, 0)",
     },
@@ -48,7 +49,7 @@ _COMMON = {
     "pharmacology": {
         "Hill": "Emax*x**n/(K**n + x**n)",
         "inhibitory Hill": "E0/(1 + (x/K)**n)",
-        "four-parameter logistic": "Bottom + (Top - Bottom)/(1 + (x/K)**n)",
+        "four-parameter logistic": "Einf + (E0 - Einf)/(1 + (x/K)**n)",
         "two-phase decay": "A1*exp(-k1*x) + A2*exp(-k2*x)",
         "Bateman": "A*(exp(-ke*x) - exp(-ka*x))",
     },
@@ -93,7 +94,7 @@ _USUAL = {
         "linear-quadratic survival": "A*exp(-alpha*x - beta*x**2)",
     },
     "pharmacology": {
-        "five-parameter logistic": "Bottom + (Top - Bottom)/(1 + (x/K)**n)**m",
+        "five-parameter logistic": "Einf + (E0 - Einf)/(1 + (x/K)**n)**m",
         "Emax with a baseline": "E0 + Emax*x/(EC50 + x)",
         "two-site binding": "B1*x/(K1 + x) + B2*x/(K2 + x)",
         "total binding": "Bmax*x/(Kd + x) + NS*x",

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpq.engine.expression._parsing import parse_form
-from gpq.engine.expression._program import Program, Variable, summands
+from gpq.engine.expression._program import Program, is_column, summands
 from gpq.engine.symbolic._constant_fit import ConstantFit, FitRows
 from gpq.engine.symbolic._law_prior import FITTED_NATS
 from gpq.engine.symbolic._named_forms import COMMON_NATS, LOCATIONS, NAMED_FORMS, RISING, SIGNED
@@ -20,7 +20,8 @@ from gpq.engine.symbolic._starts import Template, best_from, drawn
 
 # The prior on what is added to a form.
 _OFFSET_NATS, _DRIFT_NATS, _JOINING_NATS, _REPEAT_NATS = 1.5, 3.5, 4.0, 3.0
-_PRODUCT_NATS = 1.0
+_PRODUCT_NATS, _SIGN_NATS = 1.0, 1.5
+_LOW_LEVEL = 0.05  # of the target's range
 _STARTS, _MOST_STARTS, _WAVE_STARTS = 12, 160, 640  # the first is tripled for each further constant
 _POLISHED = 4
 _SWEEPS, _TOLERANCE = 100, 1e-6
@@ -51,6 +52,10 @@ class Shape(NamedTuple):
     def is_common(self) -> bool:
         return self.nats <= COMMON_NATS
 
+    @property
+    def is_factor(self) -> bool:
+        return self.is_common and "y0" not in self.template.letters
+
     def joined(self, operator: str, other: "Shape", name: str, nats: float) -> "Shape":
         template = self.template.joined(operator, other.template)
         return Shape(name, self.nats + nats, template, self.is_linear + other.is_linear)
@@ -63,7 +68,14 @@ class NamedFit(NamedTuple):
 
     @property
     def naming(self) -> Naming:
-        return Naming(self.shape.name, self.shape.template.letters, self.shape.nats)
+        """Its first constant is a size, which is seldom negative, or a level, seldom nearly 0."""
+        shape, first = self.shape, float(self.fit.values[0])
+        letters, nats = shape.template.letters, shape.nats
+        if letters[0] == "y0":
+            nats += _OFFSET_NATS * (abs(first) < _LOW_LEVEL * np.ptp(self.fit.loss.y))
+        elif letters[0] not in SIGNED | {"Einf", "E0"}:
+            nats += _SIGN_NATS * (first < 0)
+        return Naming(shape.name, letters, float(nats))
 
 
 def _shape(name: str, text: str, nats: float) -> Shape:
@@ -164,7 +176,7 @@ class NamedSearch:
 
     def multiplied(self, first: Program, second: Program) -> Iterator[float]:
         """Products of a common form of each column: the best for one, beside all for the other."""
-        sides = [[s for s in self._over([column]) if s.is_common] for column in (first, second)]
+        sides = [[s for s in self._over([column]) if s.is_factor] for column in (first, second)]
         tried, offset = dict[tuple[int, int], float](), _additions()[0]
         pending = [(i, j) for i in range(len(sides[0])) for j in _starters(sides[1])]
         pending += [(i, j) for j in range(len(sides[1])) for i in _starters(sides[0])]
@@ -267,10 +279,7 @@ def is_proper(entry: NamedFit, fit: ConstantFit) -> bool:
 
 
 def _has_offset(shape: Shape) -> bool:
-    program = shape.template.program
-    return "Bottom" in shape.template.letters or any(
-        not any(isinstance(node, Variable) for node in part) for part in summands(program)
-    )
+    return not all(any(map(is_column, part)) for part in summands(shape.template.program))
 
 
 def _starters(shapes: Sequence[Shape]) -> list[int]:

@@ -7,6 +7,7 @@ under it by plain least squares. An outlier has a weight of 0, and pays for its 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product, starmap
 from operator import itemgetter
 
 import numpy as np
@@ -23,9 +24,10 @@ from gpq.engine.likelihoods._families import (
 from gpq.engine.symbolic._constant_fit import ConstantFit, FitRows
 from gpq.engine.symbolic._law_prior import Prior
 
-# The prior, in nats beside even noise. With these, even noise is kept in 19 tables of 20 or more.
+# The prior, in nats beside even noise. benchmarks/bands.py counts the right choices.
 _RELATIVE_NATS, _OUTLIER_NATS = 1.5, 2.0  # the second is for each
 _POWER_NATS = {0.25: 4.5, 0.5: 2.0, 0.75: 4.5, 1.5: 5.0}  # counts have the power ½
+_POISSON_NATS = -4.0  # whole numbers that scatter by their square root are seldom anything else
 _END_ROW_NATS = 3.0  # a miss at the end of a range is more often the formula's fault
 _MOST_OUTLIERS, _FEW_OUTLIERS = 0.15, 3  # a share of the rows, and a number
 _FEWEST_ROWS = 6  # beyond the constants, to tell anything of the noise
@@ -128,20 +130,25 @@ class NoiseChoice:
                 yield noise, ConstantFit(noise.pilot, fit.free, rows, fit.bounds).polished()
 
     def _likeliest_power(self, fits: list[ConstantFit]) -> NoiseModel:
-        floor = max(self._floor, float(np.abs(self._y).min()) / 2)
+        y = self._y
+        may_be_counts = y.min() >= 0 and not (y % 1).any()
+        floor = max(self._floor, float(np.abs(y).min()) / 2, float(may_be_counts))
 
-        def nats(choice: tuple[ConstantFit, float]) -> float:
-            fit, power = choice
+        def scored(fit: ConstantFit, power: float) -> tuple[float, NoiseModel]:
             sizes = np.log(np.hypot(fit.predictions, floor))
-            sizes = np.exp(power * (sizes - self._shares @ sizes))
-            squares = self._shares @ ((fit.predictions - self._y) / sizes / self._y.std()) ** 2
-            return self._n_rows * math.log(squares + 1e-300) / 2 + _POWER_NATS[power]
+            middle = float(self._shares @ sizes)
+            misses = (fit.predictions - y) / np.exp(power * (sizes - middle)) / y.std()
+            spread, prior = float(np.log(self._shares @ misses**2 + 1e-300)) / 2, _POWER_NATS[power]
+            if may_be_counts and power == 0.5:
+                excess = spread + math.log(y.std()) - middle / 2  # over Poisson's, as a logarithm
+                prior = min(prior, _POISSON_NATS + (self._n_rows - len(fit.free)) * excess**2)
+            noise = NoiseModel(
+                kind="power", power=power, pilot=fit.program, floor=floor, nats=prior
+            )
+            return self._n_rows * spread + prior, noise
 
         with np.errstate(all="ignore"):
-            fit, power = min(((fit, power) for fit in fits for power in _POWER_NATS), key=nats)
-        return NoiseModel(
-            kind="power", power=power, pilot=fit.program, floor=floor, nats=_POWER_NATS[power]
-        )
+            return min(starmap(scored, product(fits, _POWER_NATS)), key=itemgetter(0))[1]
 
     def _with_outliers(self, plain: NoiseModel, fit: ConstantFit) -> NoiseModel | None:
         """Rejecting the likeliest number of the rows that Huber's fit misses most, if any pay."""

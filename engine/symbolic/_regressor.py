@@ -32,7 +32,7 @@ from gpq.engine.likelihoods._families import (
     checked_exposure,
 )
 from gpq.engine.symbolic._additive import AdditiveRegression
-from gpq.engine.symbolic._constant_errors import curve_of_approximation
+from gpq.engine.symbolic._constant_errors import curve_of_approximation, curve_of_constant
 from gpq.engine.symbolic._estimator import RISK_FUNCTIONS, SymbolicEstimator
 from gpq.engine.symbolic._forms import FormSearch, read_bounds, read_per_group
 from gpq.engine.symbolic._group_search import GroupFormSearch, SharedFormSearch
@@ -287,6 +287,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
             self.front_, self.trace_ = [data.scored(mean)], []
             self.n_evaluations_, self._domain, self.rivals_ = 0, None, ()
             self._choose(self.front_[0])
+            self._curves = {self.size_: curve_of_constant(self.expression_, len(data.y))}
             return self
         left_out = _NOT_IN_LAWS if self._has_default_functions else ()
         law_functions = [name for name in vocabulary.functions if name not in left_out]

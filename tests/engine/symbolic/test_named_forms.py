@@ -22,7 +22,7 @@ LAWS = {
         {"A1": 63, "k1": 1.7, "A2": 37, "k2": 0.13},
         np.geomspace(0.05, 30, 40),
     ),
-    "exponential decay with an offset": (
+    "exponential approach to a level": (
         "A*exp(-k*x) + y0",
         {"A": 52, "k": 0.37, "y0": 17},
         np.linspace(0, 12, 40),
@@ -141,3 +141,16 @@ def test_arrhenius_is_found_from_celsius():
     assert model._curve.name == "Arrhenius" and "(T + 273.15)" in model.formula_
     assert [(c.name, c.unit) for c in model.constants_] == [("A", "1/s"), ("B", "K")]
     assert [c.value for c in model.constants_] == pytest.approx([np.exp(intercept), slope], 1e-3)
+
+
+def test_a_decay_is_found_in_seconds_since_1970():
+    t = np.linspace(0, 15_000, 30)
+    y = 4 + 50 * np.exp(-t / 3600) + np.random.default_rng(0).normal(0, 0.5, 30)
+    model = make().fit(1_700_000_123 + t[:, None], y)
+    expected = curve_fit(lambda t, y0, A, k: y0 + A * np.exp(-k * t), t, y, [4, 50, 1 / 3600])[0]
+    assert [c.value for c in model.constants_] == pytest.approx(expected, 1e-4)
+
+
+def test_four_rows_give_no_exact_law():
+    model = make().fit([[1.0], [2], [3], [4]], [1, 0.5, 0.26, 0.12])
+    assert model.noise_.scale > 1e-3

@@ -92,3 +92,17 @@ def test_a_constant_at_zero_keeps_its_standard_error():
     terms = np.c_[x, np.ones(10)]
     np.testing.assert_allclose(model.covariance_, np.linalg.inv(terms.T @ terms), rtol=1e-5)
     assert model.constants_[1].value == pytest.approx(0, abs=1e-9)
+
+
+def test_counts_get_the_noise_of_counts():
+    x = np.linspace(635, 690, 56)
+    for seed in range(3):
+        y = np.random.default_rng(seed).poisson(2 + 40 * np.exp(-((x - 662) ** 2) / 50))
+        model = SymbolicRegressor(max_evaluations=600_000, random_state=0).fit(x[:, None], y)
+        assert (model.noise_.kind, model.noise_.power) == ("power", 0.5)
+        assert model.noise_.scale == pytest.approx(1, abs=0.3)
+
+
+def test_a_target_of_one_value_has_no_noise():
+    model = SymbolicRegressor().fit(np.arange(6.0)[:, None], np.full(6, 2.5))
+    assert model.noise_.scale == 0 and model.predict_interval([[9.0]]).tolist() == [[2.5, 2.5]]

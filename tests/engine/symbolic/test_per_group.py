@@ -197,8 +197,9 @@ def test_the_search_finds_the_shared_form_and_what_differs():
     X, y, groups = decays(spread_of_k=0)
     search = model(form=None, per_group=True, loss="auto", max_evaluations=700_000)
     fitted = search.fit(X, y, groups=groups)
-    assert fitted.front_[0].curve.name == "exponential decay with an offset"
-    assert numbers(fitted) == pytest.approx(numbers(model(per_group=["A"]).fit(X, y, None, groups)))
+    assert fitted.front_[0].curve.name == "exponential approach to a level"
+    given = model(form="y0 + A*exp(-k*t)", per_group=["A"]).fit(X, y, None, groups)
+    assert numbers(fitted) == pytest.approx(numbers(given))
     assert fitted.n_evaluations_ <= 700_000
     assert all(rival.nats >= 0 for rival in fitted.rivals_)
     assert clone(search).fit(X, y, groups=groups).formula_ == fitted.formula_
