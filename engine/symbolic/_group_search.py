@@ -42,11 +42,9 @@ _RESTARTED_GROUPS = 60  # with fewer, restarts go on until they have been tried 
 _SAME_OPTIMUM, _EXACT = 1e-5, 1e-20  # a relative and an absolute difference of errors
 _TOLERANCE = 1e-14
 _PROPOSING, _SCREENING = 0.5, 0.75  # the shares of the budget at which these stages end
-_REFITTED, _FINALISTS = 16, 10  # forms that are fitted to more groups, and whose sharing is chosen
+_REFITTED = 16  # forms that are fitted to more groups, and whose sharing is chosen
 _FEWEST_SCREENED, _LAST_FINALISTS = 8, 3  # forms for the first and the last stage, on any budget
-_NAME_NATS = (
-    3.0  # a named form stands for the same curve without a name, unless that is so far ahead
-)
+_NAME_NATS = 3.0  # a named form stands for the same curve unnamed, unless that is so far ahead
 _FITS_TO_FINISH = 12  # to choose the noise model and to restart; each is about as long as the first
 _SECONDS_PER_TURN = 0.03
 _BY_NATS = attrgetter("nats")
@@ -290,7 +288,8 @@ class SharedFormSearch(_GroupSearch):
             refitted.append(self._refitted(candidate, rows))
             yield
         self._found = _distinct(list(filter(self._is_allowed, refitted))) or self._found
-        yield from self._choose_sharing(_FINALISTS)
+        # A form of many constants gains most by sharing some, so its place so far says little.
+        yield from self._choose_sharing(_REFITTED)
 
     def _refitted(self, candidate: GroupCandidate, rows: GroupRows) -> GroupCandidate:
         near = candidate.on(rows)

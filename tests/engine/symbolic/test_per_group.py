@@ -205,6 +205,15 @@ def test_the_search_finds_the_shared_form_and_what_differs():
     assert clone(search).fit(X, y, groups=groups).formula_ == fitted.formula_
 
 
+def test_a_form_that_leads_only_once_some_constants_are_shared_is_found():
+    rng, groups = np.random.default_rng(2), np.arange(6).repeat(11)
+    t = np.tile(np.geomspace(0.25, 8, 11), 6)
+    k, B = rng.normal(1.7, 0.4, 6)[groups], rng.normal(0.3, 0.08, 6)[groups]
+    y = (2.5 * np.exp(-k * t) + B * np.exp(-0.18 * t)) * np.exp(rng.normal(0, 0.12, 66))
+    search = model(form=None, per_group=True, loss="auto", max_evaluations=2_000_000)
+    assert search.fit(t[:, None], y, groups=groups).front_[0].curve.name == "two-phase decay"
+
+
 @pytest.mark.parametrize("parameters", [{}, {"named_forms": False}, {"monotone": {"t": -1}}])
 def test_the_least_budget_still_gives_a_model(parameters):
     X, y, groups = decays()
