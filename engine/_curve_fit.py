@@ -58,6 +58,7 @@ class Group:
     constants: tuple[Constant, ...]
     loadings: np.ndarray = field(compare=False)  # of all its constants, with the shared ones
     is_in_mean: bool
+    n_outliers: int = 0
 
     @property
     def is_determined(self) -> bool:
@@ -211,6 +212,16 @@ class CurveFit:
         return covariance
 
     @property
+    def rounded_constants(self) -> list[Constant]:
+        """Each with its letter in `form`, and the standard error that it would have if fitted."""
+        first, letters = len(self.constants), self.form._names[-len(self.loadings) :]
+        errors = np.hypot.reduce(self.loadings, axis=1, initial=0).tolist()
+        return [
+            Constant(value=value, standard_error=errors[k], name=letters[k])
+            for k, value in enumerate(self.rounded, first)
+        ]
+
+    @property
     def aic(self) -> float:
         return 2 * self._n_parameters - 2 * self.log_likelihood
 
@@ -222,9 +233,7 @@ class CurveFit:
     def lettered(self) -> Formula:
         """With the constants as their names, and the rounded numbers as they are."""
         first = len(self.form.columns) - len(self.rounded)
-        numbers = {Variable(first + k): value for k, value in enumerate(self.rounded)}
-        program = tuple(numbers.get(node, node) for node in self.form._program)  # type: ignore[arg-type]
-        return Formula(program, self.form.columns[:first])
+        return Formula(self._at(np.array(self.rounded)), self.form.columns[:first])
 
     def values(self, X: np.ndarray, labels: Sequence[Hashable] = ()) -> np.ndarray:
         """Given the rows' group `labels`, a known group has its own constants."""
@@ -331,6 +340,7 @@ class CurveFit:
         return np.array([*(constant.value for constant in self.constants), *self.rounded])
 
     def _at(self, parameters: np.ndarray) -> Program:
+        """With these numbers for the last columns of `form`."""
         first = len(self.form.columns) - len(parameters)
         numbers = {Variable(first + k): value for k, value in enumerate(parameters.tolist())}
         return tuple(numbers.get(node, node) for node in self.form._program)  # type: ignore[arg-type]

@@ -68,7 +68,7 @@ def curve_of(
         noise=noise,
         freedom=freedom,
         n_rows=len(fit.X),
-        log_likelihood=log_likelihood_of(fit, measurements, noise),
+        log_likelihood=log_likelihood_of(fit, measurements),
         n_noise_parameters=noise.n_parameters,
         name=name,
     )
@@ -169,15 +169,21 @@ def _loadings(
     return root, ~(is_wild | is_involved)
 
 
+def outliers_of(fit: ConstantFit, measurements: Measurements) -> np.ndarray:
+    """For each row, whether the noise model rejects it, or Huber's loss takes it for an outlier."""
+    if isinstance(fit.loss, HuberResiduals):
+        return fit.loss.is_outlier(fit.loss.residuals(fit.predictions))
+    return (fit.loss.roots == 0) & (measurements.noise.reach < math.inf)
+
+
 def noise_of(fit: ConstantFit, measurements: Measurements, size: float) -> Noise:
     model, sigma, is_relative = measurements.noise, measurements.sigma, _is_relative(fit)
-    misses = np.zeros(0)
+    misses, is_outlier = np.zeros(0), outliers_of(fit, measurements)
     if model.reach < math.inf:
-        misses = model.misses(fit.X, fit.loss.y)[fit.loss.roots == 0] / max(size, 1e-300)
+        misses = model.misses(fit.X, fit.loss.y)[is_outlier] / max(size, 1e-300)
     elif isinstance(fit.loss, HuberResiduals):
-        misses = np.abs(residuals := fit.loss.residuals(fit.predictions))
+        misses = np.abs(fit.loss.residuals(fit.predictions))[is_outlier] / math.sqrt(fit.error)
         size = math.sqrt(measurements.loss_of(fit.error))
-        misses = misses[fit.loss.is_outlier(residuals)] / math.sqrt(fit.error)
     return Noise(
         kind="relative" if is_relative else model.kind,
         scale=size * (1 if sigma is None else float(np.hypot.reduce(sigma)) / len(sigma) ** 0.5),
@@ -194,7 +200,7 @@ def _is_relative(fit: ConstantFit) -> bool:
     return isinstance(fit.loss, RelativeResiduals)
 
 
-def log_likelihood_of(fit: ConstantFit, measurements: Measurements, noise: Noise) -> float:
+def log_likelihood_of(fit: ConstantFit, measurements: Measurements) -> float:
     """Weights count as precisions, as in R's nls. An outlier is fitted by a value of its own."""
     slopes, kept = fit.loss.linear_roots, fit.loss.roots > 0
     squares = max(float(np.sum(fit.loss.residuals(fit.predictions) ** 2)), 1e-300)

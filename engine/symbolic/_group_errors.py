@@ -15,6 +15,7 @@ from gpq.engine.symbolic._constant_errors import (
     log_likelihood_of,
     noise_of,
     noise_size,
+    outliers_of,
 )
 from gpq.engine.symbolic._group_fit import GroupFit
 
@@ -113,6 +114,7 @@ class GroupErrors:
         positions, loadings = tuple(np.flatnonzero(own).tolist()), _root(self._covariances)
         values = np.where(self.is_known, fit.values, math.nan)
         of_groups = map(constants, values, np.where(self.is_known, self.errors, math.inf))
+        n_outliers = fit.rows.sums(outliers_of(fit.flat, measurements).astype(int))
         groups = tuple(
             Group(
                 label=label,
@@ -120,6 +122,7 @@ class GroupErrors:
                 constants=tuple(every[k] for k in positions),
                 loadings=loadings[g],
                 is_in_mean=bool(self.is_in_mean[g]),
+                n_outliers=int(n_outliers[g]),
             )
             for g, (label, every) in enumerate(zip(labels, of_groups, strict=True))
         )
@@ -131,7 +134,7 @@ class GroupErrors:
             noise=noise,
             freedom=self._freedom,
             n_rows=len(fit.rows.X),
-            log_likelihood=log_likelihood_of(fit.flat, measurements, noise),
+            log_likelihood=log_likelihood_of(fit.flat, measurements),
             n_noise_parameters=noise.n_parameters,
             name=name,
             per_group=PerGroup(

@@ -23,9 +23,7 @@ _FITTED = 8  # sums, on the sample; a few prove unsound, or the same as another
 # and of `max_seconds`, which keep them to about 2% of a default fit.
 _FRONT_SHARE, _TIME_SHARE = 1 / 8, 0.05
 _COLLINEAR = 1e-9  # a variance of standardised terms that is only rounding
-_SAME_LOSS = (
-    0.01  # relative; the weak prior on weights sets two spellings of one sum a little apart
-)
+_SAME_LOSS = 0.01  # relative; the prior on weights sets two spellings of one sum a little apart
 
 
 class Finalist(NamedTuple, Generic[Point]):

@@ -60,6 +60,7 @@ def _read_per_group(data: Json) -> PerGroup:
             constants=tuple(map(Constant.from_json, group["constants"])),
             loadings=np.array(group["loadings"], np.float64),
             is_in_mean=bool(group["is_in_mean"]),
+            n_outliers=int(group.get("n_outliers", 0)),
         )
         for group in data["groups"]
     )

@@ -7,13 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from gpq.engine._curve_fit import Constant, CurveFit
+from gpq.engine.expression._formula import Formula
 from gpq.service._records import Facts, Json, Source, StoredRun
 from gpq.service._splits import read_split
 from gpq.service._text import counted, some
 from gpq.service.models._model import StoredFormula, curve_per_group
 from gpq.service.models._reading import model_of
 from gpq.service.outcomes._regression import loss_of_run
-from gpq.service.reports._constant_text import error_text, is_exact, value_text
+from gpq.service.reports._constant_text import digits_text, error_text, is_exact, value_text
 from gpq.service.reports._document import Block, Caution, Equation, Note, Table
 from gpq.service.reports._per_group import group_blocks, group_record
 
@@ -27,9 +28,12 @@ def law_record(run: StoredRun, source: Source | None) -> Json:
     model, is_given = model_of(run), bool(constants_of(run) is not None and has_errors(run))
     curve = model.curve if isinstance(model, StoredFormula) else None
     hidden = {} if is_given else {"standard_error": None}
+    rounded = curve.rounded_constants if curve else []
     return {
         "name": curve and curve.name,
         "constants": [constant.to_json() | hidden for constant in constants_of(run) or ()],
+        "rounded": [constant.to_json() | hidden for constant in rounded],
+        "rounded_in": _in_letters(curve.form).text() if curve and rounded else None,
         "covariance": curve.covariance if curve and is_given else None,
         "per_group": group_record(curve, source, is_given) if curve and curve.per_group else None,
         "aic": curve.aic if curve and is_given else None,
@@ -40,9 +44,13 @@ def law_record(run: StoredRun, source: Source | None) -> Json:
 def lettered_form(model: StoredFormula) -> Iterator[Equation]:
     """If it has a name, or the table of its constants needs letters for their correlations."""
     if (curve := model.curve) and (curve.name or curve.constants[1:] or curve.per_group):
-        form = replace(curve.lettered, _precision=_LETTERED_DIGITS)
+        form = _in_letters(curve.lettered)
         caption = f"Named form: {curve.name}" if curve.name else "With letters for the constants:"
         yield Equation(caption, form.text(), {}, formula=form, left=model.frame.left)
+
+
+def _in_letters(form: Formula) -> Formula:
+    return replace(form, _precision=_LETTERED_DIGITS)
 
 
 def constants_of(run: StoredRun) -> Sequence[Constant] | None:
@@ -85,6 +93,8 @@ def constant_blocks(
     model = model_of(run)
     curve = model.curve if isinstance(model, StoredFormula) else None
     yield from _constant_blocks(run, constants, curve, facts)
+    if model and curve and curve.rounded and has_errors(run):
+        yield from _rounded_blocks(curve, model.frame.left)
     if curve and curve.per_group:
         yield from group_blocks(run, curve, source, has_errors(run))
     if curve and has_errors(run) and math.isfinite(curve.aic):
@@ -94,6 +104,24 @@ def constant_blocks(
             f"{counted(curve.n_noise_parameters, 'parameter')} of the noise. Among fits to the "
             "same rows, lower is better."
         )
+
+
+def _rounded_blocks(curve: CurveFit, left: Formula | None) -> Iterator[Block]:
+    """The letters show where each number stands, since an exponent of 1 is not printed."""
+    form, rounded = _in_letters(curve.form), curve.rounded_constants
+    caption = "With letters also for the numbers that were fitted and then rounded:"
+    yield Equation(caption, form.text(), {}, formula=form, left=left, on_screen=True)
+    errors = [number.standard_error for number in rounded]
+    columns = {
+        "constant": [number.name for number in rounded],
+        "rounded to": [f"{number.value:.{_LETTERED_DIGITS}g}" for number in rounded],
+        "standard error": [digits_text(e, 2) if math.isfinite(e) else "" for e in errors],
+    }
+    yield replace(_table_of(columns), on_screen=True)
+    text = "These rows do not prove a rounded number exact: it is known only to its standard error."
+    if curve.constants:
+        text += " If theory fixes it, give the formula as `form`, and the other errors may shrink."
+    yield Caution(text)
 
 
 def _with_correlations(table: Table, curve: CurveFit, are_given: bool) -> Table:
@@ -126,7 +154,8 @@ def _constant_blocks(
     if form and "form" not in run.spec.tune:
         yield Note(f"The form is {form}.")
     if not constants:
-        yield Note("No constant was fitted: each number in the formula is round, or was given.")
+        if not (curve and curve.rounded):
+            yield Note("No constant was fitted: each number in the formula is round, or was given.")
         return
     table = constants_table(run, constants)
     per_group = curve and curve.per_group
@@ -150,12 +179,16 @@ def _constant_blocks(
         source = "take every row to have the same relative noise"
     else:
         source = "take every row to have the same noise"
-    chosen = ", though these rows also chose it and rounded any other numbers in it" * (not form)
+    given = "take the formula as given" + ", though these rows also chose it" * (not form)
+    if curve and curve.rounded:
+        given = (
+            "allow for the doubt in the rounded numbers below, but not for the choice of the form"
+        )
     correlated = " Those of two constants can be strongly correlated."
     if table.header[-1].startswith("r with "):
         correlated = " r is the correlation of two constants' errors."
     yield Caution(
-        f"The standard errors {source}. They take the formula as given{chosen}."
+        f"The standard errors {source}. They {given}."
         + correlated * (len(constants) > 1)
         + " They allow only roughly for the groups of rows." * bool(facts.grouped and not per_group)
     )

@@ -69,7 +69,8 @@ class FittedRows:
         """Those that the noise model counts. Under imputation it counted copies of rows."""
         is_known = self.noise and not self.profile.model.frame.encoding.fills
         count = self.noise.outliers if self.noise and is_known else 0
-        count *= bool(np.isfinite(self.fitted).all())  # one may be in a group that has no fit
+        if self.curve and self.curve.per_group:  # a group that has no fit has no residuals
+            count -= sum(g.n_outliers for g in self.curve.per_group.groups if not g.is_determined)
         return np.argsort(np.argsort(-np.abs(self.residuals), kind="stable")) < count
 
     @property
@@ -157,8 +158,11 @@ def noise_notes(model: StoredFormula, facts: Facts, rows: FittedRows | None) -> 
         rows_named = "such rows"
         if outliers := _outliers(rows):
             rows_named = f"data row{'s' * bool(outliers[1:])} {some(outliers, ' and', _MOST_NAMED)}"
+            rows_named += ", not counting the header"
+            if rows and (n_unnamed := noise.outliers - int(rows.is_outlier.sum())):
+                rows_named += f", and {counted(n_unnamed, 'row')} of the undetermined groups"
         verb = "leaves out" if facts.loss_used else "gives less weight to"
-        text += f" The fit {verb} {rows_named}{', not counting the header' * bool(outliers)}."
+        text += f" The fit {verb} {rows_named}."
     # For a law, even noise was chosen over relative noise.
     if facts.loss_used == "squared" and facts.decades and not (facts.sigma or model.curve):
         text += (
@@ -172,15 +176,16 @@ def outlier_score_note(rows: FittedRows | None) -> Iterator[Caution]:
     """One outlier can decide R², and make a good fit look poor."""
     if not (rows and rows.is_outlier.any()):
         return
-    seen, kept = rows.data.observed, ~rows.is_outlier
+    seen, kept = rows.data.observed, ~rows.is_outlier & np.isfinite(rows.fitted)
 
     def mean(values: np.ndarray) -> float:
         return seen.mean(np.where(kept, values, 0)) / seen.mean(kept * 1.0)
 
     error = mean((seen.values - rows.fitted) ** 2)
     if variance := mean((seen.values - mean(seen.values)) ** 2):
+        outliers = counted(int(rows.is_outlier.sum()), "outlier")
         yield Caution(
-            f"The scores count every row. Without {counted(int((~kept).sum()), 'outlier')}, the "
+            f"The scores count every row. Without {outliers}, the "
             f"training R² is {1 - error / variance:.3f} and the RMSE {math.sqrt(error):.4g}"
             f"{', with own constants' * bool(curve_per_group(rows.profile.model))}."
         )

@@ -132,8 +132,8 @@ def _legend(report: Report) -> Iterator[str]:
     if any(constants_of(m.median_run.run) for m in methods if m.median_run):
         yield (
             "The table under a formula has its fitted constants. Their standard errors are from "
-            "that run's training rows, and take the formula as given. For those to publish: "
-            "gpq fit GRID --method NAME"
+            "that run's training rows, and take its form as given, but not the numbers in it that "
+            "were fitted and then rounded. For those to publish: gpq fit GRID --method NAME"
         )
     if any(method.n_features for method in methods):
         yield (

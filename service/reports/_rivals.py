@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpq.engine._curve_fit import CurveFit, Rival
+from gpq.engine._curve_fit import CurveFit, Noise, Rival
 from gpq.engine._scores import roundest
 from gpq.service._records import Json
 from gpq.service._text import counted, some
@@ -49,7 +49,7 @@ class Contest:
     separation: Separation | None = None
 
 
-def contests_of(model: StoredFormula, rows: FittedRows | None) -> list[Contest]:
+def _contests(model: StoredFormula, rows: FittedRows | None) -> list[Contest]:
     def contest(rival: Rival) -> Contest:
         is_open = rival.nats < _RULED_OUT_NATS
         if not (is_open and rows and model.curve and rival.curve and has_errors(rows.run)):
@@ -147,7 +147,23 @@ def _separation(
     )
 
 
-def rival_records(contests: Sequence[Contest]) -> list[Json]:
+def _weighting(noise: Noise) -> str:
+    """All of a noise model that bears on the constants, which its size does not."""
+    text = f"{noise.kind} noise"
+    if noise.kind == "power":
+        text = f"noise that grows as |value|**{noise.power:.2g}"
+    return text + f" with {counted(noise.outliers, 'outlier')}" * bool(noise.outliers)
+
+
+def _other_noise(model: StoredFormula, rival: Rival) -> str | None:
+    """The rival's noise model, if the chosen formula has another."""
+    if not (model.curve and rival.curve):
+        return None
+    own = _weighting(rival.curve.noise)
+    return None if own == _weighting(model.curve.noise) else own
+
+
+def rival_records(model: StoredFormula, rows: FittedRows | None) -> list[Json]:
     def record(contest: Contest) -> Json:
         rival = contest.rival
         formulas = formulas_in(rival.expression)
@@ -155,11 +171,12 @@ def rival_records(contests: Sequence[Contest]) -> list[Json]:
             "formula": f"[{', '.join(map(str, formulas))}]" if formulas[1:] else str(formulas[0]),
             "name": rival.name,
             "nats": rival.nats,
+            "other_noise": _other_noise(model, rival),
             "aliases": aliases_of(formulas),
             **({"separation": contest.separation} if contest.is_examined else {}),
         }
 
-    return list(map(record, contests))
+    return list(map(record, _contests(model, rows)))
 
 
 def close_rivals_note(model: StoredFormula, place: str = "below") -> Iterator[Caution]:
@@ -179,12 +196,14 @@ def close_rivals_note(model: StoredFormula, place: str = "below") -> Iterator[Ca
 
 def rival_blocks(model: StoredFormula, rows: FittedRows | None) -> Iterator[Block]:
     """Only a law's are on the screen, since its form is the finding. The figure needs `rows`."""
-    if not (contests := contests_of(model, rows)):
+    if not (contests := _contests(model, rows)):
         return
     cells, is_law = [], bool(model.curve)
     for count, contest in enumerate(contests, 1):
         rival = contest.rival
         formula = "; ".join(part.text() for part in formulas_in(rival.expression))
+        if noise := _other_noise(model, rival):
+            formula += f" (fitted under {noise})"
         cells.append(
             [str(count), f"{rival.nats:z.1f}", f"{rival.name}: " * bool(rival.name) + formula]
         )
@@ -198,8 +217,16 @@ def rival_blocks(model: StoredFormula, rows: FittedRows | None) -> Iterator[Bloc
         "chosen formula, and a closer one cannot be ruled out.",
         on_screen=is_law,
     )
+    if any(_other_noise(model, rival) for rival in model.rivals):
+        yield Note(
+            "A rival that was fitted under another noise model weighs the rows differently, so its "
+            "constants are not those that it would have under the chosen formula's.",
+            on_screen=is_law,
+        )
     if far := [n for n, c in enumerate(contests, 1) if c.rival.nats >= _RULED_OUT_NATS]:
-        text = f"These data rule out rival {some(far, ' and')}, which is listed for comparison."
+        noun, verb = ("rivals", "are") if far[1:] else ("rival", "is")
+        named = some(far, " and", len(far))
+        text = f"These data rule out {noun} {named}, which {verb} listed for comparison."
         yield Note(text, on_screen=is_law)
     advice = [
         [str(count), c.separation.text if c.separation else "no single measurement would"]

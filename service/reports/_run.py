@@ -60,7 +60,7 @@ from gpq.service.reports._method import MethodReport, aliases_of
 from gpq.service.reports._parts import UNSCORED_PARTS
 from gpq.service.reports._per_group import scores_per_group
 from gpq.service.reports._proportional_hazards import hazards_section, proportional_hazards
-from gpq.service.reports._rivals import close_rivals_note, contests_of, rival_blocks, rival_records
+from gpq.service.reports._rivals import close_rivals_note, rival_blocks, rival_records
 from gpq.service.reports._stability import final_stability, shapes_of, stability_of
 from gpq.service.reports._terms import full_model, term_records
 from gpq.service.runs._restoring import PredictionReader
@@ -324,9 +324,7 @@ def run_record(store: Store, run: StoredRun) -> Json:
         "standard_errors": terms.errors if terms and not terms.obstacle else None,
         **law_record(run, source_of_run(store, run.id)),
         "noise": noise_record(model, rows) if isinstance(model, StoredFormula) else None,
-        "rivals": rival_records(contests_of(model, rows))
-        if isinstance(model, StoredFormula)
-        else [],
+        "rivals": rival_records(model, rows) if isinstance(model, StoredFormula) else [],
         "places": [
             dict(zip(place_keys, (*names, *split.position(index)), strict=True))
             for *names, index in run.places

@@ -35,10 +35,11 @@ def with_rivals(monkeypatch):
     """Gives a form these others as its rivals, so that no search decides what is tested."""
     fit = SymbolicRegressor.fit
 
-    def rivalled(*forms):
+    def rivalled(*forms, **settings):
         @functools.wraps(fit)
         def fit_all(self, *args, **kwargs):
-            others = [SymbolicRegressor(**self.get_params() | {"form": form}) for form in forms]
+            usual = self.get_params() | settings
+            others = [SymbolicRegressor(**usual | {"form": form}) for form in forms]
             fit(self, *args, **kwargs).rivals_ = tuple(
                 Rival(expression=o.expression_, name=o.form, nats=2.0 * k, curve=o._point.curve)
                 for k, o in enumerate((fit(other, *args, **kwargs) for other in others), 1)
@@ -92,6 +93,37 @@ def test_a_rival_that_is_ruled_out_needs_no_measurement(command, table, with_riv
     with_rivals(*["a*x**b"] * 4, "a*x")  # the fifth is 10 nats behind
     assert "rule out rival 5," in command(f"{FIT} {SATURATING} --loss squared").stdout
     assert ["separation" in rival for rival in shown(command)["rivals"]] == [True] * 4 + [False]
+
+
+def test_rivals_that_are_ruled_out_have_a_plural(command, table, with_rivals):
+    with_rivals(*["a*x"] * 6)
+    text = " ".join(command(f"{FIT} {SATURATING} --loss squared").stdout.split())
+    assert "rule out rivals 5 and 6, which are listed" in text and "fitted under" not in text
+
+
+def test_a_rival_under_another_noise_model_says_so(command, table, with_rivals):
+    with_rivals("a*x/(1+b*x)", "a*x**b", loss="relative")
+    text = " ".join(command(f"{FIT} {SATURATING} --loss squared").stdout.split())
+    assert text.count("(fitted under relative noise)") == 2 and "weighs the rows" in text
+    assert shown(command)["rivals"][0]["other_noise"] == "relative noise"
+
+
+@pytest.mark.parametrize("factor", [1, 1.37])
+def test_rounded_numbers_have_the_errors_of_a_free_fit(command, factor):
+    x = np.linspace(0.2, 3, 30)
+    y = 6 * factor * x**2 + np.random.default_rng(1).normal(0, 0.3, 30)
+    pd.DataFrame({"x": x, "y": y}).to_csv("t.csv", index=False)
+    text = command(f"{FIT} --loss squared --set named_forms=false --name law").stdout
+    run, errors = shown(command), curve_fit(lambda x, a, b: a * x**b, x, y)[1].diagonal() ** 0.5
+    assert len(run["constants"]) == (factor != 1) and run["rounded"][-1]["value"] == 2
+    found = [number["standard_error"] for number in run["constants"] + run["rounded"]]
+    assert found == pytest.approx(errors, rel=0.1)
+    assert run["rounded_in"] == "c1*x**c2" and "y = c1*x**c2" in text and "rounded to" in text
+    assert "as given" not in text and "No constant was fitted" not in text
+    command("export law --no-data -o out.db")
+    command("import out.db --db other.db")
+    assert shown(command, "--db other.db")["rounded"][-1]["standard_error"] is None
+    assert "rounded to" in command("report --run 1 --db other.db").stdout
 
 
 def test_a_rival_may_differ_only_at_the_end_of_another_column(command, table, with_rivals):

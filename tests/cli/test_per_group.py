@@ -160,3 +160,13 @@ def test_an_infinite_bound_is_stored(command, rates, database_url):
 def test_a_grid_is_refused_before_any_run(command, rates, method, dataset, message):
     grid(method, dataset, top="")
     assert message in " ".join(command("submit g.toml --dry-run", code=2).output.split())
+
+
+def test_outliers_are_named_beside_a_group_that_has_no_fit(command, rates):
+    rates.loc[12, "rate"] += 40
+    rates.loc[48] = "ZQX-0", 1.0, 50.0
+    rates.to_csv("t.csv", index=False)
+    fit = f"{FIT.replace('squared', 'auto')} --group patient --set per_group=true"
+    text = " ".join(command(fit).stdout.split())
+    assert "do not determine" in text and "leaves out data row 13, not counting the header." in text
+    assert shown(command)["noise"]["outlier_rows"] == [13] and "R² is 0.99" in text
