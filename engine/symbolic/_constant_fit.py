@@ -28,8 +28,8 @@ from gpq.engine.likelihoods._families import ROUNDING, HuberResiduals, RelativeR
 Places = tuple[tuple[int, ...], ...]  # of each free constant: an unknown may appear twice
 
 _SWEEPS, _TOLERANCE = 60, 1e-10  # a share of the error, which a further step is expected to gain
-_HUBER_ROUNDS = 12
-_SETTLED = 1e-3  # a relative change of the error
+HUBER_ROUNDS = 12
+SETTLED = 1e-3  # a relative change of the error
 _UNKNOWABLE = 1e-14  # added to the information, so that a redundant constant gets a huge error
 _NARROW = 32  # columns; of a wider table, only those in use are laid out
 # Of one AMD EPYC core: a call from Python, and each node and product in a sweep of `LANES` rows.
@@ -180,7 +180,7 @@ class ConstantFit:
         fit, is_robust = self, isinstance(self.loss, HuberResiduals)
         if len(self.free) > len(self.X) or (is_robust and self.error == math.inf):
             return self
-        for _ in range(_HUBER_ROUNDS if is_robust else 1):
+        for _ in range(HUBER_ROUNDS if is_robust else 1):
             found = self.rows.solve(
                 self.program,
                 self.free,
@@ -192,7 +192,7 @@ class ConstantFit:
             )
             program, solved = self._with(found.values[0]), None if is_robust else found
             before, fit = fit, type(self)(program, self.free, self.rows, self.bounds, solved)
-            if is_robust and not abs(math.log(fit.error / before.error)) >= _SETTLED:
+            if is_robust and not abs(math.log(fit.error / before.error)) >= SETTLED:
                 break
         return fit
 

@@ -15,13 +15,12 @@ import numpy as np
 from gpq.engine.expression._program import Node, Program, Variable, run
 from gpq.engine.likelihoods._families import ROUNDING, HuberResiduals, Residuals
 from gpq.engine.symbolic._constant_errors import COLLINEAR
-from gpq.engine.symbolic._constant_fit import ConstantFit, FitRows
+from gpq.engine.symbolic._constant_fit import HUBER_ROUNDS, SETTLED, ConstantFit, FitRows
 from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._starts import Template, drawn
 
 _SWEEPS, _STEPS, _TOLERANCE = 200, 100, 1e-6  # of a group; of the shared constants; of the error
 _FIRST_DAMPING, _MOST_DAMPING = 1e-6, 1e6
-_HUBER_ROUNDS, _SETTLED = 12, 1e-3  # the second is a relative change of the error
 _STARTS, _PEERS, _POLISHED = 48, 8, 4  # for a group: random, from other groups, and followed up
 _SAME_OPTIMUM, _EXACT = 1e-6, 1e-22  # a relative and an absolute difference of errors
 # Of one core, beside the kernel's time: to fit a group, to draw its starts, and to take a step.
@@ -155,10 +154,10 @@ class GroupFit:
         if not isinstance(loss, HuberResiduals):
             return self._descended(tolerance)
         trust = np.ones(len(loss.y))
-        for _ in range(_HUBER_ROUNDS):
+        for _ in range(HUBER_ROUNDS):
             rows = self.rows.under(Residuals(loss.y, loss.roots * np.sqrt(trust), loss.floor))
             before, fit = fit, fit.on(rows)._descended(tolerance).on(self.rows)
-            is_settled = not abs(math.log(fit.error) - math.log(before.error)) >= _SETTLED
+            is_settled = not abs(math.log(fit.error) - math.log(before.error)) >= SETTLED
             if fit.error == math.inf or (is_settled and trust.min() < 1):
                 break
             trust = fit.flat.trust
