@@ -24,7 +24,7 @@ MECHANISMS: dict[str, dict[str, Any]] = {
     "named forms and edits": {"_scheduler.MOST_COLUMNS": 0},
     "transforms": {"_scheduler.transformed_rows": lambda *_: None},
     "squares of the target": {"_transforms.POWERS": (1, 0, -1)},
-    "noise models": {"_noise_models._FEWEST_ROWS": math.inf},
+    "noise models": {"_noise_models.SPARE_ROWS": math.inf},
     "rounding": {"_refining._roundings": lambda *_: ()},
     "plain terms": {"_grammar.Grammar.is_category": lambda *_: True},
     "tuning of constants": {"tuning_steps": 0},

@@ -140,6 +140,11 @@ def simplified(program: Program, may_square: bool) -> Program:
     return fold(program, visit)
 
 
+def shape_of(program: Program) -> Program:
+    """With 0 for each number."""
+    return tuple(0.0 if isinstance(node, float) else node for node in program)
+
+
 def without_scaling(term: Program) -> Program:
     """The term less the constants that an intercept and a weight make up for. () if all are."""
     while term[0] in ("add", "sub", "mul", "div"):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from gpq.engine._budget import Budget
 from gpq.engine._curve_fit import Rival
 from gpq.engine._front import FrontPoint, front_through
+from gpq.engine.expression._program import shape_of
 from gpq.engine.symbolic._constant_errors import curve_of
 from gpq.engine.symbolic._criterion import MOST_RIVALS, RIVAL_NATS, Candidate, ranked
 from gpq.engine.symbolic._law_prior import FEW_ROWS, FITTED_NATS
@@ -25,7 +26,7 @@ _NOISE_NATS = 6.0  # a noise model that is further behind the best is not tried 
 # lies well below the mean. Only a law is therefore fitted under uneven noise: one that is precise,
 # or that is short and has a median within 6% of the mean.
 _PRECISE, _ROUGHEST, _MOST_CONSTANTS, _MOST_NODES = 0.06, 0.35, 4, 21
-_NAME_NATS = 3.0  # a named form stands for its own special case, unless that is so far ahead
+NAME_NATS = 3.0  # a named form stands for its own special case, unless that is so far ahead
 _SAME_FORM = 1e-5  # a relative difference between errors, with every number fitted
 _ALL_ROWS_SWEEPS = 8  # from the fit on a sample
 # A plainer named form is a rival at any distance if it would be so near on few rows, and either
@@ -99,7 +100,7 @@ class Choice:
         }
         fitting = [c for c in (*others, *contenders) if c.is_proven and len(c.program) <= longest]
         on_sample = front_through(fitting, chosen, lambda c: (len(c.program), errors[id(c)]))
-        winner = self._scored(chosen, is_chosen=True)
+        winner = self._scored(chosen, refits=True)
         scored = (
             self._scored(c) if c.measurements is whole else whole.scored(c.program)
             for c in on_sample
@@ -109,7 +110,7 @@ class Choice:
         rivals = []
         for nats, other in near:
             point, name = (
-                self._scored(other, is_chosen=True).point,
+                self._scored(other, refits=True).point,
                 other.naming and other.naming.name,
             )
             rivals.append(
@@ -146,12 +147,12 @@ class Choice:
             behind |= {id(law): nats - order[0][0] for nats, law in order if nats < math.inf}
         return behind
 
-    def _scored(self, candidate: Candidate, *, is_chosen: bool = False) -> Scored:
+    def _scored(self, candidate: Candidate, *, refits: bool = False) -> Scored:
         whole, naming = candidate.measurements, candidate.naming
         if not candidate.is_refined:
             return whole.scored(candidate.program)
         fit = whole.on_all_rows(candidate.fit)
-        if is_chosen and not candidate.is_exact and len(fit.X) > len(candidate.fit.X):
+        if refits and not candidate.is_exact and len(fit.X) > len(candidate.fit.X):
             polished = replace(candidate, fit=fit.polished(_ALL_ROWS_SWEEPS))
             candidate = polished if self._maker.vetted(polished.program) else candidate
             fit = candidate.fit.on(fit.rows)
@@ -199,10 +200,9 @@ def _distinct(order: Sequence[Ranked]) -> Iterator[Ranked]:
     for k, (nats, candidate) in enumerate(order):
         same = [j for j, e in enumerate(errors) if math.isclose(e, errors[k], rel_tol=_SAME_FORM)]
         if k == min(same, default=k):
-            reach = nats + (RIVAL_NATS if k else _NAME_NATS)
+            reach = nats + (RIVAL_NATS if k else NAME_NATS)
             named = (order[j] for j in same if order[j][1].naming and order[j][0] < reach)
             own, best = next(named, (nats, candidate))
-            shape = tuple(0.0 if isinstance(node, float) else node for node in best.program)
-            if (key := best.naming.name if best.naming else shape) not in seen:
+            if (key := best.naming.name if best.naming else shape_of(best.program)) not in seen:
                 seen.add(key)
                 yield own if k else nats, best

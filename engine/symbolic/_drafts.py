@@ -7,7 +7,7 @@ import numpy as np
 
 from gpq.engine._budget import Budget
 from gpq.engine._front import FrontPoint
-from gpq.engine.expression._program import Program, run, simplified
+from gpq.engine.expression._program import Program, run, shape_of, simplified
 from gpq.engine.likelihoods._families import ROUNDING
 from gpq.engine.symbolic._criterion import LAW_LIKE, Candidate
 from gpq.engine.symbolic._measurements import Measurements
@@ -58,8 +58,7 @@ def tidy_finalists(
         if loss.error(run(draft, X)) <= reach:
             tidy = tidied(draft, X)
             nats = whole.independent_rows * loss.value(run(tidy, X)) + _NATS_PER_NODE * len(tidy)
-            shape = tuple(0.0 if isinstance(node, float) else node for node in tidy)
-            shapes.setdefault(shape, (nats, tidy))
+            shapes.setdefault(shape_of(tidy), (nats, tidy))
     best = sorted(shapes.values(), key=itemgetter(0))[: count_finalists(budget)]
     return budget.while_in_time(tidy for _, tidy in best)
 

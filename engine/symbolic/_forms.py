@@ -20,7 +20,14 @@ from gpq.engine.symbolic._constant_fit import ConstantFit, FitRows
 from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._noise_models import NoiseModel
 from gpq.engine.symbolic._search import Search, SearchOptions
-from gpq.engine.symbolic._starts import Template, best_from, drawn, with_ones, within
+from gpq.engine.symbolic._starts import (
+    POSITIVE_CHANCE,
+    Template,
+    best_from,
+    drawn,
+    with_ones,
+    within,
+)
 from gpq.engine.symbolic._workspace import data_ranges
 
 _SCREENING_ROWS = 128
@@ -32,7 +39,6 @@ _QUIET_ROUNDS = 12  # without a better optimum; the fit is then taken to be the 
 # More for even noise, so that a fit equals that of other programs unless the rows clearly object.
 _EVEN_NATS = 2.5
 _GUESS_ROUNDS = 4  # the search goes on from a guess, so it need not be the best
-_POSITIVE = 0.75  # the chance; people write the sign into the formula
 _DECADES = 0.7  # the spread of a start about its scale
 _WILD_DECADES = 35  # the constants of physics lie within this of 1
 
@@ -91,7 +97,7 @@ class Starts:
         )
         with np.errstate(over="ignore"):
             starts = factor(0.65) * factor(0.1) * 10 ** (spreads * rng.normal(size=shape))
-        starts *= np.where(rng.random(shape) < _POSITIVE, 1, -1)
+        starts *= np.where(rng.random(shape) < POSITIVE_CHANCE, 1, -1)
         starts[::2] = drawn(self._template, table, len(starts[::2]), rng)
         if self.best and self.quiet_rounds % 2:
             starts = np.where(rng.random(shape) < 0.5, self.best.values, starts)

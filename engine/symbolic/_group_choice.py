@@ -19,15 +19,14 @@ from gpq.engine.symbolic._constant_fit import ConstantFit, FitRows
 from gpq.engine.symbolic._group_errors import GroupErrors
 from gpq.engine.symbolic._group_fit import GroupFit, GroupRows
 from gpq.engine.symbolic._law_prior import FITTED_NATS
-from gpq.engine.symbolic._noise_models import NoiseChoice
+from gpq.engine.symbolic._named_search import LEAST_SHAPE_T, LEAST_T
+from gpq.engine.symbolic._noise_models import SPARE_ROWS, NoiseChoice
 
 _DIFFERS_NATS = 1.5  # to say that a constant differs, and roughly by how much
 _TAIL_FREEDOM = 4  # of the t distribution of a constant over the groups, so that one may be odd
 # Standard errors from 0. Below the first a term is not there, and below the second a positive
 # constant leaves its form in a limit that has no name.
-_LEAST_T, _LEAST_SHAPE_T = 1.5, 0.7
 _EXACT = 1e-20  # a smaller error is rounding, which must not tell exact fits apart
-_FEWEST_ROWS = 6  # beyond the constants, to tell anything of the noise
 # With fewer rows for each constant, a fit that ignores one row passes through the others.
 _ROWS_TO_REJECT = 2.5
 _MOST_REJECTED = 0.1  # of the rows beyond the constants; more are the form's fault, and no outliers
@@ -66,8 +65,8 @@ class GroupCandidate:
         fit, errors, is_linear = self.fit, self.errors, self.fit.jacobian[1]
         with np.errstate(all="ignore"):
             ratios = np.median(np.abs(fit.values / errors.errors)[errors.is_in_mean], axis=0)
-        least = np.where(fit.template.bounds[0] == 0, _LEAST_SHAPE_T, -1.0)
-        least[is_linear & ~fit.is_own & (is_linear.sum() > 1)] = _LEAST_T
+        least = np.where(fit.template.bounds[0] == 0, LEAST_SHAPE_T, -1.0)
+        least[is_linear & ~fit.is_own & (is_linear.sum() > 1)] = LEAST_T
         is_needed = (least < 0) | (ratios > least)
         return bool(errors.is_known[0, ~fit.is_own].all() and is_needed.all())
 
@@ -127,7 +126,7 @@ def under_each_noise(candidate: GroupCandidate, plain: GroupRows) -> list[GroupC
     the rows, which holds the predictions of one fit.
     """
     even, data, loss = candidate.on(plain), plain.measurements.data, plain.loss
-    if even.nats == math.inf or len(data.y) < even.errors.n_fitted + _FEWEST_ROWS:
+    if even.nats == math.inf or len(data.y) < even.errors.n_fitted + SPARE_ROWS:
         return [even]
     if even.fit.error < _EXACT:
         return [even]

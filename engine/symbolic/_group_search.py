@@ -16,6 +16,7 @@ from gpq.engine._splits import label_numbers
 from gpq.engine.expression._parsing import Form
 from gpq.engine.expression._program import run
 from gpq.engine.kernels._intervals import is_defined_on
+from gpq.engine.symbolic._choice import NAME_NATS
 from gpq.engine.symbolic._criterion import MOST_RIVALS, RIVAL_NATS
 from gpq.engine.symbolic._forms import Starts, check_form
 from gpq.engine.symbolic._group_choice import (
@@ -44,7 +45,6 @@ _TOLERANCE = 1e-14
 _PROPOSING, _SCREENING = 0.5, 0.75  # the shares of the budget at which these stages end
 _REFITTED = 16  # forms that are fitted to more groups, and whose sharing is chosen
 _FEWEST_SCREENED, _LAST_FINALISTS = 8, 3  # forms for the first and the last stage, on any budget
-_NAME_NATS = 3.0  # a named form stands for the same curve unnamed, unless that is so far ahead
 _FITS_TO_FINISH = 12  # to choose the noise model and to restart; each is about as long as the first
 _SECONDS_PER_TURN = 0.03
 _BY_NATS = attrgetter("nats")
@@ -394,6 +394,6 @@ def _distinct(candidates: Sequence[GroupCandidate]) -> list[GroupCandidate]:
             kept.append(candidate)
         elif candidate.name and not (other := kept[twin]).name:
             is_as_short = len(candidate.fit.is_own) <= len(other.fit.is_own)
-            if is_as_short and candidate.nats < other.nats + _NAME_NATS:
+            if is_as_short and candidate.nats < other.nats + NAME_NATS:
                 kept[twin] = candidate
     return kept

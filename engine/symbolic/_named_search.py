@@ -27,8 +27,8 @@ _POLISHED = 4
 _SWEEPS, _TOLERANCE = 100, 1e-6
 _EXTENDED, _MOST_SUMMED, _MOST_WITH_OFFSET = 4, 3, 3  # fits, parts, and a product's constants
 _SECONDS_PER_FORM = 2.5e-4  # to draw starts, beside the kernel's time
-_LEAST_T = 1.5  # an offset or a further term that is fewer standard errors from 0 is not there
-_LEAST_SHAPE_T = 0.7  # for any other constant: below this, the form is in a limit that has no name
+LEAST_T = 1.5  # an offset or a further term that is fewer standard errors from 0 is not there
+LEAST_SHAPE_T = 0.7  # for any other constant: below this, the form is in a limit that has no name
 
 
 class Naming(NamedTuple):
@@ -272,7 +272,7 @@ def is_proper(entry: NamedFit, fit: ConstantFit) -> bool:
     is_added = np.array([letter in ("y0", "s") for letter in template.letters])
     if "s" in template.letters:  # a drift's own offset may be anything
         is_added[template.letters.index("y0")] = False
-    least = np.where(is_added, _LEAST_T, _LEAST_SHAPE_T)
+    least = np.where(is_added, LEAST_T, LEAST_SHAPE_T)
     is_exempt = template.is_location | np.isin(template.letters, ("phi", "a", "y0")) & ~is_added
     is_exempt |= is_linear & (is_linear.sum() == 1)
     return bool(((ratios >= least) | is_exempt).all() and (fit.values > template.bounds[0]).all())

@@ -30,7 +30,7 @@ _POWER_NATS = {0.25: 4.5, 0.5: 2.0, 0.75: 4.5, 1.5: 5.0}  # counts have the powe
 _POISSON_NATS = -4.0  # whole numbers that scatter by their square root are seldom anything else
 _END_ROW_NATS = 3.0  # a miss at the end of a range is more often the formula's fault
 _MOST_OUTLIERS, _FEW_OUTLIERS = 0.15, 3  # a share of the rows, and a number
-_FEWEST_ROWS = 6  # beyond the constants, to tell anything of the noise
+SPARE_ROWS = 6  # beyond the constants, to tell anything of the noise
 _EXACT = 1e-18  # a smaller error is rounding, and no noise
 
 
@@ -117,7 +117,7 @@ class NoiseChoice:
 
     def _refits(self, fit: ConstantFit) -> Iterator[tuple[NoiseModel, ConstantFit]]:
         yield self.even[0], (even := fit.on(self.even[1]).polished())
-        if len(self._y) < len(fit.free) + _FEWEST_ROWS:
+        if len(self._y) < len(fit.free) + SPARE_ROWS:
             return
         yield self.relative[0], (relative := fit.on(self.relative[1]).polished())
         if not _EXACT < even.error < math.inf or relative.error == math.inf:
@@ -156,7 +156,7 @@ class NoiseChoice:
         robust = FitRows(self._X, kind(fit.loss.y, fit.loss.roots, fit.loss.floor))
         noise = replace(plain, pilot=fit.on(robust).polished().program)
         misses, n_rows = noise.misses(self._X, self._y), len(self._y)
-        most = min(int(_MOST_OUTLIERS * n_rows), n_rows - len(fit.free) - _FEWEST_ROWS)
+        most = min(int(_MOST_OUTLIERS * n_rows), n_rows - len(fit.free) - SPARE_ROWS)
         misses = np.sort(misses)[::-1]
         if most < 1 or not 0 < misses[most] < misses[0] < math.inf:
             return None

@@ -16,7 +16,7 @@ from gpq.engine.expression._program import Program, Variable
 from gpq.engine.symbolic._constant_fit import ConstantFit, FitRows, Places
 from gpq.engine.symbolic._law_prior import exponent_bases
 
-_POSITIVE = 0.75  # the chance; people write the sign into the formula
+POSITIVE_CHANCE = 0.75  # people write the sign into the formula
 _DECADES = 0.45  # the spread of a pure number about 1
 _WIDEST = 3.0  # ranges of its column, for a width or a time constant
 _ANY_EXPONENT = 1.37  # stands for an unknown one, so that its base may have a dimension
@@ -129,7 +129,7 @@ def drawn(
         starts = np.prod(scales**template.powers, axis=2)
         starts *= 10 ** (_DECADES * rng.normal(size=shape) * (rng.random(shape) < 0.7))
     lows, highs = template.bounds
-    starts *= np.where((highs <= 0) | ((lows < 0) & (rng.random(shape) > _POSITIVE)), -1, 1)
+    starts *= np.where((highs <= 0) | ((lows < 0) & (rng.random(shape) > POSITIVE_CHANCE)), -1, 1)
     for k in np.flatnonzero(template.is_location):
         starts[:, k] = values[:, k, np.abs(template.powers[k, :-1]).argmax()]
     return within(starts, template.bounds, rng)
