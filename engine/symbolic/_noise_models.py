@@ -28,6 +28,7 @@ from gpq.engine.symbolic._law_prior import Prior
 _RELATIVE_NATS, _OUTLIER_NATS = 1.5, 2.0  # the second is for each
 _POWER_NATS = {0.25: 4.5, 0.5: 2.0, 0.75: 4.5, 1.5: 5.0}  # counts have the power ½
 _POISSON_NATS = -4.0  # whole numbers that scatter by their square root are seldom anything else
+_COUNTS_SPAN = 8  # over a smaller factor, even noise can have that size by chance
 _END_ROW_NATS = 3.0  # a miss at the end of a range is more often the formula's fault
 _MOST_OUTLIERS, _FEW_OUTLIERS = 0.15, 3  # a share of the rows, and a number
 SPARE_ROWS = 6  # beyond the constants, to tell anything of the noise
@@ -131,7 +132,7 @@ class NoiseChoice:
 
     def _likeliest_power(self, fits: list[ConstantFit]) -> NoiseModel:
         y = self._y
-        may_be_counts = y.min() >= 0 and not (y % 1).any()
+        may_be_counts = 0 < _COUNTS_SPAN * (y.min() + 1) <= y.max() and not (y % 1).any()
         floor = max(self._floor, float(np.abs(y).min()) / 2, float(may_be_counts))
 
         def scored(fit: ConstantFit, power: float) -> tuple[float, NoiseModel]:
