@@ -152,6 +152,8 @@ def _exponents() -> dict[float, float]:
 
 
 _TABLES = [(sorted(table), table) for table in (_coefficients(), _exponents())]
+_MOST_NEAR = 40
+_SIMPLE = [sorted(table, key=table.__getitem__)[:_MOST_NEAR] for _, table in _TABLES]
 
 
 def round_nats(value: float, is_exponent: bool) -> float | None:
@@ -169,6 +171,8 @@ def likeliest_round(value: float, error: float, is_exponent: bool) -> tuple[floa
     near = values[
         bisect_left(values, size - _NEAR * error) : bisect_right(values, size + _NEAR * error)
     ]
+    if len(near) > _MOST_NEAR:  # so uncertain an estimate goes to a simple number, or to none
+        near = [number for number in _SIMPLE[is_exponent] if near[0] <= number <= near[-1]]
     offers = [(number, nats[number]) for number in near]
     for digits in range(1, _MOST_DECIMALS + 1):
         offers.append((float(f"{size:.{digits}g}"), _DECIMAL + math.log(10) * digits))

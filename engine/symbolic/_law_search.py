@@ -17,6 +17,7 @@ from gpq.engine.symbolic._named_search import NamedFit, NamedSearch
 from gpq.engine.symbolic._noise_models import NoiseChoice, NoiseModel
 from gpq.engine.symbolic._search import SearchOptions
 from gpq.engine.symbolic._vocabulary import Vocabulary
+from gpq.engine.symbolic._workspace import spans_decades
 
 _ROWS = 128  # of the sample; the finalists are fitted on all of it
 MOST_COLUMNS = 12
@@ -41,7 +42,7 @@ class LawSearch:
         sample, few = measurements.sample, np.arange(min(len(measurements.sample.y), _ROWS))
         self._n_rows = measurements.independent_rows * len(few) / len(sample.y)
         self._noise, self._rows, self._choice = NoiseModel(), measurements.rows.part(few), None
-        if measurements.sigma is None:
+        if not spans_decades(sample.weights) and measurements.sigma is None:
             self._choice = choice = NoiseChoice(
                 sample.X[few], sample.y[few], sample.weights[few], self._n_rows, may_reject=True
             )

@@ -43,6 +43,7 @@ from gpq.engine.symbolic._workspace import (
     checked_sigma,
     merged_copies,
     sampled_cells,
+    spans_decades,
 )
 
 _FUNCTIONS = (*RISK_FUNCTIONS, "sin", "cos", "pow", "abs", "tanh", "asin", "atan")
@@ -293,7 +294,9 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         law_functions = [name for name in vocabulary.functions if name not in left_out]
         chooses_noise = self.loss == "auto" and sigma is None and self.target_error is None
         # Weights may be precisions, which would already have evened the noise.
-        chooses_noise &= data.weights is None or decades_of(data.y) > 0
+        chooses_noise &= data.weights is None or (
+            decades_of(data.y) > 0 and not spans_decades(data.weights)
+        )
         searches: list[
             AdditiveRegression | FormSearch | GroupFormSearch | SearchScheduler | SharedFormSearch
         ] = []
