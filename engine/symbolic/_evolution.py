@@ -124,6 +124,7 @@ def _take_next(_: Any, counter: Any) -> Any:
     return types.int64(counter), generate
 
 
+_LEAST_VALID = 0.1  # if the functions allow fewer new trials, the others take from the budget too
 _SECONDS_PER_CALL = 0.25  # threads wait for each other at the end of a call
 _SHARE_PER_CALL = 0.25  # of the time left, so that a slow call does not overrun it
 _SECONDS_PER_ROW = 1.8e-10  # of an evaluation, which took 1.5 µs on 2,048 rows and 7 on 32,768
@@ -223,11 +224,14 @@ class Evolution:
         """One generation, or as much of it as the budget allows."""
         budget = self._options.budget
         tasks = self._draw_tasks(budget.max_evaluations - budget.evaluations)
+        allowed = tasks["evaluations"].cumsum()
         done = self._work_off(tasks, budget, self._options.threads)
-        budget.evaluations += int(done["evaluations"].sum())
-        self._spent += int(done["evaluations"].sum())
+        budget.evaluations += (spent := int(done["evaluations"].sum()))
+        self._spent += spent
+        if len(done) and spent < _LEAST_VALID * (unspent := int(allowed[len(done) - 1]) - spent):
+            budget.max_evaluations -= unspent
         further_rows = max(len(self._seen.y) - self._settings.first_rows, 0)
-        budget.charge(int(done["evaluations"].sum()) * further_rows * _SECONDS_PER_ROW)
+        budget.charge(spent * further_rows * _SECONDS_PER_ROW)
         budget.generations += len(done) == len(tasks)
         settle(self._spaces[0].state, self._pool, done)
         self._merge_archives()
