@@ -18,11 +18,12 @@ from gpq.engine.symbolic._law_prior import (
     Prior,
     number_nats,
 )
-from gpq.engine.symbolic._proposals import best_pairs, with_waves
+from gpq.engine.symbolic._proposals import best_pairs, exact_triples, with_waves
 from gpq.engine.symbolic._refining import loose_fit, loosened, refined
 
 LONGEST = 48  # nodes
-_MOST_CONSTANTS, _MOST_WAVING = 9, 5  # the second is a number of columns
+_MOST_CONSTANTS = 9
+_MOST_WAVING, _MOST_FOR_TRIPLES = 5, 2  # columns
 # On precise rows any further term pays, and the search would only lengthen its best formula. The
 # time is therefore shared between levels of length, each this many times longer than the last.
 _LEVEL_GROWTH, _SHORTEST_NATS = 1.22, 14.0
@@ -80,7 +81,10 @@ class EditSearch:
         self._optima: dict[tuple[float, ...], float] = {}
         self._expanded: set[float] = set()
         self._settled: dict[Program, _Entry] = {}
-        self.exact: list[Program] = []  # found since the list was last emptied
+        # Formulas that may be exact, found since the list was last emptied.
+        self.exact = (
+            list(exact_triples(self._atoms, rows)) if len(bases) <= _MOST_FOR_TRIPLES else []
+        )
         self._seconds = _SECONDS_PER_ATOM * len(programs) - rows.seconds
         for pair in best_pairs(self._atoms, rows, min(n_rows, _SCREENING_ROWS)):
             self.offer(pair)

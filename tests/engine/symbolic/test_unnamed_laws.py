@@ -10,6 +10,7 @@ LAWS = {
     "a ratio of polynomials": ("(x0**5 - 3*x0**3 + 1)/(x0**2 + 1)", 1, -1, 1),
     "a polynomial and a ratio": ("x0*x1 + 2.3*x0/(1.7*x0**2*x1 + x1**2 + 4.1)", 2, 0.5, 3),
     "powers of shifted columns": ("((x0 - 3)**4 + x1)/((x1 - 2)**4 + 10)", 2, 0, 6),
+    "three smooth terms": ("1.7*log(x0) - 0.6*sqrt(1 + x0) + 2.2/(1 + x0**2)", 1, 0.1, 2),
     "a column in an exponent": ("x0*(1 - x1)**(x2 - 1)", 3, 0.01, 0.99),
     "a travelling wave": ("x0*x1 + 1.3*sin(2.9*x0 - 1.7*x1 + 0.4)", 2, -3, 3),
 }
