@@ -7,10 +7,12 @@ from dataclasses import replace
 from operator import itemgetter
 from typing import NamedTuple
 
+import numpy as np
+
 from gpq.engine._budget import Budget
 from gpq.engine._curve_fit import Rival
 from gpq.engine._front import FrontPoint, front_through
-from gpq.engine.expression._program import shape_of
+from gpq.engine.expression._program import is_column, shape_of
 from gpq.engine.symbolic._constant_errors import curve_of
 from gpq.engine.symbolic._criterion import MOST_RIVALS, RIVAL_NATS, Candidate, ranked
 from gpq.engine.symbolic._law_prior import FEW_ROWS, FITTED_NATS
@@ -26,6 +28,7 @@ _NOISE_NATS = 6.0  # a noise model that is further behind the best is not tried 
 # lies well below the mean. Only a law is therefore fitted under uneven noise: one that is precise,
 # or that is short and has a median within 6% of the mean.
 _PRECISE, _ROUGHEST, _MOST_CONSTANTS, _MOST_NODES = 0.06, 0.35, 4, 21
+_ROWS_TO_REFUTE = 6  # for each number; a search can fit fewer by chance
 NAME_NATS = 3.0  # a named form stands for its own special case, unless that is so far ahead
 _SAME_FORM = 1e-5  # a relative difference between errors, with every number fitted
 _ALL_ROWS_SWEEPS = 8  # from the fit on a sample
@@ -87,10 +90,12 @@ class Choice:
             c if c.is_law else replace(c, is_negative=len(self._rows.negative_rows(c.program)) > 0)
             for c in contenders
         ]
+        plain = [c for c in contenders if c.measurements.noise.is_plain]
+        closest = min(plain, key=lambda c: c.fit.error)
         order = ranked(contenders, self._law_likeness, self._rows.grammar)
-        if not _suits_its_noise(order[0][1]):
-            plain = [c for c in contenders if c.measurements.noise.is_plain]
-            order = ranked(plain, self._law_likeness, self._rows.grammar)
+        if not _suits_its_noise(order[0][1]) or _refutes(closest, order[0][1]):
+            standing = [c for c in plain if not _refutes(closest, c)]
+            order = ranked(standing, self._law_likeness, self._rows.grammar)
         order = [entry for entry in order if _suits_its_noise(entry[1])]
         (least, chosen), *near = self._forms(order)
         whole, longest = chosen.measurements, len(chosen.program) if chosen.is_exact else math.inf
@@ -188,6 +193,20 @@ def _suits_its_noise(candidate: Candidate) -> bool:
         spread = math.sqrt(misses @ misses / len(misses))
     roughest = math.inf if whole.noise.kind == "power" else _ROUGHEST  # a power keeps the mean
     return candidate.is_law and spread <= (roughest if is_short or candidate.naming else _PRECISE)
+
+
+def _refutes(closest: Candidate, other: Candidate) -> bool:
+    """Whether its further columns show that what the other misses is no noise.
+
+    In noise, each of its numbers could at best take up one of the other's largest misses.
+    """
+    kept, loss = other.fit.loss.roots > 0, closest.fit.loss
+    n_numbers = sum(isinstance(node, float) for node in closest.program)
+    has_more = not set(filter(is_column, closest.program)) <= set(other.program)
+    if other.is_exact or not has_more or kept.sum() < _ROWS_TO_REFUTE * (n_numbers + 1):
+        return False
+    own, missed = (loss.residuals(c.fit.predictions)[kept] ** 2 for c in (closest, other))
+    return bool(own.sum() < np.sort(missed)[: len(missed) - n_numbers].sum())
 
 
 def _distinct(order: Sequence[Ranked]) -> Iterator[Ranked]:

@@ -73,7 +73,6 @@ _POLE_PENALTY_NATS = 8.0  # added when interval arithmetic cannot rule out a pol
 _POLE_RISK = math.log(4)  # an approximation that may have a pole also has to quarter the error
 _UNIT_PENALTY_NATS = 5.0  # added for each constant that needs a unit: about two nodes
 _IDLE_WAVE_NATS = 8.0
-RIVAL_NATS, MOST_RIVALS = 7.0, 5
 LAW_LIKE = 32  # nodes, at most
 FEW_CONSTANTS = 2  # a law has no more that are not round
 _ROWS_PER_CONSTANT = 4  # that a searched formula can fit by chance

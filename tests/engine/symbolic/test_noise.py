@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy.optimize import curve_fit
+from sklearn.metrics import r2_score
 
 from gpq.engine import SymbolicRegressor
 
@@ -106,3 +107,15 @@ def test_counts_get_the_noise_of_counts():
 def test_a_target_of_one_value_has_no_noise():
     model = SymbolicRegressor().fit(np.arange(6.0)[:, None], np.full(6, 2.5))
     assert model.noise_.scale == 0 and model.predict_interval([[9.0]]).tolist() == [[2.5, 2.5]]
+
+
+@pytest.mark.slow
+def test_a_short_formula_does_not_pass_off_the_other_columns_as_noise():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(1, 3, (500, 6))
+    wave = np.sin(X[:, 1:] ** 2 @ [0.3, 0.2, -0.2, 0.1, -0.1])
+    y = X[:, 0] ** 5 * (1 + 0.25 * wave + 0.1 * (X[:, 3] - X[:, 4] * X[:, 5] / 2))
+    y *= 1 + 0.05 * rng.normal(size=500)
+    model = SymbolicRegressor(max_evaluations=10**6, random_state=0).fit(X[:200], y[:200])
+    first_alone = r2_score(y[200:], np.polyval(np.polyfit(X[:200, 0], y[:200], 5), X[200:, 0]))
+    assert 1 - model.score(X[200:], y[200:]) < 0.6 * (1 - first_alone)
