@@ -12,6 +12,7 @@ from gpq.engine._scores import decades_of
 from gpq.engine.expression._program import Program, Variable
 from gpq.engine.symbolic._constant_fit import ConstantFit, FitRows
 from gpq.engine.symbolic._edit_search import EditSearch
+from gpq.engine.symbolic._factorisation import Factorisation
 from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._named_search import NamedFit, NamedSearch
 from gpq.engine.symbolic._noise_models import NoiseChoice, NoiseModel
@@ -53,10 +54,12 @@ class LawSearch:
         self._named = for_named and NamedSearch(
             self._rows, self._n_rows, for_named.allows, options.rng
         )
+        self._bases = [measurements.base(j) for j in range(sample.X.shape[1])]
         self._named_columns: set[tuple[int, ...]] = set()
         self._commonly_named: set[Program] = set()
         self._searches: dict[object, EditSearch] = {}
         self._offers: list[Program] = [(float(np.median(sample.y)),)]
+        self._exact: list[Program] = []
         self._is_review_due, self.is_naming = False, bool(self._named)
         self._steps, self.is_exhausted = self._work(), False
 
@@ -76,9 +79,7 @@ class LawSearch:
             seconds += (step := next(self._steps))
             budget.count(math.ceil(step * self._rate))
         budget.generations += 1
-        exact = [program for search in self._searches.values() for program in search.exact]
-        for search in self._searches.values():
-            search.exact.clear()
+        exact, self._exact = self._exact, []
         return exact
 
     @property
@@ -114,6 +115,9 @@ class LawSearch:
         if (width := self._rows.X.shape[1]) <= _NAMED_COLUMNS:
             yield from self._name(tuple(range(width)))
         self.is_naming = False
+        products = Factorisation(self._bases, self._rows.X, self._prior.vocabulary.allows)
+        self._exact += products.formulas(self._all.sample.y[:_ROWS])
+        yield products.seconds
         while True:
             if self._is_review_due:
                 self._is_review_due = False
@@ -166,14 +170,15 @@ class LawSearch:
 
     def _edit(self) -> float:
         if is_new := self._noise.key not in self._searches:
-            bases = [self._all.base(j) for j in range(self._rows.X.shape[1])]
             self._searches[self._noise.key] = EditSearch(
-                self._rows, self._n_rows, bases, self._prior
+                self._rows, self._n_rows, self._bases, self._prior
             )
         search = self._searches[self._noise.key]
         before = 0.0 if is_new else search.seconds
         while self._offers:
             search.offer(self._offers.pop())
         search.advance()
+        self._exact += search.exact
+        search.exact.clear()
         self.is_exhausted = search.is_exhausted
         return _SECONDS_PER_TURN if self.is_exhausted else search.seconds - before

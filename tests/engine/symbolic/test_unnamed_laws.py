@@ -12,6 +12,9 @@ LAWS = {
     "powers of shifted columns": ("((x0 - 3)**4 + x1)/((x1 - 2)**4 + 10)", 2, 0, 6),
     "three smooth terms": ("1.7*log(x0) - 0.6*sqrt(1 + x0) + 2.2/(1 + x0**2)", 1, 0.1, 2),
     "a column in an exponent": ("x0*(1 - x1)**(x2 - 1)", 3, 0.01, 0.99),
+    "columns in two exponents": ("x0*x1**(x2 - 1)*(1 - x1)**(x3 - 1)", 4, 0.05, 0.95),
+    "factors that change sign": ("x0*x1*(x2 + x3 - x4)/(x5*(x2 + x3)*abs(x6))", 7, -4, 4),
+    "a column and a product": ("x0 + x1*x2*(x3 - x4)/(x5*(x3 + x4))", 6, 1, 5),
     "a travelling wave": ("x0*x1 + 1.3*sin(2.9*x0 - 1.7*x1 + 0.4)", 2, -3, 3),
 }
 
