@@ -37,7 +37,6 @@ from gpq.engine.construction._fitness import (
     OutOfTimeError,
     RefitFitness,
     linear_fitness,
-    specialised,
 )
 from gpq.engine.construction._forest import ForestFitness
 from gpq.engine.construction._svm import SVMFitness
@@ -65,7 +64,7 @@ from gpq.engine.gomea._templates import (
     blank_trees,
     check_population,
 )
-from gpq.engine.kernels._compilation import kernel, step
+from gpq.engine.kernels._compilation import kernel, specialised, step
 from gpq.engine.kernels._machine import execute
 from gpq.engine.kernels._primitives import (
     PAPER_FUNCTIONS,

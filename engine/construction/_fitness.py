@@ -7,24 +7,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from sklearn.base import clone
 
 from gpq.engine._front import FARTHEST
 from gpq.engine._scores import ROUNDING_NOISE, standardise
 from gpq.engine.baselines._learners import COLLINEAR_COLUMNS, LinearRegressor
-from gpq.engine.kernels._compilation import kernel, step
+from gpq.engine.kernels._compilation import kernel, specialised, step
 from gpq.engine.kernels._machine import aligned_zeros, padded_length
 from gpq.engine.kernels._simd import LANES, broadcast, load, multiply_add, store, total
-
-
-def specialised(function: Any, *arguments: Any) -> Callable[..., Any]:
-    """The kernel for arguments of exactly these types, which it then no longer checks.
-
-    Working out the type of a tuple of arrays takes longer than scoring a candidate.
-    """
-    return function.compile(tuple(map(numba.typeof, arguments)))
 
 
 def training_first(split: tuple[np.ndarray, np.ndarray]) -> np.ndarray:

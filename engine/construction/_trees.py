@@ -12,7 +12,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from gpq.engine.gomea._templates import NONE, holding, lowest
-from gpq.engine.kernels._compilation import kernel, step
+from gpq.engine.kernels._compilation import routine, step
 from gpq.engine.kernels._primitives import random_below, random_word
 from gpq.engine.kernels._simd import splat
 
@@ -123,7 +123,7 @@ class Tree(NamedTuple):
     openings: np.ndarray  # the nodes that drew the candidate, parents first and left to right
 
 
-@kernel
+@routine
 def grow(table: RankedData, tree: Tree, first_split: Any, has_candidate: Any) -> int:
     """Grow the node table.pending[0], which the candidate splits if `first_split` is one.
 

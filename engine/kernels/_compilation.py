@@ -1,36 +1,35 @@
-"""How kernels are compiled and cached, and how their records are declared.
+"""How kernels are compiled, and how their records are declared.
 
 By itself numba optimises every function and generates its machine code, again with each caller
-above it. Here a function that only kernels call stays as LLVM's intermediate code until a kernel
-links it in.
+above it. Here every function stays as LLVM's intermediate code. Only when Python calls a kernel is
+it linked with its callees and turned into machine code, unless that code is stored already.
 
 A record is declared once, as a `TypedDict` that mypy checks and from which its dtype is derived. It
 travels between compiled routines as one pointer, where a tuple of arrays would be copied.
 """
 
 import gc
-import hashlib
-import os
-import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
-from typing import Annotated, Any, Protocol, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Protocol, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import numba
 import numpy as np
-import platformdirs
 from llvmlite import binding
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import register_pass
+from numba.core.dispatcher import OmittedArg
 from numba.core.lowering import Lower
+from numba.core.registry import CPUDispatcher
 from numba.core.typed_passes import NativeLowering, NopythonRewrites
+
+from gpq.engine.kernels import _machine_code
 
 
 class _NoEngine:
-    """Stands for the JIT engine, which never sees an inner function by itself."""
+    """Stands for the JIT engine, which never sees a function by itself."""
 
     def __init__(self, codegen: Any) -> None:
         self._codegen = codegen
@@ -106,9 +105,7 @@ class _LowerApart(NativeLowering):
     lowering_class = _NeverInlined
 
 
-class Outer(CompilerBase):
-    """For a function that Python calls."""
-
+class _Compiler(CompilerBase):
     _lowering = NativeLowering
 
     def define_pipelines(self) -> list[Any]:
@@ -124,6 +121,7 @@ class Outer(CompilerBase):
 
     def compile_extra(self, func: Any) -> Any:
         """The compiler makes millions of objects, which the collector would walk many times."""
+        self.state.library = _Unoptimised(self.state.targetctx.codegen(), func.__qualname__)
         was_enabled = gc.isenabled()
         gc.disable()
         try:
@@ -133,14 +131,51 @@ class Outer(CompilerBase):
                 gc.enable()
 
 
-class Inlined(Outer):
-    def compile_extra(self, func: Any) -> Any:
-        self.state.library = _Unoptimised(self.state.targetctx.codegen(), func.__qualname__)
-        return super().compile_extra(func)
-
-
-class Apart(Inlined):
+class _CompilerApart(_Compiler):
     _lowering = _LowerApart
+
+
+class _Kernel(CPUDispatcher):
+    """numba picks the code for the arguments' exact types, and asks here when it has none."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        options = _OPTIONS | {"nopython": True}
+        super().__init__(function, targetoptions=options, pipeline_class=_Compiler)
+        self._loaded: dict[tuple[Any, ...], Callable[..., Any]] = {}
+
+    def add_overload(self, compiled: Any) -> None:
+        """Intermediate code is for other kernels to link, and not for Python to call."""
+        self.overloads[tuple(compiled.signature.args)] = compiled
+
+    @global_compiler_lock
+    def _compile_for_args(self, *arguments: Any) -> Callable[..., Any]:
+        kinds = tuple(
+            numba.types.Omitted(a.value) if isinstance(a, OmittedArg) else self.typeof_pyval(a)
+            for a in arguments
+        )
+        if kinds not in self._loaded:
+            place = self.py_func.__module__.removeprefix("gpq.engine.")
+            name = f"{place}.{self.__name__}-{_machine_code.digest(list(map(_layout, kinds)))}"
+            code = _machine_code.stored_or_generated(name, lambda: self._linked(kinds))
+            self._loaded[kinds] = _machine_code.load(code, self.py_func)
+            self._insert([kind._code for kind in kinds], self._loaded[kinds], False)
+        return self._loaded[kinds]
+
+    def _linked(self, kinds: tuple[Any, ...]) -> binding.ModuleRef:
+        self.compile(kinds)
+        compiled = self.overloads[kinds]
+        module = compiled.library._get_module_for_linking().clone()
+        entry = module.get_function(compiled.fndesc.llvm_cpython_wrapper_name)
+        entry.name, entry.linkage = _machine_code.ENTRY, binding.Linkage.external
+        module.get_global_variable(compiled.fndesc.env_name).name = _machine_code.ENVIRONMENT
+        return module
+
+
+def _layout(kind: Any) -> object:
+    """A type's name, with the fields of named tuples, which numba leaves out of it."""
+    if isinstance(kind, numba.types.BaseTuple):
+        return kind.name, getattr(kind, "fields", None), [_layout(member) for member in kind]
+    return kind.name
 
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -153,52 +188,32 @@ any_bool: Callable[[bool], bool] = np.bool_  # type: ignore[assignment]
 # Without the runtime a kernel cannot allocate, and passes arrays without counting references,
 # which would otherwise take longer than the arithmetic on small tables.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_ENGINE = Path(__file__).parents[1]
 
 
 def kernel(function: F) -> F:
-    """Compile a function that Python calls. The result is cached on disk."""
-    # numba reads this setting as it decorates; other libraries' functions keep their own.
-    previous = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(_cache_root() / _fingerprint(_ENGINE))
-    try:
-        return numba.njit(cache=True, pipeline_class=Outer, **_OPTIONS)(function)
-    finally:
-        numba.config.CACHE_DIR = previous
+    """Compile a function of the engine that Python calls. The result is stored on disk."""
+    return cast(F, _Kernel(function))
 
 
 def step(function: F) -> F:
     """Compile a function that only kernels call. It is inlined into them."""
     return numba.njit(
-        pipeline_class=Inlined, forceinline=True, no_cpython_wrapper=True, **_OPTIONS
+        pipeline_class=_Compiler, forceinline=True, no_cpython_wrapper=True, **_OPTIONS
     )(function)
 
 
 def routine(function: F) -> F:
     """Like `step`, but never inlined: for a long function with several callers."""
-    apart = {"pipeline_class": Apart, "forceinline": False}
+    apart = {"pipeline_class": _CompilerApart, "forceinline": False}
     return numba.njit(no_cpython_wrapper=True, **apart, **_OPTIONS)(function)
 
 
-@cache
-def _cache_root() -> Path:
-    root = Path(os.environ.get("GPQ_CACHE_DIR") or platformdirs.user_cache_path("gpq"))
-    try:
-        root.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=root).close()
-    except OSError:
-        # A read-only home costs a compilation in each process, not the run.
-        return Path(tempfile.mkdtemp(prefix="gpq-"))
-    return root
+def specialised(function: Any, *arguments: Any) -> Callable[..., Any]:
+    """The kernel for arguments of exactly these types, which it then no longer checks.
 
-
-@cache
-def _fingerprint(folder: Path) -> str:
-    """A hash of all the sources in a folder: numba alone misses a change to a callee."""
-    sources = {
-        path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*.py")
-    }
-    return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()[:16]
+    Working out the type of a tuple of arrays takes longer than scoring a candidate.
+    """
+    return function._compile_for_args(*arguments)
 
 
 T_co = TypeVar("T_co", covariant=True)

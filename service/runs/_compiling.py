@@ -62,7 +62,7 @@ def load_kernels(
             fill_room()
     finally:
         for child in running:
-            child.kill()  # safe, as numba renames each file into place
+            child.kill()  # safe, as each file is renamed into place
             child.join()
     for algorithm in missing:  # this also compiles what a process has failed to, or shows why
         algorithm.prepare(settings)
@@ -78,7 +78,7 @@ def _loads(algorithm: Algorithm, settings: Collection[str] | None) -> bool:
     from numba.core import event
 
     class Refusal(event.Listener):
-        def on_start(self, _event: Any) -> None:  # numba has looked in the cache by now
+        def on_start(self, _event: Any) -> None:  # no stored code was found
             raise _NotCached
 
         def on_end(self, _event: Any) -> None:

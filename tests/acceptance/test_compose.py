@@ -20,7 +20,7 @@ import pytest
 from acceptance.processes import START_SECONDS
 from servers import find_binary, free_port, wait_until
 
-from gpq.engine.kernels._compilation import _cache_root
+from gpq.engine.kernels._machine_code import _cache_root
 from gpq.service import load_runs, submit
 
 ROOT = Path(__file__).resolve().parents[2]

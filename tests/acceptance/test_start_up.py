@@ -37,7 +37,7 @@ def printed_by(script, folder):
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    cached = {path.parent.name.partition("_")[0] for path in folder.glob("cache/**/*.nbc")}
+    cached = {path.name.partition(".")[0] for path in folder.glob("cache/*/*.bin")}
     return [json.loads(line) for line in done.stdout.splitlines()], cached
 
 
