@@ -27,6 +27,7 @@ from gpq.cli._options import (
 from gpq.cli._output import check_output, compute_runs, note, shown_warnings, write_result
 from gpq.cli._results import format_of, write_document
 from gpq.engine._errors import InputError
+from gpq.service._process import import_sklearn_without_statistics
 from gpq.service._text import csv_table
 from gpq.service.reports._document import REPORT_FORMATS
 
@@ -102,6 +103,7 @@ def fit(
       gpq fit enzyme.csv --target rate -o fit.html
       gpq fit rates.csv --target k --sigma dk --units T=K --units k=1/s --form "A*exp(-E/T)"
     """
+    import_sklearn_without_statistics()
     from gpq.service._experiments import store_plan
     from gpq.service.grid._plan import plan_final, plan_fit
     from gpq.service.reports._paper import model_document

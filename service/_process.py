@@ -10,7 +10,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
+from importlib import import_module
 from multiprocessing.process import BaseProcess
+from types import ModuleType
 
 from threadpoolctl import ThreadpoolController
 
@@ -36,6 +38,31 @@ def collect_as_usual() -> None:
     """For a forked process, whose garbage may hold large arrays. What it inherited is spared."""
     gc.freeze()
     gc.set_threshold(*_USUAL)
+
+
+def import_sklearn_without_statistics() -> None:
+    """scikit-learn imports `scipy.stats`, which takes half of its time and which few fits use.
+
+    It calls only `scipy.stats.mode`, and SciPy imports a package on such a use by itself.
+    """
+    name = "scipy.stats"
+    if name in sys.modules:
+        return
+
+    def withdraw() -> None:
+        if sys.modules.get(name) is placeholder:
+            del sys.modules[name]
+
+    def real(attribute: str) -> object:  # for a release that uses more
+        withdraw()
+        return getattr(import_module(name), attribute)
+
+    sys.modules[name] = placeholder = ModuleType(name)
+    vars(placeholder)["__getattr__"] = real
+    try:
+        import_module("sklearn")
+    finally:
+        withdraw()
 
 
 def thread_pools() -> ThreadpoolController:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from scipy.stats import chi2
+from scipy.special import chdtri
 
 from gpq.engine._errors import GpqError
 from gpq.engine._scores import as_counts, standardise
@@ -253,7 +253,7 @@ def overdispersion(loss: Likelihood, output: np.ndarray, freedom: float) -> floa
         return None
     means = loss.exposure * np.exp(output)
     statistic = float(loss.counts @ ((loss.y - means) ** 2 / means))
-    is_clear = statistic > max(_OVERDISPERSED * freedom, chi2.isf(0.05, freedom))
+    is_clear = statistic > max(_OVERDISPERSED * freedom, chdtri(freedom, 0.05))
     return statistic / freedom if is_clear else None
 
 

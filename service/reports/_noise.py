@@ -3,7 +3,8 @@
 import math
 
 import numpy as np
-from scipy import optimize, stats
+from scipy import optimize
+from scipy.special import stdtrit
 
 from gpq.service.models._noise import REACH, UnevenNoise
 from gpq.service.outcomes._outcome import Observed
@@ -30,7 +31,7 @@ def is_uneven(
     """
     if freedom < _FEWEST_ROWS or output.std() <= 1e-9 * np.abs(output).max():  # a constant
         return False
-    places, errors = stats.zscore(output), residuals / np.abs(residuals).mean()
+    places, errors = (output - output.mean()) / output.std(), residuals / np.abs(residuals).mean()
     line = optimize.least_squares(lambda b: errors - np.polyval(b, places), [0, 0], loss="cauchy")
     sizes = np.log1p(line.fun**2)
     scores = places * (sizes - sizes.mean())
@@ -40,7 +41,7 @@ def is_uneven(
         1 if clusters is None else np.sum(np.bincount(clusters, scores) ** 2) / (scores @ scores)
     )
     error = sizes.std() * math.sqrt(max(design, 1) / freedom)
-    return bool(trend > stats.t.isf(_FALSE_ALARMS / 2, freedom) * error)
+    return bool(trend > -stdtrit(freedom, _FALSE_ALARMS / 2) * error)
 
 
 def uneven_noise(output: np.ndarray, seen: Observed, widening: float) -> UnevenNoise:
@@ -60,6 +61,8 @@ def _fitted(
     output: np.ndarray, seen: Observed, knee: float, shift: float | None, widening: float
 ) -> tuple[float, UnevenNoise]:
     """With its normal loss. Without a `shift` it is the noise of the values, not of their logs."""
+    from scipy import stats
+
     places = np.arcsinh(output / knee)
     standard, places = (places.mean(), places.std()), stats.zscore(places)
     held = places.clip(-REACH, REACH)

@@ -31,6 +31,11 @@ from gpq.service.tables._names import is_unit
 _FIRST_ROWS = 1000  # they rule most things out, and spare a pass over a long table
 
 
+def ranked(values: np.ndarray) -> np.ndarray:
+    """Ranks down each column, with ties averaged. SciPy's would cost `gpq fit` a long import."""
+    return pd.DataFrame(values).rank().to_numpy(copy=True).reshape(values.shape)
+
+
 def words_of(name: str) -> list[str]:
     """In lower case, and without a unit in brackets after a space."""
     name = re.sub(r"\s+[\[(].*[\])]$", "", name).replace("+/-", "±")

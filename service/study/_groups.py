@@ -9,12 +9,11 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
 
 from gpq.engine._errors import InputError
 from gpq.service._records import Json
 from gpq.service._text import rows, unknown
-from gpq.service.study._columns import Profile, vocabulary, words_of
+from gpq.service.study._columns import Profile, ranked, vocabulary, words_of
 from gpq.service.study._dataset import Dataset
 from gpq.service.study._labels import flag_order
 from gpq.service.tables._cells import (
@@ -275,7 +274,7 @@ def _is_steady(witness: Profile, column: Profile, share: float) -> bool:
     rows = np.flatnonzero((column.codes >= 0) & (column.codes < _MOST_SUBJECTS) & ~witness.gaps)
     rows = np.random.default_rng(0).permutation(rows)[: 10 * _MOST_SUBJECTS]
     order = column.codes[rows].argsort(kind="stable")
-    values = witness.codes[rows] if witness.numbers is None else rankdata(witness.numbers[rows])
+    values = witness.codes[rows] if witness.numbers is None else ranked(witness.numbers[rows])
     is_within = np.diff(column.codes[rows][order]) == 0
 
     def differences(ordered: np.ndarray) -> np.ndarray:

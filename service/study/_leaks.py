@@ -6,10 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
-from scipy.stats import hypergeom, rankdata
 
 from gpq.service._text import listing
-from gpq.service.study._columns import Profile, vocabulary
+from gpq.service.study._columns import Profile, ranked, vocabulary
 from gpq.service.study._dataset import Column, Dataset
 from gpq.service.study._labels import harm
 
@@ -92,7 +91,7 @@ def follows_up(column: Profile, time: Profile, columns: Sequence[Profile]) -> li
     other, times = column.numbers[rows], time.numbers[rows]
     if len(rows) < _FEWEST_ROWS or not (np.ptp(other) and np.ptp(times)):
         return []
-    agreement = np.corrcoef(rankdata(other), rankdata(times))[0, 1]
+    agreement = np.corrcoef(ranked(other), ranked(times))[0, 1]
     is_within = (other <= times).mean() >= _ONE_OUTCOME and agreement > _WITHIN_FOLLOW_UP
     if not (agreement >= _SAME_TIME or (is_within and (other == times).mean() > _ENDING_TOGETHER)):
         return []
@@ -113,6 +112,8 @@ def _of_one_outcome(rows: np.ndarray, classes: np.ndarray, coverage: float) -> b
 
 
 def _is_no_accident(rows: np.ndarray, classes: np.ndarray) -> bool:
+    from scipy.stats import hypergeom
+
     known = classes >= 0
     counts = np.bincount(classes[rows & known])
     in_class = np.sum(classes == counts.argmax())
@@ -189,7 +190,7 @@ def _is_noise_of(column: Profile, target: Profile, columns: Sequence[Profile]) -
     table = table[~np.isnan(table).any(axis=1)]
     if len(table) < _FEWEST_ROWS + len(others) or not others or not np.ptp(table[:, 1]):
         return True
-    ranks = rankdata(table[:: 1 + len(table) // _SAMPLED_ROWS], axis=0)
+    ranks = ranked(table[:: 1 + len(table) // _SAMPLED_ROWS])
     ranks -= ranks.mean(axis=0)
     both, rest = ranks[:, :2], ranks[:, 2:]
     residuals = both - rest @ np.linalg.lstsq(rest, both)[0]
@@ -204,7 +205,7 @@ def lone_predictor_notes(dataset: Dataset) -> Iterator[str]:
     enough = _ALMOST_ALL_OF_CLASSES if dataset.target.levels else _ALMOST_ALL
     lone = [c.name for c, x, y in _sampled(dataset) if _explained(c, x, y) >= enough]
     others_predict = (
-        abs(np.corrcoef(rankdata(x), y)[0, 1]) > _STANDARD_ERRORS / np.sqrt(len(x))
+        abs(np.corrcoef(ranked(x), y)[0, 1]) > _STANDARD_ERRORS / np.sqrt(len(x))
         for column, x, y in _sampled(dataset)
         if column.name not in lone
     )
@@ -220,7 +221,7 @@ def _sampled(dataset: Dataset) -> Iterator[tuple[Column, np.ndarray, np.ndarray]
     """Each column with its values and the target's ranks, shuffled so that order says nothing."""
     size = min(len(dataset), _SAMPLED_ROWS)
     rows = np.random.default_rng(0).choice(len(dataset), size, replace=False)
-    ranks = rankdata(dataset.target.values[rows])
+    ranks = ranked(dataset.target.values[rows])
     for column in dataset.features:
         present = ~np.isnan(values := column.values[rows])
         x, y = values[present], ranks[present]

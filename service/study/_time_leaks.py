@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
-from scipy.stats import rankdata
 
-from gpq.service.study._columns import Profile
+from gpq.service.study._columns import Profile, ranked
 from gpq.service.study._endpoints import happened
 
 if TYPE_CHECKING:
@@ -117,7 +116,7 @@ def _alike_given(table: np.ndarray, times: np.ndarray) -> list[tuple[int, int]]:
 def _agreement(first: np.ndarray, second: np.ndarray) -> float:
     if not (np.ptp(first) > 0 and np.ptp(second) > 0):
         return 0.0
-    return float(np.corrcoef(rankdata(first), rankdata(second))[0, 1])
+    return float(np.corrcoef(ranked(first), ranked(second))[0, 1])
 
 
 def _step(values: np.ndarray) -> float:

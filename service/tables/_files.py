@@ -15,13 +15,11 @@ import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-import chardet
 import pandas as pd
 from python_calamine import (
     CalamineError,
@@ -31,7 +29,6 @@ from python_calamine import (
     SheetTypeEnum,
     SheetVisibleEnum,
 )
-from sklearn import datasets
 
 from gpq.engine._errors import InputError
 from gpq.service._text import listing, unknown
@@ -78,11 +75,7 @@ def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
     _check_size(path)
     if not (content := b"".join(_blocks(path))).lstrip(b"\xef\xbb\xbf\xff\xfe"):
         raise InputError(f"{path} is empty.")
-    found = (
-        encoding
-        or chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content))["encoding"]
-    )
-    encoding_name = codecs.lookup(found or "latin-1").name  # it finds none for binary content
+    encoding_name = codecs.lookup(encoding or _detected_encoding(content)).name
     try:
         text = content.decode(encoding_name)
     except (UnicodeError, LookupError) as error:
@@ -98,6 +91,15 @@ def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
         )
     # A table that has been through a workbook may keep its spelling of a carriage return.
     return text.removeprefix("\ufeff").replace("_x000D_", ""), encoding_name
+
+
+def _detected_encoding(content: bytes) -> str:
+    if content.isascii() and b"\0" not in content:  # chardet would go on to guess the language
+        return "ascii"
+    import chardet
+
+    found = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content))
+    return found["encoding"] or "latin-1"  # it finds none for binary content
 
 
 def read_parquet(path: Path) -> tuple[pd.DataFrame, list[str]]:
@@ -168,19 +170,16 @@ def _check_size(path: Path) -> None:
 
 
 _SILENCE_SECONDS = 15.0  # after which a download counts as stalled
-_SHIPPED = {
-    "sklearn:breast_cancer": datasets.load_breast_cancer,
-    "sklearn:diabetes": partial(datasets.load_diabetes, scaled=False),
-    "sklearn:iris": datasets.load_iris,
-    "sklearn:linnerud": datasets.load_linnerud,
-    "sklearn:wine": datasets.load_wine,
-}
+_SHIPPED = [f"sklearn:{name}" for name in ("breast_cancer", "diabetes", "iris", "linnerud", "wine")]
 
 
 def load_source(source: str) -> tuple[pd.DataFrame, str | None]:
     """The table, with rows counted from 1, and its target if it has just one."""
+    from sklearn import datasets
+
     if source in _SHIPPED:
-        loaded = _SHIPPED[source](as_frame=True)
+        options = {"scaled": False} if source == "sklearn:diabetes" else {}
+        loaded = getattr(datasets, source.replace("sklearn:", "load_"))(as_frame=True, **options)
     elif openml := re.fullmatch(r"openml:([0-9]{1,9})", source):
         loaded = _download(int(openml[1]))
     else:
@@ -191,6 +190,8 @@ def load_source(source: str) -> tuple[pd.DataFrame, str | None]:
 
 
 def _download(id: int) -> Any:
+    from sklearn import datasets
+
     before = socket.getdefaulttimeout()
     socket.setdefaulttimeout(_SILENCE_SECONDS)  # the loader has no timeout
     try:

@@ -69,6 +69,19 @@ print(json.dumps(gpq("submit law.toml")))
     assert "Compiling" not in plain + finished and not cached
 
 
+def test_a_small_fit_does_without_the_slowest_imports(tmp_path):
+    SymbolicEstimator._compile()
+    script = f"""
+gpq("fit {RELEASE}/t.csv --target y --predictors age --set max_evaluations=200")
+slow = "alembic celery chardet matplotlib pint scipy.stats sklearn.datasets sympy numba.np.linalg"
+assert not (found := sys.modules.keys() & slow.split()), found
+
+from sklearn.utils.fixes import _mode  # the one use that scikit-learn makes of its import
+assert _mode([1, 2, 2])[0] == 2
+"""
+    subprocess.run([sys.executable, "-c", PRELUDE + script], cwd=tmp_path, check=True)
+
+
 def test_searches_compile_side_by_side_and_say_so_once(tmp_path):
     """These two have the smallest kernels. Each fork starts with none in its memory."""
     script = """
