@@ -4,7 +4,8 @@ import atexit
 import gc
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
@@ -48,7 +49,7 @@ class _Commands(click.Group):
             if getattr(sys, name) is None:  # the caller has closed it
                 setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
         try:
-            with seldom_collecting():
+            with seldom_collecting(), _sparing_what_is_left():
                 return super().main(*args, **kwargs)
         except OSError as error:  # such as a full disk behind stdout
             _exit_after(error)
@@ -83,6 +84,16 @@ class _Commands(click.Group):
             click.echo("Interrupted.", err=True)
             ctx.exit(130)
         return outcome
+
+
+@contextmanager
+def _sparing_what_is_left() -> Iterator[None]:
+    """Counts it as old. Back at its usual pace, the collector would otherwise walk it at once."""
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.unfreeze()
 
 
 def _refuse_repeats(command: click.Command, args: list[str], ctx: click.Context) -> None:

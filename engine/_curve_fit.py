@@ -119,10 +119,10 @@ class Noise:
 
     def widening(self, level: float) -> float:
         """How many times wider outliers make an interval that holds this share of measurements."""
-        from scipy import optimize, special
-
         if not self.outliers:
             return 1.0
+        from scipy import optimize, special
+
         normal, share = float(special.erfinv(level)), self.outlier_share
 
         def excess(factor: float) -> float:

@@ -19,7 +19,7 @@ from threadpoolctl import ThreadpoolController
 from gpq.engine._errors import GpqError
 
 _USUAL = gc.get_threshold()
-_SELDOM = 200_000  # new objects between two collections
+_SELDOM = 600_000  # new objects between two collections: more than the imports of a fit make
 _PARENT_POLL_SECONDS = 0.2
 
 

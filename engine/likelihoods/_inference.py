@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.linalg import block_diag, eigh, eigvalsh, solve_triangular
-from scipy.optimize import minimize
 from scipy.special import stdtrit
 
 from gpq.engine._scores import standardise
@@ -68,6 +67,8 @@ def _firth(
     loss: Likelihood, design: np.ndarray, start: np.ndarray, information: np.ndarray
 ) -> tuple[np.ndarray, bool]:
     """Maximises the log-likelihood plus ½·log det(information), which always has a maximum."""
+    from scipy.optimize import minimize
+
     scale = np.linalg.inv(np.linalg.cholesky(information)).T
 
     def weights_at(point: np.ndarray) -> np.ndarray:

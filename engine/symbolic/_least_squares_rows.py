@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.optimize import nnls
 
 from gpq.engine._front import FrontPoint, TrainingSet
 from gpq.engine._scores import standardise
@@ -225,6 +224,8 @@ def _at_least(
 
     This is a problem of least distance, whose dual is one of non-negative least squares.
     """
+    from scipy.optimize import nnls
+
     root = factor[: len(weights), : len(weights)]
     if len(root) < len(weights) or not root.diagonal().all():
         return weights

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import io, sparse
+from scipy import sparse
 
 from gpq.engine._errors import InputError
 from gpq.engine.radiotherapy._anatomy import Case, Goal
@@ -259,6 +259,8 @@ class _VoxelGrid(NamedTuple):
 
 
 def read_matrad(path: Path) -> tuple[Case, list[str]]:
+    from scipy import io
+
     check_count(path.stat().st_size, MAX_BYTES, "bytes")
     with path.open("rb") as file:
         if io.matlab.matfile_version(file)[0] == _HDF5_VERSION:

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy import optimize
 from scipy.special import stdtrit
 
 from gpq.service.models._noise import REACH, UnevenNoise
@@ -29,6 +28,8 @@ def is_uneven(
     An error's size is its Cauchy loss, or one huge cost would hide the trend. It is taken from the
     line that minimises that loss, or skew would raise false alarms.
     """
+    from scipy import optimize
+
     if freedom < _FEWEST_ROWS or output.std() <= 1e-9 * np.abs(output).max():  # a constant
         return False
     places, errors = (output - output.mean()) / output.std(), residuals / np.abs(residuals).mean()
@@ -61,7 +62,7 @@ def _fitted(
     output: np.ndarray, seen: Observed, knee: float, shift: float | None, widening: float
 ) -> tuple[float, UnevenNoise]:
     """With its normal loss. Without a `shift` it is the noise of the values, not of their logs."""
-    from scipy import stats
+    from scipy import optimize, stats
 
     places = np.arcsinh(output / knee)
     standard, places = (places.mean(), places.std()), stats.zscore(places)

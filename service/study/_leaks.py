@@ -6,6 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.special import gammaln
 
 from gpq.service._text import listing
 from gpq.service.study._columns import Profile, ranked, vocabulary
@@ -112,12 +114,18 @@ def _of_one_outcome(rows: np.ndarray, classes: np.ndarray, coverage: float) -> b
 
 
 def _is_no_accident(rows: np.ndarray, classes: np.ndarray) -> bool:
-    from scipy.stats import hypergeom
-
+    """By the hypergeometric tail, summed here because `scipy.stats` is slow to import."""
     known = classes >= 0
     counts = np.bincount(classes[rows & known])
     in_class = np.sum(classes == counts.argmax())
-    return bool(hypergeom.sf(counts.max() - 1, known.sum(), in_class, counts.sum()) < _CHANCE)
+    total, drawn = known.sum(), counts.sum()
+    hits = np.arange(counts.max(), min(in_class, drawn) + 1)
+    ways = _log_choices(in_class, hits) + _log_choices(total - in_class, drawn - hits)
+    return bool(np.exp(ways - _log_choices(total, drawn)).sum() < _CHANCE)
+
+
+def _log_choices(n: ArrayLike, k: ArrayLike) -> np.ndarray:
+    return gammaln(np.add(n, 1)) - gammaln(np.add(k, 1)) - gammaln(np.subtract(n, k) + 1)
 
 
 def names_bands(column: Profile, amount: Profile) -> bool:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
 
 from gpq.service.study._columns import Profile, ranked
 from gpq.service.study._endpoints import happened
@@ -99,6 +98,8 @@ def _spanning(
 
 def _alike_given(table: np.ndarray, times: np.ndarray) -> list[tuple[int, int]]:
     """Pairs of its series that are close once the time is taken out, without trying every pair."""
+    from scipy.spatial import KDTree
+
     # Ranks would undo the sum, so slips and gaps are only pulled in.
     medians = np.nanmedian(table, axis=1, keepdims=True) if np.isnan(table).any() else 0
     table = np.where(np.isnan(table), medians, table)

@@ -15,7 +15,6 @@ import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from http.client import HTTPException
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -190,6 +189,8 @@ def load_source(source: str) -> tuple[pd.DataFrame, str | None]:
 
 
 def _download(id: int) -> Any:
+    from http.client import HTTPException
+
     from sklearn import datasets
 
     before = socket.getdefaulttimeout()

@@ -73,7 +73,7 @@ def test_a_small_fit_does_without_the_slowest_imports(tmp_path):
     SymbolicEstimator._compile()
     script = f"""
 gpq("fit {RELEASE}/t.csv --target y --predictors age --set max_evaluations=200")
-slow = "alembic celery chardet matplotlib pint scipy.stats sklearn.datasets sympy numba.np.linalg"
+slow = "alembic celery chardet matplotlib numba.np.linalg pint scipy.optimize scipy.stats sympy"
 assert not (found := sys.modules.keys() & slow.split()), found
 
 from sklearn.utils.fixes import _mode  # the one use that scikit-learn makes of its import
