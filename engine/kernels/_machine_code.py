@@ -81,6 +81,14 @@ def stored_or_generated(name: str, module: Callable[[], binding.ModuleRef]) -> b
     return code
 
 
+def can_cache() -> bool:
+    try:
+        _cache_root().mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return False
+    return os.access(_cache_root(), os.W_OK)
+
+
 def load(code: bytes, function: Callable[..., Any]) -> Callable[..., Any]:
     """The compiled `function`. It trusts its arguments to have the types that it was made for."""
     # An engine for each file, as the names of inner functions are unique only within one process.

@@ -1,6 +1,6 @@
-"""Having the kernels ready before the first run: loaded from the cache, or compiled side by side.
+"""Having the kernels ready before the first run: loaded, or compiled side by side.
 
-`python -m gpq.service.runs._compiling [ALGORITHM ...]` fills the cache, for an image or an install.
+`python -m gpq.service.runs._compiling [ALGORITHM ...]` caches what the package does not ship.
 """
 
 import os
@@ -38,14 +38,19 @@ def load_kernels(
 ) -> None:
     """`announce` hears only of real compilation. `meanwhile` is other work that need not wait."""
     missing = [algorithm for algorithm in algorithms if not _loads(algorithm, settings)]
+    room = processes or cpu_count()
     if missing:
+        from gpq.engine.kernels._machine_code import can_cache
+
         names = ", ".join(dict.fromkeys(algorithm.name for algorithm in missing))
-        announce(f"Compiling {names} for this machine. Later runs start without this wait.")
+        later = "Later runs start without this wait."
+        if not can_cache():  # which is how another process would hand its code over
+            room, later = 1, "To keep the code, set GPQ_CACHE_DIR to a folder where you may write."
+        announce(f"Compiling {names} for this machine. {later}")
     # The algorithms of one package share their kernels, which one process then compiles.
     by_package: dict[str, list[Algorithm]] = {}
     for algorithm in missing:
         by_package.setdefault(algorithm.estimator.rpartition(".")[0], []).append(algorithm)
-    room = processes or cpu_count()
     waiting = list(by_package.values()) if room > 1 else []
     running: list[BaseProcess] = []
 
