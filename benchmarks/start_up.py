@@ -32,16 +32,15 @@ SEARCHES = {
     "gp-gomea": "GPGOMEARegressor(max_evaluations=500_000)",
 }
 RATE = """
-import time, numpy as np
+import time, timeit, numpy as np
 from gpq.engine import GPGOMEARegressor, SymbolicRegressor
 
 rng = np.random.default_rng(0)
 X = rng.uniform(1, 3, (1000, 8))
 y = X[:, 0] * np.sin(X[:, 1] * X[:, 2]) + np.exp(X[:, 3] / X[:, 4]) + rng.normal(0, 0.3, 1000)
 model = {}.set_params(random_state=0)
-model._compile()
-began = time.process_time()
-print(model.fit(X, y).n_evaluations_ / (time.process_time() - began))
+seconds = min(timeit.repeat(lambda: model.fit(X, y), timer=time.process_time, number=1, repeat=4))
+print(model.n_evaluations_ / seconds)
 """
 
 
