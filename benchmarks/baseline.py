@@ -19,7 +19,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-COMMIT = os.environ.get("GPQ_BASELINE", "10fa741")
+COMMIT = os.environ.get("GPQ_BASELINE", "16cf805")
 CHECKOUT = Path(__file__).resolve().parents[1]
 
 Side = Callable[..., Any]  # calls a function with arguments, in that side's process

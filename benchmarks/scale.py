@@ -3,6 +3,7 @@
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
+from itertools import pairwise
 from multiprocessing import get_context
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from gpq.engine import GPGOMEARegressor, SymbolicRegressor
 
 SECONDS = 4
+ROWS = 20_000, 200_000, 2_000_000
 # Each size does the same work, since a search's first evaluations cost more than its later ones.
 COUNTED = {
     SymbolicRegressor: {"max_evaluations": 200_000},
@@ -47,7 +49,7 @@ def print_growth() -> None:
     print(f"| estimator | rows | µs an evaluation | MB | R² | seconds, given {SECONDS} |")
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh:
         for regressor, counted in COUNTED.items():
-            for n_rows in 20_000, 200_000, 2_000_000:
+            for n_rows in ROWS:
                 job = fresh.submit(fit, regressor, n_rows, **counted)
                 seconds, evaluations, megabytes, score = job.result()
                 timed = fresh.submit(fit, regressor, n_rows, max_seconds=SECONDS).result()[0]
@@ -59,8 +61,11 @@ def print_tenfold() -> None:
     def seconds(n_rows: int) -> float:
         return fit(GPGOMEARegressor, n_rows, population_size=200, max_generations=5)[0]
 
-    ratios = [seconds(200_000) / seconds(20_000) for _ in range(ROUNDS)]
-    print(f"gp-gomea, 5 generations on 200,000 rows over 20,000: {spread(ratios)}", flush=True)
+    times = np.array([[seconds(n_rows) for n_rows in ROWS] for _ in range(ROUNDS)])
+    for (few, many), ratios in zip(pairwise(ROWS), (times[:, 1:] / times[:, :-1]).T, strict=True):
+        print(
+            f"gp-gomea, 5 generations on {many:,} rows over {few:,}: {spread(ratios)}", flush=True
+        )
 
 
 def print_threads() -> None:

@@ -45,25 +45,20 @@ from gpq.engine.expression._program import Program
 from gpq.engine.gomea._linkage import generations
 from gpq.engine.gomea._mixing import (
     Mixer,
-    TreeCache,
     begin_parent,
     build_mixer,
-    build_tree_cache,
-    copy_trial,
     incumbent,
+    is_drawn,
     is_parent,
-    n_instructions,
     next_trial,
     settle,
-    trial_output,
 )
 from gpq.engine.gomea._templates import (
     MAX_HEIGHT,
-    Trees,
     active_program,
-    blank_trees,
     check_population,
 )
+from gpq.engine.gomea._trials import TreeCache, build_tree_cache, n_instructions, trial_output
 from gpq.engine.kernels._compilation import kernel, specialised, step
 from gpq.engine.kernels._machine import execute
 from gpq.engine.kernels._primitives import (
@@ -86,12 +81,11 @@ class FeatureSearch:
         population_size: int,
         rng: np.ndarray,
     ) -> None:
-        cache = build_tree_cache(X, np.arange(len(X)), height)
-        self._mixer = build_mixer(cache, height, primitives_for(X, functions), population_size, rng)
-        self._trial = Trees(*(genes[0] for genes in blank_trees(1, height)))
+        cache = build_tree_cache(X, np.arange(len(X)), height, primitives_for(X, functions))
+        self._mixer = build_mixer(cache, height, population_size, rng)
         self._column = np.zeros(len(X))
         self._unsettled = math.nan
-        self._next = specialised(_next_candidate, self._mixer, math.nan, self._trial, self._column)
+        self._next = specialised(_next_candidate, self._mixer, math.nan, self._column)
         self._record = math.inf, 0
         self._best: Program | None = None
 
@@ -105,7 +99,7 @@ class FeatureSearch:
 
     def _advance(self, fitness: Fitness, quota: int) -> int:
         for evaluations in range(quota):
-            size, limit = self._next(self._mixer, self._unsettled, self._trial, self._column)
+            size, limit = self._next(self._mixer, self._unsettled, self._column)
             self._unsettled = math.nan
             if size == 0:
                 return evaluations
@@ -115,14 +109,12 @@ class FeatureSearch:
                 return evaluations
             if (self._unsettled, size) < self._record:
                 self._record = self._unsettled, size
-                self._best = active_program(*self._trial)
+                self._best = active_program(self._mixer.cache.trial, self._mixer.cache.primitives)
         return quota
 
 
 @kernel
-def _next_candidate(
-    mixer: Mixer, last_fitness: float, trial: Trees, column: np.ndarray
-) -> tuple[int, float]:
+def _next_candidate(mixer: Mixer, last_fitness: float, column: np.ndarray) -> tuple[int, float]:
     """Settle the last trial, unless its fitness is NaN, and write the next that needs a score.
 
     Returns its size, 0 when the population is through, and the fitness that it has to match.
@@ -140,8 +132,7 @@ def _next_candidate(
             fitness = math.nan
             continue
         _copy_output(cache, column)
-        if mixer.cursor[0]["drawing"] or _differs_from_parent(cache, column):
-            copy_trial(mixer, trial)
+        if is_drawn(mixer) or _differs_from_parent(cache, column):
             return trial_output(cache)["size"], fitness
 
 

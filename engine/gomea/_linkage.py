@@ -9,9 +9,8 @@ from scipy.special import xlogy
 
 from gpq.engine._budget import Budget
 from gpq.engine.gomea._mixing import Mixer, begin_drawing, begin_mixing
-from gpq.engine.gomea._templates import Trees, count_nodes, pack, subtree_members
+from gpq.engine.gomea._templates import FIRST_CONSTANT, WORD, count_nodes, subtree_members
 from gpq.engine.kernels._compilation import kernel, step
-from gpq.engine.kernels._primitives import CONSTANT
 
 LINKAGES = ("mutual-information", "normalised", "random", "tree-distance")
 # Constants are all distinct, so without bins any two positions would seem to tell of each other.
@@ -37,11 +36,11 @@ class LinkageLearner:
         self._rng = rng
         self._first_entropies: np.ndarray | None = None
 
-    def learn(self, population: Trees, out_of_time: Callable[[], bool]) -> np.ndarray:
+    def learn(self, population: np.ndarray, out_of_time: Callable[[], bool]) -> np.ndarray:
         """Masks of all clusters but the one of all positions, which would only copy a donor."""
-        return pack(_linkage_tree(self._similarity(population, out_of_time), self._rng))
+        return _linkage_tree(self._similarity(population, out_of_time), self._rng)
 
-    def _similarity(self, population: Trees, out_of_time: Callable[[], bool]) -> np.ndarray:
+    def _similarity(self, population: np.ndarray, out_of_time: Callable[[], bool]) -> np.ndarray:
         n_nodes = count_nodes(self._height)
         if self._kind == "random":
             return self._rng.random((n_nodes, n_nodes))
@@ -58,16 +57,16 @@ class LinkageLearner:
 
 
 def _linkage_tree(similarity: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """(2n − 2, n) booleans: the single positions, and then each merger except the last."""
+    """(2n − 2, words) masks: the single positions, and then each merger except the last."""
     n = len(similarity)
     order = rng.permutation(n)  # breaks ties at random
-    pairs = similarity[np.ix_(order, order)][np.triu_indices(n, 1)]
+    pairs = similarity[order][:, order][~np.tri(n, dtype=bool)]
     mergers = hierarchy.average(pairs.max() - pairs)[:-1, :2].astype(int)
-    members = np.zeros((2 * n - 2, n), dtype=bool)
-    members[np.arange(n), order] = True
-    for cluster, (first, second) in enumerate(mergers, start=n):
-        members[cluster] = members[first] | members[second]
-    return members
+    members = [1 << position for position in order.tolist()]
+    for first, second in mergers.tolist():
+        members.append(members[first] | members[second])
+    masks = b"".join(mask.to_bytes((n + WORD - 1) // WORD * 8, "little") for mask in members)
+    return np.frombuffer(masks, "<u8").reshape(len(members), -1)
 
 
 def tree_distances(height: int) -> np.ndarray:
@@ -77,15 +76,16 @@ def tree_distances(height: int) -> np.ndarray:
     return np.diag(common)[:, None] + np.diag(common)[None, :] - 2 * common
 
 
-def letters(population: Trees, n_nodes: int) -> np.ndarray:
+def letters(population: np.ndarray, n_nodes: int) -> np.ndarray:
     """(individuals, positions) small integers: one for each symbol, or bin of constants."""
-    genes = population.symbols[:, :n_nodes] + np.uint16(_CONSTANT_BINS)
-    rows, nodes = np.divmod(np.flatnonzero(genes == CONSTANT + _CONSTANT_BINS), n_nodes)
-    if len(rows):
-        halves = population.constants[rows, nodes] / 2  # keeps their range finite
-        edges = np.linspace(halves.min(), halves.max(), _CONSTANT_BINS + 1)
-        genes[rows, nodes] = np.searchsorted(edges[1:-1], halves)
-    return genes
+    genes = population[:, :n_nodes].ravel()
+    places = np.flatnonzero(genes >= FIRST_CONSTANT)
+    values = genes[places]
+    genes = genes.astype(np.uint16) + np.uint16(_CONSTANT_BINS)
+    if len(places):
+        edges = np.linspace(values.min(), values.max(), _CONSTANT_BINS + 1)
+        genes[places] = np.searchsorted(edges[1:-1], values)
+    return genes.reshape(-1, n_nodes)
 
 
 def joint_entropies(genes: np.ndarray, out_of_time: Callable[[], bool]) -> np.ndarray:

@@ -8,10 +8,8 @@ Mixing is a cursor that stops at each candidate that needs a score:
         else:
             settle(mixer, fitness of the trial on mixer.cache)
 
-Lower is better. The loop can be left after any `settle` and resumed later.
-
-The outputs of one tree's nodes are cached, and a trial computes only the nodes that changed and
-those above them. It writes to spare values and columns, so rejecting it costs nothing.
+Lower is better. A caller that uses `remember` skips each trial that `is_known_loser`.
+The loop can be left after any `settle` and resumed later.
 """
 
 import math
@@ -20,231 +18,93 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpq.engine.gomea._templates import (
+    GENE,
     NONE,
-    Trees,
-    bit,
+    WORD,
     blank_trees,
-    contains,
-    copy_symbols,
     copy_tree,
     count_nodes,
     differing,
     draw_half_and_half,
-    holding,
-    lowest,
+    draw_terminal,
+    find_active,
+    merge,
     prefetch,
-    subtree_masks,
-    tree_at,
-    word_of,
+    weighted_sum,
 )
-from gpq.engine.kernels._compilation import step
-from gpq.engine.kernels._machine import Machine, build_machine, emit, set_column, set_constant
-from gpq.engine.kernels._primitives import (
-    CONSTANT,
-    Primitives,
-    arity,
-    is_operator,
-    random_below,
-    random_terminal,
-)
-
-# A node that the trial computes; `left` and `right` index the machine's values.
-_VISIT = np.dtype([("node", "u4"), ("symbol", "u4"), ("left", "u4"), ("right", "u4")])
-_TRIAL = np.dtype([("n_visits", "i8"), ("n_instructions", "i8")])
-
-
-class TreeCache(NamedTuple):
-    """Value i of the machine is node i of the cached tree, and n_nodes + k is visit k."""
-
-    machine: Machine
-    n_nodes: int
-    subtrees: np.ndarray  # (nodes, words)
-    active: np.ndarray  # mask: the nodes whose outputs are cached
-    changed: np.ndarray  # mask: the genes that the trial takes from the donor
-    visits: np.ndarray  # parents before children
-    node_columns: np.ndarray  # where each inner node keeps its output
-    spare_columns: np.ndarray  # where each instruction of a trial writes
-    trial: np.ndarray  # one record
-
-
-def build_tree_cache(
-    X: np.ndarray, order: np.ndarray, height: int, *, has_singles: bool = False
-) -> TreeCache:
-    n_nodes = count_nodes(height)
-    machine, columns = build_machine(
-        X, order, n_values=2 * n_nodes, n_outputs=n_nodes - 1, has_singles=has_singles
-    )
-    subtrees = subtree_masks(height)
-    return TreeCache(
-        machine=machine,
-        n_nodes=n_nodes,
-        subtrees=subtrees,
-        active=np.zeros_like(subtrees[0]),
-        changed=np.zeros_like(subtrees[0]),
-        visits=np.zeros(n_nodes, _VISIT),
-        node_columns=columns[: n_nodes // 2],
-        spare_columns=columns[n_nodes // 2 :],
-        trial=np.zeros(1, _TRIAL),
-    )
-
-
-@step
-def _clear(cache: TreeCache) -> None:
-    """Forget the cached tree, so that the next trial computes its tree whole."""
-    for word in range(len(cache.active)):
-        cache.active[word] = cache.changed[word] = NONE
-
-
-@step
-def propose(cache: TreeCache, tree: Trees, donor: Trees, subset: np.ndarray) -> bool:
-    """Mark the genes of the subset in which the donor differs. True if an active one does."""
-    meaningful = NONE
-    for word in range(len(subset)):
-        changed = subset[word] & differing(word, tree.symbols, donor.symbols)
-        both_constant = subset[word] & ~changed & holding(word, tree.symbols, CONSTANT)
-        while both_constant != NONE:
-            node, both_constant = lowest(both_constant, word)
-            if tree.constants[node] != donor.constants[node]:
-                changed |= bit(node)
-        cache.changed[word] = changed
-        meaningful |= changed & cache.active[word]
-    return meaningful != NONE
-
-
-@step
-def _take_genes(cache: TreeCache, tree: Trees, donor: Trees) -> None:
-    """Copy the marked genes from the donor."""
-    for word in range(len(cache.changed)):
-        constants = cache.changed[word] & holding(word, donor.symbols, CONSTANT)
-        copy_symbols(word, tree.symbols, donor.symbols, cache.changed[word])
-        while constants != NONE:
-            node, constants = lowest(constants, word)
-            tree.constants[node] = donor.constants[node]
-
-
-@step
-def plan(cache: TreeCache, tree: Trees, donor: Trees) -> bool:
-    """Write the code of the trial. False if the intervals say that it may be undefined."""
-    machine, visits = cache.machine, cache.visits
-    visits[0]["node"] = 0
-    n_visits, k = 1, 0
-    while k < n_visits:
-        visit = visits[np.uint64(k)]
-        node = visit["node"]
-        is_donated = contains(cache.changed, node)
-        symbol = donor.symbols[node] if is_donated else tree.symbols[node]
-        visit["symbol"] = symbol
-        if is_operator(symbol):
-            visit["left"], n_visits = _find_output(cache, 2 * node + 1, n_visits)
-            visit["right"] = visit["left"]
-            if arity(symbol) == 2:
-                visit["right"], n_visits = _find_output(cache, 2 * node + 2, n_visits)
-        elif symbol == CONSTANT:
-            constant = donor.constants[node] if is_donated else tree.constants[node]
-            set_constant(machine, np.uint32(cache.n_nodes + k), constant)
-        else:
-            set_column(machine, np.uint32(cache.n_nodes + k), symbol)
-        k += 1
-
-    n_instructions = 0
-    for k in range(n_visits - 1, -1, -1):
-        visit = visits[np.uint64(k)]
-        if is_operator(visit["symbol"]):
-            at = np.uint64(n_instructions)
-            operands = visit["left"], visit["right"], cache.n_nodes + k
-            if not emit(machine, at, visit["symbol"], operands, cache.spare_columns[at]):
-                return False
-            n_instructions += 1
-    cache.trial[0]["n_visits"], cache.trial[0]["n_instructions"] = n_visits, n_instructions
-    return True
-
-
-@step
-def _find_output(cache: TreeCache, node: int, n_visits: int) -> tuple[int, int]:
-    """The value for a node's output, and the number of visits: one more unless it is cached."""
-    stale = ~cache.active[word_of(node)] & bit(node)
-    word = 0
-    while True:
-        stale |= cache.subtrees[np.uint64(node), word] & cache.changed[word] & cache.active[word]
-        word += 1
-        if (word == len(cache.active)) | (stale != NONE):
-            break
-    cache.visits[np.uint64(n_visits)]["node"] = node
-    return (node if stale == NONE else cache.n_nodes + n_visits), n_visits + (stale != NONE)
-
-
-@step
-def trial_output(cache: TreeCache) -> Any:
-    """The machine's value for the root of the trial."""
-    return cache.machine.values[np.uint64(cache.n_nodes)]
-
-
-@step
-def n_instructions(cache: TreeCache) -> int:
-    return cache.trial[0]["n_instructions"]
-
-
-@step
-def _accept(cache: TreeCache, tree: Trees, donor: Trees) -> None:
-    """Make the trial, which must have run on all rows, the cached tree."""
-    _take_genes(cache, tree, donor)
-    machine = cache.machine
-    at = n_instructions(cache)
-    for k in range(cache.trial[0]["n_visits"]):
-        node, symbol = cache.visits[k]["node"], cache.visits[k]["symbol"]
-        machine.values[node] = machine.values[cache.n_nodes + k]
-        if symbol == CONSTANT:
-            set_constant(machine, node, tree.constants[node])
-        elif is_operator(symbol):
-            at -= 1
-            spare = cache.spare_columns[at]
-            cache.spare_columns[at] = cache.node_columns[node]
-            cache.node_columns[node] = spare
-        cache.active[word_of(node)] |= bit(node)
-        for unused in range(2 * node + 1 + arity(symbol), 2 * node + 3):
-            for word in range(len(cache.active)):
-                cache.active[word] &= ~cache.subtrees[unused, word]
-
+from gpq.engine.gomea._trials import TreeCache, accept, clear, plan
+from gpq.engine.kernels._compilation import any_int, step
+from gpq.engine.kernels._primitives import random_below
 
 # `step` counts the subsets that the individual has been through; while `drawing`, individuals
-# are drawn anew in place of being mixed.
-_CURSOR = np.dtype([("individual", "i8"), ("step", "i8"), ("donor", "i8"), ("drawing", "i8")])
+# are drawn anew in place of being mixed, and it counts the attempts from 1.
+_CURSOR = np.dtype(
+    [(name, "i8") for name in ("individual", "step", "drawing", "kind")]
+    + [(name, "i8") for name in ("proposal", "n_proposals", "first_step")]  # of the batch
+)
+_SEEN = np.dtype([("tag", "u4"), ("bound", "f4")])
 _STEP = np.dtype([("subset", "u4"), ("donor", "u4")])
 _UNLOADED = -1
-_LOOKAHEAD = 4
+_BATCH = 16  # steps; 12 and 24 were as fast
+_GENES_PER_LINE = 16
+# Twice the most, 4 MB, found 1% more repeats in ten generations of 2,000.
+_SEEN_PER_STEP, _MOST_SEEN = 4, 2**19
+_SEEN_PER_ROW = 512  # on a few rows, a table beyond the CPU's cache costs more than it saves
 # Some function sets can build no tree that is defined on the data; a terminal always is.
 _MAX_DRAWS = 100
+
+
+class Proposals(NamedTuple):
+    """The individual's next trials, if it rejects them all."""
+
+    trees: np.ndarray  # the individual, and the result of each step of the batch
+    changed: np.ndarray  # a mask for each trial: the individual's active genes that it replaces
+    active: np.ndarray  # a mask for each trial
+    rows: np.ndarray  # each trial's place in `trees`
+    places: np.ndarray  # in `seen`: one hash of the tree without its introns
+    tags: np.ndarray  # another
 
 
 class Mixer(NamedTuple):
     cache: TreeCache
     height: int
-    primitives: Primitives
-    population: Trees  # changed in place
+    population: np.ndarray  # changed in place
     fitness: np.ndarray
-    donors: Trees  # the population as the generation began
+    donors: np.ndarray  # the population as the generation began
     subsets: np.ndarray  # (subsets, words): the family of subsets
     schedule: np.ndarray  # the individual's steps: a subset and a donor each
+    proposals: Proposals
+    multipliers: np.ndarray  # of the hash: two for each position
+    seen: np.ndarray  # by hash, a trial's least possible fitness; a newer one takes its place
     cursor: np.ndarray  # one record
     rng: np.ndarray
 
 
-def build_mixer(
-    cache: TreeCache, height: int, primitives: Primitives, size: int, rng: np.ndarray
-) -> Mixer:
+def build_mixer(cache: TreeCache, height: int, size: int, rng: np.ndarray) -> Mixer:
     # A linkage tree without its root.
     n_subsets = 2 * count_nodes(height) - 2
-    schedule = np.zeros(n_subsets + _LOOKAHEAD, _STEP)
+    schedule = np.zeros(n_subsets + _BATCH, _STEP)
     schedule["subset"][:n_subsets] = range(n_subsets)
+    changed, active = np.zeros((2, _BATCH, len(cache.active)), np.uint64)
+    rows, places, tags = np.zeros((3, _BATCH), np.uint32)
     return Mixer(
         cache=cache,
         height=height,
-        primitives=primitives,
         population=blank_trees(size, height),
         fitness=np.full(size, math.inf),
         donors=blank_trees(size, height),
         subsets=np.zeros((n_subsets, len(cache.active)), np.uint64),
         schedule=schedule,
+        proposals=Proposals(blank_trees(_BATCH + 1, height), changed, active, rows, places, tags),
+        multipliers=np.random.default_rng(0).integers(
+            2**32, size=(2, len(cache.trial)), dtype=GENE
+        ),
+        seen=np.zeros(
+            min(
+                _SEEN_PER_STEP * size * n_subsets, _SEEN_PER_ROW * cache.machine.n_rows, _MOST_SEEN
+            ),
+            _SEEN,
+        ),
         cursor=np.zeros(1, _CURSOR),
         rng=rng,
     )
@@ -253,125 +113,222 @@ def build_mixer(
 def begin_mixing(mixer: Mixer, subsets: np.ndarray) -> None:
     """Have the cursor mix each individual once."""
     mixer.subsets[:] = subsets
-    for donors, population in zip(mixer.donors, mixer.population, strict=True):
-        donors[:] = population
-    mixer.cursor[0] = 0, _UNLOADED, 0, False
+    mixer.donors[:] = mixer.population
+    mixer.cursor[0] = 0, _UNLOADED, 0, 0, 0, 0, 0
 
 
 def begin_drawing(mixer: Mixer, count: int) -> None:
     """Have the cursor replace the `count` worst individuals with random ones."""
     best_first = np.argsort(mixer.fitness, kind="stable")
-    for array in (*mixer.population, mixer.fitness):
+    for array in mixer.population, mixer.fitness:
         array[:] = array[best_first]
     first = len(best_first) - count
     mixer.fitness[first:] = math.inf
-    mixer.cursor[0] = first, _UNLOADED, 0, True
+    mixer.cursor[0] = first, _UNLOADED, 1, 0, 0, 0, 0
 
 
 @step
 def next_trial(mixer: Mixer) -> bool:
     """Plan the next candidate that needs a score. False when the population is through."""
-    cache, cursor = mixer.cache, mixer.cursor[0]
-    draws = 0
-    while cursor["individual"] < len(mixer.fitness):
-        tree = _current(mixer)
+    # A tree of the paper's height is one word. Told so, LLVM drops the loops over words.
+    n_words = mixer.subsets.shape[1]
+    return _next_trial(mixer, any_int(1)) if n_words == 1 else _next_trial(mixer, n_words)
+
+
+@step
+def _next_trial(mixer: Mixer, n_words: int) -> bool:
+    cursor = mixer.cursor[0]
+    while True:
+        cursor["proposal"] += 1
+        if cursor["proposal"] >= cursor["n_proposals"] and not _propose(mixer, n_words):
+            return False
+        if _known_bound(mixer) == math.inf:
+            continue
+        if is_known_loser(mixer) or _plan_proposal(mixer, n_words):
+            return True
+        remember(mixer, math.inf)
+
+
+@step
+def _propose(mixer: Mixer, n_words: int) -> bool:
+    """Make the next batch of proposals. False when the population is through."""
+    cursor = mixer.cursor[0]
+    cursor["proposal"] = cursor["n_proposals"] = 0
+    while not cursor["n_proposals"]:
         if cursor["step"] == len(mixer.subsets):
             cursor["individual"], cursor["step"] = cursor["individual"] + 1, _UNLOADED
-            continue
+            cursor["drawing"] = min(cursor["drawing"], 1)
+        if cursor["individual"] >= len(mixer.fitness):
+            return False
         if cursor["step"] == _UNLOADED:
-            _clear(cache)
-            if cursor["drawing"]:
-                draws += 1
-                _draw(mixer, tree, draws > _MAX_DRAWS)
+            _propose_individual(mixer)
         else:
-            _prefetch_donors(mixer, cursor["step"])
-            scheduled = mixer.schedule[np.uint64(cursor["step"])]
-            subset, cursor["donor"] = mixer.subsets[scheduled["subset"]], scheduled["donor"]
-            cursor["step"] += 1
-            if not propose(cache, tree, _donor(mixer), subset):
-                _take_genes(cache, tree, _donor(mixer))
-                continue
-        if plan(cache, tree, _donor(mixer)):
-            return True
-    return False
+            _propose_mixtures(mixer, n_words)
+    for number in range(cursor["n_proposals"]):
+        _hash(mixer, np.uint64(number), n_words)
+    return True
+
+
+@step
+def _propose_individual(mixer: Mixer) -> None:
+    tree, cursor, primitives = (
+        mixer.population[_individual(mixer)],
+        mixer.cursor[0],
+        mixer.cache.primitives,
+    )
+    clear(mixer.cache)
+    if is_drawn(mixer):
+        draw_half_and_half(tree, mixer.height, primitives, mixer.rng)
+        if cursor["drawing"] > _MAX_DRAWS:
+            tree[0] = draw_terminal(primitives, mixer.rng)
+        cursor["drawing"] += 1
+    copy_tree(mixer.proposals.trees[0], tree)
+    mixer.proposals.rows[0], cursor["n_proposals"] = 0, 1
+
+
+@step
+def _propose_mixtures(mixer: Mixer, n_words: int) -> None:
+    """Go through steps until there is a batch of trials. Those that change only introns are taken.
+
+    Whether a step is a trial cannot be predicted, so no branch here depends on it.
+    """
+    tree, proposals, cursor = mixer.population[_individual(mixer)], mixer.proposals, mixer.cursor[0]
+    first, trees = cursor["step"], proposals.trees
+    last = min(first + _BATCH, len(mixer.subsets))
+    for word in range(n_words):
+        merge(word, trees[0], tree, tree, NONE)
+    latest = count = NONE
+    for now in range(first, last):
+        # Random donors miss the CPU's cache, so those of the next batch are asked for now.
+        for position in range(0, WORD, _GENES_PER_LINE):
+            prefetch(mixer.donors[mixer.schedule[np.uint64(now + _BATCH)]["donor"]], position)
+        scheduled, row, active = mixer.schedule[np.uint64(now)], np.uint64(now - first + 1), NONE
+        donor, subset = mixer.donors[scheduled["donor"]], mixer.subsets[scheduled["subset"]]
+        for word in range(n_words):
+            changed = subset[word] & mixer.cache.cached[word] & differing(word, tree, donor)
+            proposals.changed[count, word] = changed
+            active |= changed
+            merge(word, trees[row], trees[latest], donor, subset[word])
+        proposals.rows[count] = row
+        count += np.uint64(active != NONE)
+        latest = max(latest, row * np.uint64(active == NONE))
+    for word in range(n_words):
+        merge(word, tree, trees[latest], trees[latest], NONE)
+    cursor["first_step"], cursor["step"], cursor["n_proposals"] = first, last, count
+
+
+@step
+def _hash(mixer: Mixer, number: Any, n_words: int) -> None:
+    """Also asks for its entry of `seen`, which arrives while earlier trials are scored."""
+    tree, active = (
+        mixer.proposals.trees[mixer.proposals.rows[number]],
+        mixer.proposals.active[number],
+    )
+    find_active(tree, active, n_words)
+    place, tag = NONE, np.uint64(mixer.cursor[0]["kind"])
+    for word in range(n_words):
+        place += weighted_sum(word, tree, mixer.multipliers[0], active[word])
+        tag += weighted_sum(word, tree, mixer.multipliers[1], active[word])
+    # The high bits of a product are the better mixed.
+    place = np.uint64(np.uint32(place)) * np.uint64(len(mixer.seen)) >> np.uint64(32)
+    mixer.proposals.places[number], mixer.proposals.tags[number] = place, tag
+    prefetch(mixer.seen, place)
+
+
+@step
+def _plan_proposal(mixer: Mixer, n_words: int) -> bool:
+    """Make it the cache's trial, and write its code. False if it may be undefined."""
+    cache, proposals, number = mixer.cache, mixer.proposals, _number(mixer)
+    tree = proposals.trees[proposals.rows[number]]
+    for word in range(n_words):
+        merge(word, cache.trial, tree, tree, NONE)
+        cache.changed[word] = proposals.changed[number, word]
+        cache.active[word] = proposals.active[number, word]
+    return plan(cache, n_words)
+
+
+@step
+def remember(mixer: Mixer, bound: float) -> None:
+    """Note that the trial's fitness is at least this. Infinity says that it may be undefined."""
+    entry = mixer.seen[mixer.proposals.places[_number(mixer)]]
+    entry["tag"], entry["bound"] = mixer.proposals.tags[_number(mixer)], bound
+
+
+@step
+def _known_bound(mixer: Mixer) -> float:
+    entry = mixer.seen[mixer.proposals.places[_number(mixer)]]
+    is_known = (entry["tag"] == mixer.proposals.tags[_number(mixer)]) & (
+        mixer.cursor[0]["step"] != _UNLOADED
+    )
+    return entry["bound"] if is_known else -math.inf
+
+
+@step
+def is_known_loser(mixer: Mixer) -> bool:
+    """Whether what was remembered of the trial rejects it. It then has no code."""
+    return _known_bound(mixer) > incumbent(mixer)
+
+
+@step
+def is_drawn(mixer: Mixer) -> bool:
+    """Whether the trial is a new random tree."""
+    return mixer.cursor[0]["drawing"] != 0
 
 
 @step
 def is_parent(mixer: Mixer) -> bool:
     """Whether the trial is the next individual itself, whose outputs its own trials will use."""
-    return (mixer.cursor[0]["step"] == _UNLOADED) & (mixer.cursor[0]["drawing"] == 0)
+    return (mixer.cursor[0]["step"] == _UNLOADED) & (not is_drawn(mixer))
 
 
 @step
-def begin_parent(mixer: Mixer, fitness: float) -> None:
+def begin_parent(mixer: Mixer, fitness: float, kind: int = 0) -> None:
+    """Individuals of one `kind` score their trials alike, and share what they remember."""
+    mixer.cursor[0]["kind"] = kind
     mixer.fitness[mixer.cursor[0]["individual"]] = fitness
-    _accept(mixer.cache, _current(mixer), _current(mixer))
+    accept(mixer.cache)
     _schedule_steps(mixer)
-
-
-@step
-def plan_whole(mixer: Mixer, cache: TreeCache) -> None:
-    """Plan the trial on a `TreeCache` that holds no outputs, and shares the mixer's `changed`."""
-    plan(cache, _current(mixer), _donor(mixer))
 
 
 @step
 def incumbent(mixer: Mixer) -> float:
     """The fitness that the trial has to equal or beat. Any worse score may stand for another."""
-    return mixer.fitness[np.uint64(mixer.cursor[0]["individual"])]
+    return mixer.fitness[_individual(mixer)]
 
 
 @step
 def settle(mixer: Mixer, fitness: float) -> None:
     """Keep the trial unless it is worse."""
-    cursor = mixer.cursor[0]
-    if fitness <= incumbent(mixer):
-        mixer.fitness[cursor["individual"]] = fitness
-        _accept(mixer.cache, _current(mixer), _donor(mixer))
-    if cursor["drawing"]:
+    cache, cursor, tree = mixer.cache, mixer.cursor[0], mixer.population[_individual(mixer)]
+    if is_drawn(mixer):
         cursor["step"] = len(mixer.subsets)
+    if not fitness <= incumbent(mixer):
+        return
+    mixer.fitness[cursor["individual"]] = fitness
+    if not is_drawn(mixer):
+        # The later steps were made for the old tree, so they are undone, to be made again.
+        cursor["step"] = cursor["first_step"] + mixer.proposals.rows[_number(mixer)]
+        cursor["n_proposals"] = 0
+        copy_tree(tree, cache.trial)
+        accept(cache)
 
 
 @step
-def copy_trial(mixer: Mixer, into: Trees) -> None:
-    copy_tree(into, _current(mixer))
-    _take_genes(mixer.cache, into, _donor(mixer))
+def _number(mixer: Mixer) -> Any:
+    return np.uint64(mixer.cursor[0]["proposal"])
 
 
 @step
-def _current(mixer: Mixer) -> Trees:
-    return tree_at(mixer.population, mixer.cursor[0]["individual"])
-
-
-@step
-def _donor(mixer: Mixer) -> Trees:
-    return tree_at(mixer.donors, mixer.cursor[0]["donor"])
+def _individual(mixer: Mixer) -> Any:
+    return np.uint64(mixer.cursor[0]["individual"])
 
 
 @step
 def _schedule_steps(mixer: Mixer) -> None:
     """Shuffle the subsets, and pick a donor for each."""
-    for k in range(len(mixer.subsets)):
-        here, there = mixer.schedule[k], mixer.schedule[np.uint64(random_below(mixer.rng, k + 1))]
+    for k in range(np.uint64(len(mixer.subsets))):
+        there = mixer.schedule[np.uint64(random_below(mixer.rng, any_int(k) + 1))]
+        here = mixer.schedule[k]
         here["subset"], there["subset"] = there["subset"], here["subset"]
         here["donor"] = random_below(mixer.rng, len(mixer.fitness))
     mixer.cursor[0]["step"] = 0
-
-
-@step
-def _prefetch_donors(mixer: Mixer, now: int) -> None:
-    """Random donors miss the cache: ask early for their symbols, and then for a constant."""
-    far = tree_at(mixer.donors, mixer.schedule[np.uint64(now + _LOOKAHEAD)]["donor"])
-    prefetch(far.symbols, 0)
-    prefetch(far.symbols, 32)
-    soon = mixer.schedule[np.uint64(now + _LOOKAHEAD // 2)]
-    near = tree_at(mixer.donors, soon["donor"])
-    constants = mixer.subsets[soon["subset"], 0] & holding(0, near.symbols, CONSTANT)
-    prefetch(near.constants, lowest(constants, 0)[0])
-
-
-@step
-def _draw(mixer: Mixer, tree: Trees, terminal_only: bool) -> None:
-    draw_half_and_half(tree, mixer.height, mixer.primitives, mixer.rng)
-    if terminal_only:
-        tree.symbols[0], tree.constants[0] = random_terminal(mixer.primitives, mixer.rng)

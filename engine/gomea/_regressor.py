@@ -6,7 +6,7 @@ A trial is screened in float32 where that is faithful, and scored in float64 whe
 import math
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -20,34 +20,31 @@ from gpq.engine._estimators import (
 )
 from gpq.engine._front import TrainingSet
 from gpq.engine._scores import standardise
-from gpq.engine.expression._program import Program, run
+from gpq.engine.expression._program import run
 from gpq.engine.gomea._linkage import LINKAGES, generations
 from gpq.engine.gomea._mixing import (
     Mixer,
-    TreeCache,
     begin_parent,
     build_mixer,
-    build_tree_cache,
-    copy_trial,
     incumbent,
+    is_drawn,
+    is_known_loser,
     is_parent,
-    n_instructions,
     next_trial,
-    plan_whole,
+    remember,
     settle,
-    trial_output,
 )
 from gpq.engine.gomea._templates import (
     MAX_HEIGHT,
-    Trees,
     active_program,
     blank_trees,
     check_population,
+    copy_tree,
     count_nodes,
-    tree_at,
 )
+from gpq.engine.gomea._trials import TreeCache, build_tree_cache, n_instructions, plan, trial_output
 from gpq.engine.kernels._compilation import any_int, kernel, routine, step
-from gpq.engine.kernels._machine import Machine, execute, execute_singles, lay_out
+from gpq.engine.kernels._machine import Machine, execute, execute_singles, lay_out, padded_length
 from gpq.engine.kernels._primitives import (
     LARGEST_PRINTED_SIZE,
     PAPER_FUNCTIONS,
@@ -56,7 +53,6 @@ from gpq.engine.kernels._primitives import (
     seeded_state,
 )
 from gpq.engine.kernels._scaled_error import (
-    LARGEST_BLOCK,
     Target,
     archived_sizes,
     build_target,
@@ -69,22 +65,27 @@ from gpq.engine.kernels._simd import LANES, as_doubles, load, total
 
 _PRECISE = 1e-3  # an error so small that float32's rounding would decide between rivals
 _ROUNDING = 2e-6  # of an error in float32
+_BOUND_ROUNDING = 1e-4  # the most by which another order of rows changes a bound
 _FAITHFUL = 1e-3  # the share of its spread by which an output in float32 may be off
 _USELESS = 0.99  # an error so large that no rounding can have flattered it
 _LARGEST_OVERFLOWING = 6  # nodes; exp(x) may rightly exceed float32, but a larger tree is wild
 _RANGE = 1e9  # of a column's size, either way; its fourth power is then within float32
 _LEAST_SPREAD = 2e-2  # beside a column's size; a timestamp has less
-_MANY_ROWS = 8192  # from here on the outputs of a tree no longer fit the second-level cache
+# From here on rows are shuffled for the sequential test, and no outputs are kept. On 20,000 rows
+# the test took 6% longer than sorted rows, and on 50,000 it took 23% less.
+_MANY_ROWS = 32_768
 
 
 class Scorer(NamedTuple):
     target: Target
     whole: TreeCache  # computes a trial from its leaves, in float64
     is_screening: np.ndarray  # one flag, for the individual in hand
+    n_repeats: np.ndarray  # one counter
 
 
 def _suits_singles(X: np.ndarray) -> bool:
-    sizes, spreads = np.abs(X).max(axis=0), np.ptp(X, axis=0)
+    lows, highs = X.min(axis=0), X.max(axis=0)
+    sizes, spreads = np.maximum(-lows, highs), highs - lows
     is_held = (sizes < _RANGE) & (sizes > 1 / _RANGE) & (spreads > _LEAST_SPREAD * sizes)
     return bool((is_held | ((spreads == 0) & (sizes < _RANGE))).all())
 
@@ -97,11 +98,11 @@ def _build_scorer(cache: TreeCache, target: Target) -> Scorer:
     )
     whole = cache._replace(
         machine=doubles,
-        active=np.zeros_like(cache.active),
-        visits=cache.visits.copy(),
-        trial=cache.trial.copy(),
+        keeps_outputs=False,
+        stale=cache.stale.copy(),
+        code_length=cache.code_length.copy(),
     )
-    return Scorer(target, whole, np.zeros(1, np.bool_))
+    return Scorer(target, whole, np.zeros(1, np.bool_), np.zeros(1, np.int64))
 
 
 @step
@@ -110,8 +111,14 @@ def _parent_error(cache: TreeCache, scorer: Scorer, known: float) -> float:
     machine, size, output = cache.machine, n_instructions(cache), trial_output(cache)
     scorer.is_screening[0] = False
     if len(machine.singles) and known > _PRECISE:
-        error = _screened(cache, scorer.target, math.inf)
+        if cache.keeps_outputs:
+            error = _screened(cache, scorer.target, math.inf)[0]
+        else:
+            error = known
+            _run_singles(machine, size, any_int(0), any_int(LANES))
         if not error < _USELESS:
+            if math.isnan(error):  # which stopped it early
+                _run_singles(machine, size, any_int(0), machine.n_rows)
             scorer.is_screening[0] = True
             return known
         if error > _PRECISE:
@@ -119,41 +126,37 @@ def _parent_error(cache: TreeCache, scorer: Scorer, known: float) -> float:
             scorer.is_screening[0] = _agree(machine, output["address"])
             if scorer.is_screening[0]:
                 return error
-    return _exact(cache, scorer.target, math.inf)
+    return _exact(cache, scorer.target, math.inf)[0]
 
 
 @step
-def _trial_error(mixer: Mixer, scorer: Scorer, to_beat: float, record: float) -> float:
-    """Infinite if it loses to both. An error under the `record` of its size is in float64."""
-    cache, limit = mixer.cache, max(to_beat, record)
-    is_drawn = mixer.cursor[0]["drawing"] != 0
-    if not (len(cache.machine.singles) if is_drawn else scorer.is_screening[0]):
+def _trial_error(mixer: Mixer, scorer: Scorer, record: float) -> tuple[float, float]:
+    """Its error, or infinity if it loses to its parent and the `record` of its size; and a bound.
+
+    An error under the record is in float64.
+    """
+    cache, to_beat = mixer.cache, incumbent(mixer)
+    limit = max(to_beat, record)
+    if not (len(cache.machine.singles) if is_drawn(mixer) else scorer.is_screening[0]):
         return _exact(cache, scorer.target, limit)
-    is_streamed = cache.machine.n_rows >= _MANY_ROWS
-    if is_streamed:
-        _keep_rows(cache, any_int(LARGEST_BLOCK - 1))
-    error = _screened(cache, scorer.target, limit)
-    if math.isnan(error) and trial_output(cache)["size"] > _LARGEST_OVERFLOWING:
+    error, bound = _screened(cache, scorer.target, limit)
+    is_overflowing = math.isnan(error)
+    if is_overflowing and trial_output(cache)["size"] > _LARGEST_OVERFLOWING:
         error = math.inf if to_beat < math.inf else 1.0
     if record - _ROUNDING < error < record:  # most likely the record's holder itself
         error = record
-    is_doubtful = not error >= max(record, _PRECISE)
-    if is_doubtful:
-        plan_whole(mixer, scorer.whole)
-        error = _exact(scorer.whole, scorer.target, limit)
-    if error <= to_beat and (is_streamed or is_doubtful) and not is_drawn:
-        _keep_rows(cache, any_int(-1))
-        for start in range(0, cache.machine.n_rows, LARGEST_BLOCK):
-            stop = min(start + LARGEST_BLOCK, cache.machine.n_rows)
-            _run_singles(cache.machine, n_instructions(cache), start, stop)
-    return error
+    if not error >= max(record, _PRECISE):
+        error, exact_bound = _exact_from_leaves(scorer, limit)
+        bound = exact_bound if is_overflowing else min(bound, exact_bound)
+    if is_overflowing and error <= to_beat and cache.keeps_outputs:
+        _run_singles(cache.machine, n_instructions(cache), any_int(0), cache.machine.n_rows)
+    return error, bound
 
 
 @step
-def _keep_rows(cache: TreeCache, rows: int) -> None:
-    """Most trials lose, so on a large table they write one block over and over."""
-    for at in range(n_instructions(cache)):
-        cache.machine.values[cache.machine.code[at]["result"]]["rows"] = rows
+def _exact_from_leaves(scorer: Scorer, limit: float) -> tuple[float, float]:
+    plan(scorer.whole, len(scorer.whole.active))
+    return _exact(scorer.whole, scorer.target, limit)
 
 
 @step
@@ -165,12 +168,12 @@ def _agree(machine: Machine, address: int) -> bool:
 
 
 @routine
-def _exact(cache: TreeCache, target: Target, limit: float) -> float:
+def _exact(cache: TreeCache, target: Target, limit: float) -> tuple[float, float]:
     return scaled_error(cache.machine, n_instructions(cache), trial_output(cache), target, limit)
 
 
 @step
-def _screened(cache: TreeCache, target: Target, limit: float) -> float:
+def _screened(cache: TreeCache, target: Target, limit: float) -> tuple[float, float]:
     return screened_error(cache.machine, n_instructions(cache), trial_output(cache), target, limit)
 
 
@@ -184,7 +187,8 @@ def _run_singles(machine: Machine, size: int, start: int, stop: int) -> None:
     execute_singles(machine, machine.singles, size, start, stop)
 
 
-_WITNESSES = 4  # individuals, from the better half or so
+_WITNESSES = 8  # individuals, from the better half or so
+_EXTREMES = 0.5  # the weight of z² beside their misses; it saved 4% of the rows on four tables
 _GRADES = 16  # for a root-mean-square miss
 
 
@@ -192,7 +196,7 @@ class TreeArchive(NamedTuple):
     """The best tree of each size."""
 
     errors: np.ndarray
-    trees: Trees
+    trees: np.ndarray
 
 
 def _build_archive(height: int) -> TreeArchive:
@@ -201,36 +205,39 @@ def _build_archive(height: int) -> TreeArchive:
     return TreeArchive(np.ones(n_sizes), blank_trees(n_sizes, height))
 
 
-def archived_programs(archive: TreeArchive) -> list[Program]:
-    symbols, constants = archive.trees
-    return [active_program(symbols[s], constants[s]) for s in archived_sizes(archive.errors)]
-
-
 @kernel
 def advance(mixer: Mixer, scorer: Scorer, archive: TreeArchive, quota: int) -> int:
     """Score up to `quota` trials, and return how many there were."""
     evaluations = 0
-    while evaluations < quota and next_trial(mixer):
+    while evaluations < quota:
+        if not next_trial(mixer):  # in the loop's condition, Python would make two copies of it
+            break
         if is_parent(mixer):
-            begin_parent(mixer, _parent_error(mixer.cache, scorer, incumbent(mixer)))
+            error = _parent_error(mixer.cache, scorer, incumbent(mixer))
+            begin_parent(mixer, error, any_int(not scorer.is_screening[0]))
+            continue
+        evaluations += 1
+        if is_known_loser(mixer):
+            scorer.n_repeats[0] += 1
             continue
         size = np.uint64(trial_output(mixer.cache)["size"])
         # A trial that loses to its parent may still be the best of its size.
-        error = _trial_error(mixer, scorer, incumbent(mixer), archive.errors[size])
+        error, bound = _trial_error(mixer, scorer, archive.errors[size])
+        if not is_drawn(mixer):
+            remember(mixer, bound - _BOUND_ROUNDING)
         if error < archive.errors[size]:
-            copy_trial(mixer, tree_at(archive.trees, size))
+            copy_tree(archive.trees[size], mixer.cache.trial)
             note_record(archive.errors, size, error)
         settle(mixer, error)
-        evaluations += 1
     return evaluations
 
 
 def _rows_most_missed(mixer: Mixer, data: TrainingSet) -> np.ndarray:
     """An order of rows in which a trial that is like the population loses soon."""
     ranked = np.argsort(mixer.fitness, kind="stable")
-    z, misses = data.z.values, np.zeros(len(data.y))
+    z, misses = data.z.values, _EXTREMES * data.z.values**2
     for member in ranked[: 2 * len(ranked) // 3 + 1][:: len(ranked) // (2 * _WITNESSES) + 1]:
-        output = run(active_program(*(genes[member] for genes in mixer.population)), data.X)
+        output = run(active_program(mixer.population[member], mixer.cache.primitives), data.X)
         if np.isfinite(output).all():
             f = standardise(output).values
             misses += (z - np.mean(f * z) * f) ** 2
@@ -240,10 +247,17 @@ def _rows_most_missed(mixer: Mixer, data: TrainingSet) -> np.ndarray:
 
 
 _FIRST_BLOCK = 128  # rows; in float32 fewer take less time than the check that follows them
+_FIRST_SHARE = 0.25  # of sorted rows; few trials lose sooner, and it saved 10% on three tables
 _SORTING_EVALUATIONS = 1000  # for each column: sorting the rows then costs about 1% of the time
 _PAPER_HEIGHT = 5
 _SLOWDOWN_PER_LEVEL = 1.41  # evaluations took 2.8 times as long at height 8 as at 5
 _UNCACHED_ROWS, _UNCACHED_COLUMNS = 20_000, 100  # on such a table they took 2.2 times as long
+
+
+def _target(z: np.ndarray) -> Target:
+    if len(z) >= _MANY_ROWS:
+        return build_target(z, _FIRST_BLOCK, is_shuffled=True)
+    return build_target(z, max(padded_length(int(_FIRST_SHARE * len(z))), _FIRST_BLOCK))
 
 
 @with_parameters
@@ -280,7 +294,10 @@ class GPGOMEARegressor(EvolvedRegressor):
         `formula` and `expression`. The last is the model.
     trace_ : list of (generation, evaluations, seconds, train_r2)
     n_evaluations_ : int
-        Candidates whose output was computed, to the end or until they had provably lost.
+        Candidates that were scored, which is what `max_evaluations` limits.
+    n_repeats_ : int
+        Those of them that lost by a remembered score. The others were computed on data, to the
+        end or until they had lost.
     """
 
     _constraints: ClassVar[dict[str, list[Any]]] = {
@@ -296,19 +313,30 @@ class GPGOMEARegressor(EvolvedRegressor):
     functions: Sequence[str] = PAPER_FUNCTIONS
     linkage: str = "mutual-information"
 
+    def _fit(self, data: TrainingSet, budget: Budget) -> Self:
+        self.n_repeats_ = 0  # a constant target needs no search
+        return super()._fit(data, budget)
+
     def _search(self, data: TrainingSet, budget: Budget) -> None:
         height = int(self.max_height)
-        order = telling_rows_first(data.X, data.z.values)
-        mixer = build_mixer(
-            build_tree_cache(data.X, order, height, has_singles=_suits_singles(data.X)),
+        state, is_shuffled = seeded_state(self.random_state), len(data.y) >= _MANY_ROWS
+        if is_shuffled:
+            order = np.random.default_rng(state).permutation(len(data.y))
+        else:
+            order = telling_rows_first(data.X, data.z.values)
+        primitives = primitives_for(data.X, self.functions)
+        cache = build_tree_cache(
+            data.X,
+            order,
             height,
-            primitives_for(data.X, self.functions),
-            self.population_size,
-            seeded_state(self.random_state),
+            primitives,
+            has_singles=_suits_singles(data.X),
+            keeps_outputs=not is_shuffled,
         )
+        mixer = build_mixer(cache, height, self.population_size, state)
         archive = _build_archive(height)
         budget.reserve = lambda: data.seconds_to_score(archived_sizes(archive.errors))
-        scorer = _build_scorer(mixer.cache, build_target(data.z.values[order], _FIRST_BLOCK))
+        scorer = _build_scorer(mixer.cache, _target(data.z.values[order]))
         sorted_at = 0
 
         def score(quota: int) -> int:
@@ -316,12 +344,16 @@ class GPGOMEARegressor(EvolvedRegressor):
 
         for _ in generations(mixer, self.linkage, budget, score):
             extend_trace(self.trace_, budget, float(1 - archive.errors[-1]))
-            is_due = budget.evaluations > sorted_at + _SORTING_EVALUATIONS * (10 + data.X.shape[1])
-            if is_due and not budget.is_spent():
+            is_due = budget.evaluations > 2 * sorted_at + _SORTING_EVALUATIONS * (
+                10 + data.X.shape[1]
+            )
+            if is_due and not is_shuffled and not budget.is_spent():
                 order, sorted_at = _rows_most_missed(mixer, data), budget.evaluations
                 lay_out(mixer.cache.machine, data.X, order)
-                scorer = scorer._replace(target=build_target(data.z.values[order], _FIRST_BLOCK))
-        self.front_ = data.front(map(data.scaled, archived_programs(archive)))
+                scorer = scorer._replace(target=_target(data.z.values[order]))
+        self.n_repeats_ = int(scorer.n_repeats[0])
+        best = archive.trees[archived_sizes(archive.errors)]
+        self.front_ = data.front(data.scaled(active_program(tree, primitives)) for tree in best)
         self.expression_ = self.front_[-1].expression
 
     def _default_work(self, n_rows: int, n_columns: int) -> Work:

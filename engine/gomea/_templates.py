@@ -1,29 +1,33 @@
 """Full binary template trees in heap order: node i has the children 2i + 1 and 2i + 2.
 
 A unary operator leaves its right subtree unused, and a terminal both: those nodes are introns.
+A tree is an array of 32-bit genes, padded to whole words. A gene is a symbol, or has its top bit
+set and is a constant: the other bits give its place in the range of constants.
 Sets of positions are bit masks of 64-bit words.
 """
 
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from numba.extending import intrinsic
 
 from gpq.engine._errors import InputError
 from gpq.engine.expression._program import Program
-from gpq.engine.kernels._compilation import Index, step
+from gpq.engine.kernels._compilation import step
 from gpq.engine.kernels._machine import aligned_zeros
 from gpq.engine.kernels._primitives import (
+    CONSTANT,
     FIRST_COLUMN,
-    SYMBOL,
+    FUNCTIONS,
     Primitives,
     arity_of,
     random_below,
     random_function,
-    random_terminal,
     subprogram,
 )
 from gpq.engine.kernels._simd import splat
@@ -31,14 +35,9 @@ from gpq.engine.kernels._simd import splat
 WORD = 64
 NONE = np.uint64(0)
 _ONE = np.uint64(1)
-_SYMBOLS = ir.VectorType(ir.IntType(16), WORD)
+GENE = np.uint32
+FIRST_CONSTANT = 2**31
 _FLAGS = ir.VectorType(ir.IntType(1), WORD)
-
-
-def pack(members: np.ndarray) -> np.ndarray:
-    """(sets, positions) booleans → (sets, words) masks."""
-    padded = np.pad(members, [(0, 0), (0, -members.shape[1] % WORD)])
-    return np.packbits(padded, axis=1, bitorder="little").view("<u8")
 
 
 @step
@@ -63,49 +62,100 @@ def lowest(bits: Any, word: int) -> Any:
     return np.uint64(word * WORD) + trailing_zeros(bits), bits & (bits - _ONE)
 
 
+@step
+def highest(bits: Any, word: int) -> Any:
+    """The last position in a word."""
+    return word * WORD + WORD - 1 - np.int64(leading_zeros(bits))
+
+
 def _word_pointer(context: Any, builder: Any, signature: Any, arguments: Any, which: int) -> Any:
-    """Emit the address of a word of symbols, for arguments that start (word, symbols, ...)."""
+    """Emit the address of a word of an array, for arguments that start (word, array, ...)."""
     array = context.make_array(signature.args[which])(context, builder, arguments[which])
     word = context.cast(builder, arguments[0], signature.args[0], types.intp)
-    return builder.gep(builder.bitcast(array.data, _SYMBOLS.as_pointer()), [word])
+    kind = ir.VectorType(context.get_value_type(signature.args[which].dtype), WORD)
+    return builder.gep(builder.bitcast(array.data, kind.as_pointer()), [word])
+
+
+def _load_word(context: Any, builder: Any, signature: Any, arguments: Any, which: int) -> Any:
+    return builder.load(_word_pointer(context, builder, signature, arguments, which), align=2)
 
 
 @intrinsic
-def differing(_: Any, word: Any, symbols: Any, others: Any) -> Any:
-    """The positions in a word at which two trees' symbols differ."""
+def differing(_: Any, word: Any, genes: Any, others: Any) -> Any:
+    """The positions in a word at which two trees differ."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointers = (_word_pointer(context, builder, signature, arguments, i) for i in (1, 2))
-        a, b = (builder.load(pointer, align=2) for pointer in pointers)
+        a, b = (_load_word(context, builder, signature, arguments, i) for i in (1, 2))
         return builder.bitcast(builder.icmp_unsigned("!=", a, b), ir.IntType(WORD))
 
-    return types.uint64(word, symbols, others), generate
+    return types.uint64(word, genes, others), generate
 
 
 @intrinsic
-def holding(_: Any, word: Any, symbols: Any, symbol: Any) -> Any:
-    """The positions in a word that hold the symbol."""
+def holding(_: Any, word: Any, values: Any, value: Any) -> Any:
+    """The positions in a word that hold the value."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        found = builder.load(_word_pointer(context, builder, signature, arguments, 1), align=2)
-        wanted = context.cast(builder, arguments[2], signature.args[2], types.uint16)
+        found = _load_word(context, builder, signature, arguments, 1)
+        wanted = context.cast(builder, arguments[2], value, values.dtype)
         equal = builder.icmp_unsigned("==", found, splat(builder, wanted, WORD))
         return builder.bitcast(equal, ir.IntType(WORD))
 
-    return types.uint64(word, symbols, symbol), generate
+    return types.uint64(word, values, value), generate
+
+
+def _finder(symbols: Sequence[int]) -> Any:
+    """A function that gives the positions in a word that hold any of these rising symbols."""
+    runs = np.split(symbols, np.flatnonzero(np.diff(symbols) > 1) + 1)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        found = _load_word(context, builder, signature, arguments, 1)
+        offsets = ((builder.sub(found, found.type(int(run[0]))), len(run)) for run in runs)
+        in_runs = (builder.icmp_unsigned("<", offset, found.type(n)) for offset, n in offsets)
+        return builder.bitcast(functools.reduce(builder.or_, in_runs), ir.IntType(WORD))
+
+    return intrinsic(lambda _, word, genes: (types.uint64(word, genes), generate))
+
+
+operators = _finder(range(len(FUNCTIONS)))
+_binary_operators = _finder([symbol for symbol in range(len(FUNCTIONS)) if arity_of(symbol) == 2])
 
 
 @intrinsic
-def copy_symbols(_: Any, word: Any, symbols: Any, source: Any, bits: Any) -> Any:
-    """Overwrite the given positions in a word with the source's symbols."""
+def constants(_: Any, word: Any, genes: Any) -> Any:
+    """The positions in a word that hold constants."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        found = _load_word(context, builder, signature, arguments, 1)
+        return builder.bitcast(builder.icmp_signed("<", found, found.type(0)), ir.IntType(WORD))
+
+    return types.uint64(word, genes), generate
+
+
+@intrinsic
+def merge(_: Any, word: Any, into: Any, genes: Any, others: Any, bits: Any) -> Any:
+    """Write a word of `genes`, with the `others` at the given positions."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        old, new = (_word_pointer(context, builder, signature, arguments, i) for i in (1, 2))
-        chosen = builder.bitcast(arguments[3], _FLAGS)
-        mixed = builder.select(chosen, builder.load(new, align=2), builder.load(old, align=2))
-        builder.store(mixed, old, align=2)
+        old, new = (_load_word(context, builder, signature, arguments, i) for i in (2, 3))
+        mixed = builder.select(builder.bitcast(arguments[4], _FLAGS), new, old)
+        builder.store(mixed, _word_pointer(context, builder, signature, arguments, 1), align=4)
 
-    return types.void(word, symbols, source, bits), generate
+    return types.void(word, into, genes, others, bits), generate
+
+
+@intrinsic
+def weighted_sum(_: Any, word: Any, genes: Any, weights: Any, bits: Any) -> Any:
+    """Σ weight·gene modulo 2³², over the given positions in a word."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        found, factors = (_load_word(context, builder, signature, arguments, i) for i in (1, 2))
+        kept = builder.select(builder.bitcast(arguments[3], _FLAGS), found, found.type(None))
+        kind = ir.FunctionType(found.type.element, [found.type])
+        add = cgutils.get_or_insert_function(builder.module, kind, "llvm.vector.reduce.add.v64i32")
+        return builder.call(add, [builder.mul(kept, factors)])
+
+    return types.uint32(word, genes, weights, bits), generate
 
 
 @intrinsic
@@ -124,15 +174,8 @@ def prefetch(_: Any, genes: Any, position: Any) -> Any:
 
 
 MAX_HEIGHT = 10
-_MAX_GENES = 2**25  # about 1 GB with donors and linkage
+_MAX_GENES = 2**25  # under 1 GB with donors and linkage
 _MIN_INITIAL_HEIGHT = 2
-
-
-class Trees(NamedTuple):
-    """One tree, or with a leading axis several. Positions are padded to whole mask words."""
-
-    symbols: np.ndarray
-    constants: np.ndarray  # meaningful where the symbol is CONSTANT
 
 
 def count_nodes(height: int) -> int:
@@ -147,11 +190,10 @@ def check_population(size: int, height: int) -> None:
         )
 
 
-def blank_trees(count: int, height: int) -> Trees:
-    shape = count, max(count_nodes(height) + 1, WORD)
-    symbols = aligned_zeros(shape, SYMBOL)
-    symbols[:] = FIRST_COLUMN
-    return Trees(symbols, aligned_zeros(shape))
+def blank_trees(count: int, height: int) -> np.ndarray:
+    trees = aligned_zeros((count, max(count_nodes(height) + 1, WORD)), GENE)
+    trees[:] = FIRST_COLUMN
+    return trees
 
 
 def subtree_members(height: int) -> np.ndarray:
@@ -162,34 +204,75 @@ def subtree_members(height: int) -> np.ndarray:
     return members
 
 
-def subtree_masks(height: int) -> np.ndarray:
-    """Each node's subtree, followed by empty ones for the children that leaves lack."""
-    return pack(np.pad(subtree_members(height), [(0, count_nodes(height) + 1), (0, 0)]))
+@step
+def find_active(tree: np.ndarray, active: np.ndarray, n_words: int) -> None:
+    """Set the mask of the nodes that are no introns."""
+    used = _children(operators(0, tree), _binary_operators(0, tree))
+    children = NONE
+    for _ in range(5):  # the levels below the root that the first word holds in full
+        parents = children << _ONE | _ONE
+        children = used & _children(parents, parents)
+    active[0] = children << _ONE | _ONE
+    # Each half of a word has its children in one word, moved up by a position.
+    for word in range(n_words if n_words > 1 else 0):
+        above, half = word // 2, np.uint64(word % 2 * WORD // 2)
+        left = (active[above] & operators(above, tree)) >> half
+        right = (active[above] & _binary_operators(above, tree)) >> half
+        carried = children >> np.uint64(WORD - 1) if word else _ONE
+        children = _children(left, right)
+        active[word] = children << _ONE | carried
 
 
-def active_program(symbols: np.ndarray, constants: np.ndarray, node: int = 0) -> Program:
+@step
+def _children(left: Any, right: Any) -> Any:
+    """Interleave two sets of the first 32 positions: bit i of `left` goes to 2i."""
+    return _spread(left) | _spread(right) << _ONE
+
+
+@step
+def _spread(bits: Any) -> Any:
+    bits &= np.uint64(0xFFFFFFFF)
+    bits = (bits | bits << np.uint64(16)) & np.uint64(0x0000FFFF0000FFFF)
+    bits = (bits | bits << np.uint64(8)) & np.uint64(0x00FF00FF00FF00FF)
+    bits = (bits | bits << np.uint64(4)) & np.uint64(0x0F0F0F0F0F0F0F0F)
+    bits = (bits | bits << np.uint64(2)) & np.uint64(0x3333333333333333)
+    return (bits | bits << _ONE) & np.uint64(0x5555555555555555)
+
+
+def _constant_of(gene: int, primitives: Primitives) -> float:
+    share = gene / FIRST_CONSTANT - 1
+    return (1 - share) * primitives.lowest_constant + share * primitives.highest_constant
+
+
+constant_of = step(_constant_of)
+
+
+def active_program(tree: np.ndarray, primitives: Primitives, node: int = 0) -> Program:
     """A tree without its introns."""
-    symbol = int(symbols[node])
-    children = range(2 * node + 1, 2 * node + 1 + arity_of(symbol))
-    return subprogram(
-        symbol, constants[node], *(active_program(symbols, constants, c) for c in children)
-    )
+    gene = int(tree[node])
+    if gene >= FIRST_CONSTANT:
+        return (_constant_of(gene, primitives),)
+    children = range(2 * node + 1, 2 * node + 1 + arity_of(gene))
+    return subprogram(gene, 0.0, *(active_program(tree, primitives, c) for c in children))
 
 
 @step
-def tree_at(trees: Trees, index: Index) -> Trees:
-    return Trees(trees.symbols[np.uint64(index)], trees.constants[np.uint64(index)])
+def copy_tree(into: np.ndarray, tree: np.ndarray) -> None:
+    for word in range(len(tree) // WORD):
+        merge(word, into, tree, tree, NONE)
 
 
 @step
-def copy_tree(tree: Trees, source: Trees) -> None:
-    for node in range(len(tree.symbols)):
-        tree.symbols[node] = source.symbols[node]
-        tree.constants[node] = source.constants[node]
+def draw_terminal(primitives: Primitives, rng: np.ndarray) -> int:
+    """The ephemeral constant is as likely as any one column."""
+    symbol = CONSTANT + random_below(rng, primitives.n_columns + 1)
+    return FIRST_CONSTANT + random_below(rng, FIRST_CONSTANT) if symbol == CONSTANT else symbol
 
 
 @step
-def draw_half_and_half(tree: Trees, height: int, primitives: Primitives, rng: np.ndarray) -> None:
+def draw_half_and_half(
+    tree: np.ndarray, height: int, primitives: Primitives, rng: np.ndarray
+) -> None:
     """Koza's ramped half-and-half: a full or a grown tree of a random height, amid introns."""
     lowest = min(_MIN_INITIAL_HEIGHT, height)
     drawn_height = lowest + random_below(rng, height - lowest + 1)
@@ -201,6 +284,6 @@ def draw_half_and_half(tree: Trees, height: int, primitives: Primitives, rng: np
             # A grown tree reaches the least height along its leftmost branch, which is active.
             is_function |= (depth < drawn_height) & (full | ((node == first) & (depth < lowest)))
             if is_function & (depth != drawn_height) & (depth != height):
-                tree.symbols[node] = random_function(primitives, rng)
+                tree[node] = random_function(primitives, rng)
             else:
-                tree.symbols[node], tree.constants[node] = random_terminal(primitives, rng)
+                tree[node] = draw_terminal(primitives, rng)

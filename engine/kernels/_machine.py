@@ -41,7 +41,7 @@ from gpq.engine.kernels._simd import (
 
 
 class Value(TypedDict):
-    """What is known of a subtree. Row i of its output is at address + (i & rows)."""
+    """What is known of a subtree. A block of its output starts at address + (row & rows)."""
 
     address: int
     rows: np.int32  # all bits are set for a column, and none for a constant, which takes one vector
@@ -177,47 +177,48 @@ def _executor(precision: _Precision) -> Any:
             instruction = machine.code[at]
             symbol, result = instruction["symbol"], machine.values[instruction["result"]]
             left, right = machine.values[instruction["left"]], machine.values[instruction["right"]]
-            a, a_rows = left["address"], left["rows"]
-            b, b_rows = right["address"], right["rows"]
-            to, to_rows = result["address"], result["rows"]
-            row = start
-            # Plain arithmetic is so quick that it needs loops without a choice in them.
-            while symbol == OP.mul and row < stop:
-                y = load(memory, a + (row & a_rows)) * load(memory, b + (row & b_rows))
-                store(memory, to + (row & to_rows), y)
-                row += LANES
-            while symbol == OP.div and row < stop:
-                y = load(memory, a + (row & a_rows)) / load(memory, b + (row & b_rows))
-                store(memory, to + (row & to_rows), y)
-                row += LANES
-            sign = 1.0 if symbol == OP.add else -1.0
-            while (symbol == OP.add) | (symbol == OP.sub) and row < stop:
-                x, other = load(memory, a + (row & a_rows)), load(memory, b + (row & b_rows))
-                store(memory, to + (row & to_rows), multiply_add(other, sign, x))
-                row += LANES
-            while row < stop:
-                x = load(memory, a + (row & a_rows))
-                if symbol == OP.square:
-                    y = x * x
-                elif symbol == OP.exp:
+            a, da = left["address"] + (start & left["rows"]), LANES & left["rows"]
+            b, db = right["address"] + (start & right["rows"]), LANES & right["rows"]
+            to = result["address"] + (start & result["rows"])
+            end = to + stop - start
+            # The common operators are so quick that they need loops without a choice in them.
+            if symbol == OP.add or symbol == OP.sub:
+                sign = 1.0 if symbol == OP.add else -1.0
+                while to < end:
+                    store(memory, to, multiply_add(load(memory, b), sign, load(memory, a)))
+                    a, b, to = a + da, b + db, to + LANES
+            elif symbol == OP.mul or symbol == OP.square:
+                b, db = (a, da) if symbol == OP.square else (b, db)
+                while to < end:
+                    store(memory, to, load(memory, a) * load(memory, b))
+                    a, b, to = a + da, b + db, to + LANES
+            elif symbol == OP.div:
+                while to < end:
+                    store(memory, to, load(memory, a) / load(memory, b))
+                    a, b, to = a + da, b + db, to + LANES
+            elif symbol == OP.log:
+                while to < end:
+                    store(memory, to, log(load(memory, a)))
+                    a, to = a + da, to + LANES
+            while to < end:
+                x = load(memory, a)
+                if symbol == OP.exp:
                     y = exp(x)
-                elif symbol == OP.log:
-                    y = log(x)
                 elif symbol == OP.sqrt:
                     y = square_root(x)
                 elif symbol == OP.min:
-                    y = lesser(x, load(memory, b + (row & b_rows)))
+                    y = lesser(x, load(memory, b))
                 elif symbol == OP.max:
-                    y = greater(x, load(memory, b + (row & b_rows)))
+                    y = greater(x, load(memory, b))
                 elif symbol == OP.aq:
-                    other = load(memory, b + (row & b_rows))
+                    other = load(memory, b)
                     y = x / square_root(1.0 + other * other)
                 elif symbol == OP.pow:
-                    y = exp(log(x) * load(memory, b + (row & b_rows)))
+                    y = exp(log(x) * load(memory, b))
                 else:
                     y = rounded(rarer(symbol, as_doubles(x)))
-                store(memory, to + (row & to_rows), y)
-                row += LANES
+                store(memory, to, y)
+                a, b, to = a + da, b + db, to + LANES
 
     return step(execute)
 

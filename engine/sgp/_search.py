@@ -331,7 +331,7 @@ def _advance(search: SGPState, quota: int) -> int:
         size, length = np.int64(output["size"]), length_of(forest, root)
         error = scaled_error(
             evaluator.machine, code["n_instructions"], output, search.target, _NO_LIMIT
-        )
+        )[0]
         add_member(population, root, size, error)
         if error < archive.errors[size]:
             note_record(archive.errors, size, error)

@@ -171,6 +171,7 @@ def _construction(learner: str, of_learner: Callable[[Any], Fitted]) -> Algorith
         job=_CONSTRUCT,
         iterations="n_features",
         compiles={"learner": learner},
+        revision=2,
     )
 
 
@@ -180,7 +181,7 @@ _ROWS = [
         _NUMBERS,
         "gpq.engine.gomea._regressor:GPGOMEARegressor",
         _of_evolved,
-        revision=3,
+        revision=4,
     ),
     _symbolic(
         _NUMBERS,

@@ -9,13 +9,13 @@ from gpq.engine.gomea._linkage import (
     letters,
     tree_distances,
 )
-from gpq.engine.gomea._templates import blank_trees
-from gpq.engine.kernels._primitives import CONSTANT, FIRST_COLUMN
+from gpq.engine.gomea._templates import FIRST_CONSTANT, blank_trees
+from gpq.engine.kernels._primitives import FIRST_COLUMN
 
 
 def random_population(rng):
     population = blank_trees(600, 2)
-    population.symbols[:] = rng.integers(FIRST_COLUMN, FIRST_COLUMN + 5, population.symbols.shape)
+    population[:] = rng.integers(FIRST_COLUMN, FIRST_COLUMN + 5, population.shape)
     return population
 
 
@@ -35,7 +35,7 @@ def test_dependent_positions_are_linked(kind):
     learner = LinkageLearner(kind, 2, rng)
     population = random_population(rng)
     learner.learn(population, lambda: False)
-    population.symbols[:, 6] = population.symbols[:, 1]
+    population[:, 6] = population[:, 1]
     assert learner.learn(population, lambda: False)[7, 0] == 2**1 + 2**6
 
 
@@ -51,8 +51,7 @@ def test_the_family_is_a_tree_without_its_root(kind):
 
 def test_constants_are_binned():
     population = blank_trees(500, 1)
-    population.symbols[:] = CONSTANT
-    population.constants[:] = np.random.default_rng(0).random(population.constants.shape)
+    population[:] = np.random.default_rng(0).integers(FIRST_CONSTANT, 2**32, population.shape)
     assert len(np.unique(letters(population, 3))) == 3
 
 

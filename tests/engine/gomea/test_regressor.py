@@ -3,6 +3,7 @@ import pytest
 
 from gpq.engine import GPGOMEARegressor, InputError
 from gpq.engine.gomea._linkage import LINKAGES
+from gpq.engine.kernels._scaled_error import build_target
 
 X = np.random.default_rng(0).uniform(1, 3, (100, 3))
 
@@ -25,13 +26,52 @@ def test_columns_that_single_precision_cannot_hold(origin, unit):
     assert model.fit(columns, y).predict(columns) == pytest.approx(y, abs=1e-6)
 
 
-def test_a_large_table_is_scored_in_double_precision():
+@pytest.mark.parametrize("n_rows", [9000, 40_000])
+def test_a_large_table_is_scored_in_double_precision(n_rows):
     rng = np.random.default_rng(0)
-    columns = rng.uniform(1, 3, (9000, 3))
+    columns = rng.uniform(1, 3, (n_rows, 3))
     y = columns[:, 0] * np.log(columns[:, 1]) + rng.normal(0, 0.1, len(columns))
     model = GPGOMEARegressor(population_size=100, max_generations=4, random_state=0).fit(columns, y)
     assert model.trace_[-1].train_r2 == pytest.approx(model.score(columns, y), abs=1e-10)
     assert model.score(columns, y) > 0.97
+
+
+def fitted(X, y, **settings):
+    model = GPGOMEARegressor(population_size=100, random_state=0, **settings).fit(X, y)
+    return model, ([point.formula for point in model.front_], model.n_evaluations_)
+
+
+@pytest.mark.parametrize("height", [2, 5, 7])
+def test_remembering_trials_changes_no_result(height, monkeypatch):
+    y = np.sin(X[:, 0]) + X[:, 1] ** 3 / (1 + X[:, 2])
+    model, result = fitted(X, y, max_height=height, max_generations=4)
+    monkeypatch.setattr("gpq.engine.gomea._mixing._MOST_SEEN", 1)
+    forgetful, expected = fitted(X, y, max_height=height, max_generations=4)
+    assert result == expected
+    assert 2 * forgetful.n_repeats_ < model.n_repeats_ < model.n_evaluations_
+
+
+def test_the_sequential_test_changes_no_result(monkeypatch):
+    rng = np.random.default_rng(0)
+    columns = rng.uniform(1, 3, (40_000, 3))
+    # Sorted by a column, with heavy tails: the first rows as given are no fair sample.
+    columns = columns[columns[:, 0].argsort()]
+    y = columns[:, 0] ** 3 / columns[:, 1] + rng.standard_t(2.5, len(columns))
+    result = fitted(columns, y, max_generations=2)[1]
+
+    def untested(*arguments, **settings):
+        target = build_target(*arguments, **settings)
+        assert target.blocks["share"].any()
+        target.blocks["share"] = 0
+        return target
+
+    monkeypatch.setattr("gpq.engine.gomea._regressor.build_target", untested)
+    assert result == fitted(columns, y, max_generations=2)[1]
+
+
+def test_repeats_count_towards_the_budget():
+    model, _ = fitted(X, X[:, 0] ** 3, max_height=1, max_evaluations=5000)
+    assert 0 < model.n_repeats_ < model.n_evaluations_ == 5000
 
 
 def test_the_trace_ends_at_the_models_score():
