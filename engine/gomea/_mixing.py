@@ -37,7 +37,8 @@ from gpq.engine.kernels._compilation import any_int, step
 from gpq.engine.kernels._primitives import random_below
 
 # `step` counts the subsets that the individual has been through; while `drawing`, individuals
-# are drawn anew in place of being mixed, and it counts the attempts from 1.
+# are drawn anew in place of being mixed, and it counts the attempts from 1. `begin_parent`
+# explains `kind`.
 _CURSOR = np.dtype(
     [(name, "i8") for name in ("individual", "step", "drawing", "kind")]
     + [(name, "i8") for name in ("proposal", "n_proposals", "first_step")]  # of the batch
@@ -47,7 +48,7 @@ _STEP = np.dtype([("subset", "u4"), ("donor", "u4")])
 _UNLOADED = -1
 _BATCH = 16  # steps; 12 and 24 were as fast
 _GENES_PER_LINE = 16
-# Twice the most, 4 MB, found 1% more repeats in ten generations of 2,000.
+# The most take 4 MB. Twice as many found 1% more repeats in ten generations of 2,000.
 _SEEN_PER_STEP, _MOST_SEEN = 4, 2**19
 _SEEN_PER_ROW = 512  # on a few rows, a table beyond the CPU's cache costs more than it saves
 # Some function sets can build no tree that is defined on the data; a terminal always is.
@@ -87,6 +88,8 @@ def build_mixer(cache: TreeCache, height: int, size: int, rng: np.ndarray) -> Mi
     schedule["subset"][:n_subsets] = range(n_subsets)
     changed, active = np.zeros((2, _BATCH, len(cache.active)), np.uint64)
     rows, places, tags = np.zeros((3, _BATCH), np.uint32)
+    n_genes = len(cache.trial)
+    n_seen = min(_SEEN_PER_STEP * size * n_subsets, _SEEN_PER_ROW * cache.machine.n_rows)
     return Mixer(
         cache=cache,
         height=height,
@@ -96,15 +99,8 @@ def build_mixer(cache: TreeCache, height: int, size: int, rng: np.ndarray) -> Mi
         subsets=np.zeros((n_subsets, len(cache.active)), np.uint64),
         schedule=schedule,
         proposals=Proposals(blank_trees(_BATCH + 1, height), changed, active, rows, places, tags),
-        multipliers=np.random.default_rng(0).integers(
-            2**32, size=(2, len(cache.trial)), dtype=GENE
-        ),
-        seen=np.zeros(
-            min(
-                _SEEN_PER_STEP * size * n_subsets, _SEEN_PER_ROW * cache.machine.n_rows, _MOST_SEEN
-            ),
-            _SEEN,
-        ),
+        multipliers=np.random.default_rng(0).integers(2**32, size=(2, n_genes), dtype=GENE),
+        seen=np.zeros(min(n_seen, _MOST_SEEN), _SEEN),
         cursor=np.zeros(1, _CURSOR),
         rng=rng,
     )
