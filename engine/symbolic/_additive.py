@@ -11,6 +11,7 @@ from gpq.engine._curve_fit import Rival
 from gpq.engine._front import FrontPoint, front_through
 from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._program import Program, subtree
+from gpq.engine.symbolic._averaging import averaged
 from gpq.engine.symbolic._constant_fit import ConstantFit
 from gpq.engine.symbolic._criterion import RIVAL_NATS
 from gpq.engine.symbolic._grammar import Term
@@ -75,7 +76,7 @@ class AdditiveSearch(Search[Point]):
 
     def finish(self) -> tuple[list[Point], Point]:
         deadline = self._budget.clock() + self._finishing_seconds
-        chosen = self.finalist(self.best)
+        self.chosen = chosen = self.finalist(self.best)
         smaller = self.smaller_points(deadline)
         front = front_through(smaller, chosen.point, attrgetter("size_and_loss"))
         self.rivals = self.rivals_of([chosen])
@@ -178,6 +179,9 @@ class AdditiveRegression(Search[FrontPoint]):
         front, chosen = self._inner.finish()
         self.rivals = self._inner.rivals
         if self._all.has_plain_loss:
+            front, chosen, self.rivals = averaged(
+                self._inner.chosen, front, self.rivals, self._rows, self._options
+            )
             return front, chosen
 
         def scored(formula: Formula) -> Scored:
@@ -193,8 +197,8 @@ class AdditiveRegression(Search[FrontPoint]):
         return [other.point for other in kept], winner.point
 
     def _start(self, leader: Program) -> None:
-        rows = LeastSquaresRows(self._all.for_least_squares(leader), self._options)
-        self._inner = AdditiveSearch(rows, self._options)
+        self._rows = LeastSquaresRows(self._all.for_least_squares(leader), self._options)
+        self._inner = AdditiveSearch(self._rows, self._options)
         self._rounds_left -= 1
 
     def _polished(self, formula: Formula) -> Program:

@@ -14,7 +14,13 @@ from gpq.engine._curve_fit import Rival
 from gpq.engine._front import FrontPoint, front_through
 from gpq.engine.expression._program import is_column, shape_of
 from gpq.engine.symbolic._constant_errors import curve_of
-from gpq.engine.symbolic._criterion import MOST_RIVALS, RIVAL_NATS, Candidate, ranked
+from gpq.engine.symbolic._criterion import (
+    MOST_RIVALS,
+    RIVAL_NATS,
+    Candidate,
+    better_approximations,
+    ranked,
+)
 from gpq.engine.symbolic._law_prior import FEW_ROWS, FITTED_NATS
 from gpq.engine.symbolic._law_search import LawSearch
 from gpq.engine.symbolic._least_squares_rows import LeastSquaresRows
@@ -96,6 +102,11 @@ class Choice:
         if not _suits_its_noise(order[0][1]) or _refutes(closest, order[0][1]):
             standing = [c for c in plain if not _refutes(closest, c)]
             order = ranked(standing, self._law_likeness, self._rows.grammar)
+        first = order[0][1]
+        if first.measurements.noise.is_plain and not first.is_exact:
+            sums = [c for c in plain if not c.is_refined]
+            if better := better_approximations(first, sums, self._rows.grammar):
+                order = ranked(better, 0.0, self._rows.grammar)
         order = [entry for entry in order if _suits_its_noise(entry[1])]
         (least, chosen), *near = self._forms(order)
         whole, longest = chosen.measurements, len(chosen.program) if chosen.is_exact else math.inf

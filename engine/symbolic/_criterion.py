@@ -73,6 +73,7 @@ _POLE_PENALTY_NATS = 8.0  # added when interval arithmetic cannot rule out a pol
 _POLE_RISK = math.log(4)  # an approximation that may have a pole also has to quarter the error
 _UNIT_PENALTY_NATS = 5.0  # added for each constant that needs a unit: about two nodes
 _IDLE_WAVE_NATS = 8.0
+_REFUTING_NATS = 15.0  # without this test, laws of 23 nodes had twice the test error on Yacht
 LAW_LIKE = 32  # nodes, at most
 FEW_CONSTANTS = 2  # a law has no more that are not round
 _ROWS_PER_CONSTANT = 4  # that a searched formula can fit by chance
@@ -226,6 +227,24 @@ def ranked(
     return order
 
 
+def better_approximations(
+    law: Candidate, others: Sequence[Candidate], grammar: Grammar
+) -> list[Candidate]:
+    """Those that would clearly beat it on a table that is no law, and so show that it is none.
+
+    A curve of one column is wanted for its form, and is spared the test.
+    """
+    n_rows = law.measurements.independent_rows
+    signal = max(-n_rows * min(c.misfit for c in (law, *others)), 0)
+
+    def nats(c: Candidate) -> float:
+        return _approximation_nats(c, n_rows, signal, grammar) + n_rows * (c.misfit + c.risk / 2)
+
+    to_beat = nats(law) - _REFUTING_NATS
+    wide = (c for c in others if len(set(filter(is_column, c.program))) > 1)
+    return [c for c in wide if c.is_proven and c.misfit < law.misfit and nats(c) < to_beat]
+
+
 def _candidate_nats(
     candidate: Candidate, n_rows: float, signal: float, law_likeness: float, grammar: Grammar
 ) -> float:
@@ -256,14 +275,20 @@ def _candidate_nats(
     price *= 1 - _APPROXIMATION_SHARE
     price += law_likeness * (_APPROXIMATION_SHARE * nats + n_rows * optimism / 2)
     if law_likeness < 1:
-        inner = without_scaling(candidate.program)
-        is_log_linear = inner[:1] == ("exp",)
-        parts = summands(inner[1:] if is_log_linear else candidate.program)
-        parts = [part for part in parts if any(map(is_column, part))]
-        of_a_sum = sum_nats(list(map(grammar.term, parts)), signal, n_rows, grammar)
-        of_a_sum += _LOG_LINEAR_NATS * is_log_linear
-        price += (1 - law_likeness) * (of_a_sum + candidate.is_negative * negative_nats(n_rows))
+        price += (1 - law_likeness) * _approximation_nats(candidate, n_rows, signal, grammar)
     return price + n_rows * risk / 2 - gain
+
+
+def _approximation_nats(
+    candidate: Candidate, n_rows: float, signal: float, grammar: Grammar
+) -> float:
+    """Under the prior on a sum of terms."""
+    inner = without_scaling(candidate.program)
+    is_log_linear = inner[:1] == ("exp",)
+    parts = summands(inner[1:] if is_log_linear else candidate.program)
+    terms = [grammar.term(part) for part in parts if any(map(is_column, part))]
+    nats = sum_nats(terms, signal, n_rows, grammar) + _LOG_LINEAR_NATS * is_log_linear
+    return nats + candidate.is_negative * negative_nats(n_rows)
 
 
 def effective_residuals(fit: ConstantFit, n_rows: float) -> float:

@@ -176,7 +176,9 @@ class Grammar:
         """The shape that it is and its nats, or else ()."""
         for has_fine_knots in (False, True)[: 1 + is_hinge(factor)]:
             shapes = self._shapes(column_of(factor), has_fine_knots)
-            if shape := next((s for s in shapes if factor in (s, as_factor(s))), None):
+            if factor in shapes:
+                return factor, shapes[factor]
+            if shape := next((s for s in shapes if factor == as_factor(s)), None):
                 return shape, shapes[shape]
         return (), 0.0
 

@@ -29,6 +29,7 @@ _TIMED_TERMS = [("div", float(k), "add", 2.0 + k, "square", Variable(0)) for k i
 _TIMED_NODES = 40  # about its size
 _TIMED_ROWS = 4 * _BLOCK_ROWS
 _TIMINGS = 3
+_ROWS_PER_SECOND = 2500  # of `max_seconds`: plain terms then take about a fifth of the time
 _LEAST_SPARSITY = 0.25  # at 1, the pairs of 14 phantoms lost 0.1 of R²
 _CURVE_POINTS, _LOWEST_ROWS, _LIFTS = 41, 256, 3
 
@@ -42,8 +43,10 @@ class LeastSquaresRows(SumRows[FrontPoint]):
     precision = 1e-9
 
     def __init__(self, data: TrainingSet, options: SearchOptions) -> None:
-        self._data, self._options, self._settings = data, options, options.settings
-        self._sample = sample = draw_sample(data, options.settings, fixed_rng(), MOST_ROWS)
+        self.data, self._options, self._settings = data, options, options.settings
+        in_time = max(_ROWS_PER_SECOND * options.budget.max_seconds, _ROWS_PER_SECOND)
+        most_rows = int(min(MOST_ROWS, in_time))
+        self._sample = sample = draw_sample(data, options.settings, fixed_rng(), most_rows)
         self.X, self.domain = np.asfortranarray(sample.X), sample.safe_ranges
         self.effective_rows = sample.effective_rows
         target = standardise(sample.y, sample.weights).values
@@ -54,14 +57,14 @@ class LeastSquaresRows(SumRows[FrontPoint]):
             share = count_groups(data.groups, len(data.y)) / len(self.X)
             self.grammar.sparsity = min(max(share, _LEAST_SPARSITY), 1)
         self._scalings: dict[Program, _Moments] = {}
-        unsampled = len(data.y) / min(most_search_rows(data.X.shape[1]), MOST_ROWS)
+        unsampled = len(data.y) / min(most_search_rows(data.X.shape[1]), most_rows)
         self._all_rows = sample.effective_rows * max(unsampled, 1)
 
     def gain(self, mean_loss: np.ndarray) -> np.ndarray:
         return -self.effective_rows / 2 * np.log(np.maximum(2 * mean_loss, EXACT))
 
     def error(self, mean_loss: float) -> float:
-        spread = self._data.z.spread
+        spread = self.data.z.spread
         return 0.0 if 2 * mean_loss <= EXACT else 2 * mean_loss * spread * spread
 
     def seconds_for(self, size: int) -> float:
@@ -88,7 +91,7 @@ class LeastSquaresRows(SumRows[FrontPoint]):
 
         They are training rows, or lie on a column's effect curve, where the others are typical.
         """
-        X = self._data.X
+        X = self.data.X
         if not self._options.knowledge.is_positive:
             return X[:0]
         columns = sorted({node.position for node in program if isinstance(node, Variable)})
@@ -100,7 +103,7 @@ class LeastSquaresRows(SumRows[FrontPoint]):
         return np.vstack([X[lowest[lowest < len(X)]], curves[lowest[lowest >= len(X)] - len(X)]])
 
     def _effect_curve(self, column: int) -> np.ndarray:
-        values, predictors = self._data.X[:, column], np.array(self.grammar.predictors)
+        values, predictors = self.data.X[:, column], np.array(self.grammar.predictors)
         points = np.linspace(values.min(), values.max(), _CURVE_POINTS)
         if self.grammar.is_category(column):
             points = points[[0, -1]]
@@ -117,14 +120,14 @@ class LeastSquaresRows(SumRows[FrontPoint]):
         self, terms: Sequence[Program], fit: Callable[[Sequence[Program]], Program]
     ) -> FrontPoint:
         options = self._options
-        return self._data.scored(options.knowledge.honouring(terms, fit, options.max_size))
+        return self.data.scored(options.knowledge.honouring(terms, fit, options.max_size))
 
     def _positive(self, terms: Sequence[Program], description: float) -> Program:
         program, bound = self.program(terms, description), self.X[:0]
         for _ in range(_LIFTS):
             if len(rows := self.negative_rows(program)):
                 bound = np.vstack([bound, rows])
-                program = self._fitted(self._varying(terms), self._data, description, bound)
+                program = self._fitted(self._varying(terms), self.data, description, bound)
         return program
 
     @cached_property
@@ -135,7 +138,7 @@ class LeastSquaresRows(SumRows[FrontPoint]):
     def program(self, terms: Sequence[Program], description: float) -> Program:
         """Their weighted sum. `description` is that of the `SumModel` that they come from."""
         live = self._varying(terms)
-        return self._fitted(live, self._data, description) if live else (self._data.z.mean,)
+        return self._fitted(live, self.data, description) if live else (self.data.z.mean,)
 
     def _varying(self, terms: Sequence[Program]) -> list[tuple[Program, _Moments]]:
         return [(term, f) for term in terms if (f := self._scaling(term)).spread > 0]
@@ -204,7 +207,7 @@ class LeastSquaresRows(SumRows[FrontPoint]):
         return np.r_[(factor[0, -1] - factor[0, 1:-1] @ weights) / factor[0, 0], weights]
 
     def _time_a_node(self) -> float:
-        data, rows = self._data, slice(_TIMED_ROWS)
+        data, rows = self.data, slice(_TIMED_ROWS)
         few = TrainingSet(data.X[rows], data.y[rows], data.columns)
         self._scalings.clear()
         began = self._options.budget.clock()

@@ -7,22 +7,25 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import logsumexp
 
+from gpq.engine._front import FrontPoint
 from gpq.engine.expression._program import Program, Variable, run
 from gpq.engine.symbolic._additive import AdditiveSearch
 from gpq.engine.symbolic._least_squares_rows import LeastSquaresRows
 from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._search import SearchOptions, Settings
+from gpq.engine.symbolic._stepwise import Stepwise
 
 _NARROWER = 0.9  # of the noise at the target's geometric mean. With no such test, Dow lost 0.03
+_PROMISING = 1.0  # the same, with the terms at hand: the search is not worth its time beyond this
 _SKEWED = 0.5  # below this skewness, a target's logarithm is nearly the target
 
 
 def log_linear(
-    measurements: Measurements, options: SearchOptions, plain_error: float
+    measurements: Measurements, options: SearchOptions, plain: AdditiveSearch[FrontPoint]
 ) -> Iterator[tuple[Program, float]]:
     """exp(a sum of plain terms) and its risk, if the noise is clearly a share of the target.
 
-    `plain_error` is the mean squared error of the sum of plain terms for the target itself.
+    `plain` is the finished search for the target itself.
     """
     data, known = measurements.data, options.knowledge
     is_allowed = options.grammar == "auto" and "exp" in options.functions
@@ -35,10 +38,16 @@ def log_linear(
         options, max_size=options.max_size - 1, knowledge=replace(known, is_positive=False)
     )
     logarithms = replace(data, y=np.log(data.y))
-    search = AdditiveSearch(LeastSquaresRows(logarithms, options), options)
+    rows = LeastSquaresRows(logarithms, options)
+    even_noise = math.sqrt(plain.error()) / math.exp(logarithms.z.mean)
+    known_terms = list(dict.fromkeys([*plain.best.terms, *plain.linear]))
+    if not math.sqrt(rows.error(Stepwise(rows, options).fit(known_terms).loss)) < (
+        _PROMISING * even_noise
+    ):
+        return
+    search = AdditiveSearch(rows, options)
     search.complete()
-    relative_noise = math.sqrt(search.error()) * math.exp(logarithms.z.mean)
-    if not relative_noise < _NARROWER * math.sqrt(plain_error):
+    if not math.sqrt(search.error()) < _NARROWER * even_noise:
         return
     exponent = list(search.ranked([search.best])[0][0].expression._program)
     # That gives the median, so the intercept is moved until the mean is right.

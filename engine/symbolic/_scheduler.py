@@ -46,6 +46,7 @@ _HEAD_START, _LATE = 400_000, 3_500_000
 _MOST_FOR_LAWS, _WITH_UNITS = 0.8, 0.7
 # A narrow table may hide a law that the plain search cannot approach, such as a fast wave.
 _NARROW, _EXPLORATION = 10, 0.3
+_APPROACHED, _EXPLORED_FROM = 0.6, 1_000_000  # with this R², that waits for so many evaluations
 _LOGARITHM_SHARE = 0.9  # of the time that the laws leave, under the relative loss
 _FIRST_REVIEW, _REVIEW_GROWTH = 20_000, 1.7  # in evaluations
 _NOISE_WIDTH = 4.0  # root-mean-square errors
@@ -112,7 +113,7 @@ class SearchScheduler(Search[FrontPoint]):
         self._start_plain()
         self.domain = self._plain.domain
         self._logarithm = self._logarithm_search()
-        self._log_linear = list(log_linear(measurements, options, self._plain.additive.error()))
+        self._log_linear = list(log_linear(measurements, options, self._plain.additive))
 
     @property
     def is_settled(self) -> bool:
@@ -166,8 +167,10 @@ class SearchScheduler(Search[FrontPoint]):
         if self._all.has_plain_loss and not (law_likeness or self._candidates):
             del finalists[1:]  # the criterion has ranked them, and no prior for laws applies
             if not near:
-                self.rivals = self._plain.sum_rivals()
-                return front, finalists[0][0]
+                front, chosen, self.rivals = self._plain.averaged(
+                    front, finalists[0][0], self._plain.sum_rivals()
+                )
+                return front, chosen
         sums = [selection.as_it_is(point.expression._program, risk) for point, risk in finalists]
         contenders = [*sums, *self._candidates]
         contenders += filter(None, starmap(selection.vetted, near))
@@ -187,6 +190,8 @@ class SearchScheduler(Search[FrontPoint]):
         if self._edits and law_likeness:
             contenders += choice.laws(self._edits, contenders, self._chooses_noise)
         front, chosen, winner, self.rivals = choice.finish(contenders, others)
+        if self._all.has_plain_loss and not winner.is_law:
+            front, chosen, self.rivals = self._plain.averaged(front, chosen, self.rivals)
         if not winner.is_proven:
             self.domain = data_ranges(self._all.data.X)
         self.measurements = winner.measurements
@@ -277,6 +282,7 @@ class SearchScheduler(Search[FrontPoint]):
             best = self._logarithm.formula(self._logarithm.inner.evolution.chosen_size())
             self._explained = max(self._explained, 1 - self._loss.error(run(best, self._X)))
         is_narrow = self._X.shape[1] <= _NARROW and self._proposer.is_applicable
+        is_narrow &= self._explained < _APPROACHED or self._budget.evaluations > _EXPLORED_FROM
         self._law_share = _MOST_FOR_LAWS * max(self._law_likeness(), _EXPLORATION * is_narrow)
         if self._law_share or not self._all.has_plain_loss:
             self._note(self._plain.draft(self._plain.evolution.chosen_size()))

@@ -206,6 +206,8 @@ class Stepwise:
         for place in places:
             j, c = divmod(place, len(pool.terms) + 1)
             changed = (*kept[j], *pool.terms[c : c + 1])
+            if sum(nats < bounds[j, c] for nats, *_ in offers) >= _FITTED:
+                break
             if bounds[j, c] < to_beat and self._fits(changed, current):
                 risk = of_kept[j] + sum(
                     risks.get(term.program, 0) for term in pool.terms[c : c + 1]

@@ -63,7 +63,9 @@ def sum_rivals(
         entry = finalist(selection)
         # The search takes no step for a very small gain, so a rival may be ahead by as much.
         nats = max(entry.nats - chosen.nats, 0.0)
-        if nats <= RIVAL_NATS and all(_written(entry) != _written(other) for other in seen):
+        if nats <= RIVAL_NATS and written(entry.point.expression) not in [
+            written(other.point.expression) for other in seen
+        ]:
             seen.append(entry)
             rivals.append(Rival(expression=entry.point.expression, nats=nats))
     return sorted(rivals, key=attrgetter("nats"))
@@ -83,9 +85,8 @@ def _shape(program: Program) -> Program:
     return tuple(0.0 if isinstance(n, float) else "max" if n == "min" else n for n in program)
 
 
-def _written(finalist: Finalist[Any]) -> Counter[Program]:
+def written(expression: Any) -> Counter[Program]:
     """The shapes of its terms as printed, where some may have been dropped."""
-    expression = finalist.point.expression
     first = expression[0] if isinstance(expression, tuple) else expression
     return Counter(map(_shape, summands(first._program)))
 

@@ -13,6 +13,7 @@ from gpq.engine._curve_fit import Rival
 from gpq.engine._front import FrontPoint, TrainingSet, front_through
 from gpq.engine.expression._program import Program
 from gpq.engine.symbolic._additive import AdditiveSearch
+from gpq.engine.symbolic._averaging import Averaged, averaged
 from gpq.engine.symbolic._evolution import Evolution
 from gpq.engine.symbolic._grammar import Term
 from gpq.engine.symbolic._least_squares_rows import LeastSquaresRows
@@ -178,6 +179,15 @@ class LeastSquaresSearch(SumSearch[FrontPoint]):
     def advance(self) -> float:
         self.evolution.advance()
         return max(float(1 - self.evolution.archive["error"].min()), self._plain_explained)
+
+    def averaged(
+        self, front: list[FrontPoint], chosen: FrontPoint, rivals: Sequence[Rival]
+    ) -> Averaged:
+        """With ridge regression, if the chosen formula is one of the sums that `finalists` gave."""
+        for finalist in self._ranked:
+            if finalist.point.expression._program == chosen.expression._program:
+                return averaged(finalist, front, rivals, self.rows, self._options)
+        return Averaged(front, chosen, rivals)
 
     def error(self) -> float:
         return self.rows.error(float(self._best_model()["error"]) / 2)
