@@ -17,7 +17,7 @@ from numba.extending import intrinsic
 from gpq.engine._budget import Budget
 from gpq.engine.expression._program import Program
 from gpq.engine.kernels._compilation import Records, kernel, step
-from gpq.engine.symbolic._improvement import improve_a_term, start_task
+from gpq.engine.symbolic._improvement import improve_a_term, start_task, trim
 from gpq.engine.symbolic._risks import EXACT, appraise, penalised_loss
 from gpq.engine.symbolic._search import SearchOptions
 from gpq.engine.symbolic._terms import (
@@ -71,9 +71,13 @@ def work(
         if number >= len(tasks):
             return
         task: Task = tasks[number]
-        start_task(space, state, task, pool.models[task["parent"]])
+        start_task(space, state, task, pool.models)
         # Bounded, since with some sets of functions hardly any trial is valid.
-        for _ in range(task["evaluations"] + settings.spare_bursts):
+        for burst in range(task["evaluations"] + settings.spare_bursts):
+            is_late = state["evaluations_left"] <= settings.trimming_share * task["evaluations"]
+            if task["slack"] and (is_late or burst == task["evaluations"]):
+                task["slack"] = 0
+                trim(space, state, task)
             _note(state, found, number)
             if state["evaluations_left"] == 0:
                 break
@@ -107,7 +111,7 @@ def _admit(space: Workspace, terms: Records[Summand]) -> None:
 @step
 def _note(state: State, found: ThreadArchive, task: int) -> None:
     size, value = state["model"]["size"], penalised_loss(state, state["model"])
-    if value < found.losses[size]:
+    if size < len(found.losses) and value < found.losses[size]:
         copy_sum(found.models[size], state["model"])
         found.losses[size], found.tasks[size] = value, task
 
@@ -274,13 +278,18 @@ class Evolution:
 
     def _draw_tasks(self, evaluations_left: float) -> np.ndarray:
         """One for each of the population, and a few that improve the smaller formulas."""
-        size, n_sizes, each = self._size, self._pool.n_sizes, self._settings.task_evaluations
+        settings = self._settings
+        size, n_sizes, each = self._size, self._pool.n_sizes, settings.task_evaluations
         tasks = np.zeros(size + self._count_front_tasks(size), TASK)
         tasks["seed"] = self._rng.integers(2**63, size=len(tasks))
         tasks["max_size"] = self._max_size
         population, front = tasks[:size], tasks[size:]
         population["parent"] = n_sizes + np.arange(size)
-        population["price"] = self._settings.node_price
+        population["price"] = settings.node_price
+        mates, chances = n_sizes + self._rng.integers(size, size=size), self._rng.random((2, size))
+        population["mate"] = mates * (chances[0] < settings.crossover)
+        is_full = self._pool.models["size"][population["parent"]] > self._max_size - settings.slack
+        population["slack"] = settings.slack * (is_full & (chances[1] < settings.overgrowth))
         losses = self._pool.losses[:n_sizes]
         for task, limit in zip(
             front, self._rng.integers(1 + SMALLEST_TERM, n_sizes, len(front)), strict=True

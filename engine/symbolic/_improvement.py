@@ -24,6 +24,7 @@ from gpq.engine.symbolic._least_squares import (
     TARGET,
     add_rows,
     correlation_with_incumbent,
+    errors_without,
     extend,
     hold_incumbent,
     share_products,
@@ -106,20 +107,25 @@ _COLLINEAR = 1e-7
 
 
 @step
-def start_task(space: Workspace, state: State, task: Task, parent: SumModel) -> None:
-    """Compute the parent's columns, most often without one of its terms, so that it can change."""
+def start_task(space: Workspace, state: State, task: Task, models: Records[SumModel]) -> None:
+    """Compute the parent's columns. So that it can change, it gets a mate's terms or slack, or
+    else most often loses a term.
+    """
     machine, model, fit, rng = space.machine, state["model"], state["fit"], state["rng"]
     rng[0], state["evaluations_left"] = task["seed"], task["evaluations"]
     fit["rotation"] = LANES * random_below(rng, machine.n_rows // LANES)
     fit["incumbent"] = TARGET
     _forget(state)
-    copy_sum(model, parent)
+    copy_sum(model, models[task["parent"]])
     for j in range(SLOTS - FIRST_TERM):
         state["slots"][j] = FIRST_TERM + j
     shaken = random_fraction(rng) < state["settings"].shake and task["evaluations"] > 0
+    shaken &= not (task["mate"] or task["slack"])
     while model["n_terms"] and (shaken or model["size"] > task["max_size"]):
         _remove(state, random_below(rng, model["n_terms"]))
         shaken = False
+    if task["mate"]:
+        _join(model, models[task["mate"]])
 
     for column in range(-1, model["n_terms"] + 1):
         k, n_instructions = max(column, 0), any_int(0)
@@ -133,12 +139,46 @@ def start_task(space: Workspace, state: State, task: Task, parent: SumModel) -> 
             add_rows(machine, fit, n_instructions, k, level)
             fit["errors"][level, 0] = fit["gram"][level, TARGET, TARGET]
         share_products(fit, k)
-    _focus(state, model["n_terms"])
-    place = wrong_way(state, space.directed, model["n_terms"] + 1)
-    while place:
-        _remove(state, place - 1)
+    trim(space, state, task)
+
+
+@step
+def _join(model: SumModel, mate: SumModel) -> None:
+    for j in range(mate["n_terms"]):
+        term, is_new = mate["terms"][j], model["n_terms"] < MAX_TERMS
+        of_term = _hash(term)
+        for i in range(model["n_terms"]):
+            is_new &= _hash(model["terms"][i]) != of_term
+        if is_new:
+            copy_term(model["terms"][model["n_terms"]], term)
+            add_term(model, term, 1)
+            model["n_terms"] += 1
+
+
+@routine
+def trim(space: Workspace, state: State, task: Task) -> None:
+    """Drop the terms that break a direction, and the weakest while the model is too large."""
+    model = state["model"]
+    while True:
         _focus(state, model["n_terms"])
         place = wrong_way(state, space.directed, model["n_terms"] + 1)
+        if not place and model["size"] <= task["max_size"] + task["slack"]:
+            return
+        _remove(state, place - 1 if place else _weakest(state))
+
+
+@step
+def _weakest(state: State) -> int:
+    """The term that lowers the penalised loss least, for its size."""
+    model, fit, weakest, least = state["model"], state["fit"], any_int(0), math.inf
+    errors_without(fit, model["n_terms"] + 1, fit["n_levels"] - 1)
+    for j in range(model["n_terms"]):
+        term = model["terms"][j]
+        needed = error_to_match(state, model, term, state["no_term"], 0.0)
+        worth = math.log(max(fit["drops"][j + 1, 0], EXACT) / needed) / term["size"]
+        if worth < least:
+            weakest, least = j, worth
+    return weakest
 
 
 @step
@@ -147,7 +187,8 @@ def improve_a_term(space: Workspace, task: Task, donors: Records[SumModel]) -> N
     state = space.state[0]
     model, rng, settings = state["model"], state["rng"], state["settings"]
     n_terms = model["n_terms"]
-    has_room = n_terms < MAX_TERMS and model["size"] + SMALLEST_TERM <= task["max_size"]
+    room = task["max_size"] + task["slack"] - model["size"]
+    has_room = n_terms < MAX_TERMS and room >= SMALLEST_TERM
     focus = random_below(rng, n_terms + has_room)
     _focus(state, focus)
     if focus < n_terms and _is_dead(state, task):
@@ -176,7 +217,7 @@ def _try(space: Workspace, state: State, task: Task, tunes: bool) -> bool:
     is_new = focus == model["n_terms"]
     replaced = state["no_term"] if is_new else model["terms"][focus]
     appraise(state, trial)
-    if model["size"] + trial["size"] - replaced["size"] > task["max_size"]:
+    if model["size"] + trial["size"] - replaced["size"] > task["max_size"] + task["slack"]:
         return False
     if not tunes and was_tried(state):
         return False
@@ -188,7 +229,8 @@ def _try(space: Workspace, state: State, task: Task, tunes: bool) -> bool:
 
     state["evaluations_left"] -= 1
     trial["risk"] += wave_risk(machine, space.levels, state)
-    limit = error_to_match(state, model, replaced, trial, task["price"])
+    price = state["settings"].slack_price if task["slack"] else task["price"]
+    limit = error_to_match(state, model, replaced, trial, price)
     error = _race(machine, state, n_instructions, limit)
     if not max(error, EXACT) <= limit:
         return False

@@ -41,6 +41,7 @@ class GramFactor(TypedDict):
     projections: Annotated[np.ndarray, Array(float, (LEVELS, SLOTS))]  # of the target
     errors: Annotated[np.ndarray, Array(float, (LEVELS, SLOTS + 1))]  # left by the first k columns
     weights: Annotated[np.ndarray, Array(float, SLOTS)]
+    drops: Annotated[np.ndarray, Array(float, (SLOTS, 2))]  # written by `errors_without`
     incumbent: int  # the slot that the last column is to replace; or TARGET, for none
     incumbent_factor: Annotated[np.ndarray, Array(float, (LEVELS, SLOTS))]  # its row, from before
 
@@ -165,6 +166,20 @@ def solve_new_part(fit: GramFactor, k: int, level: int) -> None:
         for later in range(i + 1, k + 1):
             weight -= factor[later, i] * fit["weights"][later]
         fit["weights"][i] = weight * factor[i, i]
+
+
+@step
+def errors_without(fit: GramFactor, stop: int, level: int) -> None:
+    """Set drops[k, 0] to the error without column k, when the basis has `stop` columns."""
+    drops = fit["drops"]
+    for k in range(stop):
+        solve_new_part(fit, k, level)
+        drops[k, 0] = drops[k, 1] = 0.0  # its weight, and the variance of that
+        for i in range(k + 1):
+            drops[i, 0] += fit["weights"][i] * fit["projections"][level, k]
+            drops[i, 1] += fit["weights"][i] ** 2
+    for k in range(stop):
+        drops[k, 0] = fit["errors"][level, stop] + drops[k, 0] ** 2 / max(drops[k, 1], _UNDERFLOW)
 
 
 @routine

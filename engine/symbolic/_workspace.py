@@ -88,9 +88,11 @@ class Task(TypedDict):
     """An order to improve one model."""
 
     parent: int
+    mate: int  # a second parent, or 0
     seed: np.uint64
     evaluations: int
     max_size: int
+    slack: int  # nodes by which the model may exceed that at first
     price: float  # of a node: makes terms compete for the room under `max_size`
 
 
