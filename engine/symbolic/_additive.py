@@ -24,7 +24,7 @@ from gpq.engine.symbolic._sum_rivals import Finalist, sum_rivals
 from gpq.engine.symbolic._sum_rows import Selection, SumRows
 from gpq.engine.symbolic._terms import MAX_TERMS, SMALLEST_TERM
 
-_SHARE_BEFORE_FREE = 0.5  # of the budget, at most
+_SHARE_BEFORE_FREE = 0.5  # of the evaluations, at most
 
 
 class AdditiveSearch(Search[Point]):
@@ -59,17 +59,20 @@ class AdditiveSearch(Search[Point]):
         self._budget.generations += 1
         return self.explained
 
-    def complete(self) -> None:
+    def complete(self, time_share: float) -> None:
         """Ahead of the free search, whose generations are the ones that count."""
         budget, share = self._budget, _SHARE_BEFORE_FREE
         most = (1 - share) * budget.evaluations + share * budget.max_evaluations
         self._stepwise.candidates.most_evaluations = most
-        deadline = budget.seconds + share * budget.seconds_left
+        deadline = budget.seconds + time_share * budget.seconds_left
         while not self._has_ended and budget.seconds < deadline:
             self._step()
 
     def error(self) -> float:
         return self._rows.error(self.best.loss)
+
+    def error_of(self, terms: Sequence[Term]) -> float:
+        return self._rows.error(self._stepwise.fit(terms).loss)
 
     def seconds_to_finish(self) -> float:
         return self._rows.seconds_for(1 + sum(term.size for term in self.best.terms))

@@ -99,14 +99,16 @@ class Choice:
         plain = [c for c in contenders if c.measurements.noise.is_plain]
         closest = min(plain, key=lambda c: c.fit.error)
         order = ranked(contenders, self._law_likeness, self._rows.grammar)
-        if not _suits_its_noise(order[0][1]) or _refutes(closest, order[0][1]):
+        first, grammar = order[0][1], self._rows.grammar
+        if (
+            not _suits_its_noise(first)
+            or _refutes(closest, first)
+            or better_approximations(first, contenders, grammar)
+        ):
             standing = [c for c in plain if not _refutes(closest, c)]
-            order = ranked(standing, self._law_likeness, self._rows.grammar)
-        first = order[0][1]
-        if first.measurements.noise.is_plain and not first.is_exact:
-            sums = [c for c in plain if not c.is_refined]
-            if better := better_approximations(first, sums, self._rows.grammar):
-                order = ranked(better, 0.0, self._rows.grammar)
+            order = ranked(standing, self._law_likeness, grammar)
+            if better := better_approximations(order[0][1], plain, grammar):
+                order = ranked(better, 0.0, grammar)
         order = [entry for entry in order if _suits_its_noise(entry[1])]
         (least, chosen), *near = self._forms(order)
         whole, longest = chosen.measurements, len(chosen.program) if chosen.is_exact else math.inf

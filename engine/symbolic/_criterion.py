@@ -230,19 +230,20 @@ def ranked(
 def better_approximations(
     law: Candidate, others: Sequence[Candidate], grammar: Grammar
 ) -> list[Candidate]:
-    """Those that would clearly beat it on a table that is no law, and so show that it is none.
+    """Sums under its noise model that would clearly beat it on an ordinary table, so it is no law.
 
     A curve of one column is wanted for its form, and is spared the test.
     """
-    n_rows = law.measurements.independent_rows
-    signal = max(-n_rows * min(c.misfit for c in (law, *others)), 0)
+    n_rows, noise = law.measurements.independent_rows, law.measurements.noise.key
+    sums = [c for c in others if c.measurements.noise.key == noise and not c.is_refined]
+    sums = [c for c in sums if c.is_proven and c.misfit < law.misfit and not law.is_exact]
+    signal = max(-n_rows * min(c.misfit for c in (law, *sums)), 0)
 
     def nats(c: Candidate) -> float:
         return _approximation_nats(c, n_rows, signal, grammar) + n_rows * (c.misfit + c.risk / 2)
 
     to_beat = nats(law) - _REFUTING_NATS
-    wide = (c for c in others if len(set(filter(is_column, c.program))) > 1)
-    return [c for c in wide if c.is_proven and c.misfit < law.misfit and nats(c) < to_beat]
+    return [c for c in sums if len(set(filter(is_column, c.program))) > 1 and nats(c) < to_beat]
 
 
 def _candidate_nats(

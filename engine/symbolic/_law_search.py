@@ -61,6 +61,7 @@ class LawSearch:
         self._offers: list[Program] = [(float(np.median(sample.y)),)]
         self._exact: list[Program] = []
         self._is_review_due, self.is_naming = False, bool(self._named)
+        self.is_naming &= sample.X.shape[1] <= _NAMED_COLUMNS
         self._steps, self.is_exhausted = self._work(), False
 
     def offer(self, program: Program) -> None:

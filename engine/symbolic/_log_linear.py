@@ -13,10 +13,10 @@ from gpq.engine.symbolic._additive import AdditiveSearch
 from gpq.engine.symbolic._least_squares_rows import LeastSquaresRows
 from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._search import SearchOptions, Settings
-from gpq.engine.symbolic._stepwise import Stepwise
 
 _NARROWER = 0.9  # of the noise at the target's geometric mean. With no such test, Dow lost 0.03
-_PROMISING = 1.0  # the same, with the terms at hand: the search is not worth its time beyond this
+_PROMISING = 0.98  # the same with the terms at hand, for the search to be worth its time
+_TIME_SHARE = 0.15  # of what is left of `max_seconds`
 _SKEWED = 0.5  # below this skewness, a target's logarithm is nearly the target
 
 
@@ -38,16 +38,17 @@ def log_linear(
         options, max_size=options.max_size - 1, knowledge=replace(known, is_positive=False)
     )
     logarithms = replace(data, y=np.log(data.y))
-    rows = LeastSquaresRows(logarithms, options)
-    even_noise = math.sqrt(plain.error()) / math.exp(logarithms.z.mean)
-    known_terms = list(dict.fromkeys([*plain.best.terms, *plain.linear]))
-    if not math.sqrt(rows.error(Stepwise(rows, options).fit(known_terms).loss)) < (
-        _PROMISING * even_noise
+    scale, at_hand = (
+        math.exp(logarithms.z.mean),
+        [*dict.fromkeys([*plain.best.terms, *plain.linear])],
+    )
+    search = AdditiveSearch(LeastSquaresRows(logarithms, options), options)
+    if not math.sqrt(search.error_of(at_hand)) * scale < _PROMISING * math.sqrt(
+        plain.error_of(at_hand)
     ):
         return
-    search = AdditiveSearch(rows, options)
-    search.complete()
-    if not math.sqrt(search.error()) < _NARROWER * even_noise:
+    search.complete(_TIME_SHARE)
+    if not math.sqrt(search.error()) * scale < _NARROWER * math.sqrt(plain.error()):
         return
     exponent = list(search.ranked([search.best])[0][0].expression._program)
     # That gives the median, so the intercept is moved until the mean is right.

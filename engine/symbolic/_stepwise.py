@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import chain, islice
+from operator import is_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,6 +62,7 @@ class Stepwise:
         # What entering has cost a term beyond its price: infinite if it has proved unsound.
         self._risks: dict[Program, float] = {}
         self._steps: dict[tuple[Program, ...], _Step] = {}
+        self._tested: tuple[tuple[object, ...], ScoreTests] | None = None
         self.candidates = Candidates(rows, options.budget)
 
     def nats(self, selection: Selection) -> float:
@@ -157,7 +159,11 @@ class Stepwise:
         return float(self._rows.gain(np.array(selection.loss)))
 
     def _tests(self, selection: Selection) -> ScoreTests:
-        return ScoreTests(self._rows.loss, selection, self._rows.precision)
+        """A sum is tested several times in a row."""
+        key = selection.estimate, self._rows.loss
+        if not (self._tested and all(map(is_, key, self._tested[0]))):
+            self._tested = key, ScoreTests(self._rows.loss, selection, self._rows.precision)
+        return self._tested[1]
 
     def _better(self, current: Selection, pool: Pool) -> Selection | None:
         to_beat, n_known = self.nats(current) - _LEAST_GAIN, -1

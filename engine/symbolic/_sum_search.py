@@ -38,6 +38,7 @@ class SumSearch(Search[Point]):
     """Evolves an intercept plus weighted terms of any form, after the search for plain ones."""
 
     evolution: Evolution
+    _plain_time_share = 0.5  # of `max_seconds`, at most
 
     def __init__(
         self, rows: SumRows[Point], options: SearchOptions, *, starts_plain: bool = True
@@ -53,7 +54,7 @@ class SumSearch(Search[Point]):
         self._plain_explained = self._seconds_to_choose = 0.0
         if starts_plain:
             began = options.budget.clock()
-            self.additive.complete()
+            self.additive.complete(self._plain_time_share)
             # Pruning and the plain sums' front take about so much of that again.
             self._seconds_to_choose = (
                 min(options.budget.clock() - began, self._finishing_seconds) / 2
@@ -159,6 +160,8 @@ class SumSearch(Search[Point]):
 
 class LeastSquaresSearch(SumSearch[FrontPoint]):
     """A search for the sum of least squared error."""
+
+    _plain_time_share = 0.2  # on a table that needs more, evolution gains more in that time
 
     def __init__(
         self,
