@@ -8,11 +8,12 @@ import numpy as np
 from scipy.special import logsumexp
 
 from gpq.engine._front import FrontPoint
-from gpq.engine.expression._program import Program, Variable, run
+from gpq.engine.expression._program import Program, run
 from gpq.engine.symbolic._additive import AdditiveSearch
 from gpq.engine.symbolic._least_squares_rows import LeastSquaresRows
 from gpq.engine.symbolic._measurements import Measurements
-from gpq.engine.symbolic._search import SearchOptions, Settings
+from gpq.engine.symbolic._search import SearchOptions
+from gpq.engine.symbolic._selection import straying
 
 _NARROWER = 0.9  # of the noise at the target's geometric mean. With no such test, Dow lost 0.03
 _PROMISING = 0.98  # the same with the terms at hand, for the search to be worth its time
@@ -57,15 +58,4 @@ def log_linear(
     if place and isinstance(intercept := exponent[place], float):
         exponent[place] = intercept + float(actual - fitted)
         program = ("exp", *exponent)
-        yield program, _straying(program, measurements, options.settings)
-
-
-def _straying(program: Program, measurements: Measurements, settings: Settings) -> float:
-    """In log error: for how far its highest row rises if a column moves."""
-    sample, z = measurements.sample, measurements.data.z
-    columns = sorted({node.position for node in program if isinstance(node, Variable)})
-    rows = np.tile(sample.X[run(program, sample.X).argmax()], (len(columns), 2, 1))
-    rows[np.arange(len(columns)), :, columns] = sample.far_ranges[columns]
-    highest = run(program, rows.reshape(-1, sample.X.shape[1])).max()
-    reach = np.fmin((highest - z.mean) / z.spread, settings.farthest_reach)
-    return math.log1p(settings.far_rows * reach * reach / sample.effective_rows)
+        yield program, straying(program, measurements, options.settings)

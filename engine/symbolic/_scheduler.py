@@ -38,6 +38,7 @@ from gpq.engine.symbolic._workspace import data_ranges, spans_decades
 
 # The laws' share of the time grows from none to most as the error falls between these.
 _ROUGH, _PRECISE = 0.05, 0.005
+_FEWEST_TELLING = 20  # rows; a law of few constants is still judged by so many
 _LENIENCY = {1: 12, 2: 4}  # by the number of columns: with so few, a rough fit may be a law too
 _EDITS_SHARE, _MOST_FOR_NAMED, _SEEDS = 0.75, 0.5, 6  # two shares of the budget; drafts to edit
 # Evolution finds most of its laws early, and the hardest ones late. The edits therefore get no
@@ -85,6 +86,7 @@ class SearchScheduler(Search[FrontPoint]):
         self.measurements = measurements
         self._law_options = replace(options, functions=law_functions)
         self._loss, self._X = measurements.rows.loss, measurements.sample.X
+        self._telling_rows = _telling_rows(measurements)
         self._selection = CandidateMaker(measurements, options)
         self._proposer = TransformProposer(measurements)
         self._candidates: list[Candidate] = []
@@ -204,10 +206,9 @@ class SearchScheduler(Search[FrontPoint]):
         return nats < _MOST_OVERFIT and own > _LEAST_EXPLAINED * best
 
     def _expect(self, fit: ConstantFit) -> None:
-        # Akaike's final prediction error, where two operators count as one constant.
-        n_rows = min(self._all.independent_rows, fit.rows.n_rows)
+        # Two operators count as one constant.
         spent = len(fit.free) + sum(isinstance(node, str) for node in fit.program) / 2
-        expected = fit.error * (n_rows + spent) / max(n_rows - spent, 0.5)
+        expected = _prediction_error(fit.error, spent, min(self._telling_rows, fit.rows.n_rows))
         self._least_expected = min(self._least_expected, expected)
 
     def _note(self, program: Program) -> None:
@@ -297,7 +298,11 @@ class SearchScheduler(Search[FrontPoint]):
         """From 0 to 1: how much the data look like a law."""
         if not self._proposer.is_applicable:
             return 0.0
-        errors = [search.evolution.expected_error() for search in self._guarded_searches()]
+        errors = []
+        for evolution in (search.evolution for search in self._guarded_searches()):
+            best = evolution.archive[evolution.chosen_size()]
+            final = _prediction_error(best["error"], best["freedom"], self._telling_rows)
+            errors.append(max(evolution.expected_error(), final))
         if self._X.shape[1] <= _NARROW or self._proposer.plane.is_flat:
             errors.append(self._proposer.unexplained)  # among many columns, curves fit anything
         error = max(min(self._least_expected, *errors), EXACT)
@@ -361,3 +366,17 @@ class SearchScheduler(Search[FrontPoint]):
 
     def _drafts(self, count: int) -> list[Program]:
         return promising_drafts(self._plain, self._law_searches, self._all.independent_rows, count)
+
+
+def _telling_rows(measurements: Measurements) -> float:
+    """The rows that R² rests on. A skewed target has few, which any formula can fit."""
+    n_rows, data = measurements.independent_rows, measurements.data
+    if not measurements.has_plain_loss:
+        return n_rows
+    kurtosis = float(np.average(data.z.values**4, weights=data.weights))
+    return min(max(3 * n_rows / kurtosis, _FEWEST_TELLING), n_rows)
+
+
+def _prediction_error(error: float, n_constants: float, n_rows: float) -> float:
+    """Akaike's final prediction error."""
+    return float(error * (n_rows + n_constants) / max(n_rows - n_constants, 0.5))

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from gpq.engine.expression._operators import OPERATORS
-from gpq.engine.expression._program import Program, run, subtree
+from gpq.engine.expression._program import Program, Variable, run, subtree
 from gpq.engine.kernels._intervals import is_defined_on
 from gpq.engine.symbolic._constant_fit import ConstantFit, FitRows
 from gpq.engine.symbolic._criterion import FEW_CONSTANTS, LAW_LIKE, Candidate, effective_residuals
@@ -22,7 +22,7 @@ from gpq.engine.symbolic._refining import (
     refined,
     with_free_constants,
 )
-from gpq.engine.symbolic._search import SearchOptions
+from gpq.engine.symbolic._search import SearchOptions, Settings
 
 _POLISHING_ROWS = 128  # an exact formula fits every row, so a few settle it
 _NEARLY_EXACT = 1e-4  # a mean squared relative error that polishing may bring to rounding
@@ -124,6 +124,8 @@ class CandidateMaker:
         is_exact = self._is_exact(fit)
         if not is_exact and (has_term_for_two_rows(fit) or bends_for_an_end_row(fit)):
             return None
+        if not is_exact and len(fit.program) > LAW_LIKE:  # an approximation, found without guards
+            risk += straying(fit.program, whole, self._options.settings)
         candidate = self.vetted(fit.program, risk)
         return candidate and replace(candidate, is_refined=True, is_exact=is_exact)
 
@@ -150,6 +152,17 @@ class CandidateMaker:
                 if not _LEAST_TURNS <= turns <= most and (is_fitted or len(free) > FEW_CONSTANTS):
                     return True
         return False
+
+
+def straying(program: Program, measurements: Measurements, settings: Settings) -> float:
+    """In log error: for how far its highest row goes if one column moves to its far range."""
+    sample, z = measurements.sample, measurements.data.z
+    columns = sorted({node.position for node in program if isinstance(node, Variable)})
+    rows = np.tile(sample.X[run(program, sample.X).argmax()], (len(columns), 2, 1))
+    rows[np.arange(len(columns)), :, columns] = sample.far_ranges[columns]
+    farthest = np.abs(run(program, rows.reshape(-1, sample.X.shape[1])) - z.mean).max(initial=0)
+    reach = np.fmin(farthest / z.spread, settings.farthest_reach)
+    return math.log1p(settings.far_rows * reach * reach / sample.effective_rows)
 
 
 def _snapped(value: float) -> float:
