@@ -36,7 +36,7 @@ class Settings(NamedTuple):
     renewal: float = 0.125  # the share of the population replaced in each generation
     protected_age: int = 3  # generations for a new model to grow before it can be replaced
     plain_start: float = 0.5  # the chance that a replacement starts from the plain model
-    models_per_front_task: int = 12  # a few more tasks improve the smaller formulas
+    models_per_front_task: int = 24  # a few more tasks improve the smaller formulas
 
     # The sample of rows doubles too. It ranks the first, rough models as well as all rows do.
     first_rows: int = 2048
@@ -47,16 +47,16 @@ class Settings(NamedTuple):
     node_price: float = 1e-3
 
     # A task improves one model, in bursts of trials on one term.
-    task_evaluations: int = 400
+    task_evaluations: int = 500
     burst: int = 32  # the other terms are factored once for all of these trials
     spare_bursts: int = 64  # beyond one for each evaluation; ends a task with few valid trials
     shake: float = 0.8  # the chance that a task begins by dropping a term, to leave an optimum
     # With these two, half a second fitted the real tables as closely as a whole one without.
-    crossover: float = 0.3  # the chance that it begins by taking in another model's terms
+    crossover: float = 0.4  # the chance that it begins by taking in another model's terms
     overgrowth: float = 0.6  # the chance that a full model first grows, then loses its weakest
     slack: int = 8  # nodes beyond the limit, for that: about two terms
     slack_price: float = 3e-3  # of a node meanwhile, since it will displace another
-    trimming_share: float = 0.4  # of the task's evaluations, which are left when the slack ends
+    trimming_share: float = 0.3  # of the task's evaluations, which are left when the slack ends
     # Standard errors by which a trial may trail on a sample of rows. Few, as most trials lose.
     patience: float = 0.5
 
