@@ -19,7 +19,7 @@ COUNTED = {
     SymbolicRegressor: {"max_evaluations": 200_000},
     GPGOMEARegressor: {"max_evaluations": 5000, "population_size": 100},
 }
-THREADED_EVALUATIONS = 600_000
+THREADED = (500, 600_000), (200_000, 600_000), (200_000, 6_000_000)  # rows, evaluations
 ROUNDS = 3
 
 
@@ -69,13 +69,13 @@ def print_tenfold() -> None:
 
 
 def print_threads() -> None:
-    def seconds(n_rows: int, threads: int) -> float:
-        counted = {"max_evaluations": THREADED_EVALUATIONS, "n_jobs": threads}
-        return fit(SymbolicRegressor, n_rows, **counted)[0]
+    def seconds(n_rows: int, evaluations: int, threads: int) -> float:
+        return fit(SymbolicRegressor, n_rows, max_evaluations=evaluations, n_jobs=threads)[0]
 
-    for n_rows in 500, 200_000:
-        ratios = [seconds(n_rows, 1) / seconds(n_rows, 2) for _ in range(ROUNDS)]
-        print(f"symbolic, two threads over one on {n_rows:,} rows: {spread(ratios)}", flush=True)
+    for case in THREADED:
+        ratios = [seconds(*case, 1) / seconds(*case, 2) for _ in range(ROUNDS)]
+        label = "{:,} rows, {:,} evaluations".format(*case)
+        print(f"symbolic, two threads over one on {label}: {spread(ratios)}", flush=True)
 
 
 def spread(ratios: list[float]) -> str:

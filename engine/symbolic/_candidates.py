@@ -15,6 +15,7 @@ from gpq.engine.symbolic._sum_rows import Selection, SumRows
 # Capacities, which bound the time and the memory of a step on any table.
 _OPEN_COLUMNS, _FIRST_FACTORS, _PRODUCTS, _PRODUCTS_OF_A_PAIR, _PRODUCTS_SEEN = 48, 24, 48, 4, 1000
 _SHAPED_CELLS = 180_000  # rows times the columns that come in every shape
+_CELLS_IN_CACHE = 16_384
 SECONDS_PER_PRODUCT = 1e-10  # of two numbers, within a product of matrices
 
 
@@ -44,23 +45,27 @@ class Candidates:
         factors = list(dict.fromkeys(f for term in current.terms for f in term.factors))
         bare = list(map(grammar.bare, sorted(columns[:_OPEN_COLUMNS])))
         shaped = (term for j in sorted(columns[:n_shaped]) for term in grammar.singles(j))
-        singles = self._pooled(self._affordable([*bare, *shaped]))
+        singles = self._affordable([*bare, *shaped])
         bent = sorted({column_of(factor) for factor in factors if is_hinge(factor)})
         finer = (term for j in bent for term in grammar.singles(j, has_fine_knots=True))
-        terms = [*singles.terms, *current.terms, *self._affordable(finer)]
+        terms = [*singles, *current.terms, *self._affordable(finer)]
         products = []
-        if has_products and singles.terms:
+        if has_products and singles:
             firsts = list(dict.fromkeys([*factors, *(term.program for term in bare)]))
-            products = self._products(current, tests, firsts, singles)
+            products = self._products(current, tests, firsts, self._pooled(singles))
             terms += products + self._affordable(self._reshaped(current))
-        return self._pooled(list(dict.fromkeys(terms)))._replace(products=products)
+        pool = self._pooled(list(dict.fromkeys(terms)))
+        self._values = {term.program: self._values[term.program] for term in pool.terms}
+        return pool._replace(products=products)
 
     def values(self, terms: Sequence[Term]) -> np.ndarray:
         """(terms, rows), standardised."""
         known, X = self._values, self._rows.X
-        if new := [term.program for term in terms if term.program not in known]:
-            outputs = np.array([run(program, X) for program in new])
-            known |= zip(new, standardised(outputs, self._rows.loss.counts), strict=True)
+        new = [term.program for term in terms if term.program not in known]
+        for start in range(0, len(new), step := 1 + _CELLS_IN_CACHE // len(X)):
+            block = new[start : start + step]
+            outputs = np.array([run(program, X) for program in block])
+            known |= zip(block, standardised(outputs, self._rows.loss.counts), strict=True)
         return np.array([known[term.program] for term in terms]).reshape(len(terms), len(X))
 
     def _ranked_columns(self, current: Selection, tests: ScoreTests, n_wanted: int) -> list[int]:
@@ -139,5 +144,4 @@ class Candidates:
 
     def _pooled(self, terms: list[Term]) -> Pool:
         values = self.values(terms)
-        self._values = {term.program: row for term, row in zip(terms, values, strict=True)}
         return Pool(terms, values, values * values)

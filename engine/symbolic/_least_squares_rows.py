@@ -140,6 +140,14 @@ class LeastSquaresRows(SumRows[FrontPoint]):
         live = self._varying(terms)
         return self._fitted(live, self.data, description) if live else (self.data.z.mean,)
 
+    def draft(self, terms: Sequence[Program], description: float) -> Program:
+        """The same, with the weights from the sample if the table is larger."""
+        sample, live = self._sample, self._varying(terms)
+        if len(self.data.y) <= MOST_ROWS or not live:
+            return self.program(terms, description)
+        few = TrainingSet(self.X, sample.y, self.data.columns, sample.weights)
+        return self._fitted(live, few, description)
+
     def _varying(self, terms: Sequence[Program]) -> list[tuple[Program, _Moments]]:
         return [(term, f) for term in terms if (f := self._scaling(term)).spread > 0]
 

@@ -203,7 +203,7 @@ class LeastSquaresSearch(SumSearch[FrontPoint]):
     def draft(self, size: int) -> Program:
         """The archive's model of this size, with its weights but not yet tidied."""
         model = self.evolution.archive[size]
-        return self.rows.program(self._terms(model), float(model["description"]))
+        return self.rows.draft(self._terms(model), float(model["description"]))
 
     def _best_model(self) -> np.ndarray:
         return self.evolution.archive[self.evolution.chosen_size()]
