@@ -79,7 +79,8 @@ class AdditiveSearch(Search[Point]):
 
     def finish(self) -> tuple[list[Point], Point]:
         deadline = self._budget.clock() + self._finishing_seconds
-        self.chosen = chosen = self.finalist(self.best)
+        chosen = self.finalist(self.best)
+        self.chosen: Finalist[Point] = chosen
         smaller = self.smaller_points(deadline)
         front = front_through(smaller, chosen.point, attrgetter("size_and_loss"))
         self.rivals = self.rivals_of([chosen])

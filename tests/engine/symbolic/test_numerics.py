@@ -33,7 +33,7 @@ Y = A * B + 2 * np.log(C) + np.sin(2 * A) + NOISE
 @compiled
 def run_trial(space, tasks, parents, tunes, limit):
     machine, state = space.machine, space.state[0]
-    start_task(space, state, tasks[0], parents[0])
+    start_task(space, state, tasks[0], parents)
     if tunes:
         tune(machine, state)
     return _race(machine, state, plan(machine, state, state["trial"]), limit)
