@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+import sympy
 from estimators import SYMBOLIC, outcome
+from sklearn.linear_model import RidgeCV
 
 from gpq.engine import InputError, SymbolicClassifier, SymbolicRegressor
 
@@ -218,3 +220,45 @@ def test_a_ratio_that_comes_near_zero_may_be_zero_in_a_new_row():
     ratio = np.r_[0.04, rng.normal(0.33, 0.06, 999)][:, None]
     model = additive().fit(ratio, np.log(ratio[:, 0]) + rng.normal(0, 0.2, 1000))
     assert np.isfinite(model.predict([[0.0]])).all()
+
+
+def related_columns(seed, n):
+    """Eight noisy readings of one quantity, which the target follows."""
+    rng = np.random.default_rng(seed)
+    hidden = rng.normal(size=(n, 1))
+    return hidden + 0.8 * rng.normal(size=(n, 8)), hidden[:, 0] + 0.6 * rng.normal(size=n)
+
+
+@pytest.mark.parametrize("grammar", ["additive", "auto"])
+def test_a_tiny_table_of_related_columns_is_predicted_nearly_as_well_as_by_ridge(grammar):
+    X_new, y_new = related_columns(99, 2000)
+    behind, n_with_rival = [], 0
+    for seed in range(12):
+        X, y = related_columns(seed, 35)
+        model = SymbolicRegressor(grammar=grammar, max_evaluations=20_000, random_state=0).fit(X, y)
+        ridge = RidgeCV(np.logspace(-2, 3, 11)).fit(X, y)
+        behind.append(ridge.score(X_new, y_new) - model.score(X_new, y_new))
+        printed = sympy.lambdify(sympy.symbols("x:8"), sympy.sympify(model.formula_))
+        assert printed(*X.T) == pytest.approx(model.predict(X))
+        assert model.size_ in [point.size for point in model.front_]
+        n_with_rival += any(r.expression.size < model.size_ and not r.nats for r in model.rivals_)
+    assert np.mean(behind) < 0.04
+    assert n_with_rival >= 8
+
+
+def test_averaging_with_ridge_keeps_the_limits_on_a_formula():
+    for seed in range(6):
+        X, y = related_columns(seed, 35)
+        model = additive(max_size=13, monotone={0: -1}).fit(X, y)
+        assert model.size_ <= 13
+        assert (model.predict(X + np.eye(8)[0]) <= model.predict(X) + 1e-12).all()
+
+
+def test_a_skewed_table_gets_no_law_from_its_few_largest_rows():
+    rng = np.random.default_rng(0)
+    X = rng.lognormal(0, 1, (3150, 4))
+    y = (2 * X[:, 0] + X[:, 1] * X[:, 2]) * rng.lognormal(0, 0.3, len(X))
+    for seed in range(3):
+        rows = slice(50 * seed, 50 * seed + 150)
+        model = SymbolicRegressor(max_evaluations=100_000, random_state=0).fit(X[rows], y[rows])
+        assert model.score(X[300:], y[300:]) > 0.6
