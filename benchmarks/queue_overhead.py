@@ -20,7 +20,7 @@ from gpq.service.store._store import Store, in_experiment
 
 ROUNDS = 3
 SEARCH = 'algorithm = "gp-gomea"\npopulation_size = 200\nmax_evaluations = {}'
-EVALUATIONS = 80_000  # about 0.2 s
+RUN_SECONDS, TRIAL_EVALUATIONS = 0.2, 200_000
 RUNS = 240  # a round must be long beside the wait for its first run
 
 
@@ -81,6 +81,15 @@ def on_bare_processes(grid: Path) -> float:
     return time.perf_counter() - began
 
 
+def evaluations_of_a_run(fleet: Fleet) -> int:
+    """As many as take `RUN_SECONDS` on this machine, with both cores busy."""
+    evaluations, repeats = TRIAL_EVALUATIONS, 20
+    for _ in range(2):  # a run's time is not quite proportional
+        grid = fleet.grid("trial", SEARCH.format(evaluations), repeats=repeats)
+        evaluations = round(evaluations * RUN_SECONDS / (2 * on_bare_processes(grid) / repeats))
+    return evaluations
+
+
 def spread(values: list[float], style: str) -> str:
     return f"{statistics.median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
 
@@ -107,9 +116,9 @@ def measure_throughput(fleet: Fleet, evaluations: int, repeats: int) -> None:
         lengths.append(2000 * bare / repeats)
     print(
         f"Two workers against two bare processes, runs of {statistics.median(lengths):.0f} ms: "
-        f"{spread(ratios, '.0%')}\n"
+        f"{spread(ratios, '.1%')}\n"
         f"  wait for the first run, s: {spread(waits, '.2f')}; "
-        f"workers' time inside runs: {spread(shares, '.0%')}",
+        f"workers' time inside runs: {spread(shares, '.1%')}",
         flush=True,
     )
 
@@ -122,7 +131,7 @@ def main() -> None:
         with workers(fleet, 1):
             measure_overhead(fleet)
         with workers(fleet, 2):
-            measure_throughput(fleet, EVALUATIONS, RUNS)
+            measure_throughput(fleet, evaluations_of_a_run(fleet), RUNS)
 
 
 if __name__ == "__main__":

@@ -1,52 +1,49 @@
-"""One experiment as a SQLite file: exporting it, and checking and importing such a file."""
+"""One experiment as a SQLite file: exporting it, with or without its data, and importing it."""
 
 import json
+import os
+import secrets
 import shlex
-from collections.abc import Callable
-from dataclasses import asdict, replace
-from datetime import datetime
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from pydantic import TypeAdapter
-
-from gpq.engine._errors import GpqError, InputError
-from gpq.service._records import Json, Result, Snapshot, StoredRun, check_packed
-from gpq.service._splits import read_split
-from gpq.service.grid._plan import MAX_RUNS
-from gpq.service.models._model import ReadableModel, StoredFormula, StoredModel
-from gpq.service.models._reading import Outputs, model_of, on_front
+from gpq.engine._errors import InputError
+from gpq.service._records import Json, Snapshot
+from gpq.service.models._reading import Outputs
 from gpq.service.outcomes import OUTCOMES
-from gpq.service.radiotherapy._images import pair_of, pair_snapshot
-from gpq.service.reports._experiment import load_report
-from gpq.service.reports.formats._rendering import render
+from gpq.service.store._attempts import model_checksum
+from gpq.service.store._database import json_text
 from gpq.service.store._progress import progress
-from gpq.service.store._shipments import Shipment, merge, only_experiment, shipment_of
+from gpq.service.store._schema import upgrade
+from gpq.service.store._shipments import (
+    Merged,
+    Shipment,
+    ShippedRun,
+    merge,
+    only_experiment,
+    shipment_of,
+)
 from gpq.service.store._sources import methods_like
 from gpq.service.store._store import Place, Store
-from gpq.service.study._dataset import Column, Dataset
-from gpq.service.study._encoding import Feature
-from gpq.service.tables._files import MAX_FILE_BYTES
 from gpq.service.tables._names import shown_labels
-from gpq.service.tables._reader import Name, check_name
+from gpq.service.tables._reader import check_name
 
 _SQLITE_HEADER = b"SQLite format 3\0"
 _TYPICAL_DIGITS = 2  # the median of an odd number of rows is one row's value
 _RANGES = ("domain", "ranges")
 _NO_CAUSE = "The cause was left out of the export, since it could quote the data."
-_MOST_CASE_BYTES = 10 * MAX_FILE_BYTES
-_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def export_experiment(store: Store, name: str, file: Path, *, with_rows: bool) -> tuple[int, int]:
     """Into an empty file. Returns how many runs it has, and how many were unfinished."""
     shipments = _with_final_fits(store, store.experiment_name(name))
     counts = progress(store, name).counts
-    with Store(file) as target:
-        merge(target, shipments if with_rows else list(map(_without_rows, shipments)))
-        target.database.make_single_file()
+    with _new_file(file, "that is being exported") as target:
+        merge(target, shipments if with_rows else [_without_rows(store, s) for s in shipments])
     return len({key for s in shipments for key in s.ids}), counts["queued"] + counts["running"]
 
 
@@ -83,7 +80,7 @@ def import_experiment(
         shipment, *fits = _inspected(source, file)
         prefix, name = f"{name}-" if name else "", name or shipment.name
         fits = [replace(fit, name=prefix + fit.name, final_of=name) for fit in fits]
-        merged, *others = merge(store, [replace(shipment, name=name), *fits])
+        merged, *others = _merge_as_a_whole(store, [replace(shipment, name=name), *fits])
     if any(part.renumbered for part in (merged, *others)):
         note("some of the file's run ids have been used here, so its runs get new ones.")
     if merged.differing:
@@ -96,21 +93,58 @@ def import_experiment(
     return name, merged.added + sum(part.added for part in others), merged.present
 
 
+def _merge_as_a_whole(store: Store, shipments: Sequence[Shipment]) -> list[Merged]:
+    """A new SQLite file gets its name only once it is complete."""
+    file = store.database.file and Path(os.path.realpath(store.database.file))
+    if not file or not os.access(file.parent, os.W_OK) or any(map(os.path.lexists, _logs(file))):
+        return merge(store, shipments)
+    if not os.path.lexists(file):
+        draft = file.with_name(f".gpq-{secrets.token_hex(8)}")
+        try:
+            with _new_file(draft, store.database.label) as target:
+                merged = merge(target, shipments)
+                target.database.allow_concurrent_readers()
+            with suppress(OSError):  # another command has made it meanwhile, or there are no links
+                os.link(draft, file)
+                return merged
+        finally:
+            draft.unlink(missing_ok=True)
+    return merge(store, shipments)
+
+
+@contextmanager
+def _new_file(file: Path, label: str) -> Iterator[Store]:
+    """Nobody else reads it yet, so it needs no log, by which each page would be written twice."""
+    try:
+        with Store(file) as store:
+            store.database.label = label
+            upgrade(store.database)
+            store.database.make_single_file()
+            yield store
+    finally:
+        for log in _logs(file):
+            log.unlink(missing_ok=True)
+
+
+def _logs(file: Path) -> list[Path]:
+    return [Path(f"{file}-{log}") for log in ("journal", "wal", "shm")]
+
+
 def _inspected(source: Store, file: Path) -> list[Shipment]:
+    # An export needs none of its imports.
+    from gpq.service._inspection import describe_damage, inspect_shipment
+
     try:
         for shipment in (shipments := _with_final_fits(source, only_experiment(source))):
-            _inspect_shipment(shipment)
-            report = load_report(source, shipment.name)
-            render(report, "text", full=not report.has_many_datasets)
+            inspect_shipment(source, shipment)
     except Exception as error:  # a stranger's file can be wrong in any way
-        cause = str(error) if isinstance(error, GpqError) else "It is damaged, or was edited."
-        raise InputError(f"{file} was not imported. {cause}") from error
+        raise InputError(f"{file} was not imported. {describe_damage(error)}") from error
     return shipments
 
 
-def _without_rows(shipment: Shipment) -> Shipment:
+def _without_rows(store: Store, shipment: Shipment) -> Shipment:
     for place in shipment.places:
-        _check_group_label(shipment, place)
+        _check_group_label(store, shipment, place)
     return replace(
         shipment,
         # Notes quote cells, subgroups have a value for each row, and an id's digest can be guessed.
@@ -118,17 +152,17 @@ def _without_rows(shipment: Shipment) -> Shipment:
             name: replace(source, notes=(), subgroups={}, group_digests=())
             for name, source in shipment.sources.items()
         },
-        run=lambda id: _run(shipment.run(id)),
+        runs=lambda ids: (list(map(_run, batch)) for batch in shipment.runs(ids)),
         snapshot=lambda key: Snapshot(key=key, payload=b""),
     )
 
 
-def _check_group_label(shipment: Shipment, place: Place) -> None:
+def _check_group_label(store: Store, shipment: Shipment, place: Place) -> None:
     """Schema 0002 stored subjects' labels in their runs' identity, from which they cannot go."""
     source = shipment.sources.get(place.dataset)
     if place.repeat or not (source and source.group):
         return
-    label = (shipment.run(shipment.ids[place.key]).spec.split or {}).get("label")
+    label = (store.run(shipment.ids[place.key]).spec.split or {}).get("label")
     if label and shown_labels(source.group, [label]) != [label]:
         raise InputError(
             f"The runs on {place.dataset!r} hold the labels of {source.group!r}, which may name "
@@ -136,27 +170,35 @@ def _check_group_label(shipment: Shipment, place: Place) -> None:
         )
 
 
-def _run(run: StoredRun) -> StoredRun:
-    if run.spec.kind == "distance":
+def _run(run: ShippedRun) -> ShippedRun:
+    if run.kind == "distance":
         raise InputError(
             "The results of `gpq distances` are themselves data on patients, so --no-data "
             "would leave nothing."
         )
-    result = _result(run.result) if run.result and run.spec.kind in OUTCOMES else run.result
     # A computer is often named after its owner.
-    return replace(run, result=result, error=run.error and _NO_CAUSE, worker=None)
+    run = run._replace(error=run.error and _NO_CAUSE, worker=None)
+    if run.status != "done" or run.kind not in OUTCOMES:
+        return run
+    model, front = _model_and_front(run.model, run.front)
+    resampled = (Outputs.from_bytes(run.payload) if run.payload else Outputs()).resampled
+    return run._replace(
+        model=model,
+        front=front,
+        checksum=model_checksum(run.formula, model, front),
+        payload=Outputs(resampled=resampled).to_bytes() if len(resampled) else None,
+    )
 
 
-def _result(result: Result) -> Result:
-    model, horizon = result.model, result.model.get("horizon")
-    encoding = model["encoding"]
+@lru_cache(maxsize=64)  # runs can end with the very same models
+def _model_and_front(model_text: str, front_text: str) -> tuple[str, str]:
+    model, front = json.loads(model_text), json.loads(front_text)
+    encoding, horizon = model["encoding"], model.get("horizon")
     features = [_feature(one, encoding["impute"]) for one in encoding["features"]]
-    resampled = (Outputs.from_bytes(result.outputs) if result.outputs else Outputs()).resampled
-    return replace(
-        result,
-        model={**_model(model, horizon), "encoding": {**encoding, "features": features}},
-        front=[replace(entry, model=_model(entry.model, horizon)) for entry in result.front],
-        outputs=Outputs(resampled=resampled).to_bytes() if len(resampled) else None,
+    bare_front = [_model(entry, horizon) for entry in front]
+    return (
+        json_text({**_model(model, horizon), "encoding": {**encoding, "features": features}}),
+        front_text if bare_front == front else json_text(bare_front),
     )
 
 
@@ -192,107 +234,3 @@ def _model(model: Json, horizon: float | None) -> Json:
         last = [hazard for time, hazard in steps if horizon and time <= horizon][-1:]
         kept["baseline"] = {"times": [horizon] * len(last), "log_hazards": last}
     return kept
-
-
-def _inspect_shipment(shipment: Shipment) -> None:
-    """Raises whatever shows that it is damaged. It cannot tell whether the scores are true."""
-    if not shipment.places:
-        raise GpqError("It has no runs.")
-    _check_type(shipment.grid, str)
-    for name in {shipment.name, *(n for p in shipment.places for n in (p.dataset, p.method))}:
-        _check_type(name, Name)
-    _check_type(shipment.places, list[Place])
-    for source in shipment.sources.values():
-        _check_fields(source)
-    if not all(0 <= (n or 0) <= MAX_RUNS for p in shipment.places for n in (p.repeat, p.iteration)):
-        raise GpqError("A repeat is out of range.")
-    kinds = {}
-    for key, id in shipment.ids.items():
-        run = shipment.run(id)
-        # A run under another's key would stand in for it in every later grid.
-        if run.spec.key != key:
-            raise GpqError(f"Run {id} does not match its key.")
-        _check_run(run)
-        kinds[run.spec.snapshot] = run.spec.kind
-    for key, kind in kinds.items():
-        _check_snapshot(shipment.snapshot(key), kind)
-
-
-def _check_run(run: StoredRun) -> None:
-    _check_fields(replace(run, result=run.result and replace(run.result, outputs=None)))
-    _check_type(run.spec.package, str | None)
-    _check_type(run.spec.tune, dict[str, list[Any]])
-    _check_fields(read_split(run.spec.split))
-    if run.result is None or (model := model_of(run)) is None:
-        return
-    # Exported code holds these, so a number must be a number.
-    models = [model, *(on_front(run, entry) for entry in run.result.front)]
-    for record in model.frame.encoding, *(stored.frame.link for stored in models):
-        _check_fields(record)
-    _check_type(model.frame.target, str)
-    for stored in models:
-        _check_model(stored, run.id)
-    if run.result.outputs:
-        check_packed(Outputs.packed(run.result.outputs), MAX_FILE_BYTES)
-        Outputs.from_bytes(run.result.outputs)
-
-
-def _check_model(model: StoredModel, id: int) -> None:
-    """That its parts fit together, which a file without checksums can show in no other way."""
-    encoding, link = model.frame.encoding, model.frame.link
-    blank = [Column(feature.name, "number", np.full(1, np.nan)) for feature in encoding.inputs]
-    is_sound = all(map(_is_sound, encoding.features))
-    if is_sound and isinstance(model, ReadableModel):
-        is_sound = all(list(formula.columns) == encoding.names for formula in model.formulas)
-        with np.errstate(all="ignore"):
-            link.prediction(output := model.output(encoding.apply(blank)))
-            link.forecast(output)
-            model.doubtful_rows(encoding.apply(blank))
-        model.python()
-    if is_sound and isinstance(model, StoredFormula):
-        _check_type([rival.name for rival in model.rivals], list[str | None])
-        if model.noise:
-            _check_fields(model.noise)
-        for curve in filter(None, [model.curve, *(rival.curve for rival in model.rivals)]):
-            _check_fields(curve.noise)
-            _check_type(curve.name, str | None)
-            curve.errors(encoding.apply(blank))
-            for group in curve.per_group.groups if curve.per_group else ():
-                curve.of_group(group).errors(encoding.apply(blank))
-    if not is_sound:
-        raise GpqError(f"The model of run {id} is damaged: it does not fit its columns.")
-
-
-def _is_sound(feature: Feature) -> bool:
-    if feature.kind == "number":
-        return feature.span is None or (
-            len(feature.span) == 2 and feature.span[0] <= feature.span[1]
-        )
-    levels = feature.levels
-    return (
-        len(set(levels)) == len(levels)
-        and feature.typical in range(len(levels) or 1)
-        and feature.reference in (None, *levels)
-        and all(code in range(len(levels)) for code in feature.unpooled or ())
-    )
-
-
-def _check_snapshot(snapshot: Snapshot, kind: str) -> None:
-    if not snapshot.payload:
-        return
-    if kind == "distance":
-        if pair_snapshot(*pair_of(snapshot)).key != snapshot.key:
-            raise GpqError("A pair of images does not match its key.")
-        return
-    check_packed(snapshot, MAX_FILE_BYTES if kind in OUTCOMES else _MOST_CASE_BYTES)
-    if kind in OUTCOMES:
-        Dataset.from_snapshot(snapshot)
-
-
-def _check_fields(record: Any) -> None:
-    _check_type(asdict(record), type(record))
-
-
-def _check_type(value: Any, kind: Any) -> None:
-    text = json.dumps(value, allow_nan=False, default=datetime.isoformat)
-    _adapter(kind).validate_json(text, strict=True)

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field, replace
+from math import prod
 from typing import Self
 
 import numpy as np
@@ -107,7 +108,11 @@ def with_size(run: StoredRun, size: int | None) -> StoredRun:
 
 def on_front(run: StoredRun, entry: Result) -> ReadableModel:
     """The model of one entry of a finished run's front."""
-    model = read_model(run.spec.kind, _with_entry(run.result.model if run.result else {}, entry))
+    return read_entry(run.spec.kind, run.result.model if run.result else {}, entry)
+
+
+def read_entry(task: str, data: Json, entry: Result) -> ReadableModel:
+    model = read_model(task, _with_entry(data, entry))
     assert isinstance(model, ReadableModel)
     return model
 
@@ -156,11 +161,10 @@ class Outputs:
     @classmethod
     def from_bytes(cls, stored: bytes) -> Self:
         header, content = unpack(cls.packed(stored), "format", _FORMAT)
-        is_stored, planes = np.split(np.frombuffer(content, "u1"), [header["mask"]])
-        numbers = np.frombuffer(planes.reshape(8, -1).T.tobytes(), "<f8")
-        values, resampled = np.split(numbers, [np.prod(header["shape"])])
+        octets, mask, size = np.frombuffer(content, "u1"), header["mask"], prod(header["shape"])
+        numbers = np.frombuffer(octets[mask:].reshape(8, -1).T.tobytes(), "<f8")
         return cls(
-            rows=np.flatnonzero(np.unpackbits(is_stored)),
-            values=values.reshape(header["shape"]),
-            resampled=resampled,
+            rows=np.unpackbits(octets[:mask]).nonzero()[0],
+            values=numbers[:size].reshape(header["shape"]),
+            resampled=numbers[size:],
         )

@@ -10,16 +10,16 @@ each outside package. It takes a run only if it has the run's release, and its r
 import hashlib
 import json
 import secrets
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from functools import cache
 from importlib import metadata
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from gpq.service._records import Json, Result, RunSpec, flattened
+from gpq.service._records import Result, RunSpec, flattened
 from gpq.service._text import printable_lines
-from gpq.service.store._database import NOW
+from gpq.service.store._database import NOW, items_of, json_from, json_text
 from gpq.service.store._schema import experiments, outputs, places, results, runs, workers
 from gpq.service.store._store import SPEC_FIELDS, Store, in_experiment, spec_of
 
@@ -27,7 +27,7 @@ LEASE_SECONDS = 30.0
 MAX_LOSSES = 3
 _LONGEST_ERROR = 4000
 _NO_LEASE = {"token": None, "lease_expires_at": None}
-_SOFTWARE: sa.BindParameter[Any] = sa.bindparam("software", [], expanding=True, type_=sa.Text)
+_SOFTWARE = items_of(sa.bindparam("software", "[]", type_=sa.Text), sa.Text())
 _TAKES_ANY = sa.bindparam("takes_any", True, type_=sa.Boolean)
 
 Software = Collection[str]
@@ -87,7 +87,36 @@ _RENEW = _CHANGE.values(lease_expires_at=_LEASE_END)
 _REQUEUE = _CHANGE.values(status="queued", worker=None, started_at=None, **_NO_LEASE)
 _END = _CHANGE.values(finished_at=NOW, **_NO_LEASE)
 _SETTLE = places.update().where(places.c.run_id == sa.bindparam("run")).values(pending=False)
-_ADD_RESULT = results.insert()
+_SUMMARY = "seconds", "size", "formula", "metrics"
+_DETAILS = "model", "front", "trace", "versions", "checksum"
+
+
+def new_value(column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+    """The parameter for a column of a result. JSON comes as text, to be encoded only once."""
+    name = f"new_{column.name}"
+    return (
+        json_from(sa.bindparam(name, type_=sa.Text))
+        if isinstance(column.type, sa.JSON)
+        else sa.bindparam(name, type_=column.type)
+    )
+
+
+_DONE = _END.values(status="done", **{name: new_value(runs.c[name]) for name in _SUMMARY})
+
+
+def _after_done(run: sa.ColumnElement[int]) -> tuple[sa.Update, sa.Insert]:
+    settled = {"pending": False, "seconds": new_value(places.c.seconds)}
+    details = sa.select(run, *map(new_value, results.c[_DETAILS]))
+    return (
+        places.update().where(places.c.run_id == run).values(settled),
+        results.insert().from_select(["run_id", *_DETAILS], details),
+    )
+
+
+_AFTER_DONE = _after_done(sa.bindparam("held_run"))
+# PostgreSQL can do all three in one statement, which saves two exchanges for each run.
+_ENDED = _DONE.returning(runs.c.id).cte("ended")
+_DONE_AT_ONCE = sa.select(_ENDED.c.id).add_cte(*(part.cte() for part in _after_done(_ENDED.c.id)))
 _ADD_OUTPUTS = outputs.insert()
 _EXPIRED = runs.c.lease_expires_at < NOW
 _CURRENT = sa.select(
@@ -196,31 +225,35 @@ def _waiting(connection: sa.Connection, software: Software | None) -> dict[str, 
 
 
 def _finish(connection: sa.Connection, attempt: Attempt, result: Result) -> bool:
-    held = _end(connection, attempt, status="done", **result_summary(result))
-    if held:
-        record_result(connection, attempt.run_id, result)
+    values = _held(attempt) | {f"new_{k}": v for k, v in result_columns(result).items()}
+    if connection.dialect.name == "postgresql":
+        held = connection.scalar(_DONE_AT_ONCE, values) is not None
+    elif held := connection.execute(_DONE, values).rowcount == 1:
+        for statement in _AFTER_DONE:
+            connection.execute(statement, values)
+    if held and result.outputs:
+        connection.execute(_ADD_OUTPUTS, {"run_id": attempt.run_id, "payload": result.outputs})
     return held
 
 
-def result_summary(result: Result) -> Json:
-    """The parts that stand in the run's row."""
-    summary = {name: getattr(result, name) for name in ("seconds", "size", "formula")}
-    return summary | {"metrics": flattened(result.scores, result.facts)}
+def result_columns(result: Result) -> dict[str, Any]:
+    """As the run's row and the result's row hold it, with JSON as text."""
+    model = json_text(result.model)
+    front = json_text([entry.to_front_entry() for entry in result.front])
+    return {
+        **{name: getattr(result, name) for name in ("seconds", "size", "formula")},
+        "metrics": json_text(flattened(result.scores, result.facts)),
+        "model": model,
+        "front": front,
+        "trace": json_text(result.trace),
+        "versions": json_text(result.versions),
+        "checksum": model_checksum(result.formula, model, front),
+    }
 
 
-def record_result(connection: sa.Connection, run: int, result: Result) -> None:
-    """The other parts."""
-    front = [entry.to_front_entry() for entry in result.front]
-    row = {name: getattr(result, name) for name in ("model", "trace", "versions")}
-    checksum = model_checksum(result.formula, result.model, front)
-    connection.execute(_ADD_RESULT, {"run_id": run, "front": front, "checksum": checksum, **row})
-    if result.outputs:
-        connection.execute(_ADD_OUTPUTS, {"run_id": run, "payload": result.outputs})
-
-
-def model_checksum(formula: str | None, model: Json, front: Sequence[Json]) -> str:
-    content = json.dumps([formula, model, front], check_circular=False)
-    return hashlib.sha256(content.encode()).hexdigest()
+def model_checksum(formula: str | None, model: str, front: str) -> str:
+    """Of the three as one JSON list."""
+    return hashlib.sha256(f"[{json_text(formula)}, {model}, {front}]".encode()).hexdigest()
 
 
 def _held(attempt: Attempt) -> dict[str, Any]:
@@ -234,7 +267,7 @@ def _change(connection: sa.Connection, change: sa.Update, attempt: Attempt, **va
 def _end(connection: sa.Connection, attempt: Attempt, **values: Any) -> bool:
     held = _change(connection, _END, attempt, **values)
     if held:
-        connection.execute(_SETTLE, {"run": attempt.run_id, "seconds": values.get("seconds")})
+        connection.execute(_SETTLE, {"run": attempt.run_id})
     return held
 
 
@@ -249,7 +282,7 @@ def revision_text(kind: str, algorithm: str, revision: int) -> str:
 
 def _worker_values(software: Software | None) -> dict[str, Any]:
     """None stands for a worker that can compute every run."""
-    return {"software": list(software or ()), "takes_any": software is None}
+    return {"software": json.dumps(list(software or ())), "takes_any": software is None}
 
 
 _NAMED_WORKER = workers.c.name.in_(sa.bindparam("names"))

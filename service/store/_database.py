@@ -102,6 +102,21 @@ def _spell_now(_element: _Now, compiler: sa.Compiled, **_options: object) -> str
 
 
 NOW = _Now()
+json_text = json.JSONEncoder(allow_nan=False).encode
+
+
+class _JsonFrom(sa.FunctionElement[Any]):
+    type = sa.JSON()
+    inherit_cache = True
+
+
+@compiles(_JsonFrom)
+def _spell_json_from(element: _JsonFrom, compiler: sa.Compiled, **options: Any) -> str:
+    text = compiler.process(element.clauses, **options)
+    return text if compiler.dialect.name == "sqlite" else f"CAST({text} AS json)"
+
+
+json_from = _JsonFrom
 
 
 class Database:
@@ -115,12 +130,12 @@ class Database:
             options: dict[str, Any] = {"timeout": _BUSY_SECONDS, "isolation_level": None}
         else:
             options = {key: parsed.query.get(key, value) for key, value in _NETWORK_LIMITS.items()}
+            options["autocommit"] = True  # `_begin` opens each transaction
         self._engine = sa.create_engine(
             parsed,
             connect_args=options,
-            json_serializer=partial(json.dumps, allow_nan=False),
+            json_serializer=json_text,
             hide_parameters=True,
-            pool_pre_ping=not self.file,
         )
         configure = _configure_sqlite if self.file else _configure_postgresql
         sa.event.listen(self._engine, "connect", configure)
@@ -129,13 +144,42 @@ class Database:
 
     @contextmanager
     def transaction(self, access: Access) -> Iterator[sa.Connection]:
-        with self._plain_errors(), self._engine.begin() as connection:
+        with self.transaction_from(access, None) as (connection, _):
+            yield connection
+
+    @contextmanager
+    def transaction_from(
+        self, access: Access, query: str | None
+    ) -> Iterator[tuple[sa.Connection, Any]]:
+        """Also gives the value of a first query, for which a server needs no further message."""
+        with self._plain_errors(), self._engine.connect() as connection:
             if self.file:
                 # A plain BEGIN that writes later fails at once if another process wrote between.
                 connection.exec_driver_sql("BEGIN" if access == "read" else "BEGIN IMMEDIATE")
-            elif access != "read":
-                connection.exec_driver_sql(_LOCKS[access])
-            yield connection
+                value = query and connection.exec_driver_sql(query).scalar()
+            else:
+                value = self._begin(connection, access, query)
+            yield connection, value
+            connection.commit()
+
+    def _begin(self, connection: sa.Connection, access: Access, query: str | None) -> Any:
+        """One message to PostgreSQL, which also finds out if an idle connection was lost."""
+        message = "; ".join(filter(None, ["BEGIN", _LOCKS.get(access), query]))
+        for is_last in False, True:
+            driver: Any = connection.connection.driver_connection
+            try:
+                cursor = driver.execute(message, prepare=False)
+                break
+            except driver.Error as error:
+                is_lost = driver.closed
+                connection.invalidate()
+                if is_last or not is_lost:
+                    cause = sa.exc.DBAPIError.instance(message, None, error, driver.Error)
+                    raise explain(cause, self.label, awaited_lock=True) from None
+        connection.begin()
+        while cursor.nextset():
+            pass
+        return query and next(iter(cursor.fetchone() or ()), None)
 
     def temporary_copy(self) -> Self:
         """Of a SQLite file. The copy has no name, so it cannot outlive the process."""
@@ -200,8 +244,7 @@ class Database:
         try:
             yield
         except sa.exc.DBAPIError as error:
-            awaited_lock = error.statement in _LOCKS.values()
-            raise explain(error, self.label, awaited_lock=awaited_lock) from None
+            raise explain(error, self.label, awaited_lock=False) from None
 
 
 def _parse(url: str | os.PathLike[str]) -> sa.URL:
@@ -256,7 +299,11 @@ def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
 def _configure_postgresql(connection: Any, _record: object) -> None:
     # On tables that it has not yet analysed, it would compile each choice of a run for 0.1 s.
     connection.execute("SET jit = off")
-    connection.commit()
+    # The usual method takes several times as long to store a result. Not every server has this one.
+    connection.execute(
+        "SELECT set_config(name, 'lz4', false) FROM pg_settings "
+        "WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals)"
+    )
 
 
 _ROWS_A_STATEMENT = 10_000
@@ -286,14 +333,41 @@ def insert_rows(
         connection.exec_driver_sql(statement, (json.dumps(batch),))
 
 
-def among(
-    connection: sa.Connection, column: sa.ColumnElement[Any], values: Sequence[Any]
-) -> Iterator[sa.ColumnElement[bool]]:
+def insert_large_rows(
+    connection: sa.Connection,
+    table: sa.Table,
+    names: Sequence[str],
+    rows: Sequence[tuple[Any, ...]],
+) -> None:
+    """Like `insert_rows`, for a few rows of long texts or bytes, none of which is None."""
+    if connection.dialect.name == "sqlite" or not rows:
+        return insert_rows(connection, table, names, rows)
+    kinds = (table.c[name].type.compile(connection.dialect) for name in names)
+    arrays = ", ".join(f"CAST(%b AS {kind}[])" for kind in kinds)
+    statement = f"INSERT INTO {table.name} ({', '.join(names)}) SELECT * FROM unnest({arrays})"
+    connection.exec_driver_sql(statement, tuple(map(list, zip(*rows, strict=True))))
+    return None
+
+
+def among(column: sa.ColumnElement[Any], values: Sequence[Any]) -> Iterator[sa.ColumnElement[bool]]:
     """Conditions that together say `column IN values`, each with a single parameter."""
     for batch in batches(values, _ROWS_A_STATEMENT):
-        text = sa.literal(json.dumps(batch))
-        if connection.dialect.name == "sqlite":
-            items = sa.func.json_each(text)
-        else:
-            items = sa.func.json_array_elements_text(sa.cast(text, sa.JSON))
-        yield column.in_(sa.select(sa.cast(items.table_valued("value").c.value, column.type)))
+        yield column.in_(items_of(sa.literal(json.dumps(batch)), column.type))
+
+
+class _Items(sa.FunctionElement[Any]):
+    name = "items"
+    inherit_cache = True
+
+
+@compiles(_Items)
+def _spell_items(element: _Items, compiler: sa.Compiled, **options: Any) -> str:
+    text = compiler.process(element.clauses, **options)
+    if compiler.dialect.name == "sqlite":
+        return f"json_each({text})"
+    return f"json_array_elements_text(CAST({text} AS json))"
+
+
+def items_of(text: sa.ColumnElement[str], kind: sa.types.TypeEngine[Any]) -> sa.Select[Any]:
+    """The items of a JSON list. As one parameter, they leave a statement's text the same."""
+    return sa.select(sa.cast(_Items(text).table_valued("value").c.value, kind))

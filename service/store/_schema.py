@@ -3,12 +3,14 @@
 A change of the tables needs a migration, and `REVISION` set to it.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import sqlalchemy as sa
 
 from gpq.engine._errors import InputError
-from gpq.service.store._database import Database, DatabaseError, SchemaError
+from gpq.service.store._database import Access, Database, DatabaseError, SchemaError
 
 REVISION = "0004"
 
@@ -196,11 +198,13 @@ def stored_revision(database: Database) -> str | None:
         return _revision(database, connection)
 
 
-def require_current(database: Database, connection: sa.Connection) -> None:
-    """Refuse a schema that has changed since the database was opened."""
-    revision = connection.exec_driver_sql(_READ_REVISION).scalar()
-    if revision != REVISION:
-        raise _mismatch(database, revision)
+@contextmanager
+def writing(database: Database, access: Access) -> Iterator[sa.Connection]:
+    """A transaction that refuses a schema that has changed since the database was opened."""
+    with database.transaction_from(access, _READ_REVISION) as (connection, revision):
+        if revision != REVISION:
+            raise _mismatch(database, revision)
+        yield connection
 
 
 def upgrade(database: Database) -> str | None:

@@ -1,31 +1,34 @@
 """One experiment on its way from one database to another."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from gpq.engine._errors import InputError
-from gpq.service._records import Snapshot, Source, StoredRun, unflattened
-from gpq.service.store._attempts import model_checksum, record_result, result_summary
-from gpq.service.store._database import NOW, among, insert_rows
+from gpq.service._records import Snapshot, Source, Status, batches, unflattened
+from gpq.service.store._attempts import model_checksum, new_value
+from gpq.service.store._database import NOW, among, insert_large_rows, insert_rows
 from gpq.service.store._schema import (
     IS_VERSION,
     deleted_runs,
     experiments,
     final_fits,
+    outputs,
     places,
     results,
     runs,
 )
 from gpq.service.store._sources import record_sources, sources_of
 from gpq.service.store._store import (
-    SPEC_FIELDS,
     Place,
     Store,
     experiment_id,
+    in_experiment,
     places_of,
     read_snapshot,
     record_snapshot,
@@ -33,18 +36,64 @@ from gpq.service.store._store import (
 from gpq.service.store._submissions import PLACE_COLUMNS, known_runs, last_run_id, short_key
 
 _LARGEST_KEPT_ID = 2**30  # which leaves a database as many for itself
+_RUNS_AT_ONCE = 200  # about 2 MB of formulas' results; more are no faster
+
+
+class ShippedRun(NamedTuple):
+    """A run's rows, with JSON as text: decoding and encoding it would take most of the time."""
+
+    id: int
+    key: str
+    kind: str
+    algorithm: str
+    revision: int
+    params: str
+    snapshot: str
+    split: str | None
+    seed: int
+    after: str | None
+    package: str | None
+    status: Status
+    attempts: int
+    worker: str | None
+    error: str | None
+    submitted_at: float
+    started_at: float | None
+    finished_at: float | None
+    # The others count only if it is done.
+    seconds: float | None = None
+    size: int | None = None
+    formula: str | None = None
+    metrics: str | None = None
+    model: str = ""
+    front: str = ""
+    trace: str = ""
+    versions: str = ""
+    checksum: str = ""
+    payload: bytes | None = None  # its packed predictions
+
+
+_IN_RUNS, _IN_RESULTS = (
+    tuple(name for name in ShippedRun._fields if name in table.c) for table in (runs, results)
+)
+_N_WITHOUT_RESULT = len(ShippedRun._fields) - len(ShippedRun._field_defaults)
+_STATE = _IN_RUNS[_IN_RUNS.index("status") :]
+_COLUMNS = [
+    sa.cast(column, sa.Text).label(column.name) if isinstance(column.type, sa.JSON) else column
+    for column in (*runs.c[_IN_RUNS], *results.c[_IN_RESULTS], outputs.c.payload)
+]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Shipment:
-    """Runs and data are read one at a time, since together they may not fit in memory."""
+    """Runs and data are read a few at a time, since together they may not fit in memory."""
 
     name: str
     grid: str
     places: Sequence[Place]
     sources: Mapping[str, Source]
     ids: Mapping[str, int]  # of the runs, by key
-    run: Callable[[int], StoredRun]  # with its result's `outputs`
+    runs: Callable[[Sequence[int]], Iterator[list[ShippedRun]]]  # by ascending ids
     snapshot: Callable[[str], Snapshot]  # with an empty payload if its rows are left out
     final_of: str | None = None  # the experiment whose method it fits on all rows
 
@@ -65,9 +114,15 @@ def shipment_of(store: Store, name: str) -> Shipment:
         places=[place for place, _ in rows],
         sources=sources_of(store, name),
         ids={place.key: id for place, id in rows},
-        run=partial(_whole_run, store),
+        runs=partial(_read_runs, store),
         snapshot=partial(_snapshot, store),
     )
+
+
+def data_of(store: Store, name: str) -> dict[str, str]:
+    """The key of each snapshot that the experiment uses, with the kind of its runs."""
+    query = sa.select(*runs.c["snapshot", "kind"]).join_from(places, runs).distinct()
+    return dict(store.rows(query.where(in_experiment(name))))
 
 
 def only_experiment(store: Store) -> str:
@@ -103,21 +158,22 @@ def _merge(connection: sa.Connection, shipment: Shipment) -> Merged:
     ids |= {key: id for key, (id, _, _) in known.items()}
     added = differing = 0
     copied: set[str] = set()
-    for key, id in shipment.ids.items():
-        run = shipment.run(id)
-        if run.spec.snapshot not in copied:
-            record_snapshot(connection, shipment.snapshot(run.spec.snapshot))
-            copied.add(run.spec.snapshot)
-        if key not in known or (run.result and known[key][1] != "done"):
-            _record(connection, ids[key], run, is_new=key not in known)
-            added += 1
-        elif run.result:
-            stored = connection.scalar(sa.select(runs.c.metrics).where(runs.c.id == ids[key]))
-            differing += unflattened(stored or {}) != (run.result.scores, run.result.facts)
+    seconds = {key: stored for key, (_, _, stored) in known.items()}
+    for batch in shipment.runs(sorted(shipment.ids.values())):
+        for key in sorted({run.snapshot for run in batch} - copied):
+            record_snapshot(connection, shipment.snapshot(key))
+            copied.add(key)
+        batch = [run._replace(id=ids[run.key], status=_settled(run.status)) for run in batch]
+        new = [run for run in batch if run.key not in known]
+        done_there = [run for run in batch if run.key in known and run.status == "done"]
+        completed = [run for run in done_there if known[run.key][1] != "done"]
+        _record(connection, new, completed)
+        seconds |= {run.key: run.seconds for run in (*new, *completed)}
+        added += len(new) + len(completed)
+        differing += _count_differing(connection, done_there)
     if experiment is not None:
-        known = known_runs(connection, list(ids))
         rows = [
-            (experiment, position, ids[key], *place, False, known[key][2])
+            (experiment, position, ids[key], *place, False, seconds[key])
             for position, (*place, key) in enumerate(shipment.places)
         ]
         insert_rows(connection, places, PLACE_COLUMNS, rows)
@@ -129,16 +185,40 @@ def _merge(connection: sa.Connection, shipment: Shipment) -> Merged:
     return Merged(added=added, present=len(ids) - added, differing=differing, renumbered=renumbered)
 
 
-def _whole_run(store: Store, id: int) -> StoredRun:
-    run = store.run(id)
-    query = sa.select(results.c.checksum, runs.c.formula, results.c.model, results.c.front)
-    rows = store.rows(query.join_from(results, runs).where(runs.c.id == id))
-    if any(checksum != model_checksum(*parts) for checksum, *parts in rows):
-        raise InputError(
-            f"The model of run {id} in {store.database.label} is damaged: it is not the one that "
-            "was stored. Use another copy of the database, or compute the grid in a new one."
-        )
-    return replace(run, result=run.result and replace(run.result, outputs=store.outputs(id)))
+def _settled(status: Status) -> Status:
+    return status if status in ("done", "failed") else "cancelled"
+
+
+def _read_runs(store: Store, ids: Sequence[int]) -> Iterator[list[ShippedRun]]:
+    for batch in batches(ids, _RUNS_AT_ONCE):
+        joined: sa.FromClause = runs
+        for part in results, outputs:  # the range keeps a planner from reading all of the table
+            is_near = part.c.run_id.between(batch[0], batch[-1])
+            joined = joined.outerjoin(part, (part.c.run_id == runs.c.id) & is_near)
+        rows = store.rows(sa.select(*_COLUMNS).select_from(joined).where(runs.c.id.in_(batch)))
+        if len(rows) < len(batch):
+            raise InputError(f"The experiment was deleted from {store.database.label} meanwhile.")
+        found = [
+            ShippedRun(*row) if row.status == "done" else ShippedRun(*row[:_N_WITHOUT_RESULT])
+            for row in rows
+        ]
+        if damaged := [run.id for run in found if run.status == "done" and not _is_intact(run)]:
+            raise InputError(
+                f"The model of run {damaged[0]} in {store.database.label} is damaged: it is not "
+                "the one that was stored. Use another copy of the database, or compute the grid "
+                "in a new one."
+            )
+        yield found
+
+
+def _is_intact(run: ShippedRun) -> bool:
+    if run.checksum == model_checksum(run.formula, run.model, run.front):
+        return True
+    try:  # the same JSON may be spelt in another way
+        model, front = (json.dumps(json.loads(text)) for text in (run.model, run.front))
+    except (ValueError, TypeError):
+        return False
+    return run.checksum == model_checksum(run.formula, model, front)
 
 
 def _snapshot(store: Store, key: str) -> Snapshot:
@@ -171,29 +251,33 @@ def _new_ids(connection: sa.Connection, wanted: dict[str, int]) -> dict[str, int
     ):
         in_order = sorted(wanted, key=wanted.__getitem__)
         return {key: id for id, key in enumerate(in_order, last_run_id(connection) + 1)}
-    for restored in among(connection, deleted_runs.c.id, list(wanted.values())):
+    for restored in among(deleted_runs.c.id, list(wanted.values())):
         connection.execute(deleted_runs.delete().where(restored))
     return wanted
 
 
-def _record(connection: sa.Connection, id: int, run: StoredRun, *, is_new: bool) -> None:
-    times = {name: getattr(run, name) for name in ("submitted_at", "started_at", "finished_at")}
-    values: dict[str, Any] = {
-        "status": run.status if run.status in ("done", "failed") else "cancelled",
-        **{name: getattr(run, name) for name in ("attempts", "worker", "error")},
-        **{name: time and time.timestamp() for name, time in times.items()},
-        "losses": 0,
-        "token": None,
-        "lease_expires_at": None,
-    }
-    if run.result:
-        values |= result_summary(run.result)
-    if is_new:
-        spec = {name: getattr(run.spec, name) for name in (*SPEC_FIELDS, "key", "package")}
-        connection.execute(runs.insert(), {"id": id, **spec, **values})
-    else:  # a worker that is computing it loses its token
-        connection.execute(runs.update().where(runs.c.id == id), values)
-        settled = {"pending": False, "seconds": values["seconds"]}
-        connection.execute(places.update().where(places.c.run_id == id), settled)
-    if run.result:
-        record_result(connection, id, run.result)
+def _record(
+    connection: sa.Connection, new: Sequence[ShippedRun], completed: Sequence[ShippedRun]
+) -> None:
+    """`completed` are here already, and are done only in the shipment."""
+    rows = [(*run[: len(_IN_RUNS)], 0) for run in new]
+    insert_rows(connection, runs, (*_IN_RUNS, "losses"), rows)
+    if completed:  # a worker that is computing one loses its token
+        values = [{f"new_{n}": getattr(run, n) for n in ("id", *_STATE)} for run in completed]
+        state = {name: new_value(runs.c[name]) for name in _STATE}
+        ended = runs.update().values(losses=0, token=None, lease_expires_at=None, **state)
+        connection.execute(ended.where(runs.c.id == new_value(runs.c.id)), values)
+        settled = places.update().values(pending=False, seconds=state["seconds"])
+        connection.execute(settled.where(places.c.run_id == new_value(runs.c.id)), values)
+    done = [run for run in (*new, *completed) if run.status == "done"]
+    details = list(map(attrgetter("id", *_IN_RESULTS), done))
+    insert_large_rows(connection, results, ("run_id", *_IN_RESULTS), details)
+    predictions = [(run.id, run.payload) for run in done if run.payload]
+    insert_large_rows(connection, outputs, ("run_id", "payload"), predictions)
+
+
+def _count_differing(connection: sa.Connection, done: Sequence[ShippedRun]) -> int:
+    theirs = {run.id: json.loads(run.metrics or "{}") for run in done}
+    query = sa.select(*runs.c["id", "metrics"]).where(runs.c.id.in_(theirs))
+    ours = connection.execute(query).all() if done else []
+    return sum(unflattened(metrics or {}) != unflattened(theirs[id]) for id, metrics in ours)

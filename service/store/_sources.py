@@ -116,7 +116,7 @@ def record_locations(store: Store, pairs: Sequence[Snapshot]) -> None:
     with store.transaction("exclusive") as connection:
         moved = [
             {"pair": key, "payload": payloads[key]}
-            for wanted in among(connection, snapshots.c.key, list(payloads))
+            for wanted in among(snapshots.c.key, list(payloads))
             for key, stored in connection.execute(sa.select(snapshots).where(wanted))
             if stored != payloads[key]
         ]

@@ -66,8 +66,7 @@ class Store:
         # A server may have older workers on other hosts, so its owner chooses when to upgrade.
         if self._revision is None or (self._revision != REVISION and self.database.file):
             self._upgrade()
-        with self.database.transaction(access) as connection:
-            _schema.require_current(self.database, connection)  # a worker may outlive an upgrade
+        with _schema.writing(self.database, access) as connection:  # workers may outlive an upgrade
             yield connection
 
     def rows(self, query: sa.Executable, values: Json | None = None) -> Sequence[Any]:

@@ -169,7 +169,7 @@ def short_key(key: str) -> str:
 
 def known_runs(connection: sa.Connection, keys: Sequence[str]) -> _Known:
     query = sa.select(*runs.c["key", "id", "status", "seconds"])
-    found = (connection.execute(query.where(w)).all() for w in among(connection, runs.c.key, keys))
+    found = (connection.execute(query.where(w)).all() for w in among(runs.c.key, keys))
     return {key: (id, status, seconds) for rows in found for key, id, status, seconds in rows}
 
 
@@ -204,7 +204,7 @@ def _record_places(
     stored = set(map(tuple, connection.execute(query).all()))
     added = [row for row in rows if row not in stored]
     removed = sorted(position for _, position, *_ in stored.difference(rows))
-    for outdated in among(connection, places.c.position, removed):
+    for outdated in among(places.c.position, removed):
         connection.execute(places.delete().where(is_here, outdated))
     insert_rows(connection, places, PLACE_COLUMNS, added)
     return len(added), len(removed)
@@ -320,7 +320,7 @@ def delete_experiment(store: Store, name: str) -> Holdings:
 
 def _delete(connection: sa.Connection, values: Sequence[int | str], *columns: Any) -> None:
     for column in columns:
-        for listed in among(connection, column, values):
+        for listed in among(column, values):
             connection.execute(column.table.delete().where(listed))
 
 

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
+from uuid import uuid4
 
 from gpq.engine._errors import GpqError, InputError
 
@@ -57,6 +58,11 @@ def _check_option(scheme: str, key: str, value: str) -> None:
         raise InputError(f"In the broker URL, {key} names no file that can be read. Correct it.")
 
 
+def _transport_options() -> dict[str, object]:
+    limits = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), _TIMEOUT_SECONDS)
+    return {**limits, "socket_keepalive": True}
+
+
 @contextmanager
 def _without_celery_variables() -> Iterator[None]:
     """They are meant for another project, and Celery puts them before any setting of ours."""
@@ -68,7 +74,7 @@ def _without_celery_variables() -> Iterator[None]:
 
 
 class Broker:
-    """Connects on use, and never shows its password. Celery is imported only then."""
+    """Connects on use, and never shows its password. Its libraries are imported only then."""
 
     def __init__(self, url: str) -> None:
         try:
@@ -94,20 +100,23 @@ class Broker:
             _check_option(parts.scheme, key, values[0])
         self._url = url
         self._password = parts.password or ""
-        self._tls = parts.scheme == "rediss"
+        self._tls = {"ssl_cert_reqs": ssl.CERT_REQUIRED} if parts.scheme == "rediss" else None
 
-    @_without_celery_variables()
     def wake(self, count: int) -> None:
         """See that `count` wake-ups are waiting. With 0, this only tests the connection."""
+        from kombu import Connection  # Celery's own transport; all of Celery takes 0.1 s more
         from kombu.exceptions import KombuError
         from redis import AuthenticationError, RedisError
 
+        options = _transport_options()
         try:
-            with self._app.connection_for_write() as connection:
+            with Connection(self._url, ssl=self._tls, transport_options=options) as connection:
                 connection.ensure_connection(max_retries=0, reraise_as_library_errors=False)
                 waiting = connection.default_channel.queue_declare(QUEUE).message_count
                 for _ in range(count - waiting):
-                    self._app.send_task(_TASK, connection=connection, retry=False)
+                    # Celery's message protocol 2: arguments, keywords and follow-up tasks.
+                    headers = {"task": _TASK, "id": str(uuid4())}
+                    connection.Producer().publish([[], {}, {}], QUEUE, headers=headers)
         except (KombuError, RedisError, OSError) as error:
             kind = BrokerLoginError if isinstance(error, AuthenticationError) else BrokerError
             cause = self._hide_password(str(error)).rstrip(".")
@@ -142,16 +151,11 @@ class Broker:
         app = Celery("gpq", set_as_current=False)
         app.conf.update(
             broker_url=self._url,
-            broker_use_ssl={"ssl_cert_reqs": ssl.CERT_REQUIRED} if self._tls else None,
+            broker_use_ssl=self._tls,
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
-            broker_transport_options={
-                "socket_timeout": _TIMEOUT_SECONDS,
-                "socket_connect_timeout": _TIMEOUT_SECONDS,
-                "socket_keepalive": True,
-            },
+            broker_transport_options=_transport_options(),
             accept_content=["json"],
-            task_serializer="json",
             task_default_queue=QUEUE,
             task_ignore_result=True,
             # No limit: one acknowledgement lost in an outage would fill a limit of 1 for good.

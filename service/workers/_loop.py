@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import psutil
 from sqlalchemy.exc import StatementError
@@ -78,19 +78,20 @@ def work(
         model=lambda key: patiently(partial(store.model, key)),
     )
     attempt = advance()
-    while attempt:
-        try:
-            with _heartbeat(store, attempt, lease_seconds):
-                result = execute(attempt.spec, inputs)
-        except _RunWithdrawn:
-            attempt = advance()
-        except SchemaError:  # not the run's fault
-            raise
-        except Exception as error:  # also the database's: the next worker would only meet it again
-            _fail(store, attempt, describe_error(error))
-            attempt = advance()
-        else:
-            attempt = record(attempt, result)
+    with _Heartbeat(store, lease_seconds) as heartbeat:
+        while attempt:
+            try:
+                with heartbeat.during(attempt):
+                    result = execute(attempt.spec, inputs)
+            except _RunWithdrawn:
+                attempt = advance()
+            except SchemaError:  # not the run's fault
+                raise
+            except Exception as error:  # also the database's, which any worker would meet
+                _fail(store, attempt, describe_error(error))
+                attempt = advance()
+            else:
+                attempt = record(attempt, result)
 
 
 def patiently(action: Callable[[], _T], warn: Callable[[str], None] | None = None) -> _T:
@@ -118,36 +119,70 @@ def _fail(store: Store, attempt: Attempt, cause: str) -> None:
     patiently(partial(_attempts.fail, store, attempt, cause))
 
 
-@contextmanager
-def _heartbeat(store: Store, attempt: Attempt, lease_seconds: float) -> Iterator[None]:
-    """Renew the lease during the block, and break off the block once the run is not ours."""
-    ended = threading.Event()
+class _Heartbeat:
+    """Renews the lease of the run under way, and breaks the run off once it is not ours.
 
-    def beat() -> None:
-        while not ended.wait(HEARTBEAT_SECONDS):
-            with suppress(DatabaseError):  # the next beat tries again
-                if not _attempts.renew(store, attempt, lease_seconds):
-                    # One signal may be lost in a finaliser, or come just before a blocking call.
-                    for _ in range(_BREAK_OFF_SIGNALS):
-                        signal.pthread_kill(main_thread, signal.SIGUSR1)
-                        if ended.wait(_BREAK_OFF_SECONDS / _BREAK_OFF_SIGNALS):
-                            return
-                    os._exit(0)  # no signal interrupts a long call into C
+    One thread serves all runs, as starting one for each took 0.5 ms.
+    """
 
-    def break_off(*_signal: object) -> None:
-        if not ended.is_set():
+    def __init__(self, store: Store, lease_seconds: float) -> None:
+        self._renew = partial(_attempts.renew, store, lease_seconds=lease_seconds)
+        self._attempt: Attempt | None = None
+        self._withdrawn: Attempt | None = None
+        self._due = 0.0
+        self._renewing, self._closed = threading.Lock(), threading.Event()
+
+    def __enter__(self) -> Self:
+        self._previous = signal.signal(signal.SIGUSR1, self._break_off)
+        self._thread = threading.Thread(
+            target=self._beat, args=[threading.get_ident()], daemon=True
+        )
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self._closed.set()
+        self._thread.join()
+        signal.signal(signal.SIGUSR1, self._previous)
+
+    @contextmanager
+    def during(self, attempt: Attempt) -> Iterator[None]:
+        self._due, self._attempt = time.monotonic() + HEARTBEAT_SECONDS, attempt
+        try:
+            yield
+        finally:
+            self._attempt = None
+            with self._renewing:  # a process keeps to one connection
+                pass
+
+    def _beat(self, main_thread: int) -> None:
+        pause = HEARTBEAT_SECONDS
+        while not self._closed.wait(pause):
+            if (pause := self._due - time.monotonic()) > 0:
+                continue
+            pause = HEARTBEAT_SECONDS
+            with self._renewing, suppress(DatabaseError):  # the next beat tries again
+                if (attempt := self._attempt) and not self._renew(attempt):
+                    self._withdrawn = attempt
+            if self._is_withdrawn():
+                self._interrupt(main_thread)
+                pause = 0.0
+
+    def _interrupt(self, main_thread: int) -> None:
+        # One signal may be lost in a finaliser, or come just before a blocking call.
+        for _ in range(_BREAK_OFF_SIGNALS):
+            signal.pthread_kill(main_thread, signal.SIGUSR1)
+            self._closed.wait(_BREAK_OFF_SECONDS / _BREAK_OFF_SIGNALS)
+            if not self._is_withdrawn():
+                return
+        os._exit(0)  # no signal interrupts a long call into C
+
+    def _is_withdrawn(self) -> bool:
+        return self._withdrawn is not None and self._withdrawn is self._attempt
+
+    def _break_off(self, *_signal: object) -> None:
+        if self._is_withdrawn():  # a late signal must not hit the next run
             raise _RunWithdrawn
-
-    main_thread = threading.get_ident()
-    previous = signal.signal(signal.SIGUSR1, break_off)
-    thread = threading.Thread(target=beat, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        thread.join()  # a late signal must not hit the next run
-        signal.signal(signal.SIGUSR1, previous)
 
 
 _SHORTEST_TURN = 1.0  # seconds; ranking the experiments is the database's dearest step in a run

@@ -5,12 +5,14 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from commands import sql
 from plans import SNAPSHOT, claim, plan_of, result_of, statuses
 from sqlalchemy.exc import StatementError
 
 from gpq.engine import InputError
 from gpq.service.store import _attempts
 from gpq.service.store._progress import failures, progress, seconds_of_work_left
+from gpq.service.store._store import Store
 from gpq.service.store._submissions import cancel, record_plan, retry
 from gpq.service.workers._loop import live_workers, recover_runs
 
@@ -210,3 +212,12 @@ def test_a_run_waits_for_the_one_that_it_builds_on(store):
     # A failure must not leave the rest of the chain queued for ever.
     _attempts.fail(store, second, "broken")
     assert claim(store, "a", "w").spec.after == second.spec.key
+
+
+def test_a_connection_that_was_lost_while_idle_is_made_again(postgres):
+    with Store(url := postgres.new_database()) as store:
+        record_plan(store, plan_of("a", [1]))
+        attempt = claim(store, "a", WORKER)
+        others = "pg_stat_activity WHERE datname = current_database() AND pid != pg_backend_pid()"
+        sql(url, f"SELECT pg_terminate_backend(pid, 60000) FROM {others}")
+        assert _attempts.finish(store, attempt, result_of(attempt.spec))
