@@ -19,8 +19,9 @@ import sqlalchemy as sa
 
 from gpq.service._records import Result, RunSpec, flattened
 from gpq.service._text import printable_lines
-from gpq.service.store._database import NOW, items_of, json_from, json_text
+from gpq.service.store._database import NOW, json_text
 from gpq.service.store._schema import experiments, outputs, places, results, runs, workers
+from gpq.service.store._statements import as_stored, items_of, new_value, rows_of
 from gpq.service.store._store import SPEC_FIELDS, Store, in_experiment, spec_of
 
 LEASE_SECONDS = 30.0
@@ -30,6 +31,9 @@ _NO_LEASE = {"token": None, "lease_expires_at": None}
 _SOFTWARE = items_of(sa.bindparam("software", "[]", type_=sa.Text), sa.Text())
 _TAKES_ANY = sa.bindparam("takes_any", True, type_=sa.Boolean)
 
+# As values, they would have SQLAlchemy write out the statement again at each use.
+_UNFINISHED = [sa.literal_column(f"'{status}'", sa.Text) for status in ("queued", "running")]
+
 Software = Collection[str]
 
 
@@ -37,7 +41,7 @@ def _first_claimable(run: sa.FromClause, experiment: sa.ColumnElement[bool]) -> 
     """Follows the queue's index past the runs under way, however many are stored."""
     before = runs.alias("before")
     status = sa.select(before.c.status).where(before.c.key == run.c.after).scalar_subquery()
-    has_turn = run.c.after.is_(None) | status.not_in(["queued", "running"])
+    has_turn = run.c.after.is_(None) | status.not_in(_UNFINISHED)
     # This is `Need.missing` in SQL, with the values of `_worker_values`.
     revision = run.c.kind + " " + run.c.algorithm + " " + sa.cast(run.c.revision, sa.Text)
     fits = run.c.release.in_(_SOFTWARE) & sa.func.coalesce(run.c.package, revision).in_(_SOFTWARE)
@@ -75,7 +79,8 @@ _CLAIM = (
     .where(runs.c.id == _NEXT.scalar_subquery())
     .values(status="running", attempts=runs.c.attempts + 1)
     .values(started_at=NOW, lease_expires_at=_LEASE_END)
-    .returning(runs.c.id, *runs.c[SPEC_FIELDS])
+    .values(token=sa.bindparam("new_token"), worker=sa.bindparam("new_worker"))
+    .returning(runs.c.id, *map(as_stored, runs.c[SPEC_FIELDS]))
 )
 _CLAIMABLE = sa.select(sa.func.count()).select_from(
     _first_claimable(runs, _NAMED).limit(sa.bindparam("most", type_=sa.Integer)).subquery()
@@ -89,19 +94,8 @@ _END = _CHANGE.values(finished_at=NOW, **_NO_LEASE)
 _SETTLE = places.update().where(places.c.run_id == sa.bindparam("run")).values(pending=False)
 _SUMMARY = "seconds", "size", "formula", "metrics"
 _DETAILS = "model", "front", "trace", "versions", "checksum"
-
-
-def new_value(column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
-    """The parameter for a column of a result. JSON comes as text, to be encoded only once."""
-    name = f"new_{column.name}"
-    return (
-        json_from(sa.bindparam(name, type_=sa.Text))
-        if isinstance(column.type, sa.JSON)
-        else sa.bindparam(name, type_=column.type)
-    )
-
-
-_DONE = _END.values(status="done", **{name: new_value(runs.c[name]) for name in _SUMMARY})
+_SUMMARISED = {name: new_value(runs.c[name]) for name in _SUMMARY}
+_DONE = _END.values(status="done", **_SUMMARISED).returning(runs.c.id)
 
 
 def _after_done(run: sa.ColumnElement[int]) -> tuple[sa.Update, sa.Insert]:
@@ -115,7 +109,7 @@ def _after_done(run: sa.ColumnElement[int]) -> tuple[sa.Update, sa.Insert]:
 
 _AFTER_DONE = _after_done(sa.bindparam("held_run"))
 # PostgreSQL can do all three in one statement, which saves two exchanges for each run.
-_ENDED = _DONE.returning(runs.c.id).cte("ended")
+_ENDED = _DONE.cte("ended")
 _DONE_AT_ONCE = sa.select(_ENDED.c.id).add_cte(*(part.cte() for part in _after_done(_ENDED.c.id)))
 _ADD_OUTPUTS = outputs.insert()
 _EXPIRED = runs.c.lease_expires_at < NOW
@@ -162,13 +156,16 @@ def advance(
     `source` names an experiment, or ranks the waiting ones. Returns the one served, and its run.
     """
     token = secrets.token_hex(16)
-    values = {"token": token, "worker": worker, "lease": lease_seconds, **_worker_values(software)}
+    values = {"new_token": token, "new_worker": worker, "lease": lease_seconds}
+    values |= _worker_values(software)
     with store.transaction("write") as connection:
         if finished:
             _finish(connection, *finished)
         for name in [source] if isinstance(source, str) else source(_waiting(connection, software)):
-            if row := connection.execute(_CLAIM, {"experiment": name, **values}).first():
-                return name, Attempt(row.id, token, worker, spec_of(row))
+            for id, *fields in rows_of(connection, _CLAIM, {"experiment": name, **values}):
+                spec = dict(zip(SPEC_FIELDS, fields, strict=True))
+                spec |= {key: json.loads(spec[key] or "null") for key in ("params", "split")}
+                return name, Attempt(id, token, worker, RunSpec(**spec))
     return None
 
 
@@ -227,10 +224,10 @@ def _waiting(connection: sa.Connection, software: Software | None) -> dict[str, 
 def _finish(connection: sa.Connection, attempt: Attempt, result: Result) -> bool:
     values = _held(attempt) | {f"new_{k}": v for k, v in result_columns(result).items()}
     if connection.dialect.name == "postgresql":
-        held = connection.scalar(_DONE_AT_ONCE, values) is not None
-    elif held := connection.execute(_DONE, values).rowcount == 1:
+        held = bool(rows_of(connection, _DONE_AT_ONCE, values))
+    elif held := bool(rows_of(connection, _DONE, values)):
         for statement in _AFTER_DONE:
-            connection.execute(statement, values)
+            rows_of(connection, statement, values)
     if held and result.outputs:
         connection.execute(_ADD_OUTPUTS, {"run_id": attempt.run_id, "payload": result.outputs})
     return held

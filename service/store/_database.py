@@ -1,4 +1,4 @@
-"""Connections, transactions, errors and bulk statements, on SQLite and PostgreSQL alike."""
+"""Connections, transactions and errors, on SQLite and PostgreSQL alike."""
 
 import copy
 import json
@@ -6,7 +6,7 @@ import os
 import re
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,6 @@ import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 
 from gpq.engine._errors import GpqError, InputError
-from gpq.service._records import batches
 
 _SQLITE_PASSING = sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL
 # A lost connection, a deadlock, too many clients, a lock that is taken, and a restart.
@@ -105,20 +104,6 @@ NOW = _Now()
 json_text = json.JSONEncoder(allow_nan=False).encode
 
 
-class _JsonFrom(sa.FunctionElement[Any]):
-    type = sa.JSON()
-    inherit_cache = True
-
-
-@compiles(_JsonFrom)
-def _spell_json_from(element: _JsonFrom, compiler: sa.Compiled, **options: Any) -> str:
-    text = compiler.process(element.clauses, **options)
-    return text if compiler.dialect.name == "sqlite" else f"CAST({text} AS json)"
-
-
-json_from = _JsonFrom
-
-
 class Database:
     """An engine that connects on first use, and whose errors never hold the password."""
 
@@ -176,6 +161,9 @@ class Database:
                 if is_last or not is_lost:
                     cause = sa.exc.DBAPIError.instance(message, None, error, driver.Error)
                     raise explain(cause, self.label, awaited_lock=True) from None
+            except BaseException:  # an interrupt leaves the answer unread
+                connection.invalidate()
+                raise
         connection.begin()
         while cursor.nextset():
             pass
@@ -304,70 +292,3 @@ def _configure_postgresql(connection: Any, _record: object) -> None:
         "SELECT set_config(name, 'lz4', false) FROM pg_settings "
         "WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals)"
     )
-
-
-_ROWS_A_STATEMENT = 10_000
-
-
-def insert_rows(
-    connection: sa.Connection,
-    table: sa.Table,
-    names: Sequence[str],
-    rows: Sequence[tuple[Any, ...]],
-) -> None:
-    """Insert in order. A value for a JSON column is its text."""
-    dialect = connection.dialect
-    columns = ", ".join(map(dialect.identifier_preparer.quote, names))
-    insert = f"INSERT INTO {table.name} ({columns})"
-    if dialect.name == "sqlite":
-        for batch in batches(rows, _ROWS_A_STATEMENT):
-            connection.exec_driver_sql(f"{insert} VALUES ({', '.join('?' * len(names))})", batch)
-        return
-    # Not COPY: no timeout ends that if its client freezes, and all would wait for its lock.
-    values = ", ".join(
-        f"CAST(item ->> {index} AS {table.c[name].type.compile(dialect)})"
-        for index, name in enumerate(names)
-    )
-    statement = f"{insert} SELECT {values} FROM jsonb_array_elements(CAST(%s AS jsonb)) AS item"
-    for batch in batches(rows, _ROWS_A_STATEMENT):
-        connection.exec_driver_sql(statement, (json.dumps(batch),))
-
-
-def insert_large_rows(
-    connection: sa.Connection,
-    table: sa.Table,
-    names: Sequence[str],
-    rows: Sequence[tuple[Any, ...]],
-) -> None:
-    """Like `insert_rows`, for a few rows of long texts or bytes, none of which is None."""
-    if connection.dialect.name == "sqlite" or not rows:
-        return insert_rows(connection, table, names, rows)
-    kinds = (table.c[name].type.compile(connection.dialect) for name in names)
-    arrays = ", ".join(f"CAST(%b AS {kind}[])" for kind in kinds)
-    statement = f"INSERT INTO {table.name} ({', '.join(names)}) SELECT * FROM unnest({arrays})"
-    connection.exec_driver_sql(statement, tuple(map(list, zip(*rows, strict=True))))
-    return None
-
-
-def among(column: sa.ColumnElement[Any], values: Sequence[Any]) -> Iterator[sa.ColumnElement[bool]]:
-    """Conditions that together say `column IN values`, each with a single parameter."""
-    for batch in batches(values, _ROWS_A_STATEMENT):
-        yield column.in_(items_of(sa.literal(json.dumps(batch)), column.type))
-
-
-class _Items(sa.FunctionElement[Any]):
-    name = "items"
-    inherit_cache = True
-
-
-@compiles(_Items)
-def _spell_items(element: _Items, compiler: sa.Compiled, **options: Any) -> str:
-    text = compiler.process(element.clauses, **options)
-    if compiler.dialect.name == "sqlite":
-        return f"json_each({text})"
-    return f"json_array_elements_text(CAST({text} AS json))"
-
-
-def items_of(text: sa.ColumnElement[str], kind: sa.types.TypeEngine[Any]) -> sa.Select[Any]:
-    """The items of a JSON list. As one parameter, they leave a statement's text the same."""
-    return sa.select(sa.cast(_Items(text).table_valued("value").c.value, kind))

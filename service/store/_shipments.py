@@ -11,8 +11,8 @@ import sqlalchemy as sa
 
 from gpq.engine._errors import InputError
 from gpq.service._records import Snapshot, Source, Status, batches, unflattened
-from gpq.service.store._attempts import model_checksum, new_value
-from gpq.service.store._database import NOW, among, insert_large_rows, insert_rows
+from gpq.service.store._attempts import model_checksum
+from gpq.service.store._database import NOW
 from gpq.service.store._schema import (
     IS_VERSION,
     deleted_runs,
@@ -24,6 +24,13 @@ from gpq.service.store._schema import (
     runs,
 )
 from gpq.service.store._sources import record_sources, sources_of
+from gpq.service.store._statements import (
+    among,
+    as_stored,
+    insert_large_rows,
+    insert_rows,
+    new_value,
+)
 from gpq.service.store._store import (
     Place,
     Store,
@@ -78,10 +85,7 @@ _IN_RUNS, _IN_RESULTS = (
 )
 _N_WITHOUT_RESULT = len(ShippedRun._fields) - len(ShippedRun._field_defaults)
 _STATE = _IN_RUNS[_IN_RUNS.index("status") :]
-_COLUMNS = [
-    sa.cast(column, sa.Text).label(column.name) if isinstance(column.type, sa.JSON) else column
-    for column in (*runs.c[_IN_RUNS], *results.c[_IN_RESULTS], outputs.c.payload)
-]
+_COLUMNS = [*map(as_stored, (*runs.c[_IN_RUNS], *results.c[_IN_RESULTS], outputs.c.payload))]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,6 @@ from urllib.parse import unquote_to_bytes, urlsplit
 import sqlalchemy as sa
 
 from gpq.service._records import Json, RunSpec, Snapshot, Source
-from gpq.service.store._database import among
 from gpq.service.store._schema import (
     IS_VERSION,
     experiments,
@@ -23,6 +22,7 @@ from gpq.service.store._schema import (
     sources,
     stored_revision,
 )
+from gpq.service.store._statements import among
 from gpq.service.store._store import Store, experiment_id
 
 

@@ -18,7 +18,7 @@ from gpq.service._process import seldom_collecting
 from gpq.service._records import Json, Plan, RunSpec
 from gpq.service.store import _schema
 from gpq.service.store._attempts import current_attempts, this_release
-from gpq.service.store._database import NOW, DatabaseError, among, insert_rows
+from gpq.service.store._database import NOW, DatabaseError
 from gpq.service.store._schema import (
     EXPERIMENT_PARTS,
     IS_VERSION,
@@ -33,6 +33,7 @@ from gpq.service.store._schema import (
     snapshots,
 )
 from gpq.service.store._sources import checksums_of, record_sources
+from gpq.service.store._statements import among, insert_rows
 from gpq.service.store._store import Store, in_experiment, places_of, record_snapshot
 
 _WORTH_ANALYSING = 500  # places

@@ -47,16 +47,16 @@ def test_a_withdrawn_run_is_broken_off_and_its_worker_goes_on(store, monkeypatch
     slept = []
 
     def execute(spec, _inputs):
-        if spec.seed == 0:
-            record_plan(store, plan_of("a", [1]))
+        if spec.seed in (0, 2):
+            record_plan(store, plan_of("a", range(spec.seed + 1, 4)))
             time.sleep(30)
             slept.append(spec.seed)
         return result_of(spec)
 
-    record_plan(store, plan_of("a", [0, 1]))
+    record_plan(store, plan_of("a", range(4)))
     _loop.work(store, "a", execute)
     assert slept == []
-    assert (store.run(1).status, store.run(2).status) == ("cancelled", "done")
+    assert [store.run(id).status for id in range(1, 5)] == ["cancelled", "done"] * 2
 
 
 def test_an_interrupt_hands_runs_back_at_no_cost(store):
