@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import dropwhile
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -18,7 +19,6 @@ from gpq.engine.symbolic._criterion import (
     MOST_RIVALS,
     RIVAL_NATS,
     Candidate,
-    better_approximations,
     ranked,
 )
 from gpq.engine.symbolic._law_prior import FEW_ROWS, FITTED_NATS
@@ -35,6 +35,9 @@ _NOISE_NATS = 6.0  # a noise model that is further behind the best is not tried 
 # or that is short and has a median within 6% of the mean.
 _PRECISE, _ROUGHEST, _MOST_CONSTANTS, _MOST_NODES = 0.06, 0.35, 4, 21
 _ROWS_TO_REFUTE = 6  # for each number; a search can fit fewer by chance
+# A search gains up to so much by chance, and for each number. Without this test, Yacht got laws
+# that had two to six times the test error of its sums.
+_REFUTING_NATS, _CHANCE_NATS = 10.0, 2.0
 NAME_NATS = 3.0  # a named form stands for its own special case, unless that is so far ahead
 _SAME_FORM = 1e-5  # a relative difference between errors, with every number fitted
 _ALL_ROWS_SWEEPS = 8  # from the fit on a sample
@@ -98,17 +101,9 @@ class Choice:
         ]
         plain = [c for c in contenders if c.measurements.noise.is_plain]
         closest = min(plain, key=lambda c: c.fit.error)
-        order = ranked(contenders, self._law_likeness, self._rows.grammar)
-        first, grammar = order[0][1], self._rows.grammar
-        if (
-            not _suits_its_noise(first)
-            or _refutes(closest, first)
-            or better_approximations(first, contenders, grammar)
-        ):
-            standing = [c for c in plain if not _refutes(closest, c)]
-            order = ranked(standing, self._law_likeness, grammar)
-            if better := better_approximations(order[0][1], plain, grammar):
-                order = ranked(better, 0.0, grammar)
+        order = self._ranked(contenders)
+        if not _suits_its_noise(order[0][1]) or _refutes(closest, order[0][1]):
+            order = self._ranked([c for c in plain if not _refutes(closest, c)])
         order = [entry for entry in order if _suits_its_noise(entry[1])]
         (least, chosen), *near = self._forms(order)
         whole, longest = chosen.measurements, len(chosen.program) if chosen.is_exact else math.inf
@@ -135,6 +130,13 @@ class Choice:
                 Rival(expression=point.expression, name=name, nats=nats - least, curve=point.curve)
             )
         return Finished([rival.point for rival in front], winner.point, chosen, rivals)
+
+    def _ranked(self, candidates: Sequence[Candidate]) -> list[Ranked]:
+        """From the first that no approximation outpredicts."""
+        order = ranked(candidates, self._law_likeness, self._rows.grammar)
+        sums = [c for _, c in order if c.measurements.noise.is_plain and not c.is_refined]
+        standing = dropwhile(lambda e: any(_outpredicts(c, e[1]) for c in sums), order)
+        return list(standing) or order
 
     def _forms(self, order: Sequence[Ranked]) -> list[Ranked]:
         """The chosen formula and its rivals: the nearest, and then the plainest in doubt."""
@@ -220,6 +222,24 @@ def _refutes(closest: Candidate, other: Candidate) -> bool:
         return False
     own, missed = (loss.residuals(c.fit.predictions)[kept] ** 2 for c in (closest, other))
     return bool(own.sum() < np.sort(missed)[: len(missed) - n_numbers].sum())
+
+
+def _outpredicts(approximation: Candidate, law: Candidate) -> bool:
+    """Whether it is so much closer, and on so many rows, that what the law misses is no noise.
+
+    Under uneven noise, the noisier half of the rows decides, as it does R². A curve of one column
+    is wanted for its form, and is spared.
+    """
+    if law.is_exact or not law.is_refined or len(set(filter(is_column, approximation.program))) < 2:
+        return False
+    loss, whole = law.fit.loss, law.measurements
+    missed, own = (loss.residuals(c.fit.predictions) ** 2 for c in (law, approximation))
+    sizes = np.abs(law.fit.predictions) * (whole.noise.kind != "even")
+    rows = (loss.roots > 0) & (sizes >= np.median(sizes))
+    n_rows, missed, own = whole.independent_rows * rows.mean(), missed[rows], own[rows]
+    nats = n_rows / 2 * np.log(missed.sum() / own.sum())
+    is_broad = np.mean(own < missed) > 0.5 + 1 / np.sqrt(n_rows)  # by two standard errors
+    return bool(is_broad and nats > _REFUTING_NATS + _CHANCE_NATS * len(approximation.fit.free))
 
 
 def _distinct(order: Sequence[Ranked]) -> Iterator[Ranked]:

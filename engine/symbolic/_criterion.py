@@ -73,7 +73,6 @@ _POLE_PENALTY_NATS = 8.0  # added when interval arithmetic cannot rule out a pol
 _POLE_RISK = math.log(4)  # an approximation that may have a pole also has to quarter the error
 _UNIT_PENALTY_NATS = 5.0  # added for each constant that needs a unit: about two nodes
 _IDLE_WAVE_NATS = 8.0
-_REFUTING_NATS = 15.0  # without this test, laws of 23 nodes had twice the test error on Yacht
 LAW_LIKE = 32  # nodes, at most
 FEW_CONSTANTS = 2  # a law has no more that are not round
 _ROWS_PER_CONSTANT = 4  # that a searched formula can fit by chance
@@ -225,25 +224,6 @@ def ranked(
     if -min(n_rows, unspent) * closest.misfit > _LAW_NATS:
         return [e for e in order if e[1].misfit < closest.misfit / 3 and e[0] < math.inf] or order
     return order
-
-
-def better_approximations(
-    law: Candidate, others: Sequence[Candidate], grammar: Grammar
-) -> list[Candidate]:
-    """Sums under its noise model that would clearly beat it on an ordinary table, so it is no law.
-
-    A curve of one column is wanted for its form, and is spared the test.
-    """
-    n_rows, noise = law.measurements.independent_rows, law.measurements.noise.key
-    sums = [c for c in others if c.measurements.noise.key == noise and not c.is_refined]
-    sums = [c for c in sums if c.is_proven and c.misfit < law.misfit and not law.is_exact]
-    signal = max(-n_rows * min(c.misfit for c in (law, *sums)), 0)
-
-    def nats(c: Candidate) -> float:
-        return _approximation_nats(c, n_rows, signal, grammar) + n_rows * (c.misfit + c.risk / 2)
-
-    to_beat = nats(law) - _REFUTING_NATS
-    return [c for c in sums if len(set(filter(is_column, c.program))) > 1 and nats(c) < to_beat]
 
 
 def _candidate_nats(

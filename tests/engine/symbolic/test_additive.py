@@ -262,3 +262,14 @@ def test_a_skewed_table_gets_no_law_from_its_few_largest_rows():
         rows = slice(50 * seed, 50 * seed + 150)
         model = SymbolicRegressor(max_evaluations=100_000, random_state=0).fit(X[rows], y[rows])
         assert model.score(X[300:], y[300:]) > 0.6
+
+
+def test_a_law_gives_way_to_a_sum_that_finds_a_pattern_in_what_it_misses():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0, 1, (1400, 4))
+    bumps = 0.12 * (np.abs(X[:, 1] - 0.5) + X[:, 2] * X[:, 3] - np.minimum(X[:, 3], 0.3))
+    y = np.exp(3 * X[:, 0]) * (1 + bumps) * rng.lognormal(0, 0.01, len(X))
+    model = SymbolicRegressor(max_evaluations=200_000, random_state=0).fit(X[:400], y[:400])
+    one_column = np.polyfit(X[:400, 0], y[:400], 6)
+    missed = np.mean((y[400:] - np.polyval(one_column, X[400:, 0])) ** 2)
+    assert np.mean((y[400:] - model.predict(X[400:])) ** 2) < missed / 2
