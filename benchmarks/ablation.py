@@ -27,6 +27,8 @@ MECHANISMS: dict[str, dict[str, Any]] = {
     "noise models": {"_noise_models.SPARE_ROWS": math.inf},
     "rounding": {"_refining._roundings": lambda *_: ()},
     "plain terms": {"_grammar.Grammar.is_category": lambda *_: True},
+    "averaging with ridge": {"_averaging._MOST_ROWS": 0},
+    "crossover and slack": {"crossover": 0.0, "overgrowth": 0.0},
     "tuning of constants": {"tuning_steps": 0},
     "donors": {"mixing": 0.0},
     "dropping a term": {"shake": 0.0},

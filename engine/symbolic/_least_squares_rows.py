@@ -29,7 +29,7 @@ _TIMED_TERMS = [("div", float(k), "add", 2.0 + k, "square", Variable(0)) for k i
 _TIMED_NODES = 40  # about its size
 _TIMED_ROWS = 4 * _BLOCK_ROWS
 _TIMINGS = 3
-_ROWS_PER_SECOND = 5000  # of `max_seconds`: plain terms then take about a fifth of the time
+_ROWS_PER_SECOND = 5000  # of `max_seconds`; with half as many, good free forms were turned down
 _LEAST_SPARSITY = 0.25  # at 1, the pairs of 14 phantoms lost 0.1 of R²
 _CURVE_POINTS, _LOWEST_ROWS, _LIFTS = 41, 256, 3
 

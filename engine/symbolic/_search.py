@@ -51,7 +51,7 @@ class Settings(NamedTuple):
     burst: int = 32  # the other terms are factored once for all of these trials
     spare_bursts: int = 64  # beyond one for each evaluation; ends a task with few valid trials
     shake: float = 0.8  # the chance that a task begins by dropping a term, to leave an optimum
-    # With these two, half a second fitted the real tables as closely as a whole one without.
+    # With these two, seven real tables were fitted as closely in about half of the time.
     crossover: float = 0.4  # the chance that it begins by taking in another model's terms
     overgrowth: float = 0.6  # the chance that a full model first grows, then loses its weakest
     slack: int = 8  # nodes beyond the limit, for that: about two terms
