@@ -1,6 +1,5 @@
-"""How long `symbolic` takes to reach the median test R² that the baseline has after 3 s."""
+"""The median test R² of `symbolic` after 1 s and 3 s, beside the baseline's after 3 s."""
 
-import math
 import time
 
 import baseline
@@ -8,7 +7,7 @@ import harness
 import numpy as np
 
 BASELINE_SECONDS = 3
-BUDGETS = 0.25, 0.5, 1, 2, 3
+BUDGETS = 1, 3
 
 
 def scored(data: harness.Split, seed: int, seconds: float) -> tuple[float, float]:
@@ -29,21 +28,19 @@ def medians(side: baseline.Side, splits: list[harness.Split], seconds: float) ->
 def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--splits", type=int, default=5)
-    arguments, needed = parser.parse_args(), []
-    print("| table | the baseline's test R² | test R² now | after, s |")
+    parser.add_argument("--table", choices=harness.TABLES, action="append", help="all by default")
+    arguments, scores = parser.parse_args(), []
+    print(f"| table | baseline | {' | '.join(f'{seconds} s' for seconds in BUDGETS)} |")
     with baseline.both_sides() as (before, now):
-        for name in harness.TABLES:
+        for name in arguments.table or harness.TABLES:
             table = harness.load_table(arguments.data, name)
             splits = [harness.split(*table, seed) for seed in range(arguments.splits)]
             goal = medians(before, splits, BASELINE_SECONDS)[0]
-            for seconds in BUDGETS:
-                score, took = medians(now, splits, seconds)
-                if score >= goal:
-                    break
-            needed.append(took if score >= goal else math.inf)
-            after = f"{took:.2f}" + ("" if score >= goal else ", not reached")
-            print(f"| {name} | {goal:.4f} | {score:.4f} | {after} |", flush=True)
-    print(f"Median over the tables: {np.median(needed):.2f} s")
+            found = [medians(now, splits, seconds) for seconds in BUDGETS]
+            scores.append([goal, *(score for score, _ in found)])
+            cells = (f"{score:.4f} in {took:.2f}" for score, took in found)
+            print(f"| {name} | {goal:.4f} | {' | '.join(cells)} |", flush=True)
+    print(f"| mean | {' | '.join(f'{mean:.4f}' for mean in np.mean(scores, axis=0))} |")
 
 
 if __name__ == "__main__":
