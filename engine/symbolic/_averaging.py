@@ -25,9 +25,7 @@ from gpq.engine.symbolic._terms import SMALLEST_TERM
 # Ridge's share is its posterior probability, with a start, as the criterion flatters a searched
 # sum, and tempered. On 47 small real tables that gained 0.015 of R², and a sharper one 0.010.
 _START_NATS, _TEMPERATURE = 2.0, 7.0
-_LEAST_GAIN = (
-    0.005  # of the error, for each column; with less, noise columns came in and R² did not rise
-)
+_LEAST_GAIN = 0.005  # of the error, for a column; with less, noise came in and R² did not rise
 _MOST_ROWS, _MOST_CELLS = 500, 250_000  # beyond these a column cannot gain that, or costs time
 _PENALTIES = np.logspace(-4, 3.5, 60)[:, None]  # on standardised columns
 _MOST_OF_TWO_ROWS = 0.6  # of the squares of a column, or of what is new in it
