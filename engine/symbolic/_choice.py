@@ -15,12 +15,7 @@ from gpq.engine._curve_fit import Rival
 from gpq.engine._front import FrontPoint, front_through
 from gpq.engine.expression._program import is_column, shape_of
 from gpq.engine.symbolic._constant_errors import curve_of
-from gpq.engine.symbolic._criterion import (
-    MOST_RIVALS,
-    RIVAL_NATS,
-    Candidate,
-    ranked,
-)
+from gpq.engine.symbolic._criterion import MOST_RIVALS, RIVAL_NATS, Candidate, ranked
 from gpq.engine.symbolic._law_prior import FEW_ROWS, FITTED_NATS
 from gpq.engine.symbolic._law_search import LawSearch
 from gpq.engine.symbolic._least_squares_rows import LeastSquaresRows
@@ -135,8 +130,7 @@ class Choice:
         """From the first that no approximation outpredicts."""
         order = ranked(candidates, self._law_likeness, self._rows.grammar)
         sums = [c for _, c in order if c.measurements.noise.is_plain and not c.is_refined]
-        standing = dropwhile(lambda e: any(_outpredicts(c, e[1]) for c in sums), order)
-        return list(standing) or order
+        return list(dropwhile(lambda e: any(_outpredicts(c, e[1]) for c in sums), order))
 
     def _forms(self, order: Sequence[Ranked]) -> list[Ranked]:
         """The chosen formula and its rivals: the nearest, and then the plainest in doubt."""

@@ -60,8 +60,8 @@ class LawSearch:
         self._searches: dict[object, EditSearch] = {}
         self._offers: list[Program] = [(float(np.median(sample.y)),)]
         self._exact: list[Program] = []
-        self._is_review_due, self.is_naming = False, bool(self._named)
-        self.is_naming &= sample.X.shape[1] <= _NAMED_COLUMNS
+        self._is_review_due = False
+        self.is_naming = bool(self._named) and sample.X.shape[1] <= _NAMED_COLUMNS
         self._steps, self.is_exhausted = self._work(), False
 
     def offer(self, program: Program) -> None:
@@ -113,8 +113,8 @@ class LawSearch:
 
     def _work(self) -> Iterator[float]:
         """Each step gives the seconds that it counts as."""
-        if (width := self._rows.X.shape[1]) <= _NAMED_COLUMNS:
-            yield from self._name(tuple(range(width)))
+        if self.is_naming:
+            yield from self._name(tuple(range(self._rows.X.shape[1])))
         self.is_naming = False
         products = Factorisation(self._bases, self._rows.X, self._prior.vocabulary.allows)
         self._exact += products.formulas(self._all.sample.y[:_ROWS])

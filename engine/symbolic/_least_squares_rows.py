@@ -44,8 +44,7 @@ class LeastSquaresRows(SumRows[FrontPoint]):
 
     def __init__(self, data: TrainingSet, options: SearchOptions) -> None:
         self.data, self._options, self._settings = data, options, options.settings
-        in_time = max(_ROWS_PER_SECOND * options.budget.max_seconds, _ROWS_PER_SECOND)
-        most_rows = int(min(MOST_ROWS, in_time))
+        most_rows = int(min(MOST_ROWS, _ROWS_PER_SECOND * max(options.budget.max_seconds, 1)))
         self._sample = sample = draw_sample(data, options.settings, fixed_rng(), most_rows)
         self.X, self.domain = np.asfortranarray(sample.X), sample.safe_ranges
         self.effective_rows = sample.effective_rows
