@@ -1,13 +1,9 @@
 """The commands about the database and its queue, from list, status and worker to db upgrade."""
 
-import math
 import os
-import shlex
 import sys
 import time
 from contextlib import suppress
-from dataclasses import replace
-from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,6 +29,7 @@ from gpq.cli._output import (
     note,
     writing,
 )
+from gpq.cli._status import describe_work
 from gpq.engine._errors import GpqError, InputError
 from gpq.service._text import printable
 from gpq.service.reports._document import Table
@@ -41,7 +38,6 @@ if TYPE_CHECKING:
     from gpq.service.store._store import Store
     from gpq.service.workers._loop import Execute
 
-_WORKERS_SHOWN = 8
 _SHORTEST_LEASE, _LONGEST_LEASE = 3, 86_400
 
 
@@ -81,18 +77,10 @@ def status(store: "Store", name: str | None) -> None:
     from gpq.service.store._progress import progress
     from gpq.service.store._submissions import earlier_versions
     from gpq.service.workers._broker import broker_url
-    from gpq.service.workers._loop import live_workers
 
     name = store.experiment_name(name)
-    state, workers = progress(store, name), live_workers(store, name)
-    has_broker = bool(broker_url(given_broker()))
-    lines = [describe_counts(name, state)]
-    if workers:
-        more = ", …" if len(workers) > _WORKERS_SHOWN else ""
-        lines.append(f"Workers: {len(workers)} ({', '.join(workers[:_WORKERS_SHOWN])}{more})")
-    if state.pending:
-        busy = min(len(workers), state.pending)
-        lines += _lacks(store, name, has_broker) or [_outlook(store, name, busy, has_broker)]
+    state, has_broker = progress(store, name), bool(broker_url(given_broker()))
+    lines = [describe_counts(name, state), *describe_work(store, name, state, has_broker)]
     is_earlier = store.is_version(name)
     lines += describe_failures(store, name, state, can_retry=not is_earlier)
     if is_earlier:
@@ -100,37 +88,6 @@ def status(store: "Store", name: str | None) -> None:
     if versions := earlier_versions(store, name):
         lines.append(f"Earlier versions: {', '.join(versions)}")
     echo(*lines)
-
-
-def _outlook(store: "Store", name: str, busy_workers: int, has_broker: bool) -> str:
-    from gpq.service.store._progress import seconds_of_work_left
-
-    if not busy_workers:
-        remedy = f"`gpq retry {shlex.quote(name)}` or `gpq submit` resumes it."
-        remedy = "Start `gpq worker` on this database." if has_broker else remedy
-        return f"No worker is there to take its runs. {remedy}"
-    if (work := seconds_of_work_left(store, name)) is None:
-        return "Time left: unknown until each method has finished a run"
-    return f"Time left: about {timedelta(seconds=math.ceil(work / busy_workers))}"
-
-
-def _lacks(store: "Store", name: str, has_broker: bool) -> list[str]:
-    """Messages about the runs that wait for a release, a revision or a package."""
-    from gpq.service._experiments import fleet_lacks
-    from gpq.service.store._attempts import this_release
-    from gpq.service.store._progress import describe_unmet, needs_of, unmet
-    from gpq.service.workers._loop import fleet_workers
-
-    if fleet_workers(store):
-        return fleet_lacks(store, name)
-    needs = [] if has_broker else needs_of(store, name)
-    if all(need.release == this_release() and not need.package for need in needs):
-        return []
-
-    from gpq.service.runs._execution import installed_software
-
-    resumed = [replace(need, release=this_release()) for need in needs]  # as `retry` would
-    return describe_unmet(unmet(resumed, [installed_software()]), "is not installed here")
 
 
 @click.command()
