@@ -2,11 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+
+from gpq.engine._resuming import Leader, Monitor, State
 
 Clock = Callable[[], float]
 T = TypeVar("T")
@@ -74,6 +76,16 @@ def _evaluations(search: str, n_rows: int) -> int:
     return int(float(f"{math.exp(logarithm):.3g}"))
 
 
+_MAX_POINTS = 512
+
+
+class TracePoint(NamedTuple):
+    generation: int
+    evaluations: int
+    seconds: float
+    train_r2: float
+
+
 class Budget:
     """Counts a search's work. The first limit reached ends it."""
 
@@ -83,7 +95,12 @@ class Budget:
         max_generations: int | None,
         max_evaluations: int | None,
         clock: Clock | None = None,
+        monitor: Monitor | None = None,
     ) -> None:
+        self.monitor = monitor or Monitor()
+        self.trace: list[TracePoint] = []
+        self.is_stopped_early = False  # by the monitor, with some of the budget left
+        self._visit: Callable[[], None] = lambda: None
         self._is_default = not (max_seconds or max_generations or max_evaluations)
         self.max_seconds = max_seconds or math.inf
         self.max_generations = max_generations or math.inf
@@ -102,6 +119,36 @@ class Budget:
         """Set the limits, unless the user gave any."""
         if self._is_default:
             self.max_evaluations, self.max_front_points, self._evaluations_per_second = work
+
+    def show(
+        self, leaders: Callable[[], Sequence[Leader]], state: Callable[[], State | None]
+    ) -> None:
+        """Say what the monitor gets at each `visit`. A checkpoint has this state under "search"."""
+
+        def checkpoint() -> State | None:
+            return None if (own := state()) is None else {"budget": self._state(), "search": own}
+
+        self._visit = lambda: self.monitor.visit(leaders, checkpoint)
+
+    def visit(self) -> None:
+        """`spend` calls this between two calls of a kernel."""
+        self._visit()
+        if self.monitor.is_stop_requested and not self.is_spent():
+            self.is_stopped_early = True
+
+    def restore(self, checkpoint: State) -> None:
+        """Count what was spent before the checkpoint, and not what it took to get back there."""
+        own = checkpoint["budget"]
+        self.generations, self.evaluations = int(own["generations"]), int(own["evaluations"])
+        self.max_evaluations = own["max_evaluations"] + 0
+        self._started = self.clock() - own["seconds"]
+        self.trace[:] = (
+            TracePoint(int(g), int(e), float(s), float(r)) for g, e, s, r in own["trace"]
+        )
+
+    def _state(self) -> State:
+        names = "generations", "evaluations", "max_evaluations", "seconds"
+        return {name: getattr(self, name) for name in names} | {"trace": list(self.trace)}
 
     def count(self, evaluations: int) -> None:
         """Work of another kind, as the evaluations that would take as long."""
@@ -128,6 +175,8 @@ class Budget:
 
     @property
     def seconds_left(self) -> float:
+        if self.is_stopped_early:
+            return 0.0
         if self.max_seconds == math.inf:
             return math.inf
         return self.max_seconds - self.seconds - self.reserve()
@@ -159,26 +208,16 @@ class Budget:
                 return True
             pace = _SECONDS_PER_CALL / max(self.clock() - started, 1e-6)
             self._quota = max(1, int(quota * min(pace, 4)))
+            self.visit()
         return False
+
+    def extend_trace(self, train_r2: float) -> None:
+        """A long trace first loses its plateaus' inner points, and then every other one."""
+        if len(trace := self.trace) >= _MAX_POINTS:
+            trace[1:] = [b for a, b in pairwise(trace) if b.train_r2 != a.train_r2]
+            if len(trace) > _MAX_POINTS // 2:
+                del trace[1::2]
+        trace.append(TracePoint(self.generations, self.evaluations, self.seconds, train_r2))
 
     def _must_stop(self) -> bool:
         return self.evaluations >= self.max_evaluations or self.out_of_time()
-
-
-_MAX_POINTS = 512
-
-
-class TracePoint(NamedTuple):
-    generation: int
-    evaluations: int
-    seconds: float
-    train_r2: float
-
-
-def extend_trace(trace: list[TracePoint], budget: Budget, train_r2: float) -> None:
-    """Add the present state. A long trace loses its plateaus' inner points, then every other."""
-    if len(trace) >= _MAX_POINTS:
-        trace[1:] = [b for a, b in pairwise(trace) if b.train_r2 != a.train_r2]
-        if len(trace) > _MAX_POINTS // 2:
-            del trace[1::2]
-    trace.append(TracePoint(budget.generations, budget.evaluations, budget.seconds, train_r2))

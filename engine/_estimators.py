@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from numbers import Integral, Real
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast, dataclass_transform
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,10 +27,11 @@ from sklearn.utils.validation import _check_sample_weight as check_sample_weight
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 from threadpoolctl import ThreadpoolController
 
-from gpq.engine._budget import Budget, TracePoint, Work
+from gpq.engine._budget import Budget, Work
 from gpq.engine._concordance import harrell_c
 from gpq.engine._errors import InputError
 from gpq.engine._front import TrainingSet
+from gpq.engine._resuming import Monitor, State, WarmStart
 from gpq.engine.expression._formula import Formula
 from gpq.engine.likelihoods._cox import Baseline, survival_target
 
@@ -238,15 +239,47 @@ class BudgetedEstimator(Estimator):
     max_evaluations: int | None = None
     random_state: Any = None
     _clock: ClassVar[Any] = None  # tests set their own
+    _monitor = Monitor()  # a worker sets its own
 
     def _start(self) -> Budget:
         """The clock starts after compilation, and before the data is looked at."""
         check_parameters(self)
         self._compile()
-        return Budget(self.max_seconds, self.max_generations, self.max_evaluations, self._clock)
+        limits = self.max_seconds, self.max_generations, self.max_evaluations
+        return Budget(*limits, self._clock, self._monitor)
 
 
-class EvolvedRegressor(FormulaRegressor, BudgetedEstimator):
+RESUMING_CONSTRAINTS: dict[str, list[Any]] = {**BUDGET_CONSTRAINTS, "warm_start": ["boolean"]}
+
+
+@with_parameters
+class ResumableEstimator(BudgetedEstimator):
+    """With `warm_start`, a fit searches on from where the last one ended, with a new budget."""
+
+    warm_start: bool = False
+    _ended = cast(WarmStart | None, None)  # a worker sets it from the run that is resumed
+
+    def _warm_start(self) -> WarmStart | None:
+        """Once the new columns are known."""
+        if not (self.warm_start and (ended := self._ended)):
+            return None
+        if ended.columns != (columns := column_names(self)):
+            raise InputError(
+                f"`warm_start` needs the columns of the last fit, in their order: "
+                f"{', '.join(ended.columns[:10])}{', …' * (len(ended.columns) > 10)}. This table "
+                f"has {', '.join(columns[:10])}{', …' * (len(columns) > 10)}."
+            )
+        return ended
+
+    def _end(self, budget: Budget, formulas: Sequence[Formula], population: State | None) -> None:
+        """`formulas` are the model, and then the others of the front."""
+        self.trace_, self.n_evaluations_ = budget.trace, budget.evaluations
+        self._is_stopped_early = budget.is_stopped_early
+        programs = list(dict.fromkeys(formula._program for formula in formulas))
+        self._ended = WarmStart(column_names(self), programs, population)
+
+
+class EvolvedRegressor(FormulaRegressor, ResumableEstimator):
     """What GP-GOMEA and standard GP have in common."""
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
@@ -254,21 +287,21 @@ class EvolvedRegressor(FormulaRegressor, BudgetedEstimator):
         return self._fit(TrainingSet(*self._training_data(X, y), column_names(self)), budget)
 
     @abstractmethod
-    def _search(self, data: TrainingSet, budget: Budget) -> None:
-        """Set `front_` and `expression_`, and extend `trace_`. The target is not constant."""
+    def _search(self, data: TrainingSet, budget: Budget) -> State | None:
+        """Set `front_` and `expression_`, and return the population. The target is not constant."""
 
     @abstractmethod
     def _default_work(self, n_rows: int, n_columns: int) -> Work: ...
 
     def _fit(self, data: TrainingSet, budget: Budget) -> Self:
-        self.trace_: list[TracePoint] = []
+        population = None
         if data.z.spread > 0:
             budget.default_to(self._default_work(*data.X.shape))
-            self._search(data, budget)
+            population = self._search(data, budget)
         else:
             self.front_ = data.front([])
             self.expression_ = self.front_[0].expression
-        self.n_evaluations_ = budget.evaluations
+        self._end(budget, [self.expression_, *(p.expression for p in self.front_)], population)
         return self
 
     @classmethod
@@ -278,6 +311,7 @@ class EvolvedRegressor(FormulaRegressor, BudgetedEstimator):
         X = np.random.default_rng(0).random((16, 2))
         for settings in cls._compiling_settings():
             tiny = cls(random_state=0).set_params(population_size=8, **settings)
+            tiny.n_features_in_ = 2
             tiny._fit(TrainingSet(X, X[:, 0] * X[:, 1], ["a", "b"]), Budget(None, 2, None))
 
     @staticmethod

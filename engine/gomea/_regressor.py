@@ -10,9 +10,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from gpq.engine._budget import Budget, Work, evolution_work, extend_trace
+from gpq.engine._budget import Budget, Work, evolution_work
 from gpq.engine._estimators import (
-    BUDGET_CONSTRAINTS,
+    RESUMING_CONSTRAINTS,
     EvolvedRegressor,
     Interval,
     StrOptions,
@@ -305,7 +305,7 @@ class GPGOMEARegressor(EvolvedRegressor):
         "max_height": [Interval(Integral, 1, MAX_HEIGHT, closed="both")],
         "functions": [list, tuple],
         "linkage": [StrOptions(set(LINKAGES))],
-        **BUDGET_CONSTRAINTS,
+        **RESUMING_CONSTRAINTS,
     }
 
     population_size: int = 2000
@@ -343,7 +343,7 @@ class GPGOMEARegressor(EvolvedRegressor):
             return advance(mixer, scorer, archive, quota)
 
         for _ in generations(mixer, self.linkage, budget, score):
-            extend_trace(self.trace_, budget, float(1 - archive.errors[-1]))
+            budget.extend_trace(float(1 - archive.errors[-1]))
             is_due = budget.evaluations > 2 * sorted_at + _SORTING_EVALUATIONS * (
                 10 + data.X.shape[1]
             )

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpq.engine._budget import Budget, Work, evolution_work, extend_trace
+from gpq.engine._budget import Budget, Work, evolution_work
 from gpq.engine._estimators import (
-    BUDGET_CONSTRAINTS,
+    RESUMING_CONSTRAINTS,
     EvolvedRegressor,
     Interval,
     column_names,
@@ -69,7 +69,7 @@ class SGPRegressor(EvolvedRegressor):
         "max_height": [Interval(Integral, 1, MAX_HEIGHT, closed="both")],
         "functions": [list, tuple],
         "multi_objective": ["boolean"],
-        **BUDGET_CONSTRAINTS,
+        **RESUMING_CONSTRAINTS,
     }
 
     population_size: int = 2000
@@ -107,7 +107,7 @@ class SGPRegressor(EvolvedRegressor):
         errors = search.archive.errors
         budget.reserve = lambda: n_scorings * data.seconds_to_score(archived_sizes(errors))
         for _ in generations(search, budget, multi_objective=self.multi_objective):
-            extend_trace(self.trace_, budget, float(1 - errors[-1]))
+            budget.extend_trace(float(1 - errors[-1]))
         self._node_counts = search.node_counts[0]
         return [data.scaled(program) for program in archived_programs(search.archive)]
 

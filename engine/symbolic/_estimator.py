@@ -15,15 +15,15 @@ from numpy.typing import ArrayLike
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
-from gpq.engine._budget import Budget, TracePoint, extend_trace, symbolic_work
+from gpq.engine._budget import Budget, TracePoint, symbolic_work
 from gpq.engine._curve_fit import Rival
 from gpq.engine._errors import InputError
 from gpq.engine._estimators import (
-    BUDGET_CONSTRAINTS,
-    BudgetedEstimator,
+    RESUMING_CONSTRAINTS,
     Imputed,
     Interval,
     ProbabilityClassifier,
+    ResumableEstimator,
     StrOptions,
     SurvivalEstimator,
     check_parameters,
@@ -55,7 +55,7 @@ RISK_FUNCTIONS = (*PAPER_FUNCTIONS, "sqrt", "min", "max")
 
 
 @with_parameters
-class SymbolicEstimator(BudgetedEstimator):
+class SymbolicEstimator(ResumableEstimator):
     _settings = Settings()
     _constraints: ClassVar[dict[str, list[Any]]] = {
         "grammar": [StrOptions({"auto", "additive", "free"})],
@@ -73,7 +73,7 @@ class SymbolicEstimator(BudgetedEstimator):
             Interval(Integral, None, -1, closed="right"),
             None,
         ],
-        **BUDGET_CONSTRAINTS,
+        **RESUMING_CONSTRAINTS,
     }
 
     grammar: str = "auto"
@@ -150,7 +150,7 @@ class SymbolicEstimator(BudgetedEstimator):
             settings = settings._replace(first_population=size, largest_population=size)
         n_threads, reserve, explained = effective_n_jobs(self.n_jobs), 0.0, 0.0
         budget.reserve = lambda: reserve
-        self.trace_: list[TracePoint] = []
+        self.trace_ = budget.trace
         # The matrices are small, and BLAS's own threads would spin on the search's cores.
         # A formula that overflows gets an infinite error, which needs no warning.
         with (
@@ -178,7 +178,7 @@ class SymbolicEstimator(BudgetedEstimator):
                 if budget.is_spent() and (self.trace_ or not budget.evaluations):
                     break
                 explained = max(explained, search.advance())
-                extend_trace(self.trace_, budget, explained)
+                budget.extend_trace(explained)
                 if self._is_told_to_stop(search) or search.is_settled:
                     break
             self.front_, chosen = search.finish()

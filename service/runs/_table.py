@@ -28,6 +28,7 @@ _NUMBERS, _CLASSES = ["regression"], ["classification"]
 _SURVIVAL, _COUNTS = ["survival"], ["count"]
 _CONSTRUCTOR = "gpq.engine.construction._constructor:FeatureConstructor"
 _SPLINES = ["splines"]
+_COLD = {"warm_start": False}  # `gpq resume` sets it
 _SGP = "gpq.engine.sgp._regressor:SGPRegressor"
 
 _CONSTRUCT = FIT._replace(run="gpq.service.runs._fitting:run_iteration")
@@ -142,8 +143,8 @@ _symbolic = partial(
     export=_of_guarded,
     revision=6,
     pools="stack",
-    fixed={"callback": None},
-    added=("define", "costs", "named_forms", "bounds", "per_group"),
+    fixed={"callback": None, **_COLD},
+    added=("define", "costs", "named_forms", "bounds", "per_group", *_COLD),
     compiles_for={"monotone": {"has_directions": True}},
 )
 _plain = partial(
@@ -155,7 +156,9 @@ _plain = partial(
     pools="coefficients",
 )
 _given = partial(Algorithm, "formula", export=_of_given, is_one_score=True, pools="coefficients")
-_sgp = partial(Algorithm, kinds=_NUMBERS, estimator=_SGP, export=_of_evolved, revision=2)
+_sgp = partial(
+    Algorithm, kinds=_NUMBERS, estimator=_SGP, export=_of_evolved, revision=2, added=_COLD
+)
 _penalised = partial(Algorithm, export=_of_penalised)
 _boosting = partial(Algorithm, "boosting", many_classes=True)
 _distance = partial(Algorithm, job=_DISTANCE)
@@ -182,6 +185,8 @@ _ROWS = [
         "gpq.engine.gomea._regressor:GPGOMEARegressor",
         _of_evolved,
         revision=4,
+        fixed=_COLD,
+        added=_COLD,
     ),
     _symbolic(
         _NUMBERS,
@@ -193,7 +198,7 @@ _ROWS = [
     _symbolic(
         _COUNTS,
         "gpq.engine.symbolic._regressor:SymbolicRegressor",
-        fixed={"callback": None, "loss": "poisson"},
+        fixed={"callback": None, "loss": "poisson", **_COLD},
     ),
     _plain("logistic", _CLASSES, "gpq.engine.baselines._plain_models:LogisticModel"),
     _plain("cox", _SURVIVAL, "gpq.engine.baselines._plain_models:CoxModel"),
@@ -206,9 +211,9 @@ _ROWS = [
         _of_points,
         is_one_score=True,
     ),
-    _sgp("sgp", fixed={"multi_objective": False}),
-    _sgp("sgp-bounded", fixed={"multi_objective": False, "max_height": 5}),
-    _sgp("sgp-mo", fixed={"multi_objective": True}),
+    _sgp("sgp", fixed={"multi_objective": False, **_COLD}),
+    _sgp("sgp-bounded", fixed={"multi_objective": False, "max_height": 5, **_COLD}),
+    _sgp("sgp-mo", fixed={"multi_objective": True, **_COLD}),
     Algorithm(
         "lr",
         _NUMBERS,
