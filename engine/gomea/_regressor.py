@@ -19,6 +19,7 @@ from gpq.engine._estimators import (
     with_parameters,
 )
 from gpq.engine._front import TrainingSet
+from gpq.engine._resuming import State
 from gpq.engine._scores import standardise
 from gpq.engine.expression._program import run
 from gpq.engine.gomea._linkage import LINKAGES, generations
@@ -317,7 +318,7 @@ class GPGOMEARegressor(EvolvedRegressor):
         self.n_repeats_ = 0  # a constant target needs no search
         return super()._fit(data, budget)
 
-    def _search(self, data: TrainingSet, budget: Budget) -> None:
+    def _search(self, data: TrainingSet, budget: Budget) -> State | None:
         height = int(self.max_height)
         state, is_shuffled = seeded_state(self.random_state), len(data.y) >= _MANY_ROWS
         if is_shuffled:
@@ -355,6 +356,7 @@ class GPGOMEARegressor(EvolvedRegressor):
         best = archive.trees[archived_sizes(archive.errors)]
         self.front_ = data.front(data.scaled(active_program(tree, primitives)) for tree in best)
         self.expression_ = self.front_[-1].expression
+        return None
 
     def _default_work(self, n_rows: int, n_columns: int) -> Work:
         slowdown = _SLOWDOWN_PER_LEVEL ** max(self.max_height - _PAPER_HEIGHT, 0)

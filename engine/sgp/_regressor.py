@@ -16,6 +16,7 @@ from gpq.engine._estimators import (
     with_parameters,
 )
 from gpq.engine._front import FrontPoint, TrainingSet
+from gpq.engine._resuming import State
 from gpq.engine._scores import r2_given_spread
 from gpq.engine._splits import validation_split
 from gpq.engine.kernels._primitives import PAPER_FUNCTIONS, function_symbols, seeded_state
@@ -83,12 +84,12 @@ class SGPRegressor(EvolvedRegressor):
         data = TrainingSet(*self._training_data(X, y), column_names(self), groups=groups)
         return self._fit(data, budget)
 
-    def _search(self, data: TrainingSet, budget: Budget) -> None:
+    def _search(self, data: TrainingSet, budget: Budget) -> State | None:
         rng = seeded_state(self.random_state)
         if not self.multi_objective:
             self.front_ = data.front(self._evolve(data, budget, rng, n_scorings=1))
             self.expression_ = self.front_[-1].expression
-            return
+            return None
         train, validation = validation_split(len(data.y), np.random.default_rng(rng), data.groups)
         searched = TrainingSet(data.X.T.take(train, axis=1).T, data.y[train], data.columns)
         X, y = data.X.T.take(validation, axis=1).T, data.y[validation]
@@ -97,6 +98,7 @@ class SGPRegressor(EvolvedRegressor):
         self.front_ = data.front(data.scored(point.expression._program) for point in found)
         scores = [r2_given_spread(y, p.expression.evaluate(X), data.z.spread) for p in self.front_]
         self.expression_ = self.front_[np.nanargmax(scores)].expression
+        return None
 
     def _evolve(
         self, data: TrainingSet, budget: Budget, rng: np.ndarray, *, n_scorings: int
