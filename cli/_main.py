@@ -24,6 +24,7 @@ _MODULES = {
     "worker": "_database",
     "list": "_database",
     "status": "_database",
+    "serve": "_serve",
     "cancel": "_experiments",
     "retry": "_experiments",
     "report": "_results",

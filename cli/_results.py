@@ -239,26 +239,31 @@ def show(
     if format == "grid":
         grid = store.grid(store.experiment_name(run))
         write_result(grid if output else _without_controls(grid), output)
-    elif format in EXPORT_FORMATS:
-        from gpq.service.exports import export_calculator, export_text, export_workbook
-        from gpq.service.runs._restoring import run_as_used
+        return
+    if format == "excel" and output and output.suffix.lower() == ".xlsx":
+        format = "xlsx"
+    write_result(written_run(store, _as_id(run), format, size, full=full or bool(output)), output)
 
-        used = run_as_used(store, _as_id(run), size)
-        if format == "excel" and output and output.suffix.lower() == ".xlsx":
-            write_result(export_workbook(used), output)
-        elif format == "html":
-            from gpq.service._applying import row_uncertainty
 
-            write_result(export_calculator(used, partial(row_uncertainty, store)) + "\n", output)
-        else:
-            write_result(export_text(used, format) + "\n", output)
-    else:
+def written_run(
+    store: "Store", id: int, format: str, size: int | None, *, full: bool = True
+) -> str | bytes:
+    """In one of `RUN_FORMATS`, or as a workbook for "xlsx"."""
+    if format not in (*EXPORT_FORMATS, "xlsx"):
         from gpq.service.models._reading import with_size
         from gpq.service.reports.formats._rendering import render_run
 
-        stored = with_size(store.run(_as_id(run)), size)
-        text = render_run(store, stored, format, full=full or bool(output))
-        write_result(text + "\n", output)
+        return render_run(store, with_size(store.run(id), size), format, full=full) + "\n"
+
+    from gpq.service.exports import export_calculator, export_text, export_workbook
+    from gpq.service.runs._restoring import run_as_used
+
+    used = run_as_used(store, id, size)
+    if format == "html":
+        from gpq.service._applying import row_uncertainty
+
+        return export_calculator(used, partial(row_uncertainty, store)) + "\n"
+    return export_workbook(used) if format == "xlsx" else export_text(used, format) + "\n"
 
 
 @click.command()

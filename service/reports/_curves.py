@@ -34,7 +34,7 @@ from gpq.service.reports._drawing import (
 )
 from gpq.service.reports._estimates import ScoreEstimate
 from gpq.service.reports._method import MethodReport
-from gpq.service.study._dataset import Observed
+from gpq.service.study._dataset import Dataset, Observed
 
 _FARTHEST = 1e6  # a ratio to the observed value; beyond it a point would flatten the others
 _DOTS: Any = {"s": 12, "alpha": 0.6, "linewidths": 0}
@@ -95,12 +95,11 @@ def curve_figures(analysis: DatasetAnalysis) -> Iterator[Figure]:
             elif spans_decades:
                 draw = partial(_ratios, seen.values, said, target)
             else:
-                draw = partial(_residuals, tested, pairs[name], _scale(analysis))
+                draw = partial(draw_residuals, tested, pairs[name], analysis.table)
             yield figure(f"{name} residuals", f"{name}: residuals", draw)
 
 
-def _scale(analysis: DatasetAnalysis) -> str:
-    table = analysis.table
+def _scale(table: Dataset) -> str:
     if table.horizon or table.target.levels:
         return probability_label(table)
     exposure = table.roles.get("exposure")
@@ -149,7 +148,7 @@ def _decisions(risks: Mapping[str, Paired], axes: Axes) -> None:
 def _calibration(
     analysis: DatasetAnalysis, method: MethodReport, pairs: Paired, axes: Axes
 ) -> None:
-    tested, scale = analysis.tested[method.name], _scale(analysis)
+    tested, scale = analysis.tested[method.name], _scale(analysis.table)
     curve = calibration_curve(pairs, tested)
     if pairs.is_risk:
         top = min(1.0, 1.15 * np.nanmax([np.quantile(pairs.predicted, 0.99), *curve.high, 0.001]))
@@ -169,12 +168,12 @@ def _calibration(
     axes.set(xlabel=f"predicted {scale}", ylabel="observed, smoothed, with 95% band")
 
 
-def _residuals(tested: PooledPredictions, pairs: Paired, scale: str, axes: Axes) -> None:
+def draw_residuals(tested: PooledPredictions, pairs: Paired, table: Dataset, axes: Axes) -> None:
     _dots(tested, pairs, pairs.happened - pairs.predicted, axes)
     curve = calibration_curve(pairs, tested)
     axes.plot(curve.predicted, curve.observed - curve.predicted, color=BLUE)
     axes.axhline(0, **GUIDE)
-    axes.set(xlabel=f"predicted {scale}", ylabel="observed − predicted")
+    axes.set(xlabel=f"predicted {_scale(table)}", ylabel="observed − predicted")
 
 
 def _dots(tested: PooledPredictions, pairs: Paired, heights: np.ndarray, axes: Axes) -> None:

@@ -160,9 +160,7 @@ def _of_median_predictions(analysis: DatasetAnalysis) -> Iterator[Figure]:
     # More than two classes have only the ROC curves of the median run.
     drawn = analysis.tested if analysis.has_rows and len(analysis.table.target.levels) <= 2 else {}
     runs = {m.name: m.median_run.run for m in ranked(analysis.leaders) if m.median_run}
-    caption, draw = _FIGURES.get(
-        analysis.dataset.outcome.task, ("predicted against actual", _scatter)
-    )
+    caption, draw = prediction_figure(analysis.dataset.outcome.task)
 
     def is_usable(run: StoredRun) -> bool:
         """A model without a formula is fitted again if it has stored no predictions."""
@@ -360,8 +358,13 @@ def _effect_label(model: ReadableModel, table: Dataset) -> str:
     return "mean score" if table.target.levels else f"mean predicted {short(table.target.name)}"
 
 
-_FIGURES = {
-    "classification": ("ROC curve", _roc),
-    "survival": ("observed curves by thirds of the predicted risk", _risk_groups),
-}
+def prediction_figure(task: str) -> tuple[str, Callable[[Dataset, np.ndarray, str, Axes], None]]:
+    """Its caption, and a function that draws it from rows, their outputs and the rows' name."""
+    if task == "survival":
+        return "observed curves by thirds of the predicted risk", _risk_groups
+    return (
+        ("ROC curve", _roc) if task == "classification" else ("predicted against actual", _scatter)
+    )
+
+
 FIGURES = Part(_blocks, method_records=lambda _, method: {"variables": _variable_use(method)})

@@ -27,25 +27,32 @@ _LONGEST_UNBROKEN = 24  # characters in a cell
 
 
 def to_html(document: Section) -> str:
-    style = resources.files(__package__).joinpath("_report.css").read_text("utf-8")
     title = _text(document.title)
     lines = [
         "<!doctype html>",
         '<html lang="en"><head><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
-        f"<title>{title}</title><style>\n{style}</style></head><body><main>",
+        f"<title>{title}</title><style>\n{style_sheet()}</style></head><body><main>",
         f"<h1>{title}</h1>",
-        *_answers(document),
-        *_blocks(document.blocks, depth=2),
+        html_body(document.blocks),
         "</main></body></html>",
     ]
     return "\n".join(lines)
 
 
-def _answers(document: Section) -> Iterator[str]:
+def style_sheet() -> str:
+    return resources.files(__package__).joinpath("_report.css").read_text("utf-8")
+
+
+def html_body(blocks: Sequence[Block]) -> str:
+    """What stands under a page's title."""
+    return "\n".join([*_answers(blocks), *_blocks(blocks, depth=2)])
+
+
+def _answers(blocks: Sequence[Block]) -> Iterator[str]:
     """Each section's finding, moved to the top of the page."""
-    for place, section in enumerate(document.blocks):
+    for place, section in enumerate(blocks):
         if isinstance(section, Section) and not section.folded:
             for answer in (block for block in section.blocks if isinstance(block, Answer)):
                 link = f'<a href="#part-{place}">{_text(section.title)}</a>'

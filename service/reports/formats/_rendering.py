@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -206,8 +206,11 @@ _TEXT_COLUMNS = "dataset", "method", "status", "tuned"
 
 
 def listed_runs(store: Store, name: str | None) -> Sequence[RunRow]:
+    return with_folds(store, store.runs(store.experiment_name(name)))
+
+
+def with_folds(store: Store, rows: Sequence[RunRow]) -> Sequence[RunRow]:
     """The store numbers a method's splits in one sequence. Users know them by repeat and fold."""
-    rows = store.runs(store.experiment_name(name))
     last = {row.dataset: row for row in rows if row.repeat}
     splits = {name: read_split(store.run(row.id).spec.split) for name, row in last.items()}
     folded = {name: split for name, split in splits.items() if split.position(0)[1] is not None}
@@ -235,7 +238,11 @@ def render_runs(rows: Sequence[RunRow], format: str) -> str:
     if format == "json":
         encode = json.JSONEncoder(allow_nan=False).encode
         return "[\n" + ",\n".join(map(encode, run_records(rows))) + "\n]"
-    return records_csv(run_records(rows)) if format == "csv" else _text(rows)
+    if format == "csv":
+        return records_csv(run_records(rows))
+    columns = run_columns(rows)
+    align = "".join("<" if column.is_text else ">" for column in columns)
+    return listing_text(Table.of_columns({c.label: c.cells for c in columns}, align))
 
 
 def records_csv(records: Sequence[dict[str, Any]]) -> str:
@@ -247,7 +254,16 @@ def records_csv(records: Sequence[dict[str, Any]]) -> str:
     return csv_table([keys, *(map(record.get, keys) for record in records)]).removesuffix("\n")
 
 
-def _text(rows: Sequence[RunRow]) -> str:
+class RunColumn(NamedTuple):
+    label: str
+    key: str  # in `run_records`
+    cells: Sequence[str]
+    is_text: bool
+
+
+def run_columns(rows: Sequence[RunRow]) -> list[RunColumn]:
+    """Those of `gpq runs` that some of the rows fill."""
+
     def cells(values: Iterable[object], spelling: str = "") -> list[str]:
         return ["-" if value is None else format(value, spelling) for value in values]
 
@@ -267,13 +283,17 @@ def _text(rows: Sequence[RunRow]) -> str:
     scores = [score for name, score in headlines.items() if f"train_{name}" in present]
     if judged := [row for row in rows if row.facts.sigma or row.facts.judged_by]:
         scores += [m for m in as_judged(OUTCOMES["regression"], judged).metrics if m.is_ratio]
+    keys = {}
     for score, part in itertools.product(scores, ("train", "test")):
-        columns[f"{part} {score.label}"] = [score_text(score, score.of(row, part)) for row in rows]
+        keys[label := f"{part} {score.label}"] = f"{part}_{score.name}"
+        columns[label] = [score_text(score, score.of(row, part)) for row in rows]
     for name in _OTHER_RESULTS:
         values = [row.scores.get(name, getattr(row.facts, name, None)) for row in rows]
         if any(value is not None for value in values):
             columns[name] = cells(values, "g")
     if any(row.facts.tuned for row in rows):
         columns["tuned"] = [settings_text(row.facts.tuned or {}) or "-" for row in rows]
-    align = "".join("<" if name in _TEXT_COLUMNS else ">" for name in columns)
-    return listing_text(Table.of_columns(columns, align))
+    return [
+        RunColumn(label, keys.get(label, label), found, label in _TEXT_COLUMNS)
+        for label, found in columns.items()
+    ]
