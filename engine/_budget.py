@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -126,15 +126,20 @@ class Budget:
         """Say what the monitor gets at each `visit`. A checkpoint has this state under "search"."""
 
         def checkpoint() -> State | None:
-            return None if (own := state()) is None else {"budget": self._state(), "search": own}
+            return None if (own := state()) is None else {"budget": self.state(), "search": own}
 
         self._visit = lambda: self.monitor.visit(leaders, checkpoint)
 
     def visit(self) -> None:
         """`spend` calls this between two calls of a kernel."""
         self._visit()
+        self.is_told_to_stop()
+
+    def is_told_to_stop(self) -> bool:
+        """From then on there is no time left."""
         if self.monitor.is_stop_requested and not self.is_spent():
             self.is_stopped_early = True
+        return self.is_stopped_early
 
     def restore(self, checkpoint: State) -> None:
         """Count what was spent before the checkpoint, and not what it took to get back there."""
@@ -146,7 +151,7 @@ class Budget:
             TracePoint(int(g), int(e), float(s), float(r)) for g, e, s, r in own["trace"]
         )
 
-    def _state(self) -> State:
+    def state(self) -> dict[str, Any]:
         names = "generations", "evaluations", "max_evaluations", "seconds"
         return {name: getattr(self, name) for name in names} | {"trace": list(self.trace)}
 

@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from gpq.engine._curve_fit import Rival
 from gpq.engine._front import FrontPoint, front_through
+from gpq.engine._resuming import Leader
 from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._program import Program, subtree
 from gpq.engine.symbolic._averaging import averaged
@@ -65,11 +66,14 @@ class AdditiveSearch(Search[Point]):
         most = (1 - share) * budget.evaluations + share * budget.max_evaluations
         self._stepwise.candidates.most_evaluations = most
         deadline = budget.seconds + time_share * budget.seconds_left
-        while not self._has_ended and budget.seconds < deadline:
+        while not self._has_ended and budget.seconds < deadline and not budget.is_told_to_stop():
             self._step()
 
     def error(self) -> float:
         return self._rows.error(self.best.loss)
+
+    def leaders(self) -> Sequence[Leader]:
+        return self._rows.leaders([(self.best.programs, 0.0)])
 
     def error_of(self, terms: Sequence[Term]) -> float:
         return self._rows.error(self._stepwise.fit(terms).loss)
@@ -170,6 +174,9 @@ class AdditiveRegression(Search[FrontPoint]):
         if self._inner.is_settled:
             self._start(self._polished(self._inner.finalist(self._inner.best).point.expression))
         return self._inner.advance()
+
+    def leaders(self) -> Sequence[Leader]:
+        return self._inner.leaders()
 
     def error(self) -> float:
         if self._all.has_plain_loss:

@@ -5,10 +5,12 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import islice
+from operator import attrgetter, methodcaller
 
 import numpy as np
 
+from gpq.engine._resuming import State
 from gpq.engine.expression._operators import OPERATORS
 from gpq.engine.expression._program import Program, V, run
 from gpq.engine.symbolic._atoms import Atoms, atom_programs, atoms_of
@@ -20,6 +22,7 @@ from gpq.engine.symbolic._law_prior import (
 )
 from gpq.engine.symbolic._proposals import best_pairs, exact_triples, with_waves
 from gpq.engine.symbolic._refining import loose_fit, loosened, refined
+from gpq.engine.symbolic._saving import attributes, restored_fits, saved_fits, set_attributes
 
 LONGEST = 48  # nodes
 _MOST_CONSTANTS = 9
@@ -41,6 +44,8 @@ _SIBLING_NATS, _STALE_NATS = 1.0, 4.0
 _KEPT_EDITS, _LEAST_GAIN = 6, 0.97
 _SWEEPS, _TOLERANCE = 12, 3e-3
 _EXACT = 1e-18
+_REMEMBERED = 400  # of each queue; a default budget takes fewer from any
+_COUNTERS = "_n_pushed", "_seconds"
 # Of one AMD EPYC core, beside the kernel's: to simplify a node, to test an atom on a row, an edit.
 _SECONDS_PER_NODE, _SECONDS_PER_TEST, _SECONDS_PER_EDIT = 1.5e-4, 1.5e-9, 3e-5
 _SECONDS_PER_ATOM, _SECONDS_PER_WAVE = 4e-5, 1.5e-3
@@ -51,11 +56,19 @@ class _Entry:
     fit: ConstantFit
     nats: float  # of its description, without the errors
     staleness: float = 0.0
-    parent: "_Entry | None" = None
+    parent_nats: float = math.inf  # of the formula that it is an edit of
+    parent_error: float = 1.0
     is_open: bool = True
 
     def total(self, n_rows: float) -> float:
-        return self.nats + n_rows / 2 * math.log(max(self.fit.error, _EXACT))
+        return _total(self.nats, self.fit.error, n_rows)
+
+
+_NUMBERS = attrgetter("nats", "staleness", "parent_nats", "parent_error")
+
+
+def _total(nats: float, error: float, n_rows: float) -> float:
+    return nats + n_rows / 2 * math.log(max(error, _EXACT))
 
 
 class EditSearch:
@@ -66,7 +79,7 @@ class EditSearch:
         bases: Sequence[Program],
         prior: Prior,
     ) -> None:
-        self._rows, self._n_rows, self._prior, vocabulary = rows, n_rows, prior, prior.vocabulary
+        self.rows, self._n_rows, self._prior, vocabulary = rows, n_rows, prior, prior.vocabulary
         barred = OPERATORS.keys() - vocabulary.allowed
         self._allows = allows = vocabulary.allows if vocabulary.defined else barred.isdisjoint
         self._defined = [body for body in vocabulary.defined.values() if V not in body]
@@ -77,8 +90,8 @@ class EditSearch:
         self._atoms = atoms_of(programs, values, self._rough_nats)
         self._queues: dict[int, list[tuple[float, int, _Entry]]] = defaultdict(list)
         self._spent: dict[int, float] = defaultdict(float)  # seconds, for each queue
-        self._order, self._leader = count(), (math.inf, math.inf)  # its total, and its nats
-        self._optima: dict[tuple[float, ...], float] = {}
+        self._n_pushed, self._leader = 0, (math.inf, math.inf)  # its total, and its nats
+        self._optima: dict[float, float] = {}
         self._expanded: set[float] = set()
         self._settled: dict[Program, _Entry] = {}
         # Formulas that may be exact, found since the list was last emptied.
@@ -92,7 +105,7 @@ class EditSearch:
     @property
     def seconds(self) -> float:
         """An estimate of its work so far."""
-        return self._seconds + self._rows.seconds
+        return self._seconds + self.rows.seconds
 
     @property
     def is_exhausted(self) -> bool:
@@ -123,6 +136,52 @@ class EditSearch:
                     self._expand(entry)
                 break
         self._spent[level] += (self.seconds - before) / (_BEST_SHARE if level == _BEST else 1)
+        self._forget()
+
+    def state(self) -> State:
+        """Its rows' `seconds` are the caller's to keep."""
+        queued = [item for queue in self._queues.values() for item in queue]
+        entries = list(dict.fromkeys([*self._settled.values(), *(item[-1] for item in queued)]))
+        places = {entry: place for place, entry in enumerate(entries)}
+        return {
+            "fits": saved_fits([entry.fit for entry in entries]),
+            "numbers": np.array([(*_NUMBERS(entry), entry.is_open) for entry in entries]),
+            "n_settled": len(self._settled),
+            "queues": [(level, len(queue)) for level, queue in self._queues.items()],
+            "queued": np.array([(*item[:-1], places[item[-1]]) for item in queued]),
+            "spent": list(self._spent.items()),
+            "leader": self._leader,
+            "optima": np.array([*self._optima.items()]),
+            "expanded": np.array([*self._expanded]),
+            **attributes(self, _COUNTERS),
+        }
+
+    def restore(self, state: State) -> None:
+        fits = zip(restored_fits(state["fits"], self.rows), state["numbers"].tolist(), strict=True)
+        entries = [_Entry(fit, *numbers) for fit, numbers in fits]
+        self._settled = {self._shape(entry.fit): entry for entry in entries[: state["n_settled"]]}
+        queued = ((p, int(n), entries[int(place)]) for p, n, place in state["queued"].tolist())
+        self._queues = defaultdict(list, {k: list(islice(queued, n)) for k, n in state["queues"]})
+        self._spent, self._leader = defaultdict(float, state["spent"]), tuple(state["leader"])
+        self._optima = dict(state["optima"].tolist())
+        self._expanded = set(state["expanded"].tolist())
+        set_attributes(self, _COUNTERS, state)
+        self.exact.clear()
+
+    def _forget(self) -> None:
+        """The least promising formulas, so that a long search keeps its pace and its size."""
+        for queue in self._queues.values():
+            if len(queue) > 2 * _REMEMBERED:
+                queue[:] = sorted(item for item in queue if item[-1].is_open)[:_REMEMBERED]
+        if len(self._settled) > 4 * _REMEMBERED:
+            kept = {
+                entry
+                for n_rows in (self._n_rows, _LEVEL_ROWS)
+                for entry in sorted(self._settled.values(), key=methodcaller("total", n_rows))[
+                    :_REMEMBERED
+                ]
+            }
+            self._settled = {shape: e for shape, e in self._settled.items() if e in kept}
 
     def _weight(self, level: int) -> float:
         return min(self._n_rows, _MOST_ROWS if level == _BEST else _LEVEL_ROWS)
@@ -133,7 +192,7 @@ class EditSearch:
         if not (fit.is_sound and self._is_new(fit, draft.nats)):
             return None
         self._seconds += _SECONDS_PER_NODE * len(fit.program)
-        fit = refined(fit.program, self._rows, self._n_rows, is_hasty=True)
+        fit = refined(fit.program, self.rows, self._n_rows, is_hasty=True)
         shape = self._shape(fit)
         is_known = shape in self._settled and self._settled[shape].fit.error < 1.01 * fit.error
         if is_known or not (fit.is_sound and self._allows(fit.program)):
@@ -142,8 +201,8 @@ class EditSearch:
         nats = self._prior.structure_nats(fit.program) + number_nats(fit.program, free)
         entry = self._settled[shape] = _Entry(fit, nats + _PRECISION_NATS * len(free))
         self._leader = min(self._leader, (entry.total(self._n_rows), entry.nats))
-        if draft.parent and entry.total(weight) > draft.parent.total(weight):
-            entry.staleness = draft.parent.staleness + _STALE_NATS
+        if entry.total(weight) > _total(draft.parent_nats, draft.parent_error, weight):
+            entry.staleness = draft.staleness + _STALE_NATS
         if fit.error < _EXACT:
             self.exact.append(fit.program)
         return entry
@@ -172,8 +231,9 @@ class EditSearch:
         self._seconds += _SECONDS_PER_TEST * atoms.values.size * len(loose.program) * 4 * may_grow
         self._seconds += _SECONDS_PER_EDIT * (len(programs) + 40)
         base = entry.nats - self._rough_nats(loose.program)
+        parent = entry.nats, entry.fit.error
         children = [
-            _Entry(fit, base + self._rough_nats(program), entry.staleness, entry)
+            _Entry(fit, base + self._rough_nats(program), entry.staleness, *parent)
             for program in dict.fromkeys(programs)
             if len(program) <= LONGEST + 12 and (fit := self._fitted(program))
         ]
@@ -190,18 +250,19 @@ class EditSearch:
                 error = entry.fit.error
                 if len(errors) < _KEPT_EDITS and not any(_are_alike(error, e) for e in errors):
                     priority = entry.total(weight) + entry.staleness + _SIBLING_NATS * len(errors)
-                    heapq.heappush(self._queues[level], (priority, next(self._order), entry))
+                    heapq.heappush(self._queues[level], (priority, self._n_pushed, entry))
+                    self._n_pushed += 1
                     errors.append(error)
 
     def _fitted(self, program: Program) -> ConstantFit | None:
         if not self._allows(program):
             return None
-        fit = loose_fit(program, self._rows).polished(_SWEEPS, _TOLERANCE)
+        fit = loose_fit(program, self.rows).polished(_SWEEPS, _TOLERANCE)
         return fit if fit.error < math.inf and len(fit.free) <= len(fit.X) else None
 
     def _is_new(self, fit: ConstantFit, nats: float) -> bool:
         """Whether no formula that is about as short had this optimum."""
-        key = (round(math.log(max(fit.error, _EXACT)), 5),)
+        key = round(math.log(max(fit.error, _EXACT)), 5)
         if self._optima.get(key, math.inf) < nats + 1:
             return False
         self._optima[key] = nats

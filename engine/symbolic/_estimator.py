@@ -5,7 +5,7 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -34,6 +34,7 @@ from gpq.engine._estimators import (
     with_parameters,
 )
 from gpq.engine._front import LikelihoodPoint, TrainingSet
+from gpq.engine._resuming import State, restoring
 from gpq.engine._scores import as_counts
 from gpq.engine.expression._formula import Formula, doubtful_rows
 from gpq.engine.expression._program import Variable
@@ -57,6 +58,7 @@ RISK_FUNCTIONS = (*PAPER_FUNCTIONS, "sqrt", "min", "max")
 @with_parameters
 class SymbolicEstimator(ResumableEstimator):
     _settings = Settings()
+    _error_to_check = 0.0  # under `target_error`
     _constraints: ClassVar[dict[str, list[Any]]] = {
         "grammar": [StrOptions({"auto", "additive", "free"})],
         "max_size": [Interval(Integral, 1 + SMALLEST_TERM, 1000, closed="both")],
@@ -150,7 +152,6 @@ class SymbolicEstimator(ResumableEstimator):
             settings = settings._replace(first_population=size, largest_population=size)
         n_threads, reserve, explained = effective_n_jobs(self.n_jobs), 0.0, 0.0
         budget.reserve = lambda: reserve
-        self.trace_ = budget.trace
         # The matrices are small, and BLAS's own threads would spin on the search's cores.
         # A formula that overflows gets an infinite error, which needs no warning.
         with (
@@ -171,22 +172,41 @@ class SymbolicEstimator(ResumableEstimator):
                 knowledge=knowledge,
             )
             search = search_for(options)
+            if checkpoint := budget.monitor.checkpoint:
+                explained = self._restore(search, options, checkpoint)
+            budget.show(search.leaders, partial(self._state, search, options))
             while True:
                 if budget.max_seconds < math.inf:
                     reserve = search.seconds_to_finish()
                 # What the plain search has found gets its point in the trace.
-                if budget.is_spent() and (self.trace_ or not budget.evaluations):
+                if budget.is_spent() and (budget.trace or not budget.evaluations):
                     break
                 explained = max(explained, search.advance())
                 budget.extend_trace(explained)
-                if self._is_told_to_stop(search) or search.is_settled:
+                if self._is_told_to_stop(search, budget.trace[-1]) or search.is_settled:
                     break
+                budget.visit()
+            population = search.population()
             self.front_, chosen = search.finish()
         self._choose(chosen)
         self.rivals_: tuple[Rival, ...] = tuple(search.rivals)
         self._domain: np.ndarray | None = search.domain
-        self.n_evaluations_ = budget.evaluations
+        formulas = (point.expression for point in (chosen, *self.front_))
+        self._end(budget, [f[0] if isinstance(f, tuple) else f for f in formulas], population)
         return self
+
+    def _state(self, search: Search[Any], options: SearchOptions) -> State | None:
+        own, rng = search.state(), options.rng.bit_generator.state
+        return own and {"own": own, "rng": rng, "error_to_check": self._error_to_check}
+
+    def _restore(self, search: Search[Any], options: SearchOptions, checkpoint: State) -> float:
+        """Returns the share of the loss that was explained."""
+        with restoring("checkpoint"):
+            state = checkpoint["search"]
+            search.restore(state["own"])
+            options.go_to({**checkpoint, "rng": state["rng"]})
+            self._error_to_check = float(state["error_to_check"])
+            return options.budget.trace[-1].train_r2
 
     def _search_likelihood(
         self,
@@ -218,8 +238,8 @@ class SymbolicEstimator(ResumableEstimator):
     def _vocabulary(self) -> Vocabulary:
         return Vocabulary.read(self._functions, self.define, self.costs)
 
-    def _is_told_to_stop(self, search: Search[Any]) -> bool:
-        return bool(self.callback and self.callback(self.trace_[-1]))
+    def _is_told_to_stop(self, search: Search[Any], now: TracePoint) -> bool:
+        return bool(self.callback and self.callback(now))
 
     def _outputs(self, X: ArrayLike, formulas: Sequence[Formula]) -> np.ndarray:
         """(rows, formulas), with a warning for rows where one is not known to be defined."""
@@ -251,6 +271,7 @@ class SymbolicEstimator(ResumableEstimator):
         X = np.random.default_rng(0).random((16, 2))
         data = TrainingSet(X, X[:, 0] * X[:, 1], ["a", "b"])
         tiny = SymbolicEstimator(grammar="free", population_size=2, random_state=0)
+        tiny.n_features_in_ = 2
         guesses = [[("mul", Variable(0), Variable(1))]]
         tiny._search(
             lambda options: LeastSquaresSearch(data, options, guesses),

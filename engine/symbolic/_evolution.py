@@ -15,10 +15,20 @@ from numba.core import types
 from numba.extending import intrinsic
 
 from gpq.engine._budget import Budget
+from gpq.engine._resuming import State as Saved
+from gpq.engine._resuming import require, restore, restoring, saved
 from gpq.engine.expression._program import Program
 from gpq.engine.kernels._compilation import Records, kernel, step
 from gpq.engine.symbolic._improvement import improve_a_term, start_task, trim
 from gpq.engine.symbolic._risks import EXACT, appraise, penalised_loss
+from gpq.engine.symbolic._saving import (
+    attributes,
+    restored_members,
+    restored_sums,
+    saved_members,
+    saved_sums,
+    set_attributes,
+)
 from gpq.engine.symbolic._search import SearchOptions
 from gpq.engine.symbolic._terms import (
     MAX_TERMS,
@@ -132,6 +142,7 @@ _LEAST_VALID = 0.1  # if the functions allow fewer new trials, the others take f
 _SECONDS_PER_CALL = 0.25  # threads wait for each other at the end of a call
 _SHARE_PER_CALL = 0.25  # of the time left, so that a slow call does not overrun it
 _SECONDS_PER_ROW = 1.8e-10  # of an evaluation, which took 1.5 µs on 2,048 rows and 7 on 32,768
+_COUNTERS = "_size", "_stalled", "_record", "_rows_allowed", "_spent"
 
 
 class Evolution:
@@ -144,6 +155,7 @@ class Evolution:
         start: np.ndarray | None,
         steepness: float = 1.0,
         guesses: Sequence[Sequence[Program]] = (),
+        population: Saved | None = None,
     ) -> None:
         """`start` is a `SumModel` from which some of the models grow, such as the plain model.
 
@@ -175,7 +187,7 @@ class Evolution:
         self._size = min(settings.first_population, largest)
         self._tasks_per_call, self._stalled = len(spaces), 0
         self._record = math.inf  # the least penalised loss, when it last moved
-        seeds = [self._admitted(guess) for guess in guesses]
+        seeds = [self.admitted(guess) for guess in guesses]
         if start is None:
             start = seeds.pop() if seeds else constant_sums(1)[0]
         members = n_sizes + np.arange(largest)
@@ -184,6 +196,9 @@ class Evolution:
         for places in range(2, n_sizes), members[1::2]:
             for place, seed in zip(places, seeds, strict=False):
                 self._pool.models[place] = seed
+        self._n_columns = sample.X.shape[1]
+        if population:
+            self._take_in(population)
         self.retarget(
             WorkingTarget(sample.y, sample.weights, steepness, sample.effective_rows), start
         )
@@ -214,7 +229,7 @@ class Evolution:
 
     def improving_sizes(self) -> np.ndarray:
         """The sizes whose models beat all smaller ones, risk included."""
-        errors = self._working.steepness * np.log(np.maximum(self.archive["error"], EXACT))
+        errors = self.working.steepness * np.log(np.maximum(self.archive["error"], EXACT))
         lowest = np.minimum.accumulate(errors + self.archive["risk"])
         return np.flatnonzero(np.diff(lowest, prepend=math.inf) < 0)
 
@@ -246,16 +261,15 @@ class Evolution:
             self._record, self._stalled = best, 0
         is_stalled = self._stalled >= self._settings.stall
         is_due = self._spent >= self._settings.evaluations_per_row * self._rows_allowed
-        if self._seen is not self._working and (is_stalled or is_due):
+        if self._seen is not self.working and (is_stalled or is_due):
             self._rows_allowed, self._stalled = self._settings.row_growth * self._rows_allowed, 0
-            self.retarget(self._working, self._start)
+            self.retarget(self.working, self._start)
         elif is_stalled:
             self._size, self._stalled = min(2 * self._size, len(self._ages)), 0
 
     def retarget(self, working: WorkingTarget, start: np.ndarray) -> None:
         """Go on with the same models towards another target, which is no count of evaluations."""
-        self._working, self._seen = working, working.on_first(self._rows_allowed)
-        self._spaces = retargeted(self._spaces, self._seen)
+        self._aim_at(working)
         pool, self._start = self._pool, start
         pool.models[0] = start  # no model has size 0, so its place is free
         places = np.r_[1, np.flatnonzero(pool.models["n_terms"][: pool.n_sizes + self._size])]
@@ -270,7 +284,39 @@ class Evolution:
         self._merge_archives()
         self._record = pool.losses[: pool.n_sizes].min()
 
-    def _admitted(self, guess: Sequence[Program]) -> np.ndarray:
+    def population(self) -> Saved:
+        members = self._pool.models[self._pool.n_sizes :][: self._size]
+        return {"rows": self._rows_allowed, **saved_members(members, self._options.vocabulary)}
+
+    def state(self) -> Saved:
+        """The caller gives `restore` the working target."""
+        models = saved_sums(self._pool.models), saved_sums(np.array([self._start]))
+        arrays = {"losses": saved(self._pool.losses), "ages": saved(self._ages)}
+        return {"models": models, **arrays, **attributes(self, _COUNTERS)}
+
+    def restore(self, state: Saved, working: WorkingTarget | None = None) -> None:
+        pool, vocabulary = self._pool, self._options.vocabulary
+        models, start = (restored_sums(s, self._n_columns, vocabulary) for s in state["models"])
+        pool.models[:], (self._start,) = models, start
+        restore(pool.losses, state["losses"])
+        restore(self._ages, state["ages"])
+        set_attributes(self, _COUNTERS, state)
+        require(self._size in range(1, len(self._ages) + 1) and self._rows_allowed >= 1)
+        self._aim_at(working or self.working)
+
+    def _take_in(self, population: Saved) -> None:
+        with restoring("population"):
+            members = restored_members(population, self._n_columns)[: len(self._ages)]
+            self._rows_allowed = max(self._rows_allowed, int(population["rows"]))
+        for place, terms in enumerate(members, self._pool.n_sizes):
+            self._pool.models[place] = self.admitted(terms)
+        self._size = max(self._size, len(members))
+
+    def _aim_at(self, working: WorkingTarget) -> None:
+        self.working, self._seen = working, working.on_first(self._rows_allowed)
+        self._spaces = retargeted(self._spaces, self._seen)
+
+    def admitted(self, guess: Sequence[Program]) -> np.ndarray:
         """Without the terms that the search could not have made itself."""
         terms = unappraised_terms(guess, self._options.vocabulary)[:MAX_TERMS]
         _admit(self._spaces[0], terms)

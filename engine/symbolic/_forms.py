@@ -9,6 +9,7 @@ import numpy as np
 
 from gpq.engine._errors import InputError
 from gpq.engine._front import FrontPoint
+from gpq.engine._resuming import Leader
 from gpq.engine._scores import decades_of
 from gpq.engine._units import TableUnits
 from gpq.engine.expression._formula import Formula
@@ -17,6 +18,7 @@ from gpq.engine.expression._program import Program, Variable, simplified
 from gpq.engine.kernels._intervals import is_defined_on
 from gpq.engine.symbolic._constant_errors import curve_of
 from gpq.engine.symbolic._constant_fit import ConstantFit, FitRows
+from gpq.engine.symbolic._leaders import NumberLeaders
 from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._noise_models import NoiseModel
 from gpq.engine.symbolic._search import Search, SearchOptions
@@ -152,6 +154,10 @@ class FormSearch(Search[FrontPoint]):
     def advance(self) -> float:
         min(self._starts, key=attrgetter("quiet_rounds")).advance()
         return max([0.0, *(1 - starts.best.error for starts in self._starts if starts.best)])
+
+    def leaders(self) -> list[Leader]:
+        programs = (starts.best.program for starts in self._starts if starts.best)
+        return NumberLeaders(self._all.data, self._all.independent_rows).of(programs)
 
     def error(self) -> float:
         return self._all.loss_of(best.error) if (best := self._starts[0].best) else math.inf

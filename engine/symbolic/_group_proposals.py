@@ -10,6 +10,7 @@ import numpy as np
 
 from gpq.engine._budget import Budget
 from gpq.engine._front import FrontPoint
+from gpq.engine._resuming import Leader, State, restored_programs, saved_programs
 from gpq.engine.expression._parsing import Form
 from gpq.engine.expression._program import (
     Program,
@@ -63,6 +64,21 @@ class Proposer:
         self._has_names = has_named_forms and len(columns) <= _NAMED_COLUMNS
         self._work, self._named = work, list[NamedSearch]()
         self._guessed, self._unnamed = list[Proposal](), list[list[Proposal]]()
+        self._formulas: list[list[Program]] = []  # of each search that has ended
+        self._running: tuple[Search[FrontPoint], Budget, State] | None = None
+        self.checkpoint: State | None = None  # `search` skips to it, and then clears it
+
+    def state(self) -> State | None:
+        """Only during the usual searches, which take nearly all of a long budget."""
+        if not self._running:
+            return None
+        search, budget, start = self._running
+        ended = [saved_programs(formulas) for formulas in self._formulas]
+        own = search.state()
+        return own and {**start, "own": own, "budget": budget.state(), "ended": ended}
+
+    def leaders(self) -> Sequence[Leader]:
+        return self._running[0].leaders() if self._running else ()
 
     def search(self, sources: Sequence[Measurements], share: float) -> Iterator[None]:
         """Until this share of the budget is spent. It pauses after each piece of work."""
@@ -73,6 +89,8 @@ class Proposer:
             starts.advance()
             if starts.best and template.free:
                 self._guessed.append(_proposal(template, starts.best, sources[0]))
+        for program in start.programs if (start := options.knowledge.warm_start) else ():
+            self._guessed += _unnamed(program, sources[0])
         for source in sources if self._has_names else ():
             for seconds in self._name(source):
                 self._work.seconds += seconds
@@ -85,8 +103,15 @@ class Proposer:
             left -= _SECONDS_TO_FINISH * max(
                 EVALUATIONS_PER_SECOND / budget.max_evaluations, 1 / budget.max_seconds
             )
-            if left > 0:
+            if self.checkpoint and count < len(ended := self.checkpoint["ended"]):
+                self._keep(restored_programs(ended[count], len(source.data.columns)), source)
+            elif self.checkpoint:
+                options.go_to(self.checkpoint["origin"])
+                yield from self._search(source, self.checkpoint["share"])
+            elif left > 0:
                 yield from self._search(source, left)
+            else:
+                self._keep([], source)
 
     def proposals(self, source: Measurements) -> list[Proposal]:
         """Each form once: guesses, a constant, the most promising of the others, and a plane."""
@@ -130,7 +155,7 @@ class Proposer:
             yield from search.multiplied(first, second)
 
     def _search(self, source: Measurements, share: float) -> Iterator[None]:
-        whole = self._options.budget
+        whole, start = self._options.budget, {"origin": self._options.position(), "share": share}
         budget = Budget(share * whole.max_seconds, None, None, whole.clock)
         budget.max_evaluations = max(share * whole.max_evaluations, 1)
         budget.max_generations = max(share * whole.max_generations, 1)
@@ -143,18 +168,27 @@ class Proposer:
         if not source.noise.is_plain:
             source = Measurements(source.data, "squared", None, source.units, options)
         search = self._scheduler_of(source, options)
+        self._running = search, budget, start
+        if checkpoint := self.checkpoint:
+            search.restore(checkpoint["own"])
+            budget.restore(checkpoint)
+            self.checkpoint = None
+            yield
         while not (budget.generations and (budget.is_spent() or search.is_settled)):
             before = budget.evaluations
             search.advance()
             whole.count(budget.evaluations - before)
             yield
+        self._running = None
         front, chosen = search.finish()
         self._work.seconds += _SECONDS_TO_FINISH
         formulas = [chosen.expression, *(rival.expression for rival in search.rivals)]
         formulas += [point.expression for point in front]
-        self._unnamed.append(
-            [p for formula in formulas for p in _unnamed(formula._program, source)]
-        )
+        self._keep([formula._program for formula in formulas], source)
+
+    def _keep(self, formulas: list[Program], source: Measurements) -> None:
+        self._formulas.append(formulas)
+        self._unnamed.append([p for formula in formulas for p in _unnamed(formula, source)])
 
 
 def _unnamed(program: Program, source: Measurements) -> Iterator[Proposal]:

@@ -11,6 +11,7 @@ import numpy as np
 from gpq.engine._curve_fit import Rival
 from gpq.engine._errors import InputError
 from gpq.engine._front import FrontPoint, TrainingSet
+from gpq.engine._resuming import Leader, State, require
 from gpq.engine._scores import decades_of
 from gpq.engine._splits import label_numbers
 from gpq.engine.expression._parsing import Form
@@ -31,6 +32,7 @@ from gpq.engine.symbolic._group_proposals import (
     Proposer,
     SchedulerOf,
 )
+from gpq.engine.symbolic._leaders import NumberLeaders
 from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._search import Search, SearchOptions
 from gpq.engine.symbolic._starts import Template
@@ -156,6 +158,11 @@ class _GroupSearch(Search[FrontPoint]):
         curves = (errors.mean, *fit.values[errors.is_in_mean]) if knowledge.directions else ()
         return all(knowledge.keeps_directions(fit.program(values)) for values in curves)
 
+    def _leaders_among(self, candidates: Sequence[GroupCandidate]) -> Sequence[Leader]:
+        """With the groups' median constants, as the mean ones take long to estimate."""
+        programs = (c.fit.program(np.median(c.fit.values, axis=0)) for c in candidates)
+        return NumberLeaders(self._all.data, self._all.independent_rows).of(programs)
+
     def _point(self, chosen: GroupCandidate) -> FrontPoint:
         """It is scored with the mean constants, as its formula is."""
         curve = chosen.errors.curve(self._labels, chosen.fit.template.letters, chosen.name)
@@ -189,6 +196,9 @@ class GroupFormSearch(_GroupSearch):
             is_own,
         )
         self._best: GroupFit | None = None
+
+    def leaders(self) -> Sequence[Leader]:
+        return self._leaders_among([GroupCandidate(self._best)] if self._best else [])
 
     def _search(self) -> Iterator[None]:
         template, rows = self._template, self._at_first(self._rows)
@@ -274,6 +284,18 @@ class SharedFormSearch(_GroupSearch):
         columns = np.flatnonzero(varies).tolist()
         self._proposer = Proposer(options, columns, scheduler_of, has_named_forms, self._work)
         self._found, self._n_screened = list[GroupCandidate](), 0
+
+    def leaders(self) -> Sequence[Leader]:
+        return self._leaders_among(self._found[:1]) or self._proposer.leaders()
+
+    def state(self) -> State | None:
+        return self._proposer.state()
+
+    def restore(self, state: State) -> None:
+        self._proposer.checkpoint = state
+        while self._proposer.checkpoint:
+            require(next(self._steps, True) is None)
+        self._work.seconds = 0.0
 
     def _search(self) -> Iterator[None]:
         sources = [self._at_first(GroupRows(s, np.ones(1), self._work)) for s in self._sources(3)]

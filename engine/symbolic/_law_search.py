@@ -1,13 +1,15 @@
 """The search for a law among whole formulas: the named forms first, and then edits of the best."""
 
+import inspect
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from itertools import chain, combinations
 
 import numpy as np
 
 from gpq.engine._budget import symbolic_work
+from gpq.engine._resuming import State, restored_programs, saved_programs
 from gpq.engine._scores import decades_of
 from gpq.engine.expression._program import Program, Variable
 from gpq.engine.symbolic._constant_fit import ConstantFit, FitRows
@@ -16,6 +18,7 @@ from gpq.engine.symbolic._factorisation import Factorisation
 from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._named_search import NamedFit, NamedSearch
 from gpq.engine.symbolic._noise_models import NoiseChoice, NoiseModel
+from gpq.engine.symbolic._saving import attributes, restored_noise, saved_noise, set_attributes
 from gpq.engine.symbolic._search import SearchOptions
 from gpq.engine.symbolic._vocabulary import Vocabulary
 from gpq.engine.symbolic._workspace import spans_decades
@@ -29,6 +32,7 @@ _SEEDS, _NAMED_PILOTS = 10, 4
 _SHORT_ROWS = 10.0  # if the errors count as those of so few rows, short formulas lead
 _SWITCH_NATS = 2.0  # by which another noise model has to lead, for the search to turn to it
 _SECONDS_PER_PILOT = 3e-3
+_FLAGS = "is_naming", "is_exhausted", "_is_review_due", "_is_editing"
 
 
 class LawSearch:
@@ -60,7 +64,8 @@ class LawSearch:
         self._searches: dict[object, EditSearch] = {}
         self._offers: list[Program] = [(float(np.median(sample.y)),)]
         self._exact: list[Program] = []
-        self._is_review_due = False
+        self._is_review_due = self._is_editing = False
+        self._noises: dict[object, NoiseModel] = {}  # under which each search began
         self.is_naming = bool(self._named) and sample.X.shape[1] <= _NAMED_COLUMNS
         self._steps, self.is_exhausted = self._work(), False
 
@@ -82,6 +87,46 @@ class LawSearch:
         budget.generations += 1
         exact, self._exact = self._exact, []
         return exact
+
+    def state(self) -> State | None:
+        """None while it fits named forms or chooses the noise, which is soon done."""
+        if not (self._is_editing or inspect.getgeneratorstate(self._steps) == "GEN_CREATED"):
+            return None
+        searches = [
+            [saved_noise(self._noises[key]), search.state(), search.rows.seconds]
+            for key, search in self._searches.items()
+        ]
+        search = self._searches.get(self._noise.key)
+        return {
+            "noise": saved_noise(self._noise),
+            "searches": searches,
+            "has_rows_of_search": bool(search and search.rows is self._rows),
+            "seconds": [(each.seconds, each.linearised.seconds) for each in self._timed_rows],
+            "named": self._named and self._named.state(),
+            "named_columns": sorted(self._named_columns),
+            "programs": [saved_programs(each) for each in (self._commonly_named, self._offers)],
+            **attributes(self, _FLAGS),
+        }
+
+    def restore(self, state: State) -> None:
+        n_columns = self._rows.X.shape[1]
+        for noise, own, seconds in state["searches"]:
+            self._turn_to(restored_noise(noise, n_columns))
+            self._search().restore(own)
+            self._rows.seconds = seconds + 0.0
+        self._turn_to(restored_noise(state["noise"], n_columns))
+        if state["has_rows_of_search"]:
+            self._rows = self._search().rows
+        for each, seconds in zip(self._timed_rows, state["seconds"], strict=True):
+            each.seconds, each.linearised.seconds = map(float, seconds)
+        if self._named:
+            self._named.restore(state["named"], self._rows)
+        self._named_columns = set(map(tuple, state["named_columns"]))
+        named, self._offers = (restored_programs(each, n_columns) for each in state["programs"])
+        self._commonly_named = set(named)
+        set_attributes(self, _FLAGS, state)
+        if self._is_editing:
+            self._steps = self._edit_on()
 
     @property
     def leader(self) -> ConstantFit | None:
@@ -111,7 +156,7 @@ class LawSearch:
             fits += search.best(count // 6, _SHORT_ROWS)
         return list(dict.fromkeys(fit.program for fit in fits))
 
-    def _work(self) -> Iterator[float]:
+    def _work(self) -> Generator[float, None, None]:
         """Each step gives the seconds that it counts as."""
         if self.is_naming:
             yield from self._name(tuple(range(self._rows.X.shape[1])))
@@ -119,14 +164,18 @@ class LawSearch:
         products = Factorisation(self._bases, self._rows.X, self._prior.vocabulary.allows)
         self._exact += products.formulas(self._all.sample.y[:_ROWS])
         yield products.seconds
+        yield from self._edit_on()
+
+    def _edit_on(self) -> Generator[float, None, None]:
         while True:
             if self._is_review_due:
-                self._is_review_due = False
+                self._is_review_due = self._is_editing = False
                 yield from self._choose_noise()
                 nodes = leader.program if (leader := self.leader) else ()
                 used = {node.position for node in nodes if isinstance(node, Variable)}
                 if 0 < len(used) <= _NAMED_COLUMNS:
                     yield from self._name(tuple(sorted(used)))
+            self._is_editing = True
             yield self._edit()
 
     def _name(self, columns: tuple[int, ...]) -> Iterator[float]:
@@ -169,12 +218,24 @@ class LawSearch:
             self._noise, self._rows = noise, rows
             yield from self._named.refit(rows) if self._named else ()
 
+    @property
+    def _timed_rows(self) -> list[FitRows]:
+        """Work is counted by differences of their `seconds`, whose rounding must stay the same."""
+        lasting = (self._choice.even, self._choice.relative) if self._choice else ()
+        return [self._rows, *(rows for _, rows in lasting)]
+
+    def _turn_to(self, noise: NoiseModel) -> None:
+        if self._choice:
+            self._noise, self._rows = noise, self._choice.rows_under(noise)
+
+    def _search(self) -> EditSearch:
+        if (key := self._noise.key) not in self._searches:
+            self._noises[key] = self._noise
+            self._searches[key] = EditSearch(self._rows, self._n_rows, self._bases, self._prior)
+        return self._searches[key]
+
     def _edit(self) -> float:
-        if is_new := self._noise.key not in self._searches:
-            self._searches[self._noise.key] = EditSearch(
-                self._rows, self._n_rows, self._bases, self._prior
-            )
-        search = self._searches[self._noise.key]
+        is_new, search = self._noise.key not in self._searches, self._search()
         before = 0.0 if is_new else search.seconds
         while self._offers:
             search.offer(self._offers.pop())

@@ -1,15 +1,17 @@
 """The search for classes, counts and survival."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpq.engine._front import LikelihoodPoint
+from gpq.engine._resuming import Leader, State, require, saved_programs
 from gpq.engine._scores import standardise
 from gpq.engine._splits import label_numbers
 from gpq.engine.expression._formula import Formula, telling_rows
@@ -26,7 +28,15 @@ from gpq.engine.likelihoods._newton import (
 )
 from gpq.engine.symbolic._evolution import Evolution
 from gpq.engine.symbolic._grammar import Grammar
+from gpq.engine.symbolic._leaders import Remembered, leading
 from gpq.engine.symbolic._risks import complexity_cost
+from gpq.engine.symbolic._saving import (
+    attributes,
+    restored_members,
+    restored_sums,
+    saved_sums,
+    set_attributes,
+)
 from gpq.engine.symbolic._search import SearchOptions, Settings
 from gpq.engine.symbolic._sum_rows import MOST_ROWS, SumRows
 from gpq.engine.symbolic._sum_search import SumSearch
@@ -69,7 +79,7 @@ class Observations:
         self._groups = None if groups is None else label_numbers(groups, len(X))[:, 0]
         self._undiscounted = self.loss = loss
         self._telling_rows = telling_rows(X)
-        self.precision = _FIRST_PRECISION
+        self.precision, self.dispersion = _FIRST_PRECISION, 1.0
 
     def sample(self, size: int, rng: np.random.Generator) -> Self:
         """About so many rows, shuffled. Those that tell most, as rare events do, are likelier."""
@@ -113,7 +123,10 @@ class Observations:
         return fitted(self.loss, columns, self.precision, start)
 
     def learn_dispersion(self, estimate: WeightEstimate) -> None:
-        self.loss = self._undiscounted.discounted(self._dispersion(estimate))
+        self.set_dispersion(self._dispersion(estimate))
+
+    def set_dispersion(self, dispersion: float) -> None:
+        self.dispersion, self.loss = dispersion, self._undiscounted.discounted(dispersion)
 
     def learn_from(self, terms: Sequence[Program], estimate: WeightEstimate) -> WeightEstimate:
         """Set the dispersion and the prior by this model, and fit it under them."""
@@ -191,7 +204,7 @@ class LikelihoodRows(SumRows[LikelihoodPoint]):
         self.grammar = Grammar(self.X, self.loss.counts, data_ranges(whole.X), options)
         constant = self._sample.fit([])
         self._constant = self.loss.value(constant.z)
-        self.effective_rows = self._sample.effective_rows
+        self.effective_rows, self._remembered = self._sample.effective_rows, Remembered[Leader]()
 
     def gain(self, mean_loss: np.ndarray) -> np.ndarray:
         return self.loss.total * (self._constant - mean_loss)
@@ -201,6 +214,15 @@ class LikelihoodRows(SumRows[LikelihoodPoint]):
 
     def seconds_for(self, size: int) -> float:
         return self._seconds_per_fit if self._options.budget.max_seconds < math.inf else 0.0
+
+    def leaders(self, sums: Iterable[tuple[Sequence[Program], float]]) -> list[Leader]:
+        drafts = self._remembered(self._draft, ((tuple(terms), nats) for terms, nats in sums))
+        return leading(drafts, lambda share: self.loss.total * self._constant * share)
+
+    def _draft(self, key: tuple[Sequence[Program], float]) -> Leader:
+        point = self._sample.point(*key)
+        explained = 1 - point.train_loss / self._constant if self._constant > 0 else 0.0
+        return Leader(point.size, "; ".join(map(str, point.expressions)), explained)
 
     def learn_dispersion(self, estimate: WeightEstimate) -> None:
         self._sample.learn_dispersion(estimate)
@@ -277,9 +299,35 @@ class LikelihoodSearch(SumSearch[LikelihoodPoint]):
         target, weights, steepness = _working_response(self._seen, self._best.estimate.z, 0)
         sample = Sample(self._seen.X, target, weights, self.domain, far, self._seen.effective_rows)
         guesses = [guessed_terms(form, X.shape[1]) for form in options.knowledge.guesses]
+        warm_start = options.knowledge.warm_start
+        guesses += [*self._warm_guesses(warm_start), *self._plain_guesses]
+        population = warm_start.population if warm_start else None
         self.evolution = Evolution(
-            sample, options, self._best.model, steepness, [*guesses, *self._plain_guesses]
+            sample, options, self._best.model, steepness, guesses, population
         )
+
+    def state(self) -> State:
+        best, tried = self._best, list(self._tried)
+        return {
+            **super().state(),
+            **attributes(self, ("_turn", "_next_review")),
+            **attributes(self._seen, ("precision", "dispersion")),
+            "best": [saved_sums(np.array([best.model])), list(best.estimate), best.loss],
+            "working": list(self.evolution.working),
+            "tried": {"n_terms": list(map(len, tried)), "terms": saved_programs(chain(*tried))},
+        }
+
+    def restore(self, state: State) -> None:
+        n_columns, (model, estimate, loss) = self._seen.X.shape[1], state["best"]
+        set_attributes(self, ("_turn", "_next_review"), state)
+        self._seen.precision, self._rows.signal = float(state["precision"]), float(state["signal"])
+        self._seen.set_dispersion(float(state["dispersion"]))
+        (model,) = restored_sums(model, n_columns, self._options.vocabulary)
+        self._best = _Judged(model, WeightEstimate(*estimate), float(loss))
+        self._tried = set(map(tuple, restored_members(state["tried"], n_columns)))
+        working = WorkingTarget(*state["working"])
+        require(working.y.shape == working.weights.shape == (len(self._seen.X),))
+        self.evolution.restore(state["evolution"], working)
 
     def advance(self) -> float:
         self.evolution.advance()

@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpq.engine._resuming import State
 from gpq.engine.expression._parsing import parse_form
 from gpq.engine.expression._program import Program, is_column, summands
 from gpq.engine.symbolic._constant_fit import ConstantFit, FitRows
 from gpq.engine.symbolic._law_prior import FITTED_NATS
 from gpq.engine.symbolic._named_forms import COMMON_NATS, LOCATIONS, NAMED_FORMS, RISING, SIGNED
 from gpq.engine.symbolic._refining import has_term_for_two_rows
+from gpq.engine.symbolic._saving import restored_fits, saved_fits
 from gpq.engine.symbolic._starts import Template, best_from, drawn
 
 # The prior on what is added to a form.
@@ -133,6 +135,33 @@ class NamedSearch:
         """Under these rows' loss, the best common forms if at most so many rows count."""
         fits = (self._scored(e.shape, e.fit.on(rows), most_rows) for e in self._common)
         return _distinct(list(filter(None, fits)), count)
+
+    def state(self) -> State:
+        entries = [*self.found, *self._common]
+        shapes = {id(entry.shape): entry.shape for entry in entries}
+        places = {key: place for place, key in enumerate(shapes)}
+        return {
+            "shapes": [{**s._asdict(), "template": s.template.state()} for s in shapes.values()],
+            "fits": saved_fits([entry.fit for entry in entries]),
+            "entries": [(places[id(entry.shape)], entry.nats) for entry in entries],
+            "n_found": len(self.found),
+        }
+
+    def restore(self, state: State, rows: FitRows) -> None:
+        shapes = [
+            Shape(
+                str(s["name"]),
+                float(s["nats"]),
+                Template.restored(s["template"]),
+                tuple(s["is_linear"]),
+            )
+            for s in state["shapes"]
+        ]
+        scored = [(shapes[place], nats) for place, nats in state["entries"]]
+        fits = restored_fits(state["fits"], rows, [shape.template.bounds for shape, _ in scored])
+        entries = [NamedFit(s, fit, nats) for (s, nats), fit in zip(scored, fits, strict=True)]
+        self._rows = rows
+        self.found, self._common = entries[: state["n_found"]], entries[state["n_found"] :]
 
     def refit(self, rows: FitRows) -> Iterator[float]:
         """Under another noise model."""

@@ -116,6 +116,11 @@ class NoiseChoice:
                     found[noise.key] = nats, noise, fit.rows
         return sorted(found.values(), key=itemgetter(0))
 
+    def rows_under(self, noise: NoiseModel) -> FitRows:
+        """For a model that `likeliest` gave."""
+        lasting = dict([self.even, self.relative])
+        return lasting.get(noise) or FitRows(self._X, noise.loss(self._X, self._y, self._shares))
+
     def _refits(self, fit: ConstantFit) -> Iterator[tuple[NoiseModel, ConstantFit]]:
         yield self.even[0], (even := fit.on(self.even[1]).polished())
         if len(self._y) < len(fit.free) + SPARE_ROWS:

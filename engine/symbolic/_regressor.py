@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpq.engine._budget import Budget, symbolic_work
+from gpq.engine._budget import Budget, TracePoint, symbolic_work
 from gpq.engine._curve_fit import Constant, CurveFit, Noise
 from gpq.engine._errors import InputError
 from gpq.engine._estimators import (
@@ -106,6 +106,9 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         The automatic loss is then the squared one. It does not stop a fit under `per_group`.
     callback : callable or None
         Called after each generation with the newest point of `trace_`. Return True to stop.
+    warm_start : bool
+        Whether `fit` searches on from the last fit's population and front, with a new budget. The
+        rows may differ, and the columns may not. A `form` and the additive grammar start afresh.
     n_jobs : int or None
         Threads; -1 is one for each core.
     random_state : int, RandomState or None
@@ -285,9 +288,9 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         knowledge = replace(knowledge, is_positive=bool(data.y.min() > 0))
         if not (data.z.spread > 0 or form or self.per_group):
             mean = knowledge.honouring([], lambda _: (data.z.mean,), self.max_size)
-            self.front_, self.trace_ = [data.scored(mean)], []
-            self.n_evaluations_, self._domain, self.rivals_ = 0, None, ()
+            self.front_, self._domain, self.rivals_ = [data.scored(mean)], None, ()
             self._choose(self.front_[0])
+            self._end(budget, [self.expression_], None)
             self._curves = {self.size_: curve_of_constant(self.expression_, len(data.y))}
             return self
         left_out = _NOT_IN_LAWS if self._has_default_functions else ()
@@ -384,8 +387,8 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
                 "of them."
             )
 
-    def _is_told_to_stop(self, search: Search[Any]) -> bool:
-        if super()._is_told_to_stop(search):
+    def _is_told_to_stop(self, search: Search[Any], now: TracePoint) -> bool:
+        if super()._is_told_to_stop(search, now):
             return True
         if self.target_error is None or (error := search.error()) > self._error_to_check:
             return False

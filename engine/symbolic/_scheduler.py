@@ -9,10 +9,11 @@ from operator import attrgetter
 import numpy as np
 
 from gpq.engine._front import FrontPoint
+from gpq.engine._resuming import Leader, State, WarmStart, restored_programs, saved_programs
 from gpq.engine.expression._program import Program, run
 from gpq.engine.symbolic._choice import Choice
 from gpq.engine.symbolic._constant_fit import ConstantFit
-from gpq.engine.symbolic._criterion import Candidate
+from gpq.engine.symbolic._criterion import LAW_LIKE, Candidate
 from gpq.engine.symbolic._drafts import (
     count_finalists,
     logarithm_candidates,
@@ -21,10 +22,12 @@ from gpq.engine.symbolic._drafts import (
 )
 from gpq.engine.symbolic._forms import fitted_guess
 from gpq.engine.symbolic._law_search import MOST_COLUMNS, LawSearch
+from gpq.engine.symbolic._leaders import NumberLeaders
 from gpq.engine.symbolic._log_linear import log_linear
 from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._rational import exact_ratio
 from gpq.engine.symbolic._risks import EXACT
+from gpq.engine.symbolic._saving import attributes, set_attributes
 from gpq.engine.symbolic._search import Search, SearchOptions
 from gpq.engine.symbolic._selection import CandidateMaker
 from gpq.engine.symbolic._sum_search import LeastSquaresSearch
@@ -63,6 +66,14 @@ _SHORT_EXACT = 13  # nodes; a longer formula is likelier to have a shorter form,
 _SECONDS_FOR_EACH, _DRAFTS_FOR_EACH = 0.06, 2  # finalist
 _MOST_OVERFIT = 40  # nats; a log-linear formula that is further behind lost on Dow and Houses
 _LEAST_EXPLAINED = 0.75  # of the leader's R²; heavy tails make the criterion indifferent to it
+
+_SHOWN = 6  # of the edits' best formulas, on the front so far
+_TRAITS = "risk", "is_refined", "is_exact", "is_proven", "has_idle_wave"
+_COUNTERS = (
+    *("_plain_spent", "_law_spent", "_edits_spent", "_law_share", "_next_review", "_settled_at"),
+    *("_explained", "_least_expected", "_edits_error", "_laws_error", "_leader_error"),
+    *("_floor", "_laws_floor"),
+)
 
 
 class SearchScheduler(Search[FrontPoint]):
@@ -107,12 +118,17 @@ class SearchScheduler(Search[FrontPoint]):
         self._guesses = [terms_of_formula(guess) for guess in guesses]
         for program in guesses:
             self.offer(program)
+        self._earlier = self._take_up(options.knowledge.warm_start)
         if self._proposer.is_applicable:
             self._note(product := self._proposer.power_product())
             self._seed(product)
             if self._proposer.unexplained < _ROUGH and self._proposer.plane.is_flat:
                 self.offer(product)
+        self._laws_leader: Program = self._leader  # from which the searches for a law began
+        self._laws_began: float | None = None  # the floor then
+        self._restarts: list[Program] = []  # the leaders with which the plain search began again
         self._start_plain()
+        self._leaders = NumberLeaders(measurements.data, self._plain.rows.effective_rows)
         self.domain = self._plain.domain
         self._logarithm = self._logarithm_search()
         self._log_linear = list(log_linear(measurements, options, self._plain.additive))
@@ -147,6 +163,61 @@ class SearchScheduler(Search[FrontPoint]):
             self._polish_if_nearly_exact(self._plain, None)
         return self._explained
 
+    def leaders(self) -> list[Leader]:
+        programs = [*self._plain.leading_drafts(), *(c.program for c in self._candidates)]
+        for search in filter(attrgetter("has_started"), self._transformed_searches()):
+            programs.append(search.formula(search.inner.evolution.chosen_size()))
+        if self._edits:
+            programs += self._edits.drafts(_SHOWN) + [e.fit.program for e in self._edits.named(1)]
+        return self._leaders.of(p for p in programs if len(p) <= self._options.max_size)
+
+    def population(self) -> State:
+        return self._plain.population()
+
+    def state(self) -> State | None:
+        if (edits := self._edits.state() if self._edits else {}) is None:
+            return None
+        leaders = self._leader, self._plain_leader, self._laws_leader
+        return {
+            "edits": edits,
+            "plain": self._plain.state(),
+            "transformed": [search.state() for search in self._transformed_searches()],
+            "laws_began": self._laws_began,
+            "polished": [self._polished.get(search) for search in self._sum_searches()],
+            "leaders": saved_programs(leaders),
+            "restarts": saved_programs(self._restarts),
+            "candidates": saved_programs(c.fit.program for c in self._candidates),
+            "traits": [attributes(candidate, _TRAITS) for candidate in self._candidates],
+            **attributes(self, _COUNTERS),
+        }
+
+    def restore(self, state: State) -> None:
+        programs = {
+            key: restored_programs(state[key], self._X.shape[1])
+            for key in ("leaders", "restarts", "candidates")
+        }
+        leader, plain_leader, laws_leader = programs["leaders"]
+        if programs["restarts"]:
+            self._options.go_to(state["plain"]["origin"])
+            self._leader, self._restarts = plain_leader, programs["restarts"]
+            self._start_plain()
+        self._plain.restore(state["plain"])
+        if (floor := state["laws_began"]) is not None:
+            self._leader, self._floor = laws_leader, floor
+            self._start_law_searches()
+        for search, own in zip(self._transformed_searches(), state["transformed"], strict=True):
+            search.restore(own)
+        polished = zip(self._sum_searches(), state["polished"], strict=True)
+        self._polished = {search: (last[0], last[1]) for search, last in polished if last}
+        self._candidates = [
+            replace(self._selection.as_it_is(program), **{name: own[name] for name in _TRAITS})
+            for program, own in zip(programs["candidates"], state["traits"], strict=True)
+        ]
+        if self._edits:
+            self._edits.restore(state["edits"])
+        self._leader = leader
+        set_attributes(self, _COUNTERS, state)
+
     def error(self) -> float:
         if self._settled_at < math.inf:
             return 0.0
@@ -176,6 +247,10 @@ class SearchScheduler(Search[FrontPoint]):
         sums = [selection.as_it_is(point.expression._program, risk) for point, risk in finalists]
         contenders = [*sums, *self._candidates]
         contenders += filter(None, starmap(selection.vetted, near))
+        if self._earlier and not self._all.has_plain_loss:
+            contenders += filter(None, [selection.vetted(self._earlier)])
+        if self._earlier and law_likeness and len(self._earlier) <= LAW_LIKE:
+            contenders += filter(None, [selection.refined(self._earlier)])
         others = [selection.as_it_is(point.expression._program) for point in front]
         if self._logarithm and self._logarithm.has_started:
             of_front, of_chosen = logarithm_candidates(self._logarithm, selection)
@@ -198,6 +273,16 @@ class SearchScheduler(Search[FrontPoint]):
             self.domain = data_ranges(self._all.data.X)
         self.measurements = winner.measurements
         return front, chosen
+
+    def _take_up(self, start: WarmStart | None) -> Program | None:
+        """The last fit's model, if it is still allowed. Its laws are edited further."""
+        candidates = list(map(self._selection.vetted, start.programs)) if start else [None]
+        for candidate in filter(None, candidates):
+            self._note(candidate.program)
+            self._seed(candidate.program)
+        if model := candidates[0]:
+            self._keep(self._selection.exact(model.program))
+        return model.program if model else None
 
     def _is_near(self, program: Program, leader: FrontPoint) -> bool:
         """On all rows, of which the criterion sees only a sample."""
@@ -315,7 +400,10 @@ class SearchScheduler(Search[FrontPoint]):
         if data.weights is not None and spans_decades(data.weights):
             # Beside the heavy rows' spread, every term would seem to stray.
             options = replace(options, settings=options.settings._replace(reach_cost=0.0))
-        self._plain = LeastSquaresSearch(data, options, self._guesses)
+        guesses = [*map(terms_of_formula, reversed(self._restarts)), *self._guesses]
+        warm_start = options.knowledge.warm_start
+        self._plain = LeastSquaresSearch(data, options, guesses, warm_start=warm_start)
+        self._plain_leader = self._leader
         self._winsorised = self._loss.winsorised(run(self._leader, self._X))
 
     def _renew_outliers(self) -> None:
@@ -325,13 +413,14 @@ class SearchScheduler(Search[FrontPoint]):
         y = self._loss.winsorised(predictions)
         moved, left = (((roots * (y - z)) ** 2).sum() for z in (self._winsorised, predictions))
         if moved > _MOVED * left:
-            self._guesses.insert(0, terms_of_formula(self._leader))
+            self._restarts.append(self._leader)
             self._start_plain()
             self._laws_floor = math.nan
 
     def _start_law_searches(self) -> None:
         """Afresh, since the rows' weights have changed."""
         self._laws_floor, self._laws_error = self._floor, math.inf
+        self._laws_leader, self._laws_began = self._leader, self._floor
         predictions = run(self._leader, self._X)
         y, roots = self._loss.winsorised(predictions), self._proposer.roots(self._floor)
         residuals = (y - predictions) * (roots / roots.max())
@@ -363,6 +452,12 @@ class SearchScheduler(Search[FrontPoint]):
         """Those that guard against noise and straying, and may thus give an approximation."""
         search = self._logarithm
         return [self._plain, search.inner] if search and search.has_started else [self._plain]
+
+    def _transformed_searches(self) -> list[TransformedSearch]:
+        return [*filter(None, [self._logarithm]), *self._law_searches]
+
+    def _sum_searches(self) -> list[LeastSquaresSearch]:
+        return [self._plain, *(s.inner for s in self._transformed_searches() if s.has_started)]
 
     def _drafts(self, count: int) -> list[Program]:
         return promising_drafts(self._plain, self._law_searches, self._all.independent_rows, count)

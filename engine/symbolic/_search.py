@@ -14,6 +14,7 @@ from gpq.engine._curve_fit import Rival
 from gpq.engine._errors import InputError
 from gpq.engine._estimators import Imputed, column_position
 from gpq.engine._front import FrontPoint, LikelihoodPoint
+from gpq.engine._resuming import Leader, State, WarmStart
 from gpq.engine.expression._parsing import Form, parse_form
 from gpq.engine.expression._program import Program, Variable, is_column, summands
 from gpq.engine.kernels._intervals import is_monotone_on
@@ -176,6 +177,7 @@ class Knowledge:
     box: np.ndarray | None = None  # the training ranges
     is_positive: bool = False  # the target, on every training row
     gap_shares: Mapping[int, float] = field(default_factory=dict)  # of multiply imputed columns
+    warm_start: WarmStart | None = None
 
     @classmethod
     def read(
@@ -205,6 +207,7 @@ class Knowledge:
             ),
             box=np.column_stack([X.min(axis=0), X.max(axis=0)]),
             gap_shares=imputed.gap_shares if imputed else {},
+            warm_start=estimator._warm_start(),
         )
 
     def keeps_directions(self, program: Program) -> bool:
@@ -302,6 +305,15 @@ class SearchOptions:
     n_threads: int
     knowledge: Knowledge
 
+    def position(self) -> State:
+        """How far the budget and the random numbers are."""
+        return {"budget": self.budget.state() | {"trace": []}, "rng": self.rng.bit_generator.state}
+
+    def go_to(self, position: State) -> None:
+        """A part of a search that is made again from here comes out as it did."""
+        self.budget.restore(position)
+        self.rng.bit_generator.state = position["rng"]
+
 
 class Search(ABC, Generic[Point]):
     domain: np.ndarray  # (columns, 2): the box on which its formulas are defined
@@ -311,6 +323,22 @@ class Search(ABC, Generic[Point]):
     def is_settled(self) -> bool:
         """Whether more time would be of no use."""
         return False
+
+    def state(self) -> State | None:
+        """Between two generations. None for a search that is soon done, and else starts again."""
+        return None
+
+    def restore(self, state: State) -> None:
+        """On a search that has just been made. The caller then sets the `position`."""
+        raise ValueError
+
+    def population(self) -> State | None:
+        """For a warm start."""
+        return None
+
+    @abstractmethod
+    def leaders(self) -> Sequence[Leader]:
+        """The front so far."""
 
     @abstractmethod
     def advance(self) -> float:

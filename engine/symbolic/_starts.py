@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from gpq.engine._resuming import State
 from gpq.engine._units import constant_powers
 from gpq.engine.expression._parsing import Form
 from gpq.engine.expression._program import Program, Variable
@@ -49,6 +50,24 @@ class Template:
             powers=constant_powers(typical, free, columns),
             is_location=np.zeros(len(free), bool),
             bounds=np.tile([[-math.inf], [math.inf]], len(free)),
+        )
+
+    def state(self) -> State:
+        """The arrays are small and many, so they go as lists."""
+        arrays = {
+            name: getattr(self, name).tolist() for name in ("powers", "is_location", "bounds")
+        }
+        nodes = [[n.position] if isinstance(n, Variable) else n for n in self.program]
+        return {**vars(self), **arrays, "program": nodes}
+
+    @classmethod
+    def restored(cls, state: State) -> Self:
+        return cls(
+            program=tuple(Variable(*n) if isinstance(n, list) else n for n in state["program"]),
+            free=tuple(map(tuple, state["free"])),
+            letters=tuple(state["letters"]),
+            columns=tuple(state["columns"]),
+            **{name: np.array(state[name]) for name in ("powers", "is_location", "bounds")},
         )
 
     def over(self, columns: dict[int, Program]) -> Self:

@@ -1,11 +1,12 @@
 """What the choice of a sum's terms needs from the rows, whatever their likelihood."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Generic, NamedTuple
 
 import numpy as np
 
+from gpq.engine._resuming import Leader
 from gpq.engine.expression._program import Program
 from gpq.engine.likelihoods._families import Likelihood
 from gpq.engine.likelihoods._newton import WeightEstimate
@@ -45,6 +46,10 @@ class SumRows(ABC, Generic[Point]):
     def finalist(self, terms: Sequence[Program], description: float) -> tuple[Point, float]:
         """The same for a formula that may be chosen, and any nats that its values cost."""
         return self.point(terms, description), 0.0
+
+    @abstractmethod
+    def leaders(self, sums: Iterable[tuple[Sequence[Program], float]]) -> Sequence[Leader]:
+        """The front among sums of these terms and descriptions, with weights from the sample."""
 
     @abstractmethod
     def seconds_for(self, size: int) -> float:

@@ -11,6 +11,7 @@ import numpy as np
 from gpq.engine._budget import Budget
 from gpq.engine._curve_fit import Rival
 from gpq.engine._front import FrontPoint, TrainingSet, front_through
+from gpq.engine._resuming import Leader, State, WarmStart
 from gpq.engine.expression._program import Program
 from gpq.engine.symbolic._additive import AdditiveSearch
 from gpq.engine.symbolic._averaging import Averaged, averaged
@@ -27,6 +28,7 @@ from gpq.engine.symbolic._terms import (
     printable_terms,
     sum_of,
     terms_of,
+    terms_of_formula,
 )
 from gpq.engine.symbolic._workspace import draw_sample
 
@@ -45,6 +47,7 @@ class SumSearch(Search[Point]):
     ) -> None:
         self._rows: SumRows[Point] = rows
         self._options, self._settings = options, options.settings
+        self._origin, self._earlier = options.position(), list[Program]()
         self.domain = rows.domain
         self._simplifier = TermSimplifier(
             rows.X, rows.domain, options.functions, options.vocabulary
@@ -66,6 +69,32 @@ class SumSearch(Search[Point]):
     def additive(self) -> AdditiveSearch[Point]:
         return AdditiveSearch(self._rows, self._options)
 
+    def state(self) -> State:
+        own = {"evolution": self.evolution.state(), "signal": float(self._rows.signal)}
+        return {"origin": self._origin, **own}
+
+    def population(self) -> State:
+        return self.evolution.population()
+
+    def leaders(self) -> Sequence[Leader]:
+        return self._rows.leaders(self._leading_sums())
+
+    def _leading_sums(self) -> list[tuple[Sequence[Program], float]]:
+        """The terms of each size's best model and of the plain sum, with their descriptions."""
+        models: np.ndarray = self.evolution.archive[self.evolution.improving_sizes()]
+        plain: list[tuple[Sequence[Program], float]] = [
+            (terms, 0.0) for terms in self._plain_guesses
+        ]
+        return [*((self._terms(model), float(model["description"])) for model in models), *plain]
+
+    def _warm_guesses(self, start: WarmStart | None) -> list[list[Program]]:
+        """The last fit's front. Its model will also compete at the finish."""
+        allows = self._options.vocabulary.allows
+        programs = start.programs if start else ()
+        guesses = [list(filter(allows, terms_of_formula(program))) for program in programs]
+        self._earlier = next(iter(guesses), [])
+        return guesses
+
     def finish(self) -> tuple[list[Point], Point]:
         front, finalists = self.finalists()
         self.rivals = self.sum_rivals()
@@ -82,7 +111,10 @@ class SumSearch(Search[Point]):
         """
         began = self._options.budget.clock()
         deadline, additive = began + self._finishing_seconds, self.additive
-        sums = {frozenset(s.terms): s for s in (self._pruned(self._best_model()), additive.best)}
+        found: list[Selection] = [self._pruned(self._best_model()), additive.best]
+        if self._earlier:
+            found.append(self._pruned(self.evolution.admitted(self._earlier)))
+        sums = {frozenset(selection.terms): selection for selection in found}
         self._ranked: list[Finalist[Point]] = additive.ranked(sums.values())
         finalists = [(point, self._risk(selection)) for point, selection, _ in self._ranked]
         chosen = finalists[0][0]
@@ -170,6 +202,7 @@ class LeastSquaresSearch(SumSearch[FrontPoint]):
         guesses: Sequence[Sequence[Program]] = (),
         *,
         starts_plain: bool = True,
+        warm_start: WarmStart | None = None,
     ) -> None:
         self.rows = LeastSquaresRows(data, options)
         super().__init__(self.rows, options, starts_plain=starts_plain)
@@ -177,7 +210,16 @@ class LeastSquaresSearch(SumSearch[FrontPoint]):
         start = (
             plain_sum([term.columns[0] for term in self.additive.linear]) if starts_plain else None
         )
-        self.evolution = Evolution(sample, options, start, guesses=[*guesses, *self._plain_guesses])
+        guesses = [*guesses, *self._warm_guesses(warm_start), *self._plain_guesses]
+        population = warm_start.population if warm_start else None
+        self.evolution = Evolution(sample, options, start, guesses=guesses, population=population)
+
+    def restore(self, state: State) -> None:
+        self.evolution.restore(state["evolution"])
+        self.rows.signal = float(state["signal"])
+
+    def leading_drafts(self) -> list[Program]:
+        return self.rows.drafts(self._leading_sums())
 
     def advance(self) -> float:
         self.evolution.advance()

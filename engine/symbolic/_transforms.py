@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpq.engine._front import TrainingSet
+from gpq.engine._resuming import State
 from gpq.engine.expression._program import Program, Variable, run
 from gpq.engine.symbolic._ansatz import (
     Ansatz,
@@ -265,6 +266,15 @@ class TransformedSearch:
         before = budget.evaluations
         self.inner.advance()
         self.spent += max(budget.evaluations - before, 1)
+
+    def state(self) -> State:
+        return {"spent": self.spent, "inner": self.inner.state() if self.has_started else None}
+
+    def restore(self, state: State) -> None:
+        self.spent = int(state["spent"])
+        if self.has_started:
+            self._options.go_to(state["inner"]["origin"])
+            self.inner.restore(state["inner"])
 
     def log_errors(self) -> np.ndarray:
         """On the target, for each size."""
