@@ -1,5 +1,6 @@
 """The commands about the database and its queue, from list, status and worker to db upgrade."""
 
+import json
 import os
 import sys
 import time
@@ -29,7 +30,7 @@ from gpq.cli._output import (
     note,
     writing,
 )
-from gpq.cli._status import describe_work
+from gpq.cli._status import describe_running, describe_work, status_record
 from gpq.engine._errors import GpqError, InputError
 from gpq.service._text import printable
 from gpq.service.reports._document import Table
@@ -63,10 +64,11 @@ def list_experiments(store: "Store") -> None:
 
 @click.command()
 @click.argument("name", required=False)
+@click.option("--format", type=click.Choice(["text", "json"]), default="text", show_default=True)
 @pass_store
 @broker_option
-def status(store: "Store", name: str | None) -> None:
-    """Show counts, live workers, time left and failures.
+def status(store: "Store", name: str | None, format: str) -> None:
+    """Show counts, live workers, time left, each search's best formula so far, and failures.
 
     NAME defaults to the latest experiment.
 
@@ -80,7 +82,11 @@ def status(store: "Store", name: str | None) -> None:
 
     name = store.experiment_name(name)
     state, has_broker = progress(store, name), bool(broker_url(given_broker()))
+    if format == "json":
+        click.echo(json.dumps(status_record(store, name, state), indent=2))
+        return
     lines = [describe_counts(name, state), *describe_work(store, name, state, has_broker)]
+    lines += describe_running(store, name) if state.counts["running"] else []
     is_earlier = store.is_version(name)
     lines += describe_failures(store, name, state, can_retry=not is_earlier)
     if is_earlier:

@@ -34,6 +34,7 @@ _MODULES = {
     "predict": "_models",
     "evaluate": "_models",
     "fit": "_models",
+    "resume": "_models",
     "distances": "_experiments",
     "match": "_models",
     "export": "_database",

@@ -1,12 +1,14 @@
-"""The commands that make and use one model: fit, predict, evaluate and match."""
+"""The commands that make and use one model: fit, resume, predict, evaluate and match."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
+from gpq.cli._live import watching
 from gpq.cli._options import (
     broker_option,
     dataset_options,
@@ -32,6 +34,8 @@ from gpq.service._text import csv_table
 from gpq.service.reports._document import REPORT_FORMATS
 
 if TYPE_CHECKING:
+    from gpq.service._records import Plan
+    from gpq.service.grid._plan import FinalFit
     from gpq.service.store._store import Store
     from gpq.service.tables._reader import Reading
 
@@ -94,7 +98,8 @@ def fit(
 
     If FILE is a grid, the method is fitted exactly as the grid validates it, and its validated
     scores are shown. If FILE is a table, the flags say how; no rows are held out, so its scores
-    flatter. -o also writes a page with the data, the curve, the residuals and the rivals.
+    flatter. -o also writes a page with the data, the curve, the residuals and the rivals. A
+    terminal shows the front as it improves, and Ctrl-C finishes with the best so far.
 
     \b
     Examples:
@@ -104,20 +109,9 @@ def fit(
       gpq fit rates.csv --target k --sigma dk --units T=K --units k=1/s --form "A*exp(-E/T)"
     """
     import_sklearn_without_statistics()
-    from gpq.service._experiments import store_plan
     from gpq.service.grid._plan import plan_final, plan_fit
-    from gpq.service.reports._paper import model_document
-    from gpq.service.reports._run import validation_sections
-    from gpq.service.reports.formats._rendering import render_fit
 
-    format = format_of(output, REPORT_FORMATS)
-    if format in ("json", "csv"):
-        raise InputError(
-            "-o writes a document: .html, .tex, .md or .txt. For the numbers, use "
-            "`gpq show RUN --format json`."
-        )
-    if output:
-        check_output(store, output, [Path(file)])
+    _check_document(store, output, [Path(file)])
     if final := plan_final(Path(file), method, dataset, name) if _is_grid(file) else None:
         plan = final.plan
     else:
@@ -128,17 +122,73 @@ def fit(
         table = {"patients" if "distances" in columns else "path": file, **columns}
         table |= reading.model_dump(exclude_none=True)
         plan = plan_fit(table, chosen | budget | knowledge | settings, seed=seed, name=name)
-    fleet = given_fleet()
+    _compute_one(store, plan, output, full, final, file)
+
+
+@click.command()
+@click.argument("run", type=_RUN)
+@click.option("--max-seconds", type=float, help="The time that the further search may take.")
+@click.option("--max-evaluations", type=int, help="Or its work, which repeats exactly.")
+@name_option
+@output_option
+@full_option
+@pass_store
+@broker_option
+def resume(
+    store: "Store", run: int, name: str | None, output: Path | None, full: bool, **limits: Any
+) -> None:
+    """Search on from where RUN ended, and store the model as a new run.
+
+    It starts from the population of a run that `gpq fit` made, and else from the run's front. It
+    has the same rows and settings, and by default the same budget again. RUN stays as it is.
+
+    \b
+    Example:
+      gpq resume 12 --max-seconds 60
+    """
+    import_sklearn_without_statistics()
+    from gpq.service.grid._continuing import plan_resumption
+
+    _check_document(store, output, [])
+    given = {key: limit for key, limit in limits.items() if limit is not None}
+    _compute_one(store, plan_resumption(store, run, given, name), output, full)
+
+
+def _check_document(store: "Store", output: Path | None, inputs: list[Path]) -> None:
+    if format_of(output, REPORT_FORMATS) in ("json", "csv"):
+        raise InputError(
+            "-o writes a document: .html, .tex, .md or .txt. For the numbers, use "
+            "`gpq show RUN --format json`."
+        )
+    if output:
+        check_output(store, output, inputs)
+
+
+def _compute_one(
+    store: "Store",
+    plan: "Plan",
+    output: Path | None,
+    full: bool,
+    final: "FinalFit | None" = None,
+    grid: str = "",
+) -> None:
+    from gpq.service._experiments import store_plan
+    from gpq.service.reports._paper import model_document
+    from gpq.service.reports._run import validation_sections
+    from gpq.service.reports.formats._rendering import render_fit
+    from gpq.service.runs._table import algorithm_of
+
+    fleet, spec = given_fleet(), plan.runs[-1].spec
     store_plan(store, plan, note)
-    state = compute_runs(store, plan.name, fleet)
-    stored = (store.run(row.id) for row in store.runs(plan.name))
-    run = next(run for run in stored if run.spec.key == plan.runs[-1].spec.key)
-    validation = validation_sections(store, run, final, file)
-    click.echo(render_fit(store, run, validation, full=full))
+    id = store.id_of(spec.key)  # a stop changes its key
+    live = {"bar": partial(watching, store, plan.name, spec)}
+    state = compute_runs(store, plan.name, fleet, **live if algorithm_of(spec).is_resumable else {})
+    run = store.run(id)
+    click.echo(render_fit(store, run, validation_sections(store, run, final, grid), full=full))
     if output and run.result:
         with shown_warnings():
             document = model_document(store, run.id, of_fit=True)
-        write_document(store, document, format, output)
+        write_document(store, document, format_of(output, REPORT_FORMATS), output)
     if not state.complete:
         sys.exit(1)
 

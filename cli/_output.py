@@ -266,9 +266,9 @@ def compute_runs(store: "Store", name: str, fleet: "Broker | None", **options: A
     counts = f"{state.counts['done']} already done, {state.pending} to compute"
     echo(f"{name}: {count_runs(state.total)}, {counts}", err=True)
     try:
-        state = compute(store, name, fleet=fleet, note=note, warn=_warn, bar=_bar, **options)
+        state = compute(store, name, fleet=fleet, note=note, warn=_warn, **{"bar": _bar, **options})
     except KeyboardInterrupt:
-        resume = "Finished runs are kept. Run the same command to resume."
+        resume = "Finished runs and checkpoints are kept. Run the same command to go on."
         cancel = f"The fleet goes on. `gpq cancel {shlex.quote(name)}` stops it."
         echo(cancel if fleet else resume, err=True)
         raise

@@ -4,13 +4,16 @@ import math
 import shlex
 from dataclasses import replace
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from gpq.cli._output import STATUSES
 
 if TYPE_CHECKING:
     from gpq.service.store._progress import Progress
     from gpq.service.store._store import Store
 
 _WORKERS_SHOWN = 8
+_LONGEST_FORMULA = 600  # characters; standard GP's can fill pages
 
 
 def describe_work(store: "Store", name: str, state: "Progress", has_broker: bool) -> list[str]:
@@ -25,6 +28,41 @@ def describe_work(store: "Store", name: str, state: "Progress", has_broker: bool
         busy = min(len(workers), state.pending)
         lines += _lacks(store, name, has_broker) or [_outlook(store, name, busy, has_broker)]
     return lines
+
+
+def describe_running(store: "Store", name: str) -> list[str]:
+    from gpq.service.store._progress import running_runs
+
+    lines, searches = [], [run for run in running_runs(store, name) if run.formula]
+    for run in searches:
+        best = next(leader for leader in run.front if leader.is_best)
+        cut = " …" * (len(best.formula) > _LONGEST_FORMULA)
+        lines += [
+            f"Run {run.id}, {run.method} on {run.dataset}, after {run.seconds:,.0f} s: "
+            f"size {best.size}, train {run.score_name} {best.score:.3f}",
+            f"  {best.formula[:_LONGEST_FORMULA]}{cut}",
+        ]
+    return lines
+
+
+def status_record(store: "Store", name: str, state: "Progress") -> dict[str, Any]:
+    from gpq.service.store._progress import failures, running_runs, seconds_of_work_left
+    from gpq.service.workers._loop import live_workers
+
+    workers, work = live_workers(store, name), seconds_of_work_left(store, name)
+    busy = min(len(workers), state.pending)
+    return {
+        "experiment": name,
+        "runs": state.total,
+        "counts": {status: state.counts[status] for status in STATUSES},
+        "workers": workers,
+        "seconds_left": work / busy if work and busy else None if state.pending else 0.0,
+        "running": [
+            {**vars(run), "front": [leader._asdict() for leader in run.front]}
+            for run in running_runs(store, name)
+        ],
+        "failures": [vars(failure) for failure in failures(store, name)],
+    }
 
 
 def _outlook(store: "Store", name: str, busy_workers: int, has_broker: bool) -> str:

@@ -133,13 +133,8 @@ class Budget:
     def visit(self) -> None:
         """`spend` calls this between two calls of a kernel."""
         self._visit()
-        self.is_told_to_stop()
-
-    def is_told_to_stop(self) -> bool:
-        """From then on there is no time left."""
         if self.monitor.is_stop_requested and not self.is_spent():
             self.is_stopped_early = True
-        return self.is_stopped_early
 
     def restore(self, checkpoint: State) -> None:
         """Count what was spent before the checkpoint, and not what it took to get back there."""

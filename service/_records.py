@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import math
+import time
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -21,7 +22,8 @@ Scores = Mapping[str, float | None]
 Status = Literal["queued", "running", "done", "failed", "cancelled"]
 
 # Among a run's parameters, these are gpq's and never reach the estimator.
-RESERVED_PARAMETERS = ("package", "tune")
+OF_ONE_RUN = ("resumes", "stopped_early")  # no grid sets these
+RESERVED_PARAMETERS = ("package", "tune", *OF_ONE_RUN)
 TUNED = "tuned_"  # in a run's flat JSON, it precedes the name of a parameter that was chosen
 INNER_FOLDS = 5
 
@@ -59,6 +61,16 @@ class RunSpec:
         """The values to choose from, by parameter."""
         return self.params.get("tune", {})
 
+    @property
+    def resumes(self) -> str | None:
+        """The key of the run from whose end this one searches on."""
+        return self.params.get("resumes")
+
+    @property
+    def is_to_stop(self) -> bool:
+        """The request is part of its identity, so that it never stands in for the full run."""
+        return "stopped_early" in self.params
+
     @cached_property
     def key(self) -> str:
         """The run's identity, hashed here because a database may reorder or retype JSON."""
@@ -94,12 +106,43 @@ class PlannedRun:
     iteration: int | None = None  # from 1, where a method is a chain of runs
 
 
+class Leader(NamedTuple):
+    """The best formula of its size so far."""
+
+    size: int
+    formula: str
+    score: float  # on the training rows, or a sample of them
+    is_best: bool
+
+
+class Interim(NamedTuple):
+    """A running search's front."""
+
+    score_name: str
+    front: Sequence[Leader]
+
+
+@dataclass(kw_only=True)
+class Watch:
+    """What a run and its worker's heartbeat tell each other while the run is computed."""
+
+    checkpoint: bytes | None = None  # that an earlier attempt left
+    is_fit: bool = False  # of `gpq fit` or `gpq resume`: it is looked at, and keeps its population
+    is_stop_requested: bool = False
+    began: float = field(default_factory=time.monotonic)  # earlier, by the checkpoint's seconds
+    interim: Interim | None = None
+    unsaved: bytes | None = None  # the newest checkpoint
+
+
 @dataclass(frozen=True, kw_only=True)
 class Inputs:
     """What a run may read from the store, by key."""
 
     snapshot: Callable[[str], Snapshot]
     model: Callable[[str], Json | None] = lambda _key: None  # of a run that is done
+    # A run, with its population if it kept one.
+    parent: Callable[[str], tuple["StoredRun | None", bytes | None]] = lambda _key: (None, None)
+    watch: Watch = field(default_factory=Watch)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,6 +211,7 @@ class Plan:
     sources: Mapping[str, Source] = field(default_factory=dict)  # by dataset
     files: Sequence[Path] = ()  # all that it was read from
     final_of: str | None = None  # the name of the grid whose method it fits on all rows
+    is_fit: bool = False  # as in `Watch`
 
 
 class Facts(NamedTuple):
@@ -198,6 +242,7 @@ class Facts(NamedTuple):
     judged_by: str | None = None  # the metric that the method's loss calls for
     decades: float | None = None  # that the target spans, if it spans several
     evaluations: int | None = None
+    stopped_early: bool | None = None  # by the user, with some of the budget left
     loss_used: str | None = None  # the loss that "auto" chose
     tau: float | None = None  # the penalty
     shrunk: bool | None = None  # the coefficients are still penalised
@@ -247,6 +292,7 @@ class Result:
     versions: Mapping[str, str] = field(default_factory=dict)
     seconds: float = 0.0
     outputs: bytes | None = None  # packed predictions, which `Store.outputs` reads
+    population: bytes | None = None  # packed, for `gpq resume`
 
     def to_front_entry(self) -> Json:
         return {"size": self.size, **flattened(self.scores, self.facts), **self.model}
@@ -296,6 +342,7 @@ class StoredRun:
     submitted_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
+    parent: int | None = None  # the run that it resumes, while that is in the database
 
 
 def strict(number: float) -> float | None:

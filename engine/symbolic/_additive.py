@@ -66,7 +66,7 @@ class AdditiveSearch(Search[Point]):
         most = (1 - share) * budget.evaluations + share * budget.max_evaluations
         self._stepwise.candidates.most_evaluations = most
         deadline = budget.seconds + time_share * budget.seconds_left
-        while not self._has_ended and budget.seconds < deadline and not budget.is_told_to_stop():
+        while not self._has_ended and budget.seconds < deadline:
             self._step()
 
     def error(self) -> float:

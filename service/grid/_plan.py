@@ -197,10 +197,10 @@ def plan_fit(dataset_keys: Json, method_keys: Json, *, seed: int, name: str | No
         lines.append(f"[[{table}]]")
         lines += [toml_line(key, value) for key, value in keys.items()]
     plan = _plan(grid, "\n".join(lines) + "\n", None)
-    return replace(plan, name=name or _name_of_fit(plan.runs[-1]))
+    return replace(plan, name=name or name_of_fit(plan.runs[-1]), is_fit=True)
 
 
-def _name_of_fit(run: PlannedRun) -> str:
+def name_of_fit(run: PlannedRun) -> str:
     """Each fit gets another, so that a second one does not displace the first."""
     return f"fit-{run.dataset}-{run.spec.key[:8]}"
 
@@ -254,7 +254,7 @@ def plan_final(path: Path, method: str | None, dataset: str | None, name: str | 
         final = list(same.runs(dataset, 0, snapshot=spec.snapshot, split=None, seed=seed))
     source = whole.sources[dataset]
     plan = Plan(
-        name=name or _name_of_fit(final[-1]),
+        name=name or name_of_fit(final[-1]),
         grid=f"# By `gpq fit`: the method {method!r} on all rows of {dataset!r}.\n{whole.grid}",
         snapshots=[snapshot for snapshot in whole.snapshots if snapshot.key == spec.snapshot],
         runs=final,
@@ -262,6 +262,7 @@ def plan_final(path: Path, method: str | None, dataset: str | None, name: str | 
         sources={dataset: source},
         files=whole.files,
         final_of=whole.name,
+        is_fit=True,
     )
     keys = frozenset(run.spec.key for run in runs)
     return FinalFit(

@@ -9,7 +9,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from gpq.service._records import Facts, Json, Source
+from gpq.service._records import OF_ONE_RUN, Facts, Json, Source
 from gpq.service._text import counted, some
 from gpq.service.reports._analysis import DatasetAnalysis, Part, commonest_values
 from gpq.service.reports._document import Block, Note, Section, Table
@@ -191,7 +191,7 @@ def _given(method: str, entries: Json, params: Json) -> Json:
     """The keys of the method's entry in the grid. A run's `params` include every default."""
     swept = (entry for name, entry in entries.items() if method.startswith(f"{name} ("))
     if (entry := entries.get(method) or next(swept, None)) is None:
-        return params
+        return {key: value for key, value in params.items() if key not in OF_ONE_RUN}
     given = {key: v for key, v in entry.items() if key not in ("name", "algorithm", "sweep")}
     # A swept value that is no parameter of the run stands in the method's name.
     shown = [*entry.get("sweep", ()), "package"]

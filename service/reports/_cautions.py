@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from operator import attrgetter
 
-from gpq.service._records import Facts, Json, RunRow
+from gpq.service._records import Facts, Json, RunRow, StoredRun
 from gpq.service._text import counted, some
 from gpq.service.reports._analysis import MOST_IN_DETAIL, Part
 from gpq.service.reports._document import Block, Caution, Note, Table, section
@@ -47,6 +47,10 @@ _SEPARATED = (
     "the columns separate the outcomes, so that a coefficient would be infinite. The coefficients "
     "are Firth's estimates, which are finite, but rest on few rows"
 )
+_STOPPED = (
+    "the search was stopped early, so this is not the result of its full budget, and the same "
+    "command will not repeat it. `gpq resume RUN` searches on"
+)
 _COLLINEAR = "columns that are constant or follow from earlier ones were left out"
 
 
@@ -58,6 +62,8 @@ def unsupported_text(count: int, what: str) -> str:
 
 
 def run_cautions(facts: Facts) -> Iterator[Caution]:
+    if facts.stopped_early:
+        yield Caution(f"Warning: {_STOPPED}.")
     if facts.n_unsupported:
         yield Caution(f"The test scores include {unsupported_text(facts.n_unsupported, 'row')}.")
     if facts.caution:
@@ -87,6 +93,7 @@ def method_cautions(by_method: Mapping[str, Sequence[RunRow]]) -> Iterator[Note]
         yield Caution(f"Over all splits, the scores of {names} include up to {most}.")
     if shrunk := count(attrgetter("shrunk")):
         yield Caution(f"In {some(list(shrunk), ' and')}, {_SHRUNK}.")
+    yield from warning(attrgetter("stopped_early"), _STOPPED)
     yield from warning(attrgetter("separated"), _SEPARATED)
     yield from warning(lambda f: bool(f.collinear), f"{_COLLINEAR}; `gpq show RUN` names them")
     yield from _choosing(by_method)
@@ -118,6 +125,14 @@ def _choosing(by_method: Mapping[str, Sequence[RunRow]]) -> Iterator[Note]:
             "since the test rows then take part in the choice. For a fair score, use `tune` in "
             "place of `sweep`."
         )
+
+
+def status_text(status: str, facts: Facts) -> str:
+    return "stopped early" if facts.stopped_early else status
+
+
+def parent_text(run: StoredRun) -> str:
+    return f"run {run.parent}" if run.parent else "a run that is not in this database"
 
 
 def settings_text(settings: Json) -> str:

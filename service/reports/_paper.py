@@ -382,6 +382,10 @@ def _fitting(paper: _Paper) -> Iterator[str]:
         yield f"We applied a given formula as it stands (gpq's algorithm {settings})."
         return
     yield f"On {scope}, we fitted {kind} (gpq's algorithm {settings})."
+    if spec.resumes:
+        yield "That search went on from the end of an earlier one, which had a budget of its own."
+    if facts.stopped_early:
+        yield f"We stopped the search early, after {paper.result.seconds:,.0f} s."
     if curve_per_group(model):
         yield (
             "Constants that differ between groups were fitted to each group as fixed effects, "

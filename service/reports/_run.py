@@ -11,7 +11,7 @@ import numpy as np
 
 from gpq.engine._errors import GpqError
 from gpq.engine.expression._formula import Formula
-from gpq.service._records import Facts, Json, Result, StoredRun, flattened
+from gpq.service._records import OF_ONE_RUN, Facts, Json, Result, StoredRun, flattened
 from gpq.service._splits import read_split
 from gpq.service._text import counted, number, significant
 from gpq.service.models._model import ReadableModel, StoredFormula, StoredPoints
@@ -27,7 +27,7 @@ from gpq.service.models._reading import (
 from gpq.service.outcomes import OUTCOMES
 from gpq.service.outcomes._outcome import Metric, Outcome
 from gpq.service.outcomes._regression import as_judged, loss_of_run
-from gpq.service.reports._cautions import run_cautions, settings_text
+from gpq.service.reports._cautions import parent_text, run_cautions, settings_text, status_text
 from gpq.service.reports._coefficients import coefficients_of
 from gpq.service.reports._constants import constant_blocks, constants_of, law_record, lettered_form
 from gpq.service.reports._document import (
@@ -106,7 +106,8 @@ def run_section(store: Store, run: StoredRun, *, exact: bool = True) -> Section:
         values = flattened(result.scores, result.facts).items()
         blocks = [Table([], [[name, str(value)] for name, value in values], "<>", on_screen=True)]
     blocks.append(Section("Provenance", [Table([], list(_provenance(run)))]))
-    return Section(f"Run {run.id}: {run.spec.algorithm}, {run.status}", blocks)
+    status = status_text(run.status, result.facts if result else Facts())
+    return Section(f"Run {run.id}: {run.spec.algorithm}, {status}", blocks)
 
 
 def _rows_if_needed(store: Store, run: StoredRun) -> FittedRows | None:
@@ -130,6 +131,8 @@ def _no_model(run: StoredRun) -> Iterator[Block]:
 
 def _model(run: StoredRun, result: Result, rows: FittedRows | None, exact: bool) -> Iterator[Block]:
     yield from run_cautions(result.facts)
+    if run.spec.resumes:
+        yield Note(f"It searched on from {parent_text(run)}.", on_screen=True)
     if result.facts.tuned:
         yield Note(f"Tuning chose {settings_text(result.facts.tuned)}.", on_screen=True)
     yield from (replace(block, on_screen=True) for block in _equations(run, exact))
@@ -284,7 +287,11 @@ def _provenance(run: StoredRun) -> Iterator[tuple[str, str]]:
         place = f"dataset {dataset}, method {method}, repeat {repeat}"
         yield "experiment", f"{experiment}: {place}" + f", fold {fold}" * (fold is not None)
     yield "algorithm", f"{spec.algorithm}, revision {spec.revision}"
-    params = {name: value for name, value in spec.params.items() if name != "goals"}
+    if spec.resumes:
+        yield "parent", parent_text(run)
+    params = {
+        name: value for name, value in spec.params.items() if name not in ("goals", *OF_ONE_RUN)
+    }
     yield "parameters", settings_text(params) or "none"
     if spec.kind in OUTCOMES:
         yield "seed", str(spec.seed)
@@ -351,6 +358,8 @@ def validation_sections(
     """What the runs of the `grid` file say about `run`. `final` is None for the fit of a table."""
     if run.result is None or (final is None and run.result.facts.n_test):
         return []
+    if run.result.facts.stopped_early and final:
+        return _not_validated("the grid validates the full search, and this one was stopped early.")
     if final is None:
         return _not_validated("no rows were held out. `gpq init` writes a grid that does so.")
     submit, name = f"`gpq submit {shlex.quote(grid)}`", shlex.quote(final.experiment)

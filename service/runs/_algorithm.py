@@ -31,7 +31,7 @@ class Job(NamedTuple):
     """What a run does. The steps are named, so that a worker imports only those that it needs."""
 
     read: str  # snapshot → data
-    run: str  # (spec, data[, the model before]) → result
+    run: str  # (spec, data[, the model before, or a search's monitor]) → result
 
 
 FIT = Job("gpq.service.study._dataset:Dataset.from_snapshot", "gpq.service.runs._fitting:run_fit")
@@ -158,6 +158,11 @@ class Algorithm:
     @property
     def takes_knowledge(self) -> bool:
         return not self.package and "guesses" in self.parameters
+
+    @property
+    def is_resumable(self) -> bool:
+        """Whether it is a search that saves checkpoints, and that `gpq resume` takes."""
+        return "warm_start" in self.fixed
 
     def takes_many_classes(self, params: Json) -> bool:
         return self.many_classes

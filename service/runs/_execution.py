@@ -24,9 +24,11 @@ from typing import NoReturn
 import psutil
 
 from gpq.engine._errors import GpqError, InputError
+from gpq.engine._resuming import StateError
 from gpq.service._process import describe_error, describe_exit
 from gpq.service._records import Inputs, Result, RunSpec, Snapshot
 from gpq.service.runs._algorithm import Algorithm
+from gpq.service.runs._checkpoints import RunMonitor
 from gpq.service.runs._compiling import built_in_algorithms, load_kernels
 from gpq.service.runs._outside import installed_packages
 from gpq.service.runs._table import ALGORITHMS, algorithm_of
@@ -36,6 +38,7 @@ _PACKAGES = ("gpq", "numba", "numpy", "scikit-learn")
 _KEPT = 4
 _KEPT_BYTES = 20_000_000  # as stored, beside the one in use
 _SECONDS, _MEGABYTES = "GPQ_RUN_SECONDS", "GPQ_RUN_MEGABYTES"
+_CHECKPOINT, _CHECKPOINT_SECONDS = "GPQ_CHECKPOINT_SECONDS", 20.0
 _USUAL_SECONDS = 3600.0
 _USUAL_SHARE_OF_MEMORY = 0.5
 _POLL_SECONDS = 0.1
@@ -55,7 +58,7 @@ def prepare(
 
     `settings` are the parameters that the runs set, or None for any.
     """
-    _limits()  # a wrong setting shows now
+    _limits(), _setting(_CHECKPOINT, _CHECKPOINT_SECONDS)  # a wrong setting shows now
     algorithms = built_in_algorithms(names)
 
     def import_jobs() -> None:
@@ -95,12 +98,31 @@ def execute(spec: RunSpec, inputs: Inputs) -> Result:
             raise GpqError("An earlier iteration did not finish, and this one builds on it.")
     run = _step(algorithm.job.run)
 
-    def compute() -> Result:
+    def compute(*monitor: RunMonitor) -> Result:
         start = time.perf_counter()
-        return replace(run(spec, *arguments), seconds=time.perf_counter() - start)
+        return replace(run(spec, *arguments, *monitor), seconds=time.perf_counter() - start)
+
+    def search(checkpoint: bytes | None) -> Result:
+        monitor = RunMonitor(spec, inputs, _setting(_CHECKPOINT, _CHECKPOINT_SECONDS), checkpoint)
+        result = compute(monitor)
+        return replace(
+            result,
+            seconds=result.seconds + monitor.earlier_seconds,
+            facts=result.facts._replace(stopped_early=monitor.is_stopped_early or None),
+            population=monitor.population,
+        )
+
+    def searched() -> Result:
+        if checkpoint := inputs.watch.checkpoint:
+            with suppress(StateError):  # it is damaged, or of another release
+                return search(checkpoint)
+        return search(None)
 
     try:
-        result = isolated(compute) if algorithm.package else compute()
+        if algorithm.is_resumable:
+            result = searched()
+        else:
+            result = isolated(compute) if algorithm.package else compute()
     except GpqError:
         del _recent[spec.snapshot]  # it may hold the path of an image that has moved since
         raise

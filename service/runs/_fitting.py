@@ -28,6 +28,7 @@ from gpq.service.outcomes._resampling import count_units, percentile_interval, r
 from gpq.service.outcomes._survival_scores import follow_up_facts
 from gpq.service.radiotherapy._matching import cohort_ranges, matching_scores
 from gpq.service.runs._algorithm import Fitted, FrontFormula
+from gpq.service.runs._checkpoints import RunMonitor
 from gpq.service.runs._problem import Predictor, Problem, tuned
 from gpq.service.runs._table import algorithm_of
 from gpq.service.study._dataset import Dataset, Observed
@@ -36,8 +37,8 @@ from gpq.service.study._new_rows import NewRows
 _SAMPLE_ROWS = 32
 
 
-def run_fit(spec: RunSpec, dataset: Dataset) -> Result:
-    problem, choice = tuned(Problem.of(spec, dataset), Problem.fit)
+def run_fit(spec: RunSpec, dataset: Dataset, monitor: RunMonitor | None = None) -> Result:
+    problem, choice = tuned(Problem.of(spec, dataset)._replace(monitor=monitor), Problem.fit)
     result = _describe(problem.fit(), problem)
     return replace(result, facts=result.facts | choice)
 

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,6 +14,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from gpq.engine._errors import GpqError, InputError
 from gpq.engine._estimators import Imputed
+from gpq.engine._resuming import StateError
 from gpq.engine._scores import effective_rows
 from gpq.engine._splits import cross_validation_folds
 from gpq.service._records import INNER_FOLDS, Facts, Json, RunSpec, combinations, settings_of
@@ -23,6 +26,7 @@ from gpq.service.outcomes._regression import judged_on
 from gpq.service.outcomes._survival import published_link
 from gpq.service.runs._algorithm import Fitted
 from gpq.service.runs._causes import FEWEST_EVENTS, by_the_same_score, joined, without_predictors
+from gpq.service.runs._checkpoints import RunMonitor
 from gpq.service.runs._knowledge import KNOWLEDGE, encoded, encoded_knowledge
 from gpq.service.runs._pooling import (
     encoded_copies,
@@ -66,6 +70,7 @@ class Problem(NamedTuple):
     test: Rows
     split: Split
     held_out_groups: np.ndarray | None  # None if the split takes no heed of groups
+    monitor: RunMonitor | None = None  # of a search
 
     @classmethod
     def of(cls, spec: RunSpec, dataset: Dataset, sides: Sequence[np.ndarray] = ()) -> Self:
@@ -135,13 +140,13 @@ class Problem(NamedTuple):
     def fit(self, estimator: Any = None) -> Fitted:
         """By default, the run's estimator."""
         own, *competing = outcome_of(self.dataset).causes(self.train.data)
-        fitted = self._fit(self.estimator() if estimator is None else estimator, own)
+        fitted = self._watched(self.estimator() if estimator is None else estimator, own, 0)
         if fitted.baseline_survival:
             return fitted
-        others = [self._fit_competing(fitted, cause) for cause in competing]
+        others = [self._fit_competing(fitted, *cause) for cause in enumerate(competing, 1)]
         return joined(fitted, others) if others else fitted
 
-    def _fit_competing(self, event: Fitted, cause: Dataset) -> Fitted:
+    def _fit_competing(self, event: Fitted, number: int, cause: Dataset) -> Fitted:
         algorithm, X = algorithm_of(self.spec), self.named(self.train.X)
         if cause.roles["event"].values.sum() < FEWEST_EVENTS:
             return without_predictors(event, X)
@@ -151,7 +156,11 @@ class Problem(NamedTuple):
         unknown = (
             dict.fromkeys(self.spec.params.keys() & KNOWLEDGE) if algorithm.takes_knowledge else {}
         )
-        return self._fit(_with(self, unknown).estimator(), cause)
+        return self._watched(_with(self, unknown).estimator(), cause, number)
+
+    def _watched(self, estimator: Any, training: Dataset, cause: int) -> Fitted:
+        with self.monitor.fitting(estimator, cause) if self.monitor else nullcontext():
+            return self._fit(estimator, training)
 
     def _fit(self, estimator: Any, training: Dataset) -> Fitted:
         if not self._pools:
@@ -220,12 +229,15 @@ def tuned(problem: Problem, fit: Fit) -> tuple[Problem, Facts]:
     if not problem.spec.tune:
         return problem, Facts()
     candidates = combinations(problem.spec.tune)
-    scores, errors = [], []
+    scores, errors, monitor = [], [], problem.monitor
     for inner in _inner_problems(problem):  # one at a time, as each copies the rows
         of_fold = []
         for candidate in candidates:
+            score = partial(_score, _with(inner, candidate)._replace(monitor=monitor), fit)
             try:
-                of_fold.append(_score(_with(inner, candidate), fit))
+                of_fold.append(monitor.scored(score) if monitor else score())
+            except StateError:
+                raise
             except (ValueError, ArithmeticError, GpqError) as error:  # say, too many neighbours
                 errors.append(error)
                 of_fold.append(-math.inf)

@@ -10,6 +10,7 @@ each outside package. It takes a run only if it has the run's release, and its r
 import hashlib
 import json
 import secrets
+import time
 from collections.abc import Callable, Collection
 from functools import cache
 from importlib import metadata
@@ -17,10 +18,19 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from gpq.service._records import Result, RunSpec, flattened
+from gpq.service._records import Result, RunSpec, Watch, flattened
 from gpq.service._text import printable_lines
 from gpq.service.store._database import NOW, json_text
-from gpq.service.store._schema import experiments, outputs, places, results, runs, workers
+from gpq.service.store._schema import (
+    checkpoints,
+    experiments,
+    outputs,
+    places,
+    populations,
+    results,
+    runs,
+    workers,
+)
 from gpq.service.store._statements import as_stored, items_of, new_value, rows_of
 from gpq.service.store._store import SPEC_FIELDS, Store, in_experiment, spec_of
 
@@ -74,13 +84,19 @@ _NAMED = in_experiment(sa.bindparam("experiment"))
 _LEASE_END = NOW + sa.bindparam("lease")
 _CANDIDATE = runs.alias("candidate")
 _NEXT = _first_claimable(_CANDIDATE, _NAMED).with_for_update(skip_locked=True, of=_CANDIDATE)
+# As text, since SQLAlchemy leaves the table's name out of a subquery under RETURNING.
+_HAS_CHECKPOINT = sa.literal_column(
+    "EXISTS (SELECT 1 FROM checkpoints WHERE run_id = runs.id)", sa.Boolean
+)
 _CLAIM = (
     runs.update()
     .where(runs.c.id == _NEXT.scalar_subquery())
     .values(status="running", attempts=runs.c.attempts + 1)
-    .values(started_at=NOW, lease_expires_at=_LEASE_END)
+    .values(started_at=NOW, lease_expires_at=_LEASE_END, interim=sa.null())
     .values(token=sa.bindparam("new_token"), worker=sa.bindparam("new_worker"))
-    .returning(runs.c.id, *map(as_stored, runs.c[SPEC_FIELDS]))
+    .returning(
+        runs.c.id, runs.c.keeps_population, _HAS_CHECKPOINT, *map(as_stored, runs.c[SPEC_FIELDS])
+    )
 )
 _CLAIMABLE = sa.select(sa.func.count()).select_from(
     _first_claimable(runs, _NAMED).limit(sa.bindparam("most", type_=sa.Integer)).subquery()
@@ -88,9 +104,9 @@ _CLAIMABLE = sa.select(sa.func.count()).select_from(
 _CHANGE = runs.update().where(
     runs.c.id == sa.bindparam("held_run"), runs.c.token == sa.bindparam("held_token")
 )
-_RENEW = _CHANGE.values(lease_expires_at=_LEASE_END)
+_RENEW = _CHANGE.values(lease_expires_at=_LEASE_END).returning(runs.c.key)
 _REQUEUE = _CHANGE.values(status="queued", worker=None, started_at=None, **_NO_LEASE)
-_END = _CHANGE.values(finished_at=NOW, **_NO_LEASE)
+_END = _CHANGE.values(finished_at=NOW, interim=sa.null(), **_NO_LEASE)
 _SETTLE = places.update().where(places.c.run_id == sa.bindparam("run")).values(pending=False)
 _SUMMARY = "seconds", "size", "formula", "metrics"
 _DETAILS = "model", "front", "trace", "versions", "checksum"
@@ -98,20 +114,20 @@ _SUMMARISED = {name: new_value(runs.c[name]) for name in _SUMMARY}
 _DONE = _END.values(status="done", **_SUMMARISED).returning(runs.c.id)
 
 
-def _after_done(run: sa.ColumnElement[int]) -> tuple[sa.Update, sa.Insert]:
+def _after_done(run: sa.ColumnElement[int]) -> tuple[sa.Update, sa.Insert, sa.Delete]:
     settled = {"pending": False, "seconds": new_value(places.c.seconds)}
     details = sa.select(run, *map(new_value, results.c[_DETAILS]))
     return (
         places.update().where(places.c.run_id == run).values(settled),
         results.insert().from_select(["run_id", *_DETAILS], details),
+        checkpoints.delete().where(checkpoints.c.run_id == run),
     )
 
 
 _AFTER_DONE = _after_done(sa.bindparam("held_run"))
-# PostgreSQL can do all three in one statement, which saves two exchanges for each run.
+# PostgreSQL can do all four in one statement, which saves three exchanges for each run.
 _ENDED = _DONE.cte("ended")
 _DONE_AT_ONCE = sa.select(_ENDED.c.id).add_cte(*(part.cte() for part in _after_done(_ENDED.c.id)))
-_ADD_OUTPUTS = outputs.insert()
 _EXPIRED = runs.c.lease_expires_at < NOW
 _CURRENT = sa.select(
     *runs.c["id", "token", "worker"], *runs.c[SPEC_FIELDS], _EXPIRED.label("expired")
@@ -127,6 +143,8 @@ class Attempt(NamedTuple):
     worker: str
     spec: RunSpec
     expired: bool = False
+    keeps_population: bool = False
+    has_checkpoint: bool = False
 
 
 def waiting_experiments(store: Store, software: Software | None = None) -> dict[str, int]:
@@ -162,17 +180,37 @@ def advance(
         if finished:
             _finish(connection, *finished)
         for name in [source] if isinstance(source, str) else source(_waiting(connection, software)):
-            for id, *fields in rows_of(connection, _CLAIM, {"experiment": name, **values}):
+            for id, keeps, has_checkpoint, *fields in rows_of(
+                connection, _CLAIM, {"experiment": name, **values}
+            ):
                 spec = dict(zip(SPEC_FIELDS, fields, strict=True))
                 spec |= {key: json.loads(spec[key] or "null") for key in ("params", "split")}
-                return name, Attempt(id, token, worker, RunSpec(**spec))
+                flags = False, bool(keeps), bool(has_checkpoint)
+                return name, Attempt(id, token, worker, RunSpec(**spec), *flags)
     return None
 
 
-def renew(store: Store, attempt: Attempt, lease_seconds: float = LEASE_SECONDS) -> bool:
-    """Extend the lease. False if the run was cancelled or given to another worker."""
+def renew(
+    store: Store, attempt: Attempt, lease_seconds: float = LEASE_SECONDS, watch: Watch | None = None
+) -> bool:
+    """Extend the lease, and store what is new. False if the run is no longer the attempt's."""
+    watch = watch or Watch()
+    values, checkpoint = _held(attempt) | {"lease": lease_seconds}, watch.unsaved
+    if interim := watch.interim:
+        values["interim"] = {"seconds": time.monotonic() - watch.began, **interim._asdict()}
     with store.transaction("write") as connection:
-        return _change(connection, _RENEW, attempt, lease=lease_seconds)
+        # The row stays locked, so no other attempt can begin before the checkpoint is in.
+        if (key := connection.scalar(_RENEW, values)) and checkpoint:
+            connection.execute(checkpoints.delete().filter_by(run_id=attempt.run_id))
+            _add(connection, checkpoints, attempt, checkpoint)
+    if watch.unsaved is checkpoint:
+        watch.unsaved = None
+    watch.is_stop_requested |= key not in (None, attempt.spec.key)  # see `RunSpec.is_to_stop`
+    return key is not None
+
+
+def checkpoint_of(store: Store, attempt: Attempt) -> bytes | None:
+    return store.scalar(sa.select(checkpoints.c.payload).filter_by(run_id=attempt.run_id))
 
 
 def finish(store: Store, attempt: Attempt, result: Result) -> bool:
@@ -228,9 +266,14 @@ def _finish(connection: sa.Connection, attempt: Attempt, result: Result) -> bool
     elif held := bool(rows_of(connection, _DONE, values)):
         for statement in _AFTER_DONE:
             rows_of(connection, statement, values)
-    if held and result.outputs:
-        connection.execute(_ADD_OUTPUTS, {"run_id": attempt.run_id, "payload": result.outputs})
+    for table, payload in (outputs, result.outputs), (populations, result.population):
+        if held and payload:
+            _add(connection, table, attempt, payload)
     return held
+
+
+def _add(connection: sa.Connection, table: sa.Table, attempt: Attempt, payload: bytes) -> None:
+    connection.execute(table.insert(), {"run_id": attempt.run_id, "payload": payload})
 
 
 def result_columns(result: Result) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from gpq.service._records import Leader
 from gpq.service.store._attempts import Software, revision_text
 from gpq.service.store._database import NOW
 from gpq.service.store._schema import places, runs, workers
@@ -69,6 +70,41 @@ class Failure:
     cause: str
     count: int
     first_run: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Running:
+    id: int
+    dataset: str
+    method: str
+    seconds: float  # with those before its checkpoint
+    formula: str | None  # the best so far, if it is a search that has shown one
+    score_name: str | None
+    front: Sequence[Leader]
+
+
+def running_runs(store: Store, name: str) -> list[Running]:
+    query = (
+        sa.select(
+            runs.c.id, *places.c["dataset", "method"], runs.c.interim, NOW - runs.c.started_at
+        )
+        .join_from(runs, places)
+        .where(runs.c.lease_expires_at > 0, places.c.experiment_id + 0 == experiment_id(name))
+        .order_by(places.c.position)
+    )
+    found = {}
+    for id, dataset, method, interim, seconds in store.rows(query):
+        front = [Leader(*leader) for leader in interim["front"]] if interim else []
+        found[id] = Running(
+            id=id,
+            dataset=dataset,
+            method=method,
+            seconds=interim["seconds"] if interim else seconds,
+            formula=next((leader.formula for leader in front if leader.is_best), None),
+            score_name=interim and interim["score_name"],
+            front=front,
+        )
+    return list(found.values())
 
 
 def progress(store: Store, name: str) -> Progress:

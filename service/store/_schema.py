@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from gpq.engine._errors import InputError
 from gpq.service.store._database import Access, Database, DatabaseError, SchemaError
 
-REVISION = "0004"
+REVISION = "0005"
 
 metadata = sa.MetaData(
     naming_convention={
@@ -89,6 +89,8 @@ runs = sa.Table(
     sa.Column("formula", sa.Text),
     sa.Column("package", sa.Text),  # from `params`, so that workers can pass over what they lack
     sa.Column("release", sa.Text),  # the gpq that queued it last, which its worker must have
+    sa.Column("keeps_population", sa.Boolean),
+    sa.Column("interim", sa.JSON(none_as_null=True)),  # the seconds and front so far, until it ends
     sa.Index(
         "ix_runs_lease_expires_at",
         "lease_expires_at",
@@ -118,13 +120,19 @@ results = sa.Table(
 )
 
 
+def _payloads(name: str) -> sa.Table:
+    return sa.Table(
+        name,
+        metadata,
+        sa.Column("run_id", sa.ForeignKey("runs.id"), primary_key=True, autoincrement=False),
+        sa.Column("payload", sa.LargeBinary, nullable=False),
+    )
+
+
 # Packed predictions. A run whose formula gives them at once has no row.
-outputs = sa.Table(
-    "outputs",
-    metadata,
-    sa.Column("run_id", sa.ForeignKey("runs.id"), primary_key=True, autoincrement=False),
-    sa.Column("payload", sa.LargeBinary, nullable=False),
-)
+outputs = _payloads("outputs")
+# Exports leave these out. A search has a checkpoint until it is done.
+checkpoints, populations = _payloads("checkpoints"), _payloads("populations")
 
 # Where a run stands in an experiment's grid. The pending places are that experiment's queue.
 # A pending place's run is queued or running, and a place has seconds exactly if its run is done,

@@ -15,6 +15,7 @@ from gpq.service.store._attempts import model_checksum
 from gpq.service.store._database import NOW
 from gpq.service.store._schema import (
     IS_VERSION,
+    checkpoints,
     deleted_runs,
     experiments,
     final_fits,
@@ -271,6 +272,8 @@ def _record(
         state = {name: new_value(runs.c[name]) for name in _STATE}
         ended = runs.update().values(losses=0, token=None, lease_expires_at=None, **state)
         connection.execute(ended.where(runs.c.id == new_value(runs.c.id)), values)
+        outdated = checkpoints.c.run_id.in_([run.id for run in completed])
+        connection.execute(checkpoints.delete().where(outdated))
         settled = places.update().values(pending=False, seconds=state["seconds"])
         connection.execute(settled.where(places.c.run_id == new_value(runs.c.id)), values)
     done = [run for run in (*new, *completed) if run.status == "done"]

@@ -23,6 +23,7 @@ from gpq.service.store._schema import (
     final_fits,
     outputs,
     places,
+    populations,
     results,
     runs,
     snapshot_chunks,
@@ -32,6 +33,7 @@ from gpq.service.store._schema import (
 SPEC_FIELDS = tuple(field.name for field in fields(RunSpec))
 _LARGEST_ID = 2**31 - 1
 _RUN = sa.select(runs, results).outerjoin_from(runs, results).where(runs.c.id == sa.bindparam("id"))
+_ID_OF = sa.select(runs.c.id).where(runs.c.key == sa.bindparam("key"))
 _PLACES_OF_RUN = (
     sa.select(experiments.c.name, *places.c["dataset", "method", "repeat"])
     .join_from(places, experiments)
@@ -146,6 +148,8 @@ class Store:
                     f"There is no run {id} in {self.database.label}. `gpq runs` lists the ids."
                 )
             found = [tuple(place) for place in connection.execute(_PLACES_OF_RUN, {"id": id})]
+            resumed = spec_of(row).resumes
+            parent = connection.scalar(_ID_OF, {"key": resumed}) if resumed else None
         result = None
         if row.status == "done":
             scores, facts = unflattened(row.metrics)
@@ -165,7 +169,18 @@ class Store:
             submitted_at=datetime.fromtimestamp(row.submitted_at, UTC),
             started_at=row.started_at and datetime.fromtimestamp(row.started_at, UTC),
             finished_at=row.finished_at and datetime.fromtimestamp(row.finished_at, UTC),
+            parent=parent,
         )
+
+    def id_of(self, key: str) -> int:
+        """0 if there is no such run."""
+        return self.scalar(_ID_OF, {"key": key}) or 0
+
+    def parent(self, key: str) -> tuple[StoredRun | None, bytes | None]:
+        """The run with this key, and its packed population."""
+        id = self.id_of(key)
+        population = self.scalar(sa.select(populations.c.payload).filter_by(run_id=id))
+        return self.run(id) if id else None, population
 
     def snapshot(self, key: str) -> Snapshot:
         with self.transaction() as connection:

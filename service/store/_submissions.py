@@ -8,6 +8,7 @@ version is a row of `experiments` with a negative id, which tells it from an exp
 import json
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -22,11 +23,13 @@ from gpq.service.store._database import NOW, DatabaseError
 from gpq.service.store._schema import (
     EXPERIMENT_PARTS,
     IS_VERSION,
+    checkpoints,
     deleted_runs,
     experiments,
     final_fits,
     outputs,
     places,
+    populations,
     results,
     runs,
     snapshot_chunks,
@@ -34,7 +37,7 @@ from gpq.service.store._schema import (
 )
 from gpq.service.store._sources import checksums_of, record_sources
 from gpq.service.store._statements import among, insert_rows
-from gpq.service.store._store import Store, in_experiment, places_of, record_snapshot
+from gpq.service.store._store import Store, in_experiment, places_of, record_snapshot, spec_of
 
 _WORTH_ANALYSING = 500  # places
 _UNFINISHED = runs.c.status.in_(["queued", "running"])
@@ -99,6 +102,10 @@ def record_plan(store: Store, plan: Plan) -> Submission:
             _requeue(connection, plan.name, ["cancelled"])
         if any(known[key][1] in ("queued", "cancelled") for key in specs.keys() - new.keys()):
             _adopt(connection, plan.name)
+        if plan.is_fit:
+            connection.execute(
+                runs.update().where(_run_of(plan.name)).values(keeps_population=True)
+            )
         if removed:
             _cancel_unwanted(connection)
     return submission
@@ -113,6 +120,27 @@ def cancel(store: Store, name: str) -> tuple[int, int]:
         cancelled = _cancel_unwanted(connection)
         spared = sa.select(sa.func.count()).where(_run_of(name), _UNFINISHED)
         return cancelled, connection.execute(spared).scalar_one()
+
+
+def stop_early(store: Store, name: str, id: int) -> None:
+    """Have a running search finish with its best so far, as a run of another identity.
+
+    Its worker learns that from the key. Other experiments that have the run get a new, full one.
+    """
+    with store.transaction("exclusive") as connection:
+        row = connection.execute(sa.select(runs).filter_by(id=id, status="running")).first()
+        if row is None or (full := spec_of(row)).is_to_stop:
+            return
+        now = connection.execute(sa.select(NOW)).scalar_one()
+        stopped = replace(full, params={**full.params, "stopped_early": now})
+        renamed = runs.update().filter_by(id=id, status="running")
+        if not connection.execute(renamed.values(key=stopped.key, params=stopped.params)).rowcount:
+            return
+        of_others = (places.c.run_id == id) & ~in_experiment(name)
+        if connection.scalar(sa.select(sa.exists().where(of_others))):
+            new_id = _record_runs(connection, [full], now)[full.key][0]
+            connection.execute(places.update().where(of_others).values(run_id=new_id))
+            _cancel_unwanted(connection)
 
 
 def retry(store: Store, name: str) -> int:
@@ -305,7 +333,8 @@ def delete_experiment(store: Store, name: str) -> Holdings:
         found, ids, keys = _holdings(connection, name)
         connection.execute(final_fits.delete().where(final_fits.c.grid_name == name))
         _delete(connection, ids, *(t.c.experiment_id for t in EXPERIMENT_PARTS), experiments.c.id)
-        _delete(connection, list(keys), results.c.run_id, outputs.c.run_id, runs.c.id)
+        parts = results, outputs, checkpoints, populations
+        _delete(connection, list(keys), *(table.c.run_id for table in parts), runs.c.id)
         gone = [(id, short_key(key)) for id, key in keys.items()]
         insert_rows(connection, deleted_runs, ("id", "key"), gone)
         used = set(connection.scalars(sa.select(runs.c.snapshot).distinct()))

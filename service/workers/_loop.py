@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Self, TypeVar
@@ -19,7 +20,7 @@ import psutil
 from sqlalchemy.exc import StatementError
 
 from gpq.service._process import describe_error
-from gpq.service._records import Inputs, Result, RunSpec
+from gpq.service._records import Inputs, Result, RunSpec, Watch
 from gpq.service.store import _attempts
 from gpq.service.store._attempts import LEASE_SECONDS, Attempt, Software, registered
 from gpq.service.store._database import DatabaseError, OutageError, SchemaError
@@ -76,13 +77,15 @@ def work(
     inputs = Inputs(
         snapshot=lambda key: patiently(partial(store.snapshot, key)),
         model=lambda key: patiently(partial(store.model, key)),
+        parent=lambda key: patiently(partial(store.parent, key)),
     )
     attempt = advance()
     with _Heartbeat(store, lease_seconds) as heartbeat:
         while attempt:
             try:
-                with heartbeat.during(attempt):
-                    result = execute(attempt.spec, inputs)
+                watch = _watch_of(store, attempt)
+                with heartbeat.during(attempt, watch):
+                    result = execute(attempt.spec, replace(inputs, watch=watch))
             except _RunWithdrawn:
                 attempt = advance()
             except SchemaError:  # not the run's fault
@@ -92,6 +95,13 @@ def work(
                 attempt = advance()
             else:
                 attempt = record(attempt, result)
+
+
+def _watch_of(store: Store, attempt: Attempt) -> Watch:
+    watch = Watch(is_fit=attempt.keeps_population, is_stop_requested=attempt.spec.is_to_stop)
+    if attempt.has_checkpoint:
+        watch.checkpoint = patiently(partial(_attempts.checkpoint_of, store, attempt))
+    return watch
 
 
 def patiently(action: Callable[[], _T], warn: Callable[[str], None] | None = None) -> _T:
@@ -120,7 +130,7 @@ def _fail(store: Store, attempt: Attempt, cause: str) -> None:
 
 
 class _Heartbeat:
-    """Renews the lease of the run under way, and breaks the run off once it is not ours.
+    """Renews the lease of the run under way, saves its progress, and ends it once it is not ours.
 
     One thread serves all runs, as starting one for each took 0.5 ms.
     """
@@ -129,7 +139,7 @@ class _Heartbeat:
         self._renew = partial(_attempts.renew, store, lease_seconds=lease_seconds)
         self._attempt: Attempt | None = None
         self._withdrawn: Attempt | None = None
-        self._due = 0.0
+        self._due, self._watch = 0.0, Watch()
         self._renewing, self._closed = threading.Lock(), threading.Event()
 
     def __enter__(self) -> Self:
@@ -146,7 +156,8 @@ class _Heartbeat:
         signal.signal(signal.SIGUSR1, self._previous)
 
     @contextmanager
-    def during(self, attempt: Attempt) -> Iterator[None]:
+    def during(self, attempt: Attempt, watch: Watch) -> Iterator[None]:
+        self._watch = watch
         self._due, self._attempt = time.monotonic() + HEARTBEAT_SECONDS, attempt
         try:
             yield
@@ -162,7 +173,7 @@ class _Heartbeat:
                 continue
             pause = HEARTBEAT_SECONDS
             with self._renewing, suppress(DatabaseError):  # the next beat tries again
-                if (attempt := self._attempt) and not self._renew(attempt):
+                if (attempt := self._attempt) and not self._renew(attempt, watch=self._watch):
                     self._withdrawn = attempt
             if self._is_withdrawn():
                 self._interrupt(main_thread)

@@ -20,7 +20,7 @@ from gpq.service.outcomes._regression import as_judged
 from gpq.service.radiotherapy._report import weights_csv
 from gpq.service.reports._across import rankings
 from gpq.service.reports._analysis import DatasetAnalysis
-from gpq.service.reports._cautions import settings_text
+from gpq.service.reports._cautions import settings_text, status_text
 from gpq.service.reports._document import Section, Table, one_screen
 from gpq.service.reports._estimates import score_text
 from gpq.service.reports._evaluation import Evaluation, evaluation_section
@@ -275,7 +275,7 @@ def run_columns(rows: Sequence[RunRow]) -> list[RunColumn]:
     }
     if any(row.fold is not None for row in rows):
         columns["fold"] = cells(row.fold for row in rows)
-    columns["status"] = [row.status for row in rows]
+    columns["status"] = [status_text(row.status, row.facts) for row in rows]
     columns["seconds"] = cells((row.seconds for row in rows), ".2f")
     columns["size"] = cells(row.size for row in rows)
     present = {name for row in rows for name in row.scores}

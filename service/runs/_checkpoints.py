@@ -1,0 +1,160 @@
+"""Watching a run's searches: their front so far, their checkpoints, and where they start from."""
+
+import hashlib
+import json
+import math
+import time
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from gpq.engine import _resuming
+from gpq.engine._errors import GpqError
+from gpq.engine._resuming import Monitor, State, WarmStart, require, restoring
+from gpq.service._records import Inputs, Interim, Leader, RunSpec, StoredRun, Watch
+from gpq.service.models._reading import formulas_of, on_front
+from gpq.service.store._attempts import this_release
+
+# A step that took so long waits 100 times as long, which keeps it near 1% of the run's time.
+_CHECKPOINT_WAIT, _FRONT_WAIT = 100, 200
+_FIRST_FRONT, _FRONT_SECONDS = 2.0, 5.0
+# Somebody is looking at the front of `gpq fit`.
+_WATCHED_WAIT, _WATCHED_SECONDS = 30, 0.8
+_MOST_BYTES = 2**28  # unpacked; the default settings need a hundredth of that
+_ARRAY, _DIGEST_BYTES = "__array__", 32
+
+
+def packed(state: Any) -> bytes:
+    """A digest, and then compressed: a line of JSON, and the bytes of the arrays that it names."""
+    arrays: list[np.ndarray] = []
+
+    def plain(value: np.ndarray | np.generic) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        arrays.append(value)
+        return {_ARRAY: value.dtype.str, "shape": value.shape}
+
+    header = json.dumps(state, default=plain).encode() + b"\n"
+    body = zlib.compress(b"".join([header, *(array.tobytes() for array in arrays)]), 1)
+    return hashlib.sha256(body).digest() + body
+
+
+def unpacked(payload: bytes, what: str) -> Any:
+    start = 0
+
+    def array(entry: dict[str, Any]) -> Any:
+        nonlocal start
+        if _ARRAY not in entry:
+            return entry
+        require((dtype := np.dtype(entry[_ARRAY])).kind in "biuf")
+        found = np.frombuffer(content, dtype, math.prod(entry["shape"]), start)
+        start += found.nbytes
+        return found.reshape(entry["shape"]).copy()
+
+    with restoring(what):
+        digest, body = payload[:_DIGEST_BYTES], payload[_DIGEST_BYTES:]
+        require(hashlib.sha256(body).digest() == digest)
+        try:
+            content = zlib.decompressobj().decompress(body, _MOST_BYTES)
+        except zlib.error:
+            content = b""
+        start = content.index(b"\n") + 1
+        return json.loads(content[:start], object_hook=array)
+
+
+class RunMonitor(Monitor):
+    """A run may fit several times: to tune, and then once for each competing cause.
+
+    Its checkpoint has the scores that tuning has found, and the last state of each fit since.
+    """
+
+    def __init__(
+        self, spec: RunSpec, inputs: Inputs, interval: float, checkpoint: bytes | None
+    ) -> None:
+        self._watch: Watch = inputs.watch
+        self._interval, self._is_tuning, self._cause = interval, False, 0
+        self._score_name = "R²" if spec.kind == "regression" else "deviance explained"
+        self._starts = _warm_starts(*inputs.parent(spec.resumes)) if spec.resumes else []
+        self._scores: dict[str, float] = {}
+        self._states: dict[str, State] = {}
+        self._populations: dict[int, State | None] = {}
+        self._n_scored, self.earlier_seconds, self.is_stopped_early = 0, 0.0, False
+        if checkpoint:
+            saved = unpacked(checkpoint, "checkpoint")
+            with restoring("checkpoint"):
+                require(saved["release"] == this_release())
+                self._scores, self._states = dict(saved["scores"]), dict(saved["states"])
+                self.earlier_seconds = float(saved["seconds"])
+        now = time.monotonic()
+        self._began = self._watch.began = now - self.earlier_seconds
+        self._checkpoint_due = now + interval
+        self._front_due = now + (_WATCHED_SECONDS if self._watch.is_fit else _FIRST_FRONT)
+
+    @property
+    def is_stop_requested(self) -> bool:  # type: ignore[override]
+        return self._watch.is_stop_requested and not self._is_tuning
+
+    @property
+    def population(self) -> bytes | None:
+        """By cause, if the run is to keep it."""
+        is_kept = (self._watch.is_fit or self.is_stopped_early) and any(self._populations.values())
+        return packed(self._populations) if is_kept else None
+
+    def scored(self, score: Callable[[], float]) -> float:
+        """The next score of tuning, unless the checkpoint has it."""
+        self._n_scored += 1
+        if (key := str(self._n_scored)) not in self._scores:
+            self._is_tuning = True
+            try:
+                self._scores[key] = score()
+            finally:
+                self._is_tuning = False
+                self._states = {k: s for k, s in self._states.items() if k.split()[0] != key}
+        return self._scores[key]
+
+    @contextmanager
+    def fitting(self, estimator: Any, cause: int) -> Iterator[None]:
+        self._cause = cause
+        self.checkpoint, estimator._monitor = self._states.get(self._fit_key), self
+        if cause < len(self._starts):
+            estimator.warm_start, estimator._ended = True, self._starts[cause]
+        yield
+        if not self._is_tuning:
+            self._populations[cause] = estimator._ended.population
+            self.is_stopped_early |= estimator._is_stopped_early
+
+    def visit(
+        self, leaders: Callable[[], Sequence[_resuming.Leader]], state: Callable[[], State | None]
+    ) -> None:
+        if (now := time.monotonic()) >= self._front_due and not (self._is_tuning or self._cause):
+            front = [Leader(*own) for own in leaders() if math.isfinite(own.explained)]
+            self._watch.interim = Interim(self._score_name, front)
+            least, wait = _FRONT_SECONDS, _FRONT_WAIT
+            if self._watch.is_fit:
+                least, wait = _WATCHED_SECONDS, _WATCHED_WAIT
+            self._front_due = now + max(least, wait * (time.monotonic() - now))
+        if (now := time.monotonic()) >= self._checkpoint_due and (own := state()):
+            self._states[self._fit_key] = own
+            saved = {"release": this_release(), "seconds": now - self._began}
+            self._watch.unsaved = packed({**saved, "scores": self._scores, "states": self._states})
+            waited = _CHECKPOINT_WAIT * (time.monotonic() - now)
+            self._checkpoint_due = now + max(self._interval, waited)
+
+    @property
+    def _fit_key(self) -> str:
+        return f"{self._n_scored * self._is_tuning} {self._cause}"
+
+
+def _warm_starts(parent: StoredRun | None, payload: bytes | None) -> list[WarmStart]:
+    """By cause. The front is that of the first."""
+    if not (parent and parent.result):
+        raise GpqError("The run that this one resumes has been deleted.")
+    formulas, kept = formulas_of(parent), unpacked(payload, "population") if payload else {}
+    front = [on_front(parent, entry).formulas[0]._program for entry in parent.result.front]
+    return [
+        WarmStart(f.columns, [f._program, *(() if cause else front)], kept.get(str(cause)))
+        for cause, f in enumerate(formulas)
+    ]
