@@ -13,7 +13,7 @@ from gpq.engine._resuming import Leader, State, WarmStart, restored_programs, sa
 from gpq.engine.expression._program import Program, run
 from gpq.engine.symbolic._choice import Choice
 from gpq.engine.symbolic._constant_fit import ConstantFit
-from gpq.engine.symbolic._criterion import LAW_LIKE, Candidate
+from gpq.engine.symbolic._criterion import Candidate
 from gpq.engine.symbolic._drafts import (
     count_finalists,
     logarithm_candidates,
@@ -249,7 +249,7 @@ class SearchScheduler(Search[FrontPoint]):
         contenders += filter(None, starmap(selection.vetted, near))
         if self._earlier and not self._all.has_plain_loss:
             contenders += filter(None, [selection.vetted(self._earlier)])
-        if self._earlier and law_likeness and len(self._earlier) <= LAW_LIKE:
+        if self._earlier and law_likeness:
             contenders += filter(None, [selection.refined(self._earlier)])
         others = [selection.as_it_is(point.expression._program) for point in front]
         if self._logarithm and self._logarithm.has_started:
