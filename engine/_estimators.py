@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from numbers import Integral, Real
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast, dataclass_transform
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,10 +27,9 @@ from sklearn.utils.validation import _check_sample_weight as check_sample_weight
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 from threadpoolctl import ThreadpoolController
 
-from gpq.engine._budget import Budget, Work
+from gpq.engine._budget import Budget
 from gpq.engine._concordance import harrell_c
 from gpq.engine._errors import InputError
-from gpq.engine._front import TrainingSet
 from gpq.engine._resuming import Monitor, State, WarmStart
 from gpq.engine.expression._formula import Formula
 from gpq.engine.likelihoods._cox import Baseline, survival_target
@@ -277,47 +276,6 @@ class ResumableEstimator(BudgetedEstimator):
         self._is_stopped_early = budget.is_stopped_early
         programs = list(dict.fromkeys(formula._program for formula in formulas))
         self._ended = WarmStart(column_names(self), programs, population)
-
-
-class EvolvedRegressor(FormulaRegressor, ResumableEstimator):
-    """What GP-GOMEA and standard GP have in common."""
-
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        budget = self._start()
-        return self._fit(TrainingSet(*self._training_data(X, y), column_names(self)), budget)
-
-    @abstractmethod
-    def _search(self, data: TrainingSet, budget: Budget) -> State | None:
-        """Set `front_` and `expression_`, and return the population. The target is not constant."""
-
-    @abstractmethod
-    def _default_work(self, n_rows: int, n_columns: int) -> Work: ...
-
-    def _fit(self, data: TrainingSet, budget: Budget) -> Self:
-        population = None
-        if data.z.spread > 0:
-            budget.default_to(self._default_work(*data.X.shape))
-            population = self._search(data, budget)
-        else:
-            self.front_ = data.front([])
-            self.expression_ = self.front_[0].expression
-        self._end(budget, [self.expression_, *(p.expression for p in self.front_)], population)
-        return self
-
-    @classmethod
-    @cache
-    def _compile(cls) -> None:
-        """Load or compile the kernels, by a search too small to take any time itself."""
-        X = np.random.default_rng(0).random((16, 2))
-        for settings in cls._compiling_settings():
-            tiny = cls(random_state=0).set_params(population_size=8, **settings)
-            tiny.n_features_in_ = 2
-            tiny._fit(TrainingSet(X, X[:, 0] * X[:, 1], ["a", "b"]), Budget(None, 2, None))
-
-    @staticmethod
-    def _compiling_settings() -> list[dict[str, Any]]:
-        """Settings that between them reach every kernel."""
-        return [{}]
 
 
 class BinaryClassifier(ClassifierMixin, Estimator):

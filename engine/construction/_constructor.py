@@ -42,7 +42,7 @@ from gpq.engine.construction._forest import ForestFitness
 from gpq.engine.construction._svm import SVMFitness
 from gpq.engine.expression._formula import Formula, telling_rows
 from gpq.engine.expression._program import Program
-from gpq.engine.gomea._linkage import generations
+from gpq.engine.gomea._linkage import LinkageLearner, generations
 from gpq.engine.gomea._mixing import (
     Mixer,
     begin_parent,
@@ -91,9 +91,9 @@ class FeatureSearch:
 
     def run(self, fitness: Fitness, budget: Budget) -> Program | None:
         """The best program, or None if the budget ended before any had a finite fitness."""
-        for _ in generations(
-            self._mixer, "mutual-information", budget, lambda quota: self._advance(fitness, quota)
-        ):
+        mixer = self._mixer
+        learner = LinkageLearner("mutual-information", mixer.height, mixer.rng)
+        for _ in generations(mixer, learner, budget, lambda quota: self._advance(fitness, quota)):
             pass
         return self._best
 

@@ -8,6 +8,8 @@ from scipy.cluster import hierarchy
 from scipy.special import xlogy
 
 from gpq.engine._budget import Budget
+from gpq.engine._populations import checked
+from gpq.engine._resuming import State, require
 from gpq.engine.gomea._mixing import Mixer, begin_drawing, begin_mixing
 from gpq.engine.gomea._templates import FIRST_CONSTANT, WORD, count_nodes, subtree_members
 from gpq.engine.kernels._compilation import kernel, step
@@ -17,6 +19,7 @@ LINKAGES = ("mutual-information", "normalised", "random", "tree-distance")
 # Each further bin adds to that bias, and 25 fitted worse than 3 on every table tried.
 _CONSTANT_BINS = 3
 _UNIT = 2.0**-32  # sums are in fixed point, since integers add without waiting on each other
+_LEAST_ENTROPY = 1e-12  # of a divisor
 _GENES_PER_CALL = 20_000_000
 
 
@@ -30,15 +33,26 @@ class _Tally(NamedTuple):
 class LinkageLearner:
     """Builds a family of subsets for each generation, by UPGMA on a similarity of positions."""
 
-    def __init__(self, kind: str, height: int, rng: np.random.Generator) -> None:
+    def __init__(self, kind: str, height: int, seed: np.ndarray | np.random.Generator) -> None:
         self._kind = kind
         self._height = height
-        self._rng = rng
+        self._rng = np.random.default_rng(seed)
         self._first_entropies: np.ndarray | None = None
 
     def learn(self, population: np.ndarray, out_of_time: Callable[[], bool]) -> np.ndarray:
         """Masks of all clusters but the one of all positions, which would only copy a donor."""
         return _linkage_tree(self._similarity(population, out_of_time), self._rng)
+
+    def state(self) -> State:
+        first = None if self._first_entropies is None else self._first_entropies.copy()
+        return {"rng": self._rng.bit_generator.state, "first_entropies": first}
+
+    def restore(self, state: State) -> None:
+        require(state["rng"]["state"]["inc"] % 2)  # with an even increment, PCG64 can get stuck
+        self._rng.bit_generator.state = state["rng"]
+        if (first := state["first_entropies"]) is not None:
+            self._first_entropies = checked(first, np.float64, *[count_nodes(self._height)] * 2)
+            require(first >= _LEAST_ENTROPY)
 
     def _similarity(self, population: np.ndarray, out_of_time: Callable[[], bool]) -> np.ndarray:
         n_nodes = count_nodes(self._height)
@@ -50,7 +64,7 @@ class LinkageLearner:
         if self._kind == "normalised":
             # Random trees are not uniform, so only a change since the start tells of linkage.
             if self._first_entropies is None:
-                self._first_entropies = np.maximum(entropies, 1e-12)
+                self._first_entropies = np.maximum(entropies, _LEAST_ENTROPY)
             entropies = entropies / self._first_entropies * (2 - np.eye(n_nodes))
         single = np.diag(entropies)
         return single[:, None] + single[None, :] - entropies
@@ -154,22 +168,32 @@ def _group_by_letter(column: np.ndarray, tally: _Tally) -> None:
 
 
 def generations(
-    mixer: Mixer, linkage: str, budget: Budget, advance: Callable[[int], int]
+    mixer: Mixer, learner: LinkageLearner, budget: Budget, advance: Callable[[int], int]
 ) -> Iterator[None]:
     """Evolve until the budget is spent, pausing after the first draw and after each generation.
 
     `advance(quota)` scores up to that many trials of the mixer, and returns their number.
+    It goes on from wherever the cursor is.
     """
-    learner = LinkageLearner(linkage, mixer.height, np.random.default_rng(mixer.rng))
-    size = len(mixer.fitness)
-    begin_drawing(mixer, size)
-    budget.spend(advance)
-    yield
-    while not budget.is_spent():
-        begin_mixing(mixer, learner.learn(mixer.population, budget.out_of_time))
-        if budget.spend(advance):
-            budget.generations += 1
+    cursor, size = mixer.cursor[0], len(mixer.fitness)
+
+    def complete() -> None:
+        if budget.spend(advance) and not cursor["drawing"]:
             # Against premature convergence. At least one, so that counted budgets do run out.
             begin_drawing(mixer, max(size // 3, 1))
             budget.spend(advance)
+        if cursor["drawing"] and mixer.subsets.any():  # the first draw has no subsets
+            budget.generations += 1
+
+    def is_interrupted() -> bool:
+        budget.visit()
+        return budget.out_of_time()
+
+    if cursor["individual"] < size:
+        complete()
+        yield
+    while not budget.is_spent():
+        budget.visit()
+        begin_mixing(mixer, learner.learn(mixer.population, is_interrupted))
+        complete()
         yield

@@ -38,9 +38,10 @@ from gpq.engine.kernels._primitives import random_below
 
 # `step` counts the subsets that the individual has been through; while `drawing`, individuals
 # are drawn anew in place of being mixed, and it counts the attempts from 1. `begin_parent`
-# explains `kind`.
+# explains `kind`. The first `n_given` are scored as they are, and drawn only if undefined.
+# `resumed_step` is where a checkpoint left the individual, or 0.
 _CURSOR = np.dtype(
-    [(name, "i8") for name in ("individual", "step", "drawing", "kind")]
+    [(name, "i8") for name in ("individual", "step", "drawing", "kind", "n_given", "resumed_step")]
     + [(name, "i8") for name in ("proposal", "n_proposals", "first_step")]  # of the batch
 )
 _SEEN = np.dtype([("tag", "u4"), ("bound", "f4")])
@@ -82,6 +83,7 @@ class Mixer(NamedTuple):
 
 
 def build_mixer(cache: TreeCache, height: int, size: int, rng: np.ndarray) -> Mixer:
+    """Its cursor is ready to draw the whole population."""
     # A linkage tree without its root.
     n_subsets = 2 * count_nodes(height) - 2
     schedule = np.zeros(n_subsets + _BATCH, _STEP)
@@ -90,7 +92,7 @@ def build_mixer(cache: TreeCache, height: int, size: int, rng: np.ndarray) -> Mi
     rows, places, tags = np.zeros((3, _BATCH), np.uint32)
     n_genes = len(cache.trial)
     n_seen = min(_SEEN_PER_STEP * size * n_subsets, _SEEN_PER_ROW * cache.machine.n_rows)
-    return Mixer(
+    mixer = Mixer(
         cache=cache,
         height=height,
         population=blank_trees(size, height),
@@ -104,13 +106,22 @@ def build_mixer(cache: TreeCache, height: int, size: int, rng: np.ndarray) -> Mi
         cursor=np.zeros(1, _CURSOR),
         rng=rng,
     )
+    place_cursor(mixer, drawing=1)
+    return mixer
+
+
+def place_cursor(mixer: Mixer, step: int = _UNLOADED, **fields: int) -> None:
+    """The other fields become 0."""
+    mixer.cursor[:] = 0
+    for name, value in {"step": step, **fields}.items():
+        mixer.cursor[name] = value
 
 
 def begin_mixing(mixer: Mixer, subsets: np.ndarray) -> None:
     """Have the cursor mix each individual once."""
     mixer.subsets[:] = subsets
     mixer.donors[:] = mixer.population
-    mixer.cursor[0] = 0, _UNLOADED, 0, 0, 0, 0, 0
+    place_cursor(mixer)
 
 
 def begin_drawing(mixer: Mixer, count: int) -> None:
@@ -120,7 +131,7 @@ def begin_drawing(mixer: Mixer, count: int) -> None:
         array[:] = array[best_first]
     first = len(best_first) - count
     mixer.fitness[first:] = math.inf
-    mixer.cursor[0] = first, _UNLOADED, 1, 0, 0, 0, 0
+    place_cursor(mixer, individual=first, drawing=1)
 
 
 @step
@@ -143,6 +154,8 @@ def _next_trial(mixer: Mixer, n_words: int) -> bool:
         if is_known_loser(mixer) or _plan_proposal(mixer, n_words):
             return True
         remember(mixer, math.inf)
+        if is_parent(mixer):  # only a damaged checkpoint holds an undefined individual
+            cursor["step"] = len(mixer.subsets)
 
 
 @step
@@ -174,7 +187,8 @@ def _propose_individual(mixer: Mixer) -> None:
     )
     clear(mixer.cache)
     if is_drawn(mixer):
-        draw_half_and_half(tree, mixer.height, primitives, mixer.rng)
+        if cursor["drawing"] > 1 or cursor["individual"] >= cursor["n_given"]:
+            draw_half_and_half(tree, mixer.height, primitives, mixer.rng)
         if cursor["drawing"] > _MAX_DRAWS:
             tree[0] = draw_terminal(primitives, mixer.rng)
         cursor["drawing"] += 1
@@ -284,6 +298,19 @@ def begin_parent(mixer: Mixer, fitness: float, kind: int = 0) -> None:
     mixer.fitness[mixer.cursor[0]["individual"]] = fitness
     accept(mixer.cache)
     _schedule_steps(mixer)
+
+
+@step
+def is_resumed(mixer: Mixer) -> bool:
+    """Whether the parent is in mid-schedule, and needs only its outputs and `resume_parent`."""
+    return mixer.cursor[0]["resumed_step"] != 0
+
+
+@step
+def resume_parent(mixer: Mixer) -> None:
+    cursor = mixer.cursor[0]
+    accept(mixer.cache)
+    cursor["step"], cursor["resumed_step"] = cursor["resumed_step"], 0
 
 
 @step

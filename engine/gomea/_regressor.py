@@ -1,264 +1,35 @@
-"""GP-GOMEA for regression. Its fitness is the error after linear scaling.
+"""The estimator for GP-GOMEA."""
 
-A trial is screened in float32 where that is faithful, and scored in float64 where it counts.
-"""
-
-import math
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from gpq.engine._budget import Budget, Work, evolution_work
 from gpq.engine._estimators import (
     RESUMING_CONSTRAINTS,
-    EvolvedRegressor,
     Interval,
     StrOptions,
     with_parameters,
 )
+from gpq.engine._evolved import EvolvedRegressor
 from gpq.engine._front import TrainingSet
 from gpq.engine._resuming import State
-from gpq.engine._scores import standardise
-from gpq.engine.expression._program import run
-from gpq.engine.gomea._linkage import LINKAGES, generations
-from gpq.engine.gomea._mixing import (
-    Mixer,
-    begin_parent,
-    build_mixer,
-    incumbent,
-    is_drawn,
-    is_known_loser,
-    is_parent,
-    next_trial,
-    remember,
-    settle,
-)
+from gpq.engine.gomea._linkage import LINKAGES
+from gpq.engine.gomea._search import GOMEASearch
 from gpq.engine.gomea._templates import (
     MAX_HEIGHT,
-    active_program,
-    blank_trees,
     check_population,
-    copy_tree,
-    count_nodes,
 )
-from gpq.engine.gomea._trials import TreeCache, build_tree_cache, n_instructions, plan, trial_output
-from gpq.engine.kernels._compilation import any_int, kernel, routine, step
-from gpq.engine.kernels._machine import Machine, execute, execute_singles, lay_out, padded_length
 from gpq.engine.kernels._primitives import (
-    LARGEST_PRINTED_SIZE,
     PAPER_FUNCTIONS,
     function_symbols,
-    primitives_for,
-    seeded_state,
 )
-from gpq.engine.kernels._scaled_error import (
-    Target,
-    archived_sizes,
-    build_target,
-    note_record,
-    scaled_error,
-    screened_error,
-    telling_rows_first,
-)
-from gpq.engine.kernels._simd import LANES, as_doubles, load, total
 
-_PRECISE = 1e-3  # an error so small that float32's rounding would decide between rivals
-_ROUNDING = 2e-6  # of an error in float32
-_BOUND_ROUNDING = 1e-4  # the most by which another order of rows changes a bound
-_FAITHFUL = 1e-3  # the share of its spread by which an output in float32 may be off
-_USELESS = 0.99  # an error so large that no rounding can have flattered it
-_LARGEST_OVERFLOWING = 6  # nodes; exp(x) may rightly exceed float32, but a larger tree is wild
-_RANGE = 1e9  # of a column's size, either way; its fourth power is then within float32
-_LEAST_SPREAD = 2e-2  # beside a column's size; a timestamp has less
-# From here on rows are shuffled for the sequential test, and no outputs are kept. On 20,000 rows
-# the test took 6% longer than sorted rows, and on 50,000 it took 23% less.
-_MANY_ROWS = 32_768
-
-
-class Scorer(NamedTuple):
-    target: Target
-    whole: TreeCache  # computes a trial from its leaves, in float64
-    is_screening: np.ndarray  # one flag, for the individual in hand
-    n_repeats: np.ndarray  # one counter
-
-
-def _suits_singles(X: np.ndarray) -> bool:
-    lows, highs = X.min(axis=0), X.max(axis=0)
-    sizes, spreads = np.maximum(-lows, highs), highs - lows
-    is_held = (sizes < _RANGE) & (sizes > 1 / _RANGE) & (spreads > _LEAST_SPREAD * sizes)
-    return bool((is_held | ((spreads == 0) & (sizes < _RANGE))).all())
-
-
-def _build_scorer(cache: TreeCache, target: Target) -> Scorer:
-    """The second cache borrows the memory in float64, which screening leaves unused."""
-    machine = cache.machine
-    doubles = machine._replace(
-        singles=machine.singles[:0], values=machine.values.copy(), code=machine.code.copy()
-    )
-    whole = cache._replace(
-        machine=doubles,
-        keeps_outputs=False,
-        stale=cache.stale.copy(),
-        code_length=cache.code_length.copy(),
-    )
-    return Scorer(target, whole, np.zeros(1, np.bool_), np.zeros(1, np.int64))
-
-
-@step
-def _parent_error(cache: TreeCache, scorer: Scorer, known: float) -> float:
-    """Compute the individual's outputs, in float32 if they agree with float64 on its first rows."""
-    machine, size, output = cache.machine, n_instructions(cache), trial_output(cache)
-    scorer.is_screening[0] = False
-    if len(machine.singles) and known > _PRECISE:
-        if cache.keeps_outputs:
-            error = _screened(cache, scorer.target, math.inf)[0]
-        else:
-            error = known
-            _run_singles(machine, size, any_int(0), any_int(LANES))
-        if not error < _USELESS:
-            if math.isnan(error):  # which stopped it early
-                _run_singles(machine, size, any_int(0), machine.n_rows)
-            scorer.is_screening[0] = True
-            return known
-        if error > _PRECISE:
-            _run_doubles(machine, size, any_int(0), any_int(LANES))
-            scorer.is_screening[0] = _agree(machine, output["address"])
-            if scorer.is_screening[0]:
-                return error
-    return _exact(cache, scorer.target, math.inf)[0]
-
-
-@step
-def _trial_error(mixer: Mixer, scorer: Scorer, record: float) -> tuple[float, float]:
-    """Its error, or infinity if it loses to its parent and the `record` of its size; and a bound.
-
-    An error under the record is in float64.
-    """
-    cache, to_beat = mixer.cache, incumbent(mixer)
-    limit = max(to_beat, record)
-    if not (len(cache.machine.singles) if is_drawn(mixer) else scorer.is_screening[0]):
-        return _exact(cache, scorer.target, limit)
-    error, bound = _screened(cache, scorer.target, limit)
-    is_overflowing = math.isnan(error)
-    if is_overflowing and trial_output(cache)["size"] > _LARGEST_OVERFLOWING:
-        error = math.inf if to_beat < math.inf else 1.0
-    if record - _ROUNDING < error < record:  # most likely the record's holder itself
-        error = record
-    if not error >= max(record, _PRECISE):
-        error, exact_bound = _exact_from_leaves(scorer, limit)
-        bound = exact_bound if is_overflowing else min(bound, exact_bound)
-    if is_overflowing and error <= to_beat and cache.keeps_outputs:
-        _run_singles(cache.machine, n_instructions(cache), any_int(0), cache.machine.n_rows)
-    return error, bound
-
-
-@step
-def _exact_from_leaves(scorer: Scorer, limit: float) -> tuple[float, float]:
-    plan(scorer.whole, len(scorer.whole.active))
-    return _exact(scorer.whole, scorer.target, limit)
-
-
-@step
-def _agree(machine: Machine, address: int) -> bool:
-    exact = load(machine.memory, address)
-    misses = as_doubles(load(machine.singles, address)) - exact
-    spreads = exact - total(exact) / LANES
-    return total(misses * misses) <= _FAITHFUL**2 * total(spreads * spreads)
-
-
-@routine
-def _exact(cache: TreeCache, target: Target, limit: float) -> tuple[float, float]:
-    return scaled_error(cache.machine, n_instructions(cache), trial_output(cache), target, limit)
-
-
-@step
-def _screened(cache: TreeCache, target: Target, limit: float) -> tuple[float, float]:
-    return screened_error(cache.machine, n_instructions(cache), trial_output(cache), target, limit)
-
-
-@routine
-def _run_doubles(machine: Machine, size: int, start: int, stop: int) -> None:
-    execute(machine, size, start, stop)
-
-
-@routine
-def _run_singles(machine: Machine, size: int, start: int, stop: int) -> None:
-    execute_singles(machine, machine.singles, size, start, stop)
-
-
-_WITNESSES = 8  # individuals, from the better half or so
-_EXTREMES = 0.5  # the weight of z² beside their misses; it saved 4% of the rows on four tables
-_GRADES = 16  # for a root-mean-square miss
-
-
-class TreeArchive(NamedTuple):
-    """The best tree of each size."""
-
-    errors: np.ndarray
-    trees: np.ndarray
-
-
-def _build_archive(height: int) -> TreeArchive:
-    inner = count_nodes(height) // 2
-    n_sizes = inner * LARGEST_PRINTED_SIZE + (inner + 1) + 1
-    return TreeArchive(np.ones(n_sizes), blank_trees(n_sizes, height))
-
-
-@kernel
-def advance(mixer: Mixer, scorer: Scorer, archive: TreeArchive, quota: int) -> int:
-    """Score up to `quota` trials, and return how many there were."""
-    evaluations = 0
-    while evaluations < quota:
-        if not next_trial(mixer):  # in the loop's condition, Python would make two copies of it
-            break
-        if is_parent(mixer):
-            error = _parent_error(mixer.cache, scorer, incumbent(mixer))
-            begin_parent(mixer, error, any_int(not scorer.is_screening[0]))
-            continue
-        evaluations += 1
-        if is_known_loser(mixer):
-            scorer.n_repeats[0] += 1
-            continue
-        size = np.uint64(trial_output(mixer.cache)["size"])
-        # A trial that loses to its parent may still be the best of its size.
-        error, bound = _trial_error(mixer, scorer, archive.errors[size])
-        if not is_drawn(mixer):
-            remember(mixer, bound - _BOUND_ROUNDING)
-        if error < archive.errors[size]:
-            copy_tree(archive.trees[size], mixer.cache.trial)
-            note_record(archive.errors, size, error)
-        settle(mixer, error)
-    return evaluations
-
-
-def _rows_most_missed(mixer: Mixer, data: TrainingSet) -> np.ndarray:
-    """An order of rows in which a trial that is like the population loses soon."""
-    ranked = np.argsort(mixer.fitness, kind="stable")
-    z, misses = data.z.values, _EXTREMES * data.z.values**2
-    for member in ranked[: 2 * len(ranked) // 3 + 1][:: len(ranked) // (2 * _WITNESSES) + 1]:
-        output = run(active_program(mixer.population[member], mixer.cache.primitives), data.X)
-        if np.isfinite(output).all():
-            f = standardise(output).values
-            misses += (z - np.mean(f * z) * f) ** 2
-    # Grades sort in linear time, and hide the last bits, which vary with NumPy's build.
-    grades = _GRADES * np.sqrt(misses / (misses.mean() or 1))
-    return np.argsort(-grades.clip(0, 127).astype(np.int8), kind="stable")
-
-
-_FIRST_BLOCK = 128  # rows; in float32 fewer take less time than the check that follows them
-_FIRST_SHARE = 0.25  # of sorted rows; few trials lose sooner, and it saved 10% on three tables
-_SORTING_EVALUATIONS = 1000  # for each column: sorting the rows then costs about 1% of the time
 _PAPER_HEIGHT = 5
 _SLOWDOWN_PER_LEVEL = 1.41  # evaluations took 2.8 times as long at height 8 as at 5
 _UNCACHED_ROWS, _UNCACHED_COLUMNS = 20_000, 100  # on such a table they took 2.2 times as long
-
-
-def _target(z: np.ndarray) -> Target:
-    if len(z) >= _MANY_ROWS:
-        return build_target(z, _FIRST_BLOCK, is_shuffled=True)
-    return build_target(z, max(padded_length(int(_FIRST_SHARE * len(z))), _FIRST_BLOCK))
 
 
 @with_parameters
@@ -282,6 +53,11 @@ class GPGOMEARegressor(EvolvedRegressor):
         a few seconds on a table of this shape. Seconds are wall time, without compilation.
     random_state : int, RandomState or None
         Unless `max_seconds` ends the search, one seed gives one result.
+    warm_start : bool
+        Search on from the last fit's population, with a new budget. The columns must be the
+        same; the rows and settings may differ. Random trees replace those that no longer fit.
+        The last front's formulas stay candidates, whatever their height and functions, so on the
+        same rows the front gets no worse.
 
     Attributes
     ----------
@@ -318,45 +94,14 @@ class GPGOMEARegressor(EvolvedRegressor):
         self.n_repeats_ = 0  # a constant target needs no search
         return super()._fit(data, budget)
 
-    def _search(self, data: TrainingSet, budget: Budget) -> State | None:
-        height = int(self.max_height)
-        state, is_shuffled = seeded_state(self.random_state), len(data.y) >= _MANY_ROWS
-        if is_shuffled:
-            order = np.random.default_rng(state).permutation(len(data.y))
-        else:
-            order = telling_rows_first(data.X, data.z.values)
-        primitives = primitives_for(data.X, self.functions)
-        cache = build_tree_cache(
-            data.X,
-            order,
-            height,
-            primitives,
-            has_singles=_suits_singles(data.X),
-            keeps_outputs=not is_shuffled,
-        )
-        mixer = build_mixer(cache, height, self.population_size, state)
-        archive = _build_archive(height)
-        budget.reserve = lambda: data.seconds_to_score(archived_sizes(archive.errors))
-        scorer = _build_scorer(mixer.cache, _target(data.z.values[order]))
-        sorted_at = 0
-
-        def score(quota: int) -> int:
-            return advance(mixer, scorer, archive, quota)
-
-        for _ in generations(mixer, self.linkage, budget, score):
-            budget.extend_trace(float(1 - archive.errors[-1]))
-            is_due = budget.evaluations > 2 * sorted_at + _SORTING_EVALUATIONS * (
-                10 + data.X.shape[1]
-            )
-            if is_due and not is_shuffled and not budget.is_spent():
-                order, sorted_at = _rows_most_missed(mixer, data), budget.evaluations
-                lay_out(mixer.cache.machine, data.X, order)
-                scorer = scorer._replace(target=_target(data.z.values[order]))
-        self.n_repeats_ = int(scorer.n_repeats[0])
-        best = archive.trees[archived_sizes(archive.errors)]
-        self.front_ = data.front(data.scaled(active_program(tree, primitives)) for tree in best)
+    def _search(self, data: TrainingSet, budget: Budget, seed: np.ndarray) -> State:
+        size, height = int(self.population_size), int(self.max_height)
+        search = GOMEASearch(data, self.functions, size, height, self.linkage, seed.copy())
+        found, population = self._evolve(search, data, budget, seed)
+        self.n_repeats_ = int(search.n_repeats[0])
+        self.front_ = data.front(found)
         self.expression_ = self.front_[-1].expression
-        return None
+        return population
 
     def _default_work(self, n_rows: int, n_columns: int) -> Work:
         slowdown = _SLOWDOWN_PER_LEVEL ** max(self.max_height - _PAPER_HEIGHT, 0)

@@ -239,19 +239,19 @@ def _spread(bits: Any) -> Any:
     return (bits | bits << _ONE) & np.uint64(0x5555555555555555)
 
 
-def _constant_of(gene: int, primitives: Primitives) -> float:
+def constant_in_range(gene: Any, primitives: Primitives) -> Any:
     share = gene / FIRST_CONSTANT - 1
     return (1 - share) * primitives.lowest_constant + share * primitives.highest_constant
 
 
-constant_of = step(_constant_of)
+constant_of = step(constant_in_range)
 
 
 def active_program(tree: np.ndarray, primitives: Primitives, node: int = 0) -> Program:
     """A tree without its introns."""
     gene = int(tree[node])
     if gene >= FIRST_CONSTANT:
-        return (_constant_of(gene, primitives),)
+        return (constant_in_range(gene, primitives),)
     children = range(2 * node + 1, 2 * node + 1 + arity_of(gene))
     return subprogram(gene, 0.0, *(active_program(tree, primitives, c) for c in children))
 

@@ -10,18 +10,18 @@ from numpy.typing import ArrayLike
 from gpq.engine._budget import Budget, Work, evolution_work
 from gpq.engine._estimators import (
     RESUMING_CONSTRAINTS,
-    EvolvedRegressor,
     Interval,
     column_names,
     with_parameters,
 )
+from gpq.engine._evolved import EvolvedRegressor
 from gpq.engine._front import FrontPoint, TrainingSet
 from gpq.engine._resuming import State
 from gpq.engine._scores import r2_given_spread
 from gpq.engine._splits import validation_split
-from gpq.engine.kernels._primitives import PAPER_FUNCTIONS, function_symbols, seeded_state
-from gpq.engine.kernels._scaled_error import archived_sizes
-from gpq.engine.sgp._search import archived_programs, build_search, generations
+from gpq.engine.kernels._primitives import PAPER_FUNCTIONS, function_symbols
+from gpq.engine.sgp._search import build_search
+from gpq.engine.sgp._states import SGPSearch
 from gpq.engine.sgp._trees import MAX_HEIGHT, check_population
 
 _BOUNDED_HEIGHT = 5
@@ -48,6 +48,11 @@ class SGPRegressor(EvolvedRegressor):
         a few seconds on a table of this shape. Seconds are wall time, without compilation.
     random_state : int, RandomState or None
         Unless `max_seconds` ends the search, one seed gives one result.
+    warm_start : bool
+        Search on from the last fit's population, with a new budget. The columns must be the
+        same; the rows and settings may differ. Random trees replace those that no longer fit.
+        The last front's formulas stay candidates, whatever their height and functions, so on the
+        same rows the front gets no worse.
 
     Attributes
     ----------
@@ -84,34 +89,36 @@ class SGPRegressor(EvolvedRegressor):
         data = TrainingSet(*self._training_data(X, y), column_names(self), groups=groups)
         return self._fit(data, budget)
 
-    def _search(self, data: TrainingSet, budget: Budget) -> State | None:
-        rng = seeded_state(self.random_state)
+    def _search(self, data: TrainingSet, budget: Budget, seed: np.ndarray) -> State | None:
         if not self.multi_objective:
-            self.front_ = data.front(self._evolve(data, budget, rng, n_scorings=1))
+            found, population = self._run(data, budget, seed)
+            self.front_ = data.front(found)
             self.expression_ = self.front_[-1].expression
-            return None
-        train, validation = validation_split(len(data.y), np.random.default_rng(rng), data.groups)
+            return population
+        train, validation = validation_split(len(data.y), np.random.default_rng(seed), data.groups)
         searched = TrainingSet(data.X.T.take(train, axis=1).T, data.y[train], data.columns)
         X, y = data.X.T.take(validation, axis=1).T, data.y[validation]
-        found = self._evolve(searched, budget, rng, n_scorings=3) if searched.z.spread > 0 else []
+
+        def validated(point: FrontPoint) -> float:
+            return r2_given_spread(y, point.expression.evaluate(X), data.z.spread)
+
+        if searched.z.spread > 0:
+            found, population = self._run(searched, budget, seed, validated, 3)
+        else:
+            found, population = self._earlier_points(data), None
         # A formula that wins on both parts of the rows wins on all, so the best one stays.
         self.front_ = data.front(data.scored(point.expression._program) for point in found)
-        scores = [r2_given_spread(y, p.expression.evaluate(X), data.z.spread) for p in self.front_]
-        self.expression_ = self.front_[np.nanargmax(scores)].expression
-        return None
+        self.expression_ = self.front_[np.nanargmax([*map(validated, self.front_)])].expression
+        return population
 
-    def _evolve(
-        self, data: TrainingSet, budget: Budget, rng: np.ndarray, *, n_scorings: int
-    ) -> list[FrontPoint]:
-        """The best formula of each size, with time left to score them all `n_scorings` times."""
+    def _run(
+        self, data: TrainingSet, budget: Budget, seed: np.ndarray, *choice: Any
+    ) -> tuple[list[FrontPoint], State | None]:
         size, height = int(self.population_size), int(self.max_height)
-        search = build_search(data.X, data.z.values, self.functions, size, height, rng)
-        errors = search.archive.errors
-        budget.reserve = lambda: n_scorings * data.seconds_to_score(archived_sizes(errors))
-        for _ in generations(search, budget, multi_objective=self.multi_objective):
-            budget.extend_trace(float(1 - errors[-1]))
-        self._node_counts = search.node_counts[0]
-        return [data.scaled(program) for program in archived_programs(search.archive)]
+        arrays = build_search(data.X, data.z.values, self.functions, size, height, seed.copy())
+        self._node_counts = arrays.node_counts[0]
+        search = SGPSearch(arrays, multi_objective=self.multi_objective)
+        return self._evolve(search, data, budget, seed, *choice)
 
     def _default_work(self, n_rows: int, n_columns: int) -> Work:
         search = "sgp-bounded" if self.max_height <= _BOUNDED_HEIGHT else "sgp"

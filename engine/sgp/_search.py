@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpq.engine._budget import Budget
-from gpq.engine.expression._program import Program
 from gpq.engine.kernels._compilation import Index, kernel, step
 from gpq.engine.kernels._machine import (
     Machine,
@@ -33,7 +32,6 @@ from gpq.engine.kernels._primitives import (
 from gpq.engine.kernels._scaled_error import (
     LARGEST_BLOCK,
     Target,
-    archived_sizes,
     build_target,
     note_record,
     scaled_error,
@@ -52,7 +50,6 @@ from gpq.engine.sgp._trees import (
     living,
     longest_tree,
     node_at,
-    program_at,
     tournament,
     vary,
 )
@@ -285,30 +282,24 @@ def build_search(
     )
 
 
-def archived_programs(archive: ProgramArchive) -> list[Program]:
-    return [
-        program_at(archive.nodes, root) for root in archive.roots[archived_sizes(archive.errors)]
-    ]
-
-
 def generations(search: SGPState, budget: Budget, *, multi_objective: bool) -> Iterator[None]:
     """Evolve until the budget is spent, pausing after the first draw and after each generation."""
     population = search.population
-    size = int(population.census[0]["goal"])
-    breed = partial(_advance, search)
-    budget.spend(breed)
-    yield
-    while not budget.is_spent():
+    census, size = population.census[0], len(population.members) // 2
+    while True:
+        budget.visit()
+        budget.spend(partial(_advance, search))
+        if census["n_parents"] and census["n_members"] == census["goal"]:
+            budget.generations += 1
+        yield
+        if budget.is_spent():
+            return
         errors, sizes = living(population)["error"], living(population)["size"]
         if multi_objective:
             begin_generation(population, least_dominated(errors, sizes, size), size)
         else:
-            n_parents = population.census[0]["n_parents"]
-            begin_generation(population, _offspring_and_elite(errors, n_parents), size - 1)
-        budget.spend(breed)
-        if len(living(population)) == population.census[0]["goal"]:
-            budget.generations += 1
-        yield
+            parents = _offspring_and_elite(errors, census["n_parents"])
+            begin_generation(population, parents, size - 1)
 
 
 def _in_long_blocks(target: Target) -> Target:

@@ -184,8 +184,11 @@ _MAX_NODES = 40_000_000  # 1.4 GB with the offspring, if every tree is as long a
 _MAX_MEMBERS = 500_000
 # Members that are copies of each other share a root.
 _MEMBER = np.dtype([("root", "i8"), ("size", "i8"), ("error", "f8")])
-# The trees end at `free`, and the generation when there are `goal` members.
-_CENSUS = np.dtype([("n_parents", "i8"), ("n_members", "i8"), ("goal", "i8"), ("free", "i8")])
+# The trees end at `free`, and the generation when there are `goal` members. The trees of a warm
+# start wait from `given` to `given_end`, in the half of the forest that the first draw leaves free.
+_CENSUS = np.dtype(
+    [(name, "i8") for name in ("n_parents", "n_members", "goal", "free", "given", "given_end")]
+)
 
 
 class Population(NamedTuple):
@@ -223,7 +226,7 @@ def begin_generation(population: Population, survivors: np.ndarray, n_offspring:
     n_parents = len(survivors)
     population.members[:n_parents] = population.members.take(survivors)
     free = _close_gaps(population, np.argsort(population.members["root"][:n_parents]))
-    population.census[0] = n_parents, n_parents, n_parents + n_offspring, free
+    population.census[0] = n_parents, n_parents, n_parents + n_offspring, free, 0, 0
 
 
 @kernel
@@ -281,11 +284,18 @@ def draw_operators(rng: np.ndarray) -> tuple[bool, bool, bool]:
 def draw_new_tree(
     population: Population, n_failures: int, primitives: Primitives, rng: np.ndarray
 ) -> None:
+    """Write the next of the given trees, or if there is none, a random one."""
+    forest, census = population.forest, population.census[0]
+    if census["given"] < census["given_end"]:
+        length = length_of(forest, census["given"])
+        copy_nodes(forest, census["free"], census["given"], length, 0)
+        census["given"] += length
+        return
     highest = min(_HIGHEST_NEW_TREE, population.max_height)
     if n_failures >= _DRAWS_BEFORE_TERMINAL:
         highest = 0
     heights = min(_LOWEST_NEW_TREE, highest), highest
-    draw_half_and_half(population.forest, population.census[0]["free"], heights, primitives, rng)
+    draw_half_and_half(forest, census["free"], heights, primitives, rng)
 
 
 @step

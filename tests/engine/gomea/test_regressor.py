@@ -65,7 +65,7 @@ def test_the_sequential_test_changes_no_result(monkeypatch):
         target.blocks["share"] = 0
         return target
 
-    monkeypatch.setattr("gpq.engine.gomea._regressor.build_target", untested)
+    monkeypatch.setattr("gpq.engine.gomea._search.build_target", untested)
     assert result == fitted(columns, y, max_generations=2)[1]
 
 
