@@ -10,7 +10,7 @@ RUN grep -E '^(llvmlite|numba|numpy)==' constraints.txt > /tmp/build.txt \
 FROM python:3.11-slim
 RUN useradd --create-home --uid 1000 gpq && install -d -o gpq -g gpq /var/cache/gpq
 COPY --from=build /opt/gpq /opt/gpq
-ENV PATH=/opt/gpq/bin:$PATH GPQ_CACHE_DIR=/var/cache/gpq PYTHONUNBUFFERED=1
+ENV PATH=/opt/gpq/bin:$PATH GPQ_CACHE_DIR=/var/cache/gpq PYTHONUNBUFFERED=1 GPQ_IMAGE=1
 USER 1000:1000
 # Where the package has no code for the processor, as on ARM, this compiles it. Any user may write
 # here, so that gpq can add the code for another processor.

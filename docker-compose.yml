@@ -78,6 +78,15 @@ services:
       timeout: 25s
       start_period: 5m # on another CPU than the image's, a worker first compiles its kernels
 
+  # `docker compose logs web` shows the page's address, with its token.
+  web:
+    <<: *gpq
+    command: [serve, --in-container, --port, "${GPQ_WEB_PORT:-8765}"]
+    ports: ["127.0.0.1:${GPQ_WEB_PORT:-8765}:${GPQ_WEB_PORT:-8765}"]
+    depends_on:
+      migrate: { condition: service_completed_successfully }
+    restart: unless-stopped
+
   # docker compose run --rm cli submit grid.toml --wait
   cli:
     <<: *gpq

@@ -17,6 +17,7 @@ from gpq.service.reports._analysis import PooledPredictions
 from gpq.service.reports._calibration import paired
 from gpq.service.reports._curves import draw_residuals
 from gpq.service.reports._document import Block, Equation, Figure, Note, Section, Table, section
+from gpq.service.reports._drawing import MOST_POINTS
 from gpq.service.reports._estimates import score_text
 from gpq.service.reports._figures import prediction_figure
 from gpq.service.reports._fit import fit_figures, fitted_rows
@@ -27,7 +28,7 @@ from gpq.service.runs._restoring import PredictionReader, Predictions, sides_of
 from gpq.service.store._sources import methods_like, source_of_run
 from gpq.service.store._store import Store
 
-_LARGEST_TYPESET = 60  # nodes; a larger formula is easier to read as text
+_LARGEST_TYPESET = 40  # nodes; a larger formula is easier to read as text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +68,7 @@ def run_view(store: Store, run: StoredRun, size: int | None) -> RunView:
         score = as_judged(OUTCOMES[run.spec.kind], [run.result]).headline
         front, label, is_ratio = list(_front(run, shown)), score.label, score.is_ratio
         summary += section("Fit and residuals", _fit(store, shown, is_picked))
-        alike = [] if run.spec.split else methods_like(store, run.spec)
+        alike = [] if run.result.facts.n_test else methods_like(store, run.spec)
     return RunView(
         front=front,
         score=label,
@@ -97,7 +98,7 @@ def _sorted_out(document: Section, run: StoredRun) -> tuple[list[Block], list[Bl
             scores += section(block.title, (b for b in block.blocks if b not in exact))
             details += section("Exact scores", exact, folded=True)
         else:
-            details.append(replace(block, folded=True))
+            details.append(replace(block, folded=run.spec.kind in OUTCOMES))
     return [*model, *scores], details
 
 
@@ -130,7 +131,7 @@ def _fit(store: Store, run: StoredRun, is_picked: bool) -> Iterator[Block]:
     try:
         train, test = sides_of(run, reader.dataset(run))
     except GpqError as error:
-        yield Note(f"There are no figures. {error}")
+        yield Note(f"There are no figures. {error}".replace("`", ""))
         return
     parts = {"training": train, "test": test}
     if isinstance(model, StoredFormula) and (rows := fitted_rows(run, reader)):
@@ -142,7 +143,9 @@ def _fit(store: Store, run: StoredRun, is_picked: bool) -> Iterator[Block]:
     stored = None if isinstance(model, ReadableModel) else reader.outputs(run.id)
     for part, positions in ((part, found) for part, found in parts.items() if len(found)):
         if isinstance(model, ReadableModel) or (stored and stored.on(positions) is not None):
-            yield Note(f"The {len(positions):,} {part} rows:")
+            is_thinned = len(positions) > MOST_POINTS
+            some = f", of which at most {MOST_POINTS:,} are drawn as points" * is_thinned
+            yield Note(f"The {len(positions):,} {part} rows{some}:")
             yield from _of_predictions(reader.of_rows(run, positions), part)
         else:  # it would have to be fitted again, which can take hours
             yield Note(f"The model has not stored its predictions for all {part} rows.")

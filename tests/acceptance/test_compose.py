@@ -13,6 +13,7 @@ import sys
 import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from urllib.request import urlopen
 
 import psutil
 import psycopg
@@ -213,6 +214,10 @@ def test_the_fleet_is_closed_durable_and_scalable(services):
     for user in dockerfile("USER"), services["cli"]["user"]:
         assert int(user.partition(":")[0]) != 0
 
+    (port,) = services["web"]["ports"]  # the address that it prints must work on the host
+    assert services["web"]["command"][-1] == port["published"] == str(port["target"])
+    assert "GPQ_IMAGE=1" in dockerfile("ENV").split()
+
     worker = services["worker"]
     assert not {"ports", "container_name", "hostname", "user"} & set(worker)
     cache = re.search(r"GPQ_CACHE_DIR=(\S+)", dockerfile("ENV"))[1]
@@ -228,6 +233,7 @@ def test_the_fleet_is_closed_durable_and_scalable(services):
     assert waits_for == {
         ("migrate", "postgres"): "service_healthy",
         ("worker", "migrate"): "service_completed_successfully",
+        ("web", "migrate"): "service_completed_successfully",
         ("worker", "redis"): "service_healthy",
     }
 
@@ -261,6 +267,14 @@ def test_the_files_own_commands_run_a_grid(services, tmp_path):
         wait_until(lambda: fleet.is_healthy("worker"))
         report = fleet.cli("submit", "grid.toml", "--wait")
         runs = json.loads(fleet.cli("runs", "--format", "json"))
+
+        # Outside the image it refuses to listen beyond loopback, so the test leaves that flag out.
+        assert fleet.start("web").wait(60) == 2
+        services["web"]["command"].remove("--in-container")
+        fleet.start("web")
+        address = wait_until(lambda: re.search(r"http://\S+\n", fleet.log.read_text()))[0]
+        with urlopen(address.strip()) as page:
+            assert "2 done" in page.read().decode()
 
         assert worker.poll() is None
         worker.terminate()
