@@ -11,6 +11,7 @@ from queue_scale import finish_share, submit, vacuum
 
 from gpq.service._records import Inputs
 from gpq.service.runs._execution import execute
+from gpq.service.store._schema import metadata, schema_version
 from gpq.service.store._store import Store
 
 RUNS = "experiment?name=large"
@@ -59,13 +60,22 @@ def time_pages(database: str) -> None:
             server.terminate()
 
 
+def copy_tables(source: Store, target: Store) -> None:
+    """`gpq export` would refuse the made-up results, which have no checksums."""
+    with target.transaction("exclusive") as connection:
+        for table in metadata.sorted_tables:
+            if table is not schema_version and (rows := source.rows(table.select())):
+                connection.execute(table.insert(), [row._asdict() for row in rows])
+
+
 def main() -> None:
     with local_servers() as fleet:
         submit(fleet, 10)
-        with Store(fleet.database) as store:
+        file = fleet.folder / "large.db"
+        with Store(fleet.database) as store, Store(file) as copy:
             finish_share(store, 1.0, execute(store.run(1).spec, Inputs(snapshot=store.snapshot)))
+            copy_tables(store, copy)
         vacuum(fleet)
-        fleet.seconds("export", "large", "--with-data", "-o", file := fleet.folder / "large.db")
         for name, database in ("PostgreSQL", fleet.database), ("SQLite", str(file)):
             print(name, flush=True)
             time_pages(database)

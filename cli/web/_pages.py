@@ -25,6 +25,7 @@ from gpq.service.reports.formats._html import html_body, style_sheet
 from gpq.service.reports.formats._rendering import run_columns, with_folds
 from gpq.service.store._browsing import (
     PAGE_ROWS,
+    SORTABLE,
     ReadOnlyStores,
     RunQuery,
     choices_of,
@@ -47,7 +48,6 @@ _DOWNLOADS = {
     "json": ("json", "JSON"),
     "csv": ("csv", "Weights as CSV"),
 }
-_UNSORTED = "fold", "tuned"
 _LONG_NUMBER = re.compile(r"(?<![\w.])(0\.0*+\d{4}|[1-9]\.\d{3}|\d{2,}\.\d{2})\d{2,}")
 _DRAWING = threading.Lock()  # Matplotlib's settings are the whole process's
 
@@ -130,14 +130,14 @@ def experiment() -> str:
     """Its name is a parameter, since a browser would resolve a name such as `..` in a path."""
     texts = {key: request.args.get(key, "") for key in ("dataset", "method", "status", "text")}
     sort, descending = request.args.get("sort", ""), request.args.get("order") == "desc"
+    if sort and not SORTABLE.fullmatch(sort):
+        abort(400, f"The runs cannot be sorted by {sort!r}. Click on a column's heading.")
     query = RunQuery(**texts, sort=sort, descending=descending, page=_number("page") or 1)
     with _store() as store:
         name = store.experiment_name(request.args.get("name"))
         choices = choices_of(store, name)
         # The examples keep the columns the same on every page.
         examples = [row for row in choices.examples if query.dataset in ("", row.dataset)]
-        if sort and sort not in {c.key for c in run_columns(choices.examples)} - {*_UNSORTED}:
-            abort(400, f"The runs cannot be sorted by {sort!r}. Click on a column's heading.")
         found = page_of_runs(store, name, query)
         return render_template(
             "runs.html",
@@ -146,7 +146,7 @@ def experiment() -> str:
             choices={"dataset": choices.datasets, "method": choices.methods, "status": STATUSES},
             rows=found.rows,
             columns=run_columns([*with_folds(store, found.rows), *examples]),
-            unsorted=_UNSORTED,
+            sortable=SORTABLE,
             paging=(found.page, PAGE_ROWS, found.total),
         )
 

@@ -50,6 +50,8 @@ class Reports:
     def _submit(self, name: str) -> Future[str]:
         context = multiprocessing.get_context("spawn")  # a fork would copy the threads' locks
         self._pool = self._pool or ProcessPoolExecutor(1, context, _prepare)
+        # The child inherits this thread's mask, so Ctrl-C reaches only the server.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
             return self._pool.submit(_report, self._location, self._began, name)
         except BrokenExecutor:  # it was killed while idle
@@ -64,7 +66,6 @@ class Reports:
 
 
 def _prepare() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     warnings.simplefilter("ignore")
     os.nice(5)  # a running grid goes first
     follow_parent()

@@ -1,5 +1,6 @@
 """What the web page reads: stores that cannot write, and one page of an experiment's runs."""
 
+import re
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -16,9 +17,11 @@ from gpq.service.store._schema import experiments, places, runs, snapshots
 from gpq.service.store._store import Store, in_experiment
 
 PAGE_ROWS = 50
-MOST_CHOICES = 300  # image distances have a dataset for each pair of patients
+_MOST_CHOICES = 300  # image distances have a dataset for each pair of patients
 _OF_PLACES = {"id": places.c.run_id} | {k: places.c[k] for k in ("dataset", "method", "repeat")}
 _OF_RUNS = {key: runs.c[key] for key in ("status", "seconds", "size")}
+_OF_METRICS = "(train|test)_[a-z0-9_]+", "objective", "n_beams", "distance"
+SORTABLE = re.compile("|".join([*_OF_PLACES, *_OF_RUNS, *_OF_METRICS]))
 _ROW = sa.select(
     *places.c["run_id", "dataset", "method", "repeat"],
     *runs.c["algorithm", "status", "attempts", "seconds", "size", "formula", "error"],
@@ -91,7 +94,7 @@ class RunQuery:
     method: str = ""
     status: str = ""
     text: str = ""  # to be found in the names, the formula or the cause of failure
-    sort: str = ""  # a key of `gpq runs --format json`; by default, the grid's order
+    sort: str = ""  # one that `SORTABLE` matches; by default, the grid's order
     descending: bool = False
     page: int = 1
 
@@ -146,9 +149,9 @@ def choices_of(store: Store, name: str) -> Choices:
     cells = store.rows(query.group_by(*cell).order_by(first))
     datasets, methods = ([*dict.fromkeys(cell[at] for cell in cells)] for at in (0, 1))
     return Choices(
-        datasets=datasets if len(datasets) <= MOST_CHOICES else [],
-        methods=methods if len(methods) <= MOST_CHOICES else [],
-        examples=_rows_at(store, name, [c[2] for c in cells[:: len(cells) // MOST_CHOICES + 1]]),
+        datasets=datasets if len(datasets) <= _MOST_CHOICES else [],
+        methods=methods if len(methods) <= _MOST_CHOICES else [],
+        examples=_rows_at(store, name, [c[2] for c in cells[:: len(cells) // _MOST_CHOICES + 1]]),
     )
 
 

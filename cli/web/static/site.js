@@ -30,8 +30,9 @@ async function refresh(waiting) {
   const response = await fetch(location.href);
   if (!response.ok && !(waiting && response.status !== 403)) return false;
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  if (waiting && !page.querySelector("[data-until-changed]")) location.reload();
-  for (const region of document.querySelectorAll("[data-live]")) {
+  const regions = document.querySelectorAll("[data-live]");
+  if (!regions.length && !page.querySelector("[data-until-changed]")) location.reload();
+  for (const region of regions) {
     const fresh = page.getElementById(region.id);
     if (fresh) update(region, fresh);
     else location.reload();
@@ -40,13 +41,14 @@ async function refresh(waiting) {
 }
 
 async function poll() {
+  if (!document.querySelector("[data-live], [data-until-changed]")) return;
   const began = performance.now();
   const waiting = document.querySelector("[data-until-changed]");
   if (!document.hidden) document.getElementById("stale").hidden = await refresh(waiting).catch(() => false);
   setTimeout(poll, Math.max(SHORTEST_PAUSE, waiting ? 0 : Math.min(PAUSE_FACTOR * (performance.now() - began), 60000)));
 }
 
-if (document.querySelector("[data-live], [data-until-changed]")) setTimeout(poll, SHORTEST_PAUSE);
+setTimeout(poll, SHORTEST_PAUSE);
 
 // The calculator is a page of its own, and its frame follows its height.
 const frame = document.querySelector("iframe");
