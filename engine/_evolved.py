@@ -126,9 +126,10 @@ class EvolvedRegressor(FormulaRegressor, ResumableEstimator):
             if ended.population is not None:
                 with restoring("population"):
                     trees = restored_trees(ended.population, data.X.shape[1])
-            # The model, and then the front from its best down, take at most half the places.
-            programs, n_ahead = [*ended.programs[:1], *ended.programs[:0:-1]], self.population_size
-            search.start_from(with_programs(trees, programs, self.functions, n_ahead // 2))
+            # The model, and then the front from its best down, displace at most half the trees.
+            programs = [*ended.programs[:1], *ended.programs[:0:-1]]
+            n_ahead = self.population_size // 2
+            search.start_from(with_programs(trees, programs, self.functions, n_ahead))
         budget.reserve = lambda: n_scorings * data.seconds_to_score(archived_sizes(search.errors))
         budget.show(
             _leaders(search, data, earlier, preference),

@@ -90,8 +90,9 @@ class SGPRegressor(EvolvedRegressor):
         return self._fit(data, budget)
 
     def _search(self, data: TrainingSet, budget: Budget, seed: np.ndarray) -> State | None:
+        population: State | None
         if not self.multi_objective:
-            found, population = self._run(data, budget, seed)
+            found, population = self._evolve(self._built(data, seed), data, budget, seed)
             self.front_ = data.front(found)
             self.expression_ = self.front_[-1].expression
             return population
@@ -103,7 +104,10 @@ class SGPRegressor(EvolvedRegressor):
             return r2_given_spread(y, point.expression.evaluate(X), data.z.spread)
 
         if searched.z.spread > 0:
-            found, population = self._run(searched, budget, seed, validated, 3)
+            search = self._built(searched, seed)
+            found, population = self._evolve(
+                search, searched, budget, seed, validated, n_scorings=3
+            )
         else:
             found, population = self._earlier_points(data), None
         # A formula that wins on both parts of the rows wins on all, so the best one stays.
@@ -111,14 +115,11 @@ class SGPRegressor(EvolvedRegressor):
         self.expression_ = self.front_[np.nanargmax([*map(validated, self.front_)])].expression
         return population
 
-    def _run(
-        self, data: TrainingSet, budget: Budget, seed: np.ndarray, *choice: Any
-    ) -> tuple[list[FrontPoint], State | None]:
+    def _built(self, data: TrainingSet, seed: np.ndarray) -> SGPSearch:
         size, height = int(self.population_size), int(self.max_height)
         arrays = build_search(data.X, data.z.values, self.functions, size, height, seed.copy())
         self._node_counts = arrays.node_counts[0]
-        search = SGPSearch(arrays, multi_objective=self.multi_objective)
-        return self._evolve(search, data, budget, seed, *choice)
+        return SGPSearch(arrays, multi_objective=self.multi_objective)
 
     def _default_work(self, n_rows: int, n_columns: int) -> Work:
         search = "sgp-bounded" if self.max_height <= _BOUNDED_HEIGHT else "sgp"
