@@ -33,7 +33,7 @@ from gpq.service.store._browsing import (
     report_stamp,
 )
 from gpq.service.store._database import Location
-from gpq.service.store._progress import progress
+from gpq.service.store._progress import progress, running_runs
 from gpq.service.store._store import Store
 
 pages = Blueprint("pages", __name__)
@@ -142,6 +142,7 @@ def experiment() -> str:
         return render_template(
             "runs.html",
             state=_state(store, name),
+            searches=[search for search in running_runs(store, name) if search.formula],
             query=asdict(query),
             choices={"dataset": choices.datasets, "method": choices.methods, "status": STATUSES},
             rows=found.rows,
@@ -170,7 +171,11 @@ def run(id: int) -> str:
     with _store() as store, _DRAWING:
         if (stored := store.run(id)).result is None:
             provenance = Markup(html_body(run_section(store, stored).blocks[-1:]))
-            return render_template("unfinished.html", run=stored, provenance=provenance)
+            under_way = running_runs(store, stored.places[0][0]) if stored.places else []
+            search = next((found for found in under_way if found.id == id), None)
+            return render_template(
+                "unfinished.html", run=stored, search=search, provenance=provenance
+            )
         view = run_view(store, stored, _number("size"))
         summary, details = (Markup(html_body(part)) for part in (view.summary, view.details))
     suffixes = ["csv", "json"] if stored.spec.kind == "plan" else ["json"]

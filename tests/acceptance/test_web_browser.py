@@ -1,12 +1,13 @@
 """The web page in Chromium, from an empty folder through a running grid to an export."""
 
+import re
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
 from acceptance.sites import COLUMN, DATASET, GPQ, LABEL, METHOD, NAME, serving, write_study
 from acceptance.test_compose import end
-from commands import invoke, shown
+from commands import invoke, shown, sql
 from servers import find_binary
 
 METHODS = [
@@ -45,7 +46,9 @@ def test_a_running_grid_is_followed_and_a_formula_picked(tmp_path):
         expect(page.locator(".counts")).to_contain_text("2 done 1 running")
         check(NAME, "Workers: 1", "Time left")
         page.get_by_role("link", name=NAME, exact=True).click()
-        check(NAME, DATASET, METHOD)
+        expect(page.locator(".searches tbody")).to_contain_text("endless")
+        check(NAME, DATASET, METHOD, "Best formula so far")
+        assert "Best formula of each size, after" in site.get("/run/2")
 
         # An update leaves the focus, the scroll position and a selection as they are.
         page.get_by_role("link", name="1", exact=True).focus()
@@ -53,7 +56,7 @@ def test_a_running_grid_is_followed_and_a_formula_picked(tmp_path):
             "scrollTo(0, 90); getSelection().selectAllChildren(document.querySelector('h1'))"
         )
         invoke(["cancel", NAME, f"--db={database}"])
-        expect(page.locator("tbody")).to_contain_text("cancelled")
+        expect(page.locator("#runs tbody")).to_contain_text("cancelled")
         assert page.evaluate("[scrollY, getSelection().toString()]") == [90, NAME]
         with page.expect_navigation():
             page.keyboard.press("Enter")
@@ -91,3 +94,12 @@ def test_a_running_grid_is_followed_and_a_formula_picked(tmp_path):
         with page.expect_navigation():
             page.locator("tbody a").click()
         check(repr(LABEL), "test AUC")
+
+        resumed = re.match(r"Run (\d+)", invoke(["resume", "1", f"--db={database}"]).stdout)[1]
+        stopped = "json_set(metrics, '$.stopped_early', json('true'))"
+        sql(f"sqlite:///{database}", f"UPDATE runs SET metrics = {stopped} WHERE id = {resumed}")
+        page.goto(site.address.replace("/?", "/experiment?"))  # the latest
+        assert page.inner_text("tbody .status") == "stopped early"
+        with page.expect_navigation():
+            page.locator("tbody a").click()
+        check(f"Run {resumed} stopped early", "It resumes run 1.")
