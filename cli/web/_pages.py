@@ -168,7 +168,7 @@ def report() -> tuple[str, int]:
 
 @pages.get("/run/<int:id>")
 def run(id: int) -> str:
-    with _store() as store, _DRAWING:
+    with _store() as store:
         if (stored := store.run(id)).result is None:
             provenance = Markup(html_body(run_section(store, stored).blocks[-1:]))
             under_way = running_runs(store, stored.places[0][0]) if stored.places else []
@@ -177,7 +177,8 @@ def run(id: int) -> str:
                 "unfinished.html", run=stored, search=search, provenance=provenance
             )
         view = run_view(store, stored, _number("size"))
-        summary, details = (Markup(html_body(part)) for part in (view.summary, view.details))
+        with _DRAWING:
+            summary, details = (Markup(html_body(part)) for part in (view.summary, view.details))
     suffixes = ["csv", "json"] if stored.spec.kind == "plan" else ["json"]
     suffixes = [s for s in _DOWNLOADS if s != "csv"] if view.has_formula else suffixes
     scores = [score for point in view.front for score in (point.train, point.test)]

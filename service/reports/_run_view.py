@@ -15,9 +15,9 @@ from gpq.service.outcomes import OUTCOMES
 from gpq.service.outcomes._regression import as_judged
 from gpq.service.reports._analysis import PooledPredictions
 from gpq.service.reports._calibration import paired
-from gpq.service.reports._curves import draw_residuals
+from gpq.service.reports._curves import draw_residuals, draw_risk_groups
 from gpq.service.reports._document import Block, Equation, Figure, Note, Section, Table, section
-from gpq.service.reports._drawing import MOST_POINTS
+from gpq.service.reports._drawing import MOST_POINTS, short
 from gpq.service.reports._estimates import score_text
 from gpq.service.reports._figures import prediction_figure
 from gpq.service.reports._fit import fit_figures, fitted_rows
@@ -152,24 +152,25 @@ def _fit(store: Store, run: StoredRun, is_picked: bool) -> Iterator[Block]:
 
 
 def _of_predictions(found: Predictions, part: str) -> Iterator[Block]:
-    data, task, facts = found.data, found.data.task, found.run.result and found.run.result.facts
+    data, seen, said = found.data, found.data.observed, found.forecast
     if n_undefined := int((~np.isfinite(np.c_[found.output])).any(axis=1).sum()):
         yield Note(f"Warning: the model is undefined on {n_undefined:,} of them. None is drawn.")
         return
-    if facts and (facts.start_stop or (part == "test" and facts.untestable)):
-        yield Note("They give no figure. The experiment's report has those of the method.")
+    facts = found.run.result.facts if found.run.result else Facts()
+    if facts.start_stop or (part == "test" and facts.untestable):
+        yield Note("They give no figure of their own. See the experiment's report.")
         return
-    caption, draw = prediction_figure(task)
-    yield Figure(part, f"{part.title()} rows: {caption}", partial(draw, data, found.output, part))
-    each, ones = np.arange(len(data)), np.ones(len(data))
+    (caption, draw), each = prediction_figure(data.task), np.arange(len(data))
+    caption, ones = f"{part.title()} rows: {caption}", np.ones(len(data))
+    if data.task == "survival":  # the whole forecast adds the predicted risks
+        yield Figure(
+            part, caption, partial(draw_risk_groups, seen, said, ones, short(data.target.name))
+        )
+        return
+    yield Figure(part, caption, partial(draw, data, said.output, part))
     tested = PooledPredictions(
-        rows=each,
-        runs=0 * each,
-        units=each,
-        shares=ones,
-        observed=data.observed,
-        forecast=found.forecast,
+        rows=each, runs=0 * each, units=each, shares=ones, observed=seen, forecast=said
     )
-    if task != "survival" and (pairs := paired(task, tested)):
+    if pairs := paired(data.task, tested):
         caption = f"{part.title()} rows: residuals, with their smoothed mean"
         yield Figure(f"{part} residuals", caption, partial(draw_residuals, tested, pairs, data))

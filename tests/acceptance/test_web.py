@@ -12,8 +12,12 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
 from acceptance.sites import CAUSE, DATASET, METHOD, NAME, links, serving, write_study
 from commands import invoke, sql
+
+from gpq.service.store._browsing import ReadOnlyStores
+from gpq.service.store._database import DatabaseError
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 METHODS = [
@@ -96,7 +100,7 @@ assert not sys.modules.keys() & {"flask", "waitress", "jinja2", "pandas", "matpl
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, capture_output=True)
 
 
-@pytest.mark.parametrize("release", [1, 2])
+@pytest.mark.parametrize("release", [1, 2, "4b"])
 def test_each_kind_of_run_in_an_older_file_has_a_page(site, release):
     runs = restore(release, site.file)
     before = site.file.read_bytes()
@@ -153,7 +157,9 @@ def check_runs(site, url, folder):
     assert listed(site, page=999) == listed(site)[50:]
     for text in site.get("/"), site.get("/experiment"), site.get("/run/9"):
         assert "<img" not in text and CAUSE in html.unescape(text)
-    return runs
+    stores = ReadOnlyStores(url, print, 0)
+    with pytest.raises(DatabaseError, match=r"read-?only"), stores.opened() as store:
+        store.rows(sa.text("DELETE FROM workers"))
 
 
 def test_runs_are_listed_as_gpq_runs_lists_them_on_sqlite(site, tmp_path, without_forks):
