@@ -30,6 +30,12 @@ def describe_work(store: "Store", name: str, state: "Progress", has_broker: bool
     return lines
 
 
+def stopped_run(store: "Store", name: str, state: "Progress") -> int | None:
+    """The id of its one run, if that was stopped early."""
+    rows = store.runs(name) if state.total == 1 else ()
+    return next((row.id for row in rows if row.facts.stopped_early), None)
+
+
 def describe_running(store: "Store", name: str) -> list[str]:
     from gpq.service.store._progress import running_runs
 
@@ -55,6 +61,7 @@ def status_record(store: "Store", name: str, state: "Progress") -> dict[str, Any
         "experiment": name,
         "runs": state.total,
         "counts": {status: state.counts[status] for status in STATUSES},
+        "stopped_early": bool(stopped_run(store, name, state)),
         "workers": workers,
         "seconds_left": work / busy if work and busy else None if state.pending else 0.0,
         "running": [

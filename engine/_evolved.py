@@ -183,7 +183,7 @@ def _leaders(
 
     @lru_cache(2 * _MOST_LEADERS)
     def described(point: FrontPoint) -> tuple[float, Leader]:
-        return preference(point), Leader(point.size, point.formula, point.train_r2)
+        return preference(point), Leader(point.size, point.expression.text(), point.train_r2)
 
     def leaders() -> list[Leader]:
         sizes = archived_sizes(search.errors)

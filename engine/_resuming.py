@@ -29,7 +29,7 @@ class Leader(NamedTuple):
     """The best formula of its size so far, before the finish has tidied it."""
 
     size: int
-    formula: str
+    formula: str  # rounded
     explained: float  # R² on the rows that the search sees, or the share of the deviance
     is_best: bool = False  # the one that the search prefers
 

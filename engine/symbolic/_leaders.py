@@ -52,4 +52,4 @@ class NumberLeaders:
 
     def _draft(self, program: Program) -> Leader:
         point = self._data.scored(simplified(program, may_square=False))
-        return Leader(point.size, point.formula, point.train_r2)
+        return Leader(point.size, point.expression.text(), point.train_r2)

@@ -222,7 +222,7 @@ class LikelihoodRows(SumRows[LikelihoodPoint]):
     def _draft(self, key: tuple[Sequence[Program], float]) -> Leader:
         point = self._sample.point(*key)
         explained = 1 - point.train_loss / self._constant if self._constant > 0 else 0.0
-        return Leader(point.size, "; ".join(map(str, point.expressions)), explained)
+        return Leader(point.size, "; ".join(map(Formula.text, point.expressions)), explained)
 
     def learn_dispersion(self, estimate: WeightEstimate) -> None:
         self._sample.learn_dispersion(estimate)

@@ -32,10 +32,10 @@ from gpq.engine.symbolic._search import Search, SearchOptions
 from gpq.engine.symbolic._selection import CandidateMaker
 from gpq.engine.symbolic._sum_search import LeastSquaresSearch
 from gpq.engine.symbolic._terms import terms_of_formula
+from gpq.engine.symbolic._transformed_searches import TransformedSearches
 from gpq.engine.symbolic._transforms import (
     TransformedSearch,
     TransformProposer,
-    transformed_rows,
 )
 from gpq.engine.symbolic._workspace import data_ranges, spans_decades
 
@@ -53,7 +53,6 @@ _NARROW, _EXPLORATION = 10, 0.3
 _APPROACHED, _EXPLORED_FROM = 0.6, 1_000_000  # with this R², that waits for so many evaluations
 _LOGARITHM_SHARE = 0.9  # of the time that the laws leave, under the relative loss
 _FIRST_REVIEW, _REVIEW_GROWTH = 20_000, 1.7  # in evaluations
-_NOISE_WIDTH = 4.0  # root-mean-square errors
 _NEAR = 4.0  # times the leader's error: a product that is further off is no law
 _WORTH_NOTING = 0.1  # a fall in the log error of the searches for a law
 _MOVED = 0.1  # of the error: a change of Huber's target that is worth a new start
@@ -95,7 +94,7 @@ class SearchScheduler(Search[FrontPoint]):
     ) -> None:
         self._all, self._options, self._budget = measurements, options, options.budget
         self.measurements = measurements
-        self._law_options = replace(options, functions=law_functions)
+        law_options = replace(options, functions=law_functions)
         self._loss, self._X = measurements.rows.loss, measurements.sample.X
         self._telling_rows = _telling_rows(measurements)
         self._selection = CandidateMaker(measurements, options)
@@ -104,9 +103,8 @@ class SearchScheduler(Search[FrontPoint]):
         self._chooses_noise, self._edits, self._edits_spent = chooses_noise, None, 0
         if self._proposer.is_applicable and self._X.shape[1] <= MOST_COLUMNS:
             for_named = options.vocabulary if has_named_forms else None
-            self._edits = LawSearch(measurements, self._law_options, for_named)
+            self._edits = LawSearch(measurements, law_options, for_named)
         self._polished: dict[LeastSquaresSearch, tuple[float, int]] = {}
-        self._law_searches: list[TransformedSearch] = []
         self._laws_floor, self._laws_error, self._law_share = math.nan, math.inf, 0.0
         self._plain_spent = self._law_spent = 0
         self._next_review, self._settled_at = 0.0, math.inf  # in evaluations
@@ -124,13 +122,12 @@ class SearchScheduler(Search[FrontPoint]):
             self._seed(product)
             if self._proposer.unexplained < _ROUGH and self._proposer.plane.is_flat:
                 self.offer(product)
-        self._laws_leader: Program = self._leader  # from which the searches for a law began
-        self._laws_began: float | None = None  # the floor then
         self._restarts: list[Program] = []  # the leaders with which the plain search began again
         self._start_plain()
         self._leaders = NumberLeaders(measurements.data, self._plain.rows.effective_rows)
         self.domain = self._plain.domain
-        self._logarithm = self._logarithm_search()
+        self._transformed = TransformedSearches(measurements, self._proposer, options, law_options)
+        self._logarithm = self._transformed.logarithm
         self._log_linear = list(log_linear(measurements, options, self._plain.additive))
 
     @property
@@ -147,10 +144,11 @@ class SearchScheduler(Search[FrontPoint]):
         if spent >= self._next_review and self._plain_spent:
             self._next_review = max(spent * _REVIEW_GROWTH, _FIRST_REVIEW)
             self._review()
+        for_laws = self._transformed.for_laws
         if edits and self._plain_spent and self._is_turn_of(edits):
             self._edit(edits)
-        elif self._law_searches and self._law_spent < self._law_share * (spent - self._edits_spent):
-            self._run(min(self._law_searches, key=attrgetter("spent")))
+        elif for_laws and self._law_spent < self._law_share * (spent - self._edits_spent):
+            self._run(min(for_laws, key=attrgetter("spent")))
             self._law_spent += self._budget.evaluations - spent
         elif logarithm and logarithm.spent < _LOGARITHM_SHARE * (
             logarithm.spent + self._plain_spent
@@ -165,7 +163,7 @@ class SearchScheduler(Search[FrontPoint]):
 
     def leaders(self) -> list[Leader]:
         programs = [*self._plain.leading_drafts(), *(c.program for c in self._candidates)]
-        for search in filter(attrgetter("has_started"), self._transformed_searches()):
+        for search in self._transformed.started:
             programs.append(search.formula(search.inner.evolution.chosen_size()))
         if self._edits:
             programs += self._edits.drafts(_SHOWN) + [e.fit.program for e in self._edits.named(1)]
@@ -177,14 +175,12 @@ class SearchScheduler(Search[FrontPoint]):
     def state(self) -> State | None:
         if (edits := self._edits.state() if self._edits else {}) is None:
             return None
-        leaders = self._leader, self._plain_leader, self._laws_leader
         return {
             "edits": edits,
             "plain": self._plain.state(),
-            "transformed": [search.state() for search in self._transformed_searches()],
-            "laws_began": self._laws_began,
+            "transformed": self._transformed.state(),
             "polished": [self._polished.get(search) for search in self._sum_searches()],
-            "leaders": saved_programs(leaders),
+            "leaders": saved_programs([self._leader, self._plain_leader]),
             "restarts": saved_programs(self._restarts),
             "candidates": saved_programs(c.fit.program for c in self._candidates),
             "traits": [attributes(candidate, _TRAITS) for candidate in self._candidates],
@@ -196,17 +192,13 @@ class SearchScheduler(Search[FrontPoint]):
             key: restored_programs(state[key], self._X.shape[1])
             for key in ("leaders", "restarts", "candidates")
         }
-        leader, plain_leader, laws_leader = programs["leaders"]
+        leader, plain_leader = programs["leaders"]
         if programs["restarts"]:
             self._options.go_to(state["plain"]["origin"])
             self._leader, self._restarts = plain_leader, programs["restarts"]
             self._start_plain()
         self._plain.restore(state["plain"])
-        if (floor := state["laws_began"]) is not None:
-            self._leader, self._floor = laws_leader, floor
-            self._start_law_searches()
-        for search, own in zip(self._transformed_searches(), state["transformed"], strict=True):
-            search.restore(own)
+        self._transformed.restore(state["transformed"])
         polished = zip(self._sum_searches(), state["polished"], strict=True)
         self._polished = {search: (last[0], last[1]) for search, last in polished if last}
         self._candidates = [
@@ -418,49 +410,23 @@ class SearchScheduler(Search[FrontPoint]):
             self._laws_floor = math.nan
 
     def _start_law_searches(self) -> None:
-        """Afresh, since the rows' weights have changed."""
         self._laws_floor, self._laws_error = self._floor, math.inf
-        self._laws_leader, self._laws_began = self._leader, self._floor
-        predictions = run(self._leader, self._X)
-        y, roots = self._loss.winsorised(predictions), self._proposer.roots(self._floor)
-        residuals = (y - predictions) * (roots / roots.max())
-        noise = _NOISE_WIDTH * math.hypot(*residuals) / math.sqrt(len(y))
-        to_beat = min(_ROUGH, _NEAR * self._loss.error(predictions))
-        transforms, products = self._proposer.proposals(y, self._floor)
-        for product in products:
+        to_beat = min(_ROUGH, _NEAR * self._loss.error(run(self._leader, self._X)))
+        for product in self._transformed.start_laws(self._leader, self._floor):
             if self._loss.error(run(product, self._X)) < to_beat:
                 self.offer(product)
-        self._law_searches = [
-            TransformedSearch(rows, self._law_options, seeks_law=True)
-            for transform in transforms
-            if self._selection.allows(transform.operators)
-            and (rows := transformed_rows(transform, self._X, y, roots, noise))
-        ]
-
-    def _logarithm_search(self) -> TransformedSearch | None:
-        """A search of log(target) with the guards of the plain one, for a noisy table."""
-        data, transform = self._all.data, self._proposer.logarithm()
-        if not (self._all.kind == "relative" and self._selection.allows(transform.operators)):
-            return None
-        roots = self._all.loss.linear_roots
-        if not (rows := transformed_rows(transform, data.X, data.y, roots, 0.0, data.groups)):
-            return None
-        rows.data.evenness = data.evenness
-        return TransformedSearch(rows, self._options, seeks_law=False)
 
     def _guarded_searches(self) -> list[LeastSquaresSearch]:
         """Those that guard against noise and straying, and may thus give an approximation."""
         search = self._logarithm
         return [self._plain, search.inner] if search and search.has_started else [self._plain]
 
-    def _transformed_searches(self) -> list[TransformedSearch]:
-        return [*filter(None, [self._logarithm]), *self._law_searches]
-
     def _sum_searches(self) -> list[LeastSquaresSearch]:
-        return [self._plain, *(s.inner for s in self._transformed_searches() if s.has_started)]
+        return [self._plain, *(search.inner for search in self._transformed.started)]
 
     def _drafts(self, count: int) -> list[Program]:
-        return promising_drafts(self._plain, self._law_searches, self._all.independent_rows, count)
+        for_laws = self._transformed.for_laws
+        return promising_drafts(self._plain, for_laws, self._all.independent_rows, count)
 
 
 def _telling_rows(measurements: Measurements) -> float:

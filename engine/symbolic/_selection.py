@@ -2,7 +2,6 @@
 
 import copy
 import math
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Self
 
@@ -49,11 +48,6 @@ class CandidateMaker:
         other = copy.copy(self)
         other.measurements, other._rows, other._refined = measurements, measurements.rows, {}
         return self if measurements is self.measurements else other
-
-    def allows(self, operators: Iterable[object]) -> bool:
-        return all(
-            node in self._options.vocabulary.allowed for node in operators if isinstance(node, str)
-        )
 
     def as_it_is(self, program: Program, risk: float = 0.0) -> Candidate:
         fit = with_free_constants(program, self._rows)

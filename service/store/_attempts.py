@@ -196,6 +196,8 @@ def renew(
     """Extend the lease, and store what is new. False if the run is no longer the attempt's."""
     watch = watch or Watch()
     values, checkpoint = _held(attempt) | {"lease": lease_seconds}, watch.unsaved
+    if checkpoint:  # a run that gets on between losses does not cause them
+        values["losses"] = 0
     if interim := watch.interim:
         values["interim"] = {"seconds": time.monotonic() - watch.began, **interim._asdict()}
     with store.transaction("write") as connection:

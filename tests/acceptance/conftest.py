@@ -2,7 +2,7 @@
 
 import pytest
 
-pytest.register_assert_rewrite("acceptance.fleets")
+pytest.register_assert_rewrite("acceptance.fleets", "acceptance.studies")
 
 
 @pytest.fixture(scope="module")
@@ -21,3 +21,13 @@ def fleet(shared_fleet):
     shared_fleet.clear()
     for process in shared_fleet.logs:
         shared_fleet.check_clean(shared_fleet.log(process))
+
+
+@pytest.fixture
+def study(tmp_path):
+    from acceptance.studies import Study
+
+    study = Study(tmp_path)
+    yield study
+    for process in study.processes:
+        process.end()

@@ -39,6 +39,7 @@ class Fleet:
         invoke(["db", "upgrade", "--db", self.url])
         self.env = {"GPQ_DATABASE_URL": self.url, "GPQ_BROKER_URL": redis.url}
         self.env["GPQ_LEASE_SECONDS"] = str(LEASE)
+        self.env["GPQ_CHECKPOINT_SECONDS"] = "0.3"
         self.logs = {}
         self.workers = []
         self.study = self.grid("study", COUNTED, LR, repeats=2)
@@ -105,7 +106,8 @@ class Fleet:
         self.sql(_LOCK)
 
     def clear(self):
-        tables = "places", "sources", "results", "outputs", "runs", "experiments"
+        parts = "results", "outputs", "checkpoints", "populations"
+        tables = "places", "sources", *parts, "runs", "experiments"
         self.sql(f"{_LOCK}; " + "; ".join(f"DELETE FROM {table}" for table in tables))
 
     def computing(self, count=1):

@@ -4,13 +4,10 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import suppress
 from operator import itemgetter
 
 import psutil
-import pytest
-import sqlalchemy as sa
-from acceptance.processes import Gpq
+from acceptance.studies import ended
 from commands import column, shown, sql
 from servers import wait_until, without_workers
 
@@ -22,60 +19,6 @@ SHORT = 'algorithm = "gp-gomea"\nmax_seconds = 0.7'
 ENDLESS = 'algorithm = "gp-gomea"\nmax_seconds = 600'
 
 
-class Study:
-    """A folder with a database, and the gpq processes started in it."""
-
-    def __init__(self, folder):
-        self.folder = folder
-        self.url = f"sqlite:///{folder / 'gpq.db'}"
-        self.processes = []
-
-    def grid(self, *methods, name="study", repeats=1):
-        path = self.folder / f"{name}.toml"
-        head = f'name = "{name}"\nrepeats = {repeats}\n'
-        head += '[[datasets]]\nname = "diabetes"\nsource = "sklearn:diabetes"\n'
-        path.write_text(head + "".join(f"[[methods]]\n{method}\n" for method in methods))
-        return path
-
-    def start(self, *arguments):
-        logs = (self.folder / f"{len(self.processes)}.{end}" for end in ("out", "err"))
-        process = Gpq(arguments, self.folder, {}, *logs)
-        self.processes.append(process)
-        return process
-
-    def run(self, *arguments):
-        return ended(self.start(*arguments))
-
-    def worker_on(self, run_id, other_than=None):
-        """Wait until a process computes the run, and return its id."""
-
-        def find():
-            with suppress(sa.exc.DBAPIError):  # nothing is stored yet
-                held = f"SELECT worker FROM runs WHERE id = {run_id} AND status = 'running'"
-                for (worker,) in sql(self.url, held):
-                    if (pid := int(worker.rpartition(":")[2])) != other_than:
-                        return pid
-            assert self.processes[-1].poll() is None, self.processes[-1].messages.read_text()
-            return None
-
-        return wait_until(find)
-
-
-def ended(process):
-    """The exit status, output and messages, once the process and all its workers are gone."""
-    code, messages = process.wait_for_all(), process.messages.read_text()
-    assert "Traceback" not in messages
-    return code, process.output.read_text(), messages
-
-
-@pytest.fixture
-def study(tmp_path):
-    study = Study(tmp_path)
-    yield study
-    for process in study.processes:
-        process.end()
-
-
 def test_an_interrupted_or_killed_submit_resumes(study):
     command = "submit", study.grid(LR, SHORT), "--workers", "1"
 
@@ -84,7 +27,7 @@ def test_an_interrupted_or_killed_submit_resumes(study):
     os.killpg(process.pid, signal.SIGINT)  # as a terminal does on Ctrl-C
     code, _, messages = ended(process)
     assert code == 130
-    assert "resume" in messages
+    assert "go on" in messages
     assert column(study.url, "study") == ["done", "queued"]
     finished = shown(study.url, 1)
 
