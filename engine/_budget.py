@@ -121,7 +121,7 @@ class Budget:
             self.max_evaluations, self.max_front_points, self._evaluations_per_second = work
 
     def show(
-        self, leaders: Callable[[], Sequence[Leader]], state: Callable[[], State | None]
+        self, leaders: Callable[[float], Sequence[Leader]], state: Callable[[], State | None]
     ) -> None:
         """Say what the monitor gets at each `visit`. A checkpoint has this state under "search"."""
 

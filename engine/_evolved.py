@@ -163,7 +163,7 @@ class EvolvedRegressor(FormulaRegressor, ResumableEstimator):
 
 def _leaders(
     search: Evolution, data: TrainingSet, earlier: list[FrontPoint], preference: Preference
-) -> Callable[[], list[Leader]]:
+) -> Callable[[float], list[Leader]]:
     """Scores are those of the search, on all its rows. Only the scaling comes from a sample."""
 
     @cache
@@ -185,7 +185,7 @@ def _leaders(
     def described(point: FrontPoint) -> tuple[float, Leader]:
         return preference(point), Leader(point.size, point.expression.text(), point.train_r2)
 
-    def leaders() -> list[Leader]:
+    def leaders(_seconds: float) -> list[Leader]:
         sizes = archived_sizes(search.errors)
         points = [scaled(size, search.errors[size]) for size in sizes[_spaced(sizes)]]
         front = sample().front(earlier + points)

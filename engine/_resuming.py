@@ -41,10 +41,11 @@ class Monitor:
     is_stop_requested = False
 
     def visit(
-        self, leaders: Callable[[], Sequence[Leader]], state: Callable[[], State | None]
+        self, leaders: Callable[[float], Sequence[Leader]], state: Callable[[], State | None]
     ) -> None:
         """Called often. Neither function may change the search's result.
 
+        `leaders` takes about the seconds that it is given, and may leave some sizes for later.
         `state` gives None where the search cannot be taken up again, and else copies of its own.
         """
 

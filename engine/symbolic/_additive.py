@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from operator import attrgetter, itemgetter
 
 import numpy as np
@@ -72,8 +73,9 @@ class AdditiveSearch(Search[Point]):
     def error(self) -> float:
         return self._rows.error(self.best.loss)
 
-    def leaders(self) -> Sequence[Leader]:
-        return self._rows.leaders([(self.best.programs, 0.0)])
+    def leaders(self, seconds: float) -> Sequence[Leader]:
+        terms, rows = tuple(self.best.programs), self._rows
+        return rows.leaders.among({terms: partial(rows.leader, terms)}, seconds)
 
     def error_of(self, terms: Sequence[Term]) -> float:
         return self._rows.error(self._stepwise.fit(terms).loss)
@@ -175,8 +177,8 @@ class AdditiveRegression(Search[FrontPoint]):
             self._start(self._polished(self._inner.finalist(self._inner.best).point.expression))
         return self._inner.advance()
 
-    def leaders(self) -> Sequence[Leader]:
-        return self._inner.leaders()
+    def leaders(self, seconds: float) -> Sequence[Leader]:
+        return self._inner.leaders(seconds)
 
     def error(self) -> float:
         if self._all.has_plain_loss:

@@ -155,7 +155,7 @@ class FormSearch(Search[FrontPoint]):
         min(self._starts, key=attrgetter("quiet_rounds")).advance()
         return max([0.0, *(1 - starts.best.error for starts in self._starts if starts.best)])
 
-    def leaders(self) -> list[Leader]:
+    def leaders(self, seconds: float) -> list[Leader]:
         programs = (starts.best.program for starts in self._starts if starts.best)
         return NumberLeaders(self._all.data, self._all.independent_rows).of(programs)
 

@@ -77,8 +77,8 @@ class Proposer:
         own = search.state()
         return own and {**start, "own": own, "budget": budget.state(), "ended": ended}
 
-    def leaders(self) -> Sequence[Leader]:
-        return self._running[0].leaders() if self._running else ()
+    def leaders(self, seconds: float) -> Sequence[Leader]:
+        return self._running[0].leaders(seconds) if self._running else ()
 
     def search(self, sources: Sequence[Measurements], share: float) -> Iterator[None]:
         """Until this share of the budget is spent. It pauses after each piece of work."""

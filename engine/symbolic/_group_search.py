@@ -197,7 +197,7 @@ class GroupFormSearch(_GroupSearch):
         )
         self._best: GroupFit | None = None
 
-    def leaders(self) -> Sequence[Leader]:
+    def leaders(self, seconds: float) -> Sequence[Leader]:
         return self._leaders_among([GroupCandidate(self._best)] if self._best else [])
 
     def _search(self) -> Iterator[None]:
@@ -285,8 +285,8 @@ class SharedFormSearch(_GroupSearch):
         self._proposer = Proposer(options, columns, scheduler_of, has_named_forms, self._work)
         self._found, self._n_screened = list[GroupCandidate](), 0
 
-    def leaders(self) -> Sequence[Leader]:
-        return self._leaders_among(self._found[:1]) or self._proposer.leaders()
+    def leaders(self, seconds: float) -> Sequence[Leader]:
+        return self._leaders_among(self._found[:1]) or self._proposer.leaders(seconds)
 
     def state(self) -> State | None:
         return self._proposer.state()

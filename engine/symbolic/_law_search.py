@@ -54,7 +54,7 @@ class LawSearch:
             is_relative = measurements.kind == "relative" or decades_of(sample.y)
             self._noise, self._rows = choice.relative if is_relative else choice.even
         # Its work is counted in evaluations of the plain search.
-        self._rate = symbolic_work("squared", len(sample.y), 0).evaluations_per_second
+        self.usual_budget, _, self._rate = symbolic_work("squared", len(sample.y), 0)
         self._named = for_named and NamedSearch(
             self._rows, self._n_rows, for_named.allows, options.rng
         )
@@ -88,9 +88,13 @@ class LawSearch:
         exact, self._exact = self._exact, []
         return exact
 
+    @property
+    def is_at_rest(self) -> bool:
+        """It has no state to save while it fits named forms or chooses the noise."""
+        return self._is_editing or inspect.getgeneratorstate(self._steps) == "GEN_CREATED"
+
     def state(self) -> State | None:
-        """None while it fits named forms or chooses the noise, which is soon done."""
-        if not (self._is_editing or inspect.getgeneratorstate(self._steps) == "GEN_CREATED"):
+        if not self.is_at_rest:
             return None
         searches = [
             [saved_noise(self._noises[key]), search.state(), search.rows.seconds]

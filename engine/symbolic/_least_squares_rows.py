@@ -1,7 +1,7 @@
 """The weights of a sum of terms for a number: shrunk, and kept positive if the target is."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from gpq.engine.likelihoods._families import Squared
 from gpq.engine.likelihoods._newton import Quadratic
 from gpq.engine.symbolic._criterion import negative_nats
 from gpq.engine.symbolic._grammar import Grammar
-from gpq.engine.symbolic._leaders import NumberLeaders, Remembered
+from gpq.engine.symbolic._leaders import NumberLeaders
 from gpq.engine.symbolic._risks import EXACT
 from gpq.engine.symbolic._search import SearchOptions
 from gpq.engine.symbolic._sum_rows import MOST_ROWS, SumRows
@@ -58,7 +58,6 @@ class LeastSquaresRows(SumRows[FrontPoint]):
             share = count_groups(data.groups, len(data.y)) / len(self.X)
             self.grammar.sparsity = min(max(share, _LEAST_SPARSITY), 1)
         self._scalings: dict[Program, _Moments] = {}
-        self._remembered = Remembered[Program]()
         unsampled = len(data.y) / min(most_search_rows(data.X.shape[1]), most_rows)
         self._all_rows = sample.effective_rows * max(unsampled, 1)
 
@@ -150,11 +149,12 @@ class LeastSquaresRows(SumRows[FrontPoint]):
         few = TrainingSet(self.X, sample.y, self.data.columns, sample.weights)
         return self._fitted(live, few, description)
 
-    def drafts(self, sums: Iterable[tuple[Sequence[Program], float]]) -> list[Program]:
-        return self._remembered(lambda key: self.draft(*key), ((tuple(t), d) for t, d in sums))
+    @cached_property
+    def leaders(self) -> NumberLeaders:
+        return NumberLeaders(self.data, self.effective_rows)
 
-    def leaders(self, sums: Iterable[tuple[Sequence[Program], float]]) -> Sequence[Leader]:
-        return NumberLeaders(self.data, self.effective_rows).of(self.drafts(sums))
+    def leader(self, terms: Sequence[Program]) -> Leader:
+        return self.leaders.scored(self.draft(terms, 0.0))
 
     def _varying(self, terms: Sequence[Program]) -> list[tuple[Program, _Moments]]:
         return [(term, f) for term in terms if (f := self._scaling(term)).spread > 0]

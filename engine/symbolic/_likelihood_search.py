@@ -1,7 +1,7 @@
 """The search for classes, counts and survival."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
@@ -28,7 +28,7 @@ from gpq.engine.likelihoods._newton import (
 )
 from gpq.engine.symbolic._evolution import Evolution
 from gpq.engine.symbolic._grammar import Grammar
-from gpq.engine.symbolic._leaders import Remembered, leading
+from gpq.engine.symbolic._leaders import Leaders
 from gpq.engine.symbolic._risks import complexity_cost
 from gpq.engine.symbolic._saving import (
     attributes,
@@ -141,10 +141,13 @@ class Observations:
         """In nats, for each term."""
         return Quadratic.of(self.loss, self.fit(terms)).with_prior(self.precision).losses()
 
-    def point(self, terms: Sequence[Program], description: float) -> LikelihoodPoint:
-        """The terms with their shrunk weights, scored as they are printed."""
+    def point(self, terms: Sequence[Program], description: float | None) -> LikelihoodPoint:
+        """The terms with their shrunk weights, scored as printed. With None it is a quick draft."""
         columns, means, spreads = self.standardised(terms)
-        weights = self._final_weights(columns, description)
+        if description is None:
+            weights = fitted(self.loss, columns, self.precision, None).weights
+        else:
+            weights = self._final_weights(columns, description)
         weights = weights.reshape(len(weights), *(self.loss.shape or (1,)))
         has_intercept, formulas = self.loss.has_intercept, []
         order = np.argsort(-np.abs(weights[has_intercept:]).sum(axis=1), kind="stable")
@@ -204,7 +207,7 @@ class LikelihoodRows(SumRows[LikelihoodPoint]):
         self.grammar = Grammar(self.X, self.loss.counts, data_ranges(whole.X), options)
         constant = self._sample.fit([])
         self._constant = self.loss.value(constant.z)
-        self.effective_rows, self._remembered = self._sample.effective_rows, Remembered[Leader]()
+        self.effective_rows = self._sample.effective_rows
 
     def gain(self, mean_loss: np.ndarray) -> np.ndarray:
         return self.loss.total * (self._constant - mean_loss)
@@ -215,12 +218,12 @@ class LikelihoodRows(SumRows[LikelihoodPoint]):
     def seconds_for(self, size: int) -> float:
         return self._seconds_per_fit if self._options.budget.max_seconds < math.inf else 0.0
 
-    def leaders(self, sums: Iterable[tuple[Sequence[Program], float]]) -> list[Leader]:
-        drafts = self._remembered(self._draft, ((tuple(terms), nats) for terms, nats in sums))
-        return leading(drafts, lambda share: self.loss.total * self._constant * share)
+    @cached_property
+    def leaders(self) -> Leaders:
+        return Leaders(lambda share: self.loss.total * self._constant * share)
 
-    def _draft(self, key: tuple[Sequence[Program], float]) -> Leader:
-        point = self._sample.point(*key)
+    def leader(self, terms: Sequence[Program]) -> Leader:
+        point = self._sample.point(terms, None)
         explained = 1 - point.train_loss / self._constant if self._constant > 0 else 0.0
         return Leader(point.size, "; ".join(map(Formula.text, point.expressions)), explained)
 

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import starmap
+from functools import cached_property
+from itertools import chain, starmap, zip_longest
 from operator import attrgetter
 
 import numpy as np
@@ -124,7 +125,6 @@ class SearchScheduler(Search[FrontPoint]):
                 self.offer(product)
         self._restarts: list[Program] = []  # the leaders with which the plain search began again
         self._start_plain()
-        self._leaders = NumberLeaders(measurements.data, self._plain.rows.effective_rows)
         self.domain = self._plain.domain
         self._transformed = TransformedSearches(measurements, self._proposer, options, law_options)
         self._logarithm = self._transformed.logarithm
@@ -161,13 +161,23 @@ class SearchScheduler(Search[FrontPoint]):
             self._polish_if_nearly_exact(self._plain, None)
         return self._explained
 
-    def leaders(self) -> list[Leader]:
-        programs = [*self._plain.leading_drafts(), *(c.program for c in self._candidates)]
+    def leaders(self, seconds: float) -> list[Leader]:
+        leaders, laws = self._leaders, [candidate.program for candidate in self._candidates[::-1]]
         for search in self._transformed.started:
-            programs.append(search.formula(search.inner.evolution.chosen_size()))
+            laws.append(search.formula(search.inner.evolution.chosen_size()))
         if self._edits:
-            programs += self._edits.drafts(_SHOWN) + [e.fit.program for e in self._edits.named(1)]
-        return self._leaders.of(p for p in programs if len(p) <= self._options.max_size)
+            laws += [entry.fit.program for entry in self._edits.named(1)]
+            laws += self._edits.drafts(_SHOWN)
+        of_laws = leaders.drafts(law for law in laws if len(law) <= self._options.max_size)
+        sums = self._plain.leading_sums(
+            lambda terms: leaders.scored(self._plain.rows.draft(terms, 0))
+        )
+        in_turn = filter(None, chain(*zip_longest(sums.items(), of_laws.items())))
+        return leaders.among(dict(in_turn), seconds)
+
+    @cached_property
+    def _leaders(self) -> NumberLeaders:
+        return NumberLeaders(self._all.data, self._plain.rows.effective_rows)
 
     def population(self) -> State:
         return self._plain.population()
@@ -314,6 +324,8 @@ class SearchScheduler(Search[FrontPoint]):
         if edits.is_naming:
             return self._edits_spent < _MOST_FOR_NAMED * self._budget.max_evaluations
         spent = self._budget.evaluations
+        if not edits.is_at_rest and spent > edits.usual_budget:
+            return True  # a long search could otherwise go without a checkpoint
         shared = spent - min(spent / 3, _HEAD_START) - max(spent - _LATE, 0) / 2
         return not edits.is_exhausted and self._edits_spent < share * shared
 

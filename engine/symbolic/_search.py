@@ -337,8 +337,8 @@ class Search(ABC, Generic[Point]):
         return None
 
     @abstractmethod
-    def leaders(self) -> Sequence[Leader]:
-        """The front so far."""
+    def leaders(self, seconds: float) -> Sequence[Leader]:
+        """The front so far, as far as it can be brought up to date in that time."""
 
     @abstractmethod
     def advance(self) -> float:

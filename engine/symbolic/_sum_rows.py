@@ -1,7 +1,8 @@
 """What the choice of a sum's terms needs from the rows, whatever their likelihood."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Generic, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from gpq.engine.expression._program import Program
 from gpq.engine.likelihoods._families import Likelihood
 from gpq.engine.likelihoods._newton import WeightEstimate
 from gpq.engine.symbolic._grammar import Grammar, Term
+from gpq.engine.symbolic._leaders import Leaders
 from gpq.engine.symbolic._search import Point
 
 MOST_ROWS = 10_000  # a term that it takes more rows to see adds too little to be printed
@@ -47,9 +49,13 @@ class SumRows(ABC, Generic[Point]):
         """The same for a formula that may be chosen, and any nats that its values cost."""
         return self.point(terms, description), 0.0
 
+    @cached_property
     @abstractmethod
-    def leaders(self, sums: Iterable[tuple[Sequence[Program], float]]) -> Sequence[Leader]:
-        """The front among sums of these terms and descriptions, with weights from the sample."""
+    def leaders(self) -> Leaders: ...
+
+    @abstractmethod
+    def leader(self, terms: Sequence[Program]) -> Leader:
+        """Their sum for the front so far, with weights from the sample."""
 
     @abstractmethod
     def seconds_for(self, size: int) -> float:

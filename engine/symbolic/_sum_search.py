@@ -1,9 +1,9 @@
 """The free search for a sum of terms, and the choice between its best and the plain one."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from operator import attrgetter
 
 import numpy as np
@@ -17,6 +17,7 @@ from gpq.engine.symbolic._additive import AdditiveSearch
 from gpq.engine.symbolic._averaging import Averaged, averaged
 from gpq.engine.symbolic._evolution import Evolution
 from gpq.engine.symbolic._grammar import Term
+from gpq.engine.symbolic._leaders import Drafts
 from gpq.engine.symbolic._least_squares_rows import LeastSquaresRows
 from gpq.engine.symbolic._search import Point, Search, SearchOptions
 from gpq.engine.symbolic._stepwise import Stepwise
@@ -76,16 +77,24 @@ class SumSearch(Search[Point]):
     def population(self) -> State:
         return self.evolution.population()
 
-    def leaders(self) -> Sequence[Leader]:
-        return self._rows.leaders(self._leading_sums())
+    def leaders(self, seconds: float) -> Sequence[Leader]:
+        return self._rows.leaders.among(self.leading_sums(self._rows.leader), seconds)
 
-    def _leading_sums(self) -> list[tuple[Sequence[Program], float]]:
-        """The terms of each size's best model and of the plain sum, with their descriptions."""
-        models: np.ndarray = self.evolution.archive[self.evolution.improving_sizes()]
-        plain: list[tuple[Sequence[Program], float]] = [
-            (terms, 0.0) for terms in self._plain_guesses
-        ]
-        return [*((self._terms(model), float(model["description"])) for model in models), *plain]
+    def leading_sums(self, leader: Callable[[Sequence[Program]], Leader]) -> Drafts:
+        """Of the best model, the plain sum, and the best of each size."""
+        evolution: Evolution = self.evolution
+
+        def drafts(sizes: Iterable[int]) -> dict[Hashable, Callable[[], Leader]]:
+            return {
+                (size, float(evolution.archive["error"][size])): partial(of_size, size)
+                for size in sizes
+            }
+
+        def of_size(size: int) -> Leader:
+            return leader(self._terms(evolution.archive[size]))
+
+        plain = {tuple(terms): partial(leader, terms) for terms in self._plain_guesses}
+        return drafts([evolution.chosen_size()]) | plain | drafts(evolution.improving_sizes())
 
     def _warm_guesses(self, start: WarmStart | None) -> list[list[Program]]:
         """The last fit's front. Its model will also compete at the finish."""
@@ -217,9 +226,6 @@ class LeastSquaresSearch(SumSearch[FrontPoint]):
     def restore(self, state: State) -> None:
         self.evolution.restore(state["evolution"])
         self.rows.signal = float(state["signal"])
-
-    def leading_drafts(self) -> list[Program]:
-        return self.rows.drafts(self._leading_sums())
 
     def advance(self) -> float:
         self.evolution.advance()

@@ -18,11 +18,10 @@ from gpq.service._records import Inputs, Interim, Leader, RunSpec, StoredRun, Wa
 from gpq.service.models._reading import formulas_of, on_front
 from gpq.service.store._attempts import this_release
 
-# A step that took so long waits 100 times as long, which keeps it near 1% of the run's time.
-_CHECKPOINT_WAIT, _FRONT_WAIT = 100, 200
-_FIRST_FRONT, _FRONT_SECONDS = 2.0, 5.0
-# Somebody is looking at the front of `gpq fit`.
-_WATCHED_WAIT, _WATCHED_SECONDS = 30, 0.8
+_CHECKPOINT_WAIT = 70  # times as long as one took, at least, which keeps them under 2% of the time
+_FIRST_FRONT = 2.0  # seconds; a short run of a grid pays nothing
+# The seconds between two fronts, and the share of the time that they get.
+_UNWATCHED, _WATCHED = (5.0, 0.004), (0.8, 0.04)
 _MOST_BYTES = 2**28  # unpacked; the default settings need a hundredth of that
 _ARRAY, _DIGEST_BYTES = "__array__", 32
 
@@ -91,7 +90,7 @@ class RunMonitor(Monitor):
         now = time.monotonic()
         self._began = self._watch.began = now - self.earlier_seconds
         self._checkpoint_due = now + interval
-        self._front_due = now + (_WATCHED_SECONDS if self._watch.is_fit else _FIRST_FRONT)
+        self._front_due = now + (_WATCHED[0] if self._watch.is_fit else _FIRST_FRONT)
 
     @property
     def is_stop_requested(self) -> bool:  # type: ignore[override]
@@ -127,15 +126,16 @@ class RunMonitor(Monitor):
             self.is_stopped_early |= estimator._is_stopped_early
 
     def visit(
-        self, leaders: Callable[[], Sequence[_resuming.Leader]], state: Callable[[], State | None]
+        self,
+        leaders: Callable[[float], Sequence[_resuming.Leader]],
+        state: Callable[[], State | None],
     ) -> None:
         if (now := time.monotonic()) >= self._front_due and not (self._is_tuning or self._cause):
-            front = [Leader(*own) for own in leaders() if math.isfinite(own.explained)]
+            pause, share = _WATCHED if self._watch.is_fit else _UNWATCHED
+            found = leaders(pause * share / 2)
+            front = [Leader(*own) for own in found if math.isfinite(own.explained)]
             self._watch.interim = Interim(self._score_name, front)
-            least, wait = _FRONT_SECONDS, _FRONT_WAIT
-            if self._watch.is_fit:
-                least, wait = _WATCHED_SECONDS, _WATCHED_WAIT
-            self._front_due = now + max(least, wait * (time.monotonic() - now))
+            self._front_due = now + max(pause, (time.monotonic() - now) / share)
         if (now := time.monotonic()) >= self._checkpoint_due and (own := state()):
             self._states[self._fit_key] = own
             saved = {"release": this_release(), "seconds": now - self._began}

@@ -70,7 +70,7 @@ class Watcher(Monitor):
         if self.n_visits in self.states_at:
             self.states.append(state())
         if self.n_visits in self.leaders_at:
-            self.fronts.append(leaders())
+            self.fronts.append(leaders(1.0))
         self.is_stop_requested = self.n_visits == self.stop_at
 
 
@@ -227,7 +227,7 @@ def test_leaders_are_the_front_so_far(make):
     for leaders in model._monitor.fronts:
         assert sum(leader.is_best for leader in leaders) == 1
         assert (np.diff([leader[::2] for leader in leaders], axis=0) > 0).all()
-    leaders = model._monitor.leaders()
+    leaders = model._monitor.leaders(1.0)
     assert [leader.formula for leader in leaders if leader.is_best] == [model.formula_]
     assert leaders[-1].explained == pytest.approx(model.trace_[-1].train_r2)
     if not getattr(model, "multi_objective", False):
@@ -239,7 +239,7 @@ def test_leaders_are_the_front_so_far(make):
 def test_leaders_of_a_large_table_and_a_long_front_are_few_and_true():
     X, y = table(9000)
     model = watched(SGP(random_state=0, max_evaluations=8000), X, y)
-    leaders = model._monitor.leaders()
+    leaders = model._monitor.leaders(1.0)
     assert len(leaders) <= 30 < len(model.front_)
     assert leaders[-1].is_best
     assert leaders[-1].size == model.size_

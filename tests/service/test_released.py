@@ -108,7 +108,7 @@ def test_a_released_grid_finds_its_runs_unless_their_algorithm_has_changed(comma
     before, grids = query(state), dict(query("SELECT name, grid FROM experiments"))
     for name, grid in grids.items():
         # No release reads files into the snapshots of "pairs". An earlier version has an @.
-        if grid.startswith(("# One run", "# By `gpq fit`")) or name == "pairs" or "@" in name:
+        if grid.startswith(("# One run", "# By `gpq ")) or name == "pairs" or "@" in name:
             continue
         Path(f"{name}.toml").write_text(grid, "utf-8")
         has_failed_run = any(run["status"] == "failed" for run in expected["runs"][name])
@@ -131,6 +131,20 @@ def test_a_law_keeps_its_covariance_its_noise_and_its_rivals(command, expected):
         assert_holds(json.loads(command(f"show {run} --format json").stdout), law["shown"])
         ends = load_model(run).predict_interval(pd.DataFrame([expected["row"]]))
         assert np.ravel(ends) == pytest.approx(law["interval"])
+
+
+@pytest.mark.slow
+def test_each_kind_of_search_can_be_resumed(command, expected):
+    searches = (
+        "SELECT max(id) FROM runs WHERE status = 'done' AND algorithm IN ('symbolic', 'gp-gomea', "
+        "'sgp') AND CAST(params AS text) NOT LIKE '%\"form\": \"%' "
+        "AND CAST(params AS text) NOT LIKE '%additive%' GROUP BY kind, algorithm"
+    )
+    for (run,) in query(searches):
+        command(f"resume {run} --max-evaluations 500")
+        [(id,)] = query("SELECT max(id) FROM runs")
+        child = json.loads(command(f"show {id} --format json").stdout)
+        assert child["parent"] == run and child["formula"]
 
 
 @pytest.mark.filterwarnings("error::UserWarning", "ignore:.*is missing in row")

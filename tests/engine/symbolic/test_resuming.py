@@ -81,7 +81,7 @@ class Recorder(Monitor):
         self.states, self.fronts = [], []
 
     def visit(self, leaders, state):
-        self.fronts.append(leaders())
+        self.fronts.append(leaders(0.0))
         if own := state():
             self.states.append(packed(own))
 
