@@ -228,7 +228,7 @@ def test_leaders_are_the_front_so_far(make):
         assert sum(leader.is_best for leader in leaders) == 1
         assert (np.diff([leader[::2] for leader in leaders], axis=0) > 0).all()
     leaders = model._monitor.leaders(1.0)
-    assert [leader.formula for leader in leaders if leader.is_best] == [model.formula_]
+    assert [leader.formula for leader in leaders if leader.is_best] == [model.expression_.text()]
     assert leaders[-1].explained == pytest.approx(model.trace_[-1].train_r2)
     if not getattr(model, "multi_objective", False):
         front = {point.formula: (point.size, point.train_r2) for point in model.front_}
