@@ -64,6 +64,7 @@ services:
     environment:
       <<: *servers
       GPQ_LEASE_SECONDS: ${GPQ_LEASE_SECONDS:-}
+      GPQ_CHECKPOINT_SECONDS: ${GPQ_CHECKPOINT_SECONDS:-}
       GPQ_RUN_SECONDS: ${GPQ_RUN_SECONDS:-}
       GPQ_RUN_MEGABYTES: ${GPQ_RUN_MEGABYTES:-}
     volumes: [*images]

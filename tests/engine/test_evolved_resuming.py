@@ -231,7 +231,7 @@ def test_leaders_are_the_front_so_far(make):
     assert [leader.formula for leader in leaders if leader.is_best] == [model.expression_.text()]
     assert leaders[-1].explained == pytest.approx(model.trace_[-1].train_r2)
     if not getattr(model, "multi_objective", False):
-        front = {point.formula: (point.size, point.train_r2) for point in model.front_}
+        front = {point.expression.text(): (point.size, point.train_r2) for point in model.front_}
         for size, formula, explained, _ in leaders:
             assert (size, explained) == pytest.approx(front[formula])
 
