@@ -229,6 +229,17 @@ class LikelihoodRows(SumRows[LikelihoodPoint]):
 
     def learn_dispersion(self, estimate: WeightEstimate) -> None:
         self._sample.learn_dispersion(estimate)
+        self._follow_sample()
+
+    def state(self) -> State:
+        return {**super().state(), "dispersion": self._sample.dispersion}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._sample.set_dispersion(float(state["dispersion"]))
+        self._follow_sample()
+
+    def _follow_sample(self) -> None:
         self.whole.trust_like(self._sample)
         self.loss, self.effective_rows = self._sample.loss, self._sample.effective_rows
 
@@ -323,7 +334,8 @@ class LikelihoodSearch(SumSearch[LikelihoodPoint]):
     def restore(self, state: State) -> None:
         n_columns, (model, estimate, loss) = self._seen.X.shape[1], state["best"]
         set_attributes(self, ("_turn", "_next_review"), state)
-        self._seen.precision, self._rows.signal = float(state["precision"]), float(state["signal"])
+        self._rows.restore(state["rows"])
+        self._seen.precision = float(state["precision"])
         self._seen.set_dispersion(float(state["dispersion"]))
         (model,) = restored_sums(model, n_columns, self._options.vocabulary)
         self._best = _Judged(model, WeightEstimate(*estimate), float(loss))

@@ -94,7 +94,6 @@ class SearchScheduler(Search[FrontPoint]):
         chooses_noise: bool,
     ) -> None:
         self._all, self._options, self._budget = measurements, options, options.budget
-        self.measurements = measurements
         law_options = replace(options, functions=law_functions)
         self._loss, self._X = measurements.rows.loss, measurements.sample.X
         self._telling_rows = _telling_rows(measurements)
@@ -125,7 +124,6 @@ class SearchScheduler(Search[FrontPoint]):
                 self.offer(product)
         self._restarts: list[Program] = []  # the leaders with which the plain search began again
         self._start_plain()
-        self.domain = self._plain.domain
         self._transformed = TransformedSearches(measurements, self._proposer, options, law_options)
         self._logarithm = self._transformed.logarithm
         self._log_linear = list(log_linear(measurements, options, self._plain.additive))
@@ -236,6 +234,7 @@ class SearchScheduler(Search[FrontPoint]):
         return refining + (1 + is_rescored) * sum(of_sums)
 
     def finish(self) -> tuple[list[FrontPoint], FrontPoint]:
+        self.domain, self.measurements = self._plain.domain, self._all
         front, finalists = self._plain.finalists()
         selection, law_likeness = self._selection, self._law_likeness()
         near = [found for found in self._log_linear if self._is_near(found[0], finalists[0][0])]

@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from gpq.engine._resuming import Leader
+from gpq.engine._resuming import Leader, State
 from gpq.engine.expression._program import Program
 from gpq.engine.likelihoods._families import Likelihood
 from gpq.engine.likelihoods._newton import WeightEstimate
@@ -60,6 +60,13 @@ class SumRows(ABC, Generic[Point]):
     @abstractmethod
     def seconds_for(self, size: int) -> float:
         """Roughly how long `point` takes for a formula of this size."""
+
+    def state(self) -> State:
+        """What it has learnt, also from a `finish` that only checked `target_error`."""
+        return {"signal": float(self.signal)}
+
+    def restore(self, state: State) -> None:
+        self.signal = float(state["signal"])
 
     def learn_dispersion(self, estimate: WeightEstimate) -> None:
         """From a good model, if the likelihood leaves it open."""

@@ -71,8 +71,8 @@ class SumSearch(Search[Point]):
         return AdditiveSearch(self._rows, self._options)
 
     def state(self) -> State:
-        own = {"evolution": self.evolution.state(), "signal": float(self._rows.signal)}
-        return {"origin": self._origin, **own}
+        parts = {"evolution": self.evolution.state(), "rows": self._rows.state()}
+        return {"origin": self._origin, **parts}
 
     def population(self) -> State:
         return self.evolution.population()
@@ -225,7 +225,7 @@ class LeastSquaresSearch(SumSearch[FrontPoint]):
 
     def restore(self, state: State) -> None:
         self.evolution.restore(state["evolution"])
-        self.rows.signal = float(state["signal"])
+        self.rows.restore(state["rows"])
 
     def advance(self) -> float:
         self.evolution.advance()
