@@ -30,7 +30,7 @@ from gpq.cli._output import (
     note,
     writing,
 )
-from gpq.cli._status import describe_running, describe_work, status_record, stopped_run
+from gpq.cli._status import describe_running, describe_stop, describe_work, status_record
 from gpq.engine._errors import GpqError, InputError
 from gpq.service._text import printable
 from gpq.service.reports._document import Table
@@ -87,8 +87,7 @@ def status(store: "Store", name: str | None, format: str) -> None:
         return
     lines = [describe_counts(name, state), *describe_work(store, name, state, has_broker)]
     lines += describe_running(store, name) if state.counts["running"] else []
-    if stopped := stopped_run(store, name, state):
-        lines.append(f"Run {stopped} was stopped early. `gpq resume {stopped}` searches on.")
+    lines += describe_stop(store, name, state)
     is_earlier = store.is_version(name)
     lines += describe_failures(store, name, state, can_retry=not is_earlier)
     if is_earlier:

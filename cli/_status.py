@@ -30,10 +30,11 @@ def describe_work(store: "Store", name: str, state: "Progress", has_broker: bool
     return lines
 
 
-def stopped_run(store: "Store", name: str, state: "Progress") -> int | None:
-    """The id of its one run, if that was stopped early."""
+def describe_stop(store: "Store", name: str, state: "Progress") -> list[str]:
+    """Only the one run of a fit can have been stopped."""
     rows = store.runs(name) if state.total == 1 else ()
-    return next((row.id for row in rows if row.facts.stopped_early), None)
+    stopped = (row.id for row in rows if row.facts.stopped_early)
+    return [f"Run {id} was stopped early. `gpq resume {id}` searches on." for id in stopped]
 
 
 def describe_running(store: "Store", name: str) -> list[str]:
@@ -61,7 +62,7 @@ def status_record(store: "Store", name: str, state: "Progress") -> dict[str, Any
         "experiment": name,
         "runs": state.total,
         "counts": {status: state.counts[status] for status in STATUSES},
-        "stopped_early": bool(stopped_run(store, name, state)),
+        "stopped_early": bool(describe_stop(store, name, state)),
         "workers": workers,
         "seconds_left": work / busy if work and busy else None if state.pending else 0.0,
         "running": [

@@ -14,7 +14,7 @@ from markupsafe import Markup
 
 from gpq.cli._output import STATUSES, describe_failures, note
 from gpq.cli._results import written_run
-from gpq.cli._status import describe_work
+from gpq.cli._status import describe_stop, describe_work
 from gpq.cli.web._plot import axes_of
 from gpq.cli.web._reports import Reports
 from gpq.engine._errors import InputError
@@ -100,6 +100,7 @@ def abridged(formula: str) -> str:
 def _state(store: Store, name: str) -> dict[str, Any]:
     state, is_version = progress(store, name), store.is_version(name)
     work = describe_work(store, name, state, _site().has_broker) if state.pending else []
+    work += describe_stop(store, name, state)
     return {
         "name": name,
         "total": state.total,

@@ -140,19 +140,24 @@ def failures(store: Store, name: str) -> list[Failure]:
 
 
 def seconds_of_work_left(store: Store, name: str) -> float | None:
-    """Projected from the finished runs of each method; None while some method has none."""
+    """From each method's finished runs, or else its `max_seconds`. None if one has neither."""
     left = sa.func.sum(sa.cast(places.c.pending, sa.Integer))
-    groups = places.c.method, places.c.dataset
-    query = sa.select(places.c.method, left, sa.func.avg(places.c.seconds)).group_by(*groups)
+    groups, mean = (places.c.method, places.c.dataset), sa.func.avg(places.c.seconds)
+    query = sa.select(*groups, left, mean, sa.func.min(places.c.run_id)).group_by(*groups)
     rows = store.rows(query.where(in_experiment(name)))
-    on_any_dataset = {method: mean for method, _, mean in rows if mean is not None}
-    total = 0.0
-    for method, count, mean in rows:
+    of_method = {method: mean for method, _, _, mean, _ in rows if mean is not None}
+    expected, total = {}, 0.0
+    for method, dataset, count, mean, run in rows:
         if count:
-            if method not in on_any_dataset:
-                return None
-            total += count * (on_any_dataset[method] if mean is None else mean)
-    return total
+            if method not in of_method:
+                params = store.scalar(sa.select(runs.c.params).filter_by(id=run))
+                if "tune" in params or not params.get("max_seconds"):
+                    return None
+                of_method[method] = params["max_seconds"]
+            expected[method, dataset] = of_method[method] if mean is None else mean
+            total += count * expected[method, dataset]
+    running = running_runs(store, name)
+    return total - sum(min(r.seconds, expected.get((r.method, r.dataset), 0)) for r in running)
 
 
 def _read(store: Store, name: str, query: sa.Select[*tuple[Any, ...]]) -> Sequence[Any]:

@@ -5,7 +5,7 @@ from plans import claim, plan_of, result_of, statuses
 
 from gpq.service._records import Interim, Leader, Watch
 from gpq.service.store._attempts import MAX_LOSSES, checkpoint_of, finish, record_loss, renew
-from gpq.service.store._progress import running_runs
+from gpq.service.store._progress import running_runs, seconds_of_work_left
 from gpq.service.store._submissions import (
     cancel,
     delete_experiment,
@@ -66,3 +66,12 @@ def test_stopping_a_run_leaves_another_experiment_a_full_one(store):
     assert (statuses(store, "fit"), statuses(store, "grid")) == (["done"], ["queued"])
     assert claim(store, "grid", "w").spec == attempt.spec
     assert store.run(attempt.run_id).spec.is_to_stop
+
+
+def test_the_time_left_allows_for_a_limit_and_for_the_time_before_a_checkpoint(store):
+    record_plan(store, plan_of("a", [0, 1], {"max_seconds": 1000}))
+    assert seconds_of_work_left(store, "a") == 2000
+    watch = saving(b"state")
+    watch.began -= 600
+    renew(store, claim(store, "a", "w"), watch=watch)
+    assert seconds_of_work_left(store, "a") == pytest.approx(1400, abs=30)
