@@ -36,15 +36,16 @@ def watching(
 
     def show(state: "Progress") -> None:
         nonlocal is_stopping
-        must_stop = is_interrupted.is_set() and state.pending and not is_stopping
+        must_stop = is_interrupted.is_set() and state.pending
         run = next(iter(running_runs(store, name)), None) if must_stop or screen.is_live else None
         if must_stop:
-            if not run or (spec.tune and not run.front):
+            if not is_stopping and (not run or (spec.tune and not run.front)):
                 raise KeyboardInterrupt
-            stop_early(store, name, run.id)
-            is_stopping = True
-            if not screen.is_live:
+            if run:  # each time, as another attempt may have taken over
+                stop_early(store, name, run.id)
+            if not (is_stopping or screen.is_live):
                 echo(_STOPPING, err=True)
+            is_stopping = True
         if run and screen.is_live:
             screen.draw(_lines(run, screen.size.lines, _STOPPING if is_stopping else _HINT))
 

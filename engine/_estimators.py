@@ -270,12 +270,18 @@ class ResumableEstimator(BudgetedEstimator):
             )
         return ended
 
-    def _end(self, budget: Budget, formulas: Sequence[Formula], population: State | None) -> None:
+    def _end(
+        self,
+        budget: Budget,
+        formulas: Sequence[Formula],
+        population: State | None,
+        name: str | None = None,
+    ) -> None:
         """`formulas` are the model, and then the others of the front."""
         self.trace_, self.n_evaluations_ = budget.trace, budget.evaluations
         self._is_stopped_early = budget.is_stopped_early
         programs = list(dict.fromkeys(formula._program for formula in formulas))
-        self._ended = WarmStart(column_names(self), programs, population)
+        self._ended = WarmStart(column_names(self), programs, population, name)
 
 
 class BinaryClassifier(ClassifierMixin, Estimator):

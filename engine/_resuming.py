@@ -56,6 +56,7 @@ class WarmStart(NamedTuple):
     columns: tuple[str, ...]
     programs: Sequence[Program]  # the model, and then the others of the front
     population: State | None = None
+    name: str | None = None  # of the model, if it is a named form
 
 
 @contextmanager

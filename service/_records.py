@@ -66,11 +66,6 @@ class RunSpec:
         """The key of the run from whose end this one searches on."""
         return self.params.get("resumes")
 
-    @property
-    def is_to_stop(self) -> bool:
-        """The request is part of its identity, so that it never stands in for the full run."""
-        return "stopped_early" in self.params
-
     @cached_property
     def key(self) -> str:
         """The run's identity, hashed here because a database may reorder or retype JSON."""
@@ -242,6 +237,7 @@ class Facts(NamedTuple):
     judged_by: str | None = None  # the metric that the method's loss calls for
     decades: float | None = None  # that the target spans, if it spans several
     evaluations: int | None = None
+    resumed: bool | None = None  # it searched on from another run
     stopped_early: bool | None = None  # by the user, with some of the budget left
     loss_used: str | None = None  # the loss that "auto" chose
     tau: float | None = None  # the penalty

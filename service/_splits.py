@@ -105,6 +105,11 @@ class Split(ABC):
         """Whether its units are groups. A split that can do both lists that scheme second."""
         return self.scheme in self.schemes[1:]
 
+    @property
+    def has_copies(self) -> bool:
+        """Whether a row may train more than once."""
+        return self.combining == "optimism"
+
     def overlap(self, runs: Sequence[Facts]) -> float:
         """How scores combine: their mean's variance is (1/J + overlap) × the variance of J scores.
 
@@ -481,6 +486,33 @@ class External(Split):
         return groups if groups is not None and len(np.unique(groups)) >= FEWEST_UNITS else None
 
 
+@dataclass(frozen=True, kw_only=True)
+class SingleSplit(Split):
+    """One split of a validation, for a resumed run. Alone, it is no validation of that kind."""
+
+    validation = "single split"
+    schemes = ("single",)
+
+    of: Json
+
+    @classmethod
+    def stored_for(cls, parent: Json | None) -> Json | None:
+        if parent is None or isinstance(read_split(parent), External | SingleSplit):
+            return parent
+        unnamed = {"label": ""} if "label" in parent else {}  # it could name a person
+        return cls(scheme="single", of={**parent, **unnamed}).to_json()
+
+    def rows(self, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+        return read_split(self.of).rows(dataset)
+
+    def held_out_groups(self, dataset: Dataset) -> np.ndarray | None:
+        return read_split(self.of).held_out_groups(dataset)
+
+    @property
+    def has_copies(self) -> bool:
+        return read_split(self.of).has_copies
+
+
 def _refuse_pairs(dataset: Dataset, validation: str) -> None:
     if dataset.pairing:
         raise InputError(
@@ -497,7 +529,7 @@ SPLITS: dict[str, type[Split]] = {
 def read_split(stored: Json | None) -> Split:
     if stored is None:
         return AllRows()
-    kinds: list[type[Split]] = [*SPLITS.values(), External]
+    kinds: list[type[Split]] = [*SPLITS.values(), External, SingleSplit]
     for kind in kinds:
         if stored["scheme"] in kind.schemes:
             try:

@@ -7,6 +7,7 @@ import signal
 import socket
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from flask import Flask, Response, render_template, request
@@ -52,7 +53,8 @@ def run_server(site: Site, listener: socket.socket, announce: Callable[[str], No
 
 def _app(site: Site, token: str) -> Flask:
     """The token is in every link. A cookie would also go to the other ports of this host."""
-    app = Flask(__package__)
+    folder = str(Path(__file__).absolute().parent)  # Flask cannot find it in an editable install
+    app = Flask(__package__, root_path=folder, instance_path=folder)
     app.config["SITE"] = site
     app.jinja_options = {"finalize": _as_text, "trim_blocks": True, "lstrip_blocks": True}
     app.register_blueprint(pages)

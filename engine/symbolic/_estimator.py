@@ -192,7 +192,9 @@ class SymbolicEstimator(ResumableEstimator):
         self.rivals_: tuple[Rival, ...] = tuple(search.rivals)
         self._domain: np.ndarray | None = search.domain
         formulas = (point.expression for point in (chosen, *self.front_))
-        self._end(budget, [f[0] if isinstance(f, tuple) else f for f in formulas], population)
+        firsts = [formula[0] if isinstance(formula, tuple) else formula for formula in formulas]
+        curve = getattr(chosen, "curve", None)
+        self._end(budget, firsts, population, curve.name if curve else None)
         return self
 
     def _state(self, search: Search[Any], options: SearchOptions) -> State | None:

@@ -1,6 +1,7 @@
 """Forms that groups of rows may share: those that the usual searches find in some of the rows."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, combinations, zip_longest
@@ -89,8 +90,9 @@ class Proposer:
             starts.advance()
             if starts.best and template.free:
                 self._guessed.append(_proposal(template, starts.best, sources[0]))
-        for program in start.programs if (start := options.knowledge.warm_start) else ():
-            self._guessed += _unnamed(program, sources[0])
+        if start := options.knowledge.warm_start:
+            self._guessed += _unnamed(start.programs[0], sources[0])
+            deque(self._name(sources[0], start.name) if start.name and self._has_names else (), 0)
         for source in sources if self._has_names else ():
             for seconds in self._name(source):
                 self._work.seconds += seconds
@@ -143,9 +145,10 @@ class Proposer:
                 first[key] = proposal
         return list(first.values())
 
-    def _name(self, source: Measurements) -> Iterator[float]:
+    def _name(self, source: Measurements, only: str | None = None) -> Iterator[float]:
         rows = source.rows.part(np.arange(min(len(source.rows.X), _ROWS)))
         search = NamedSearch(rows, len(rows.X), self._options.vocabulary.allows, self._options.rng)
+        search.only = only
         self._named.append(search)
         for j in self._columns:
             for column in dict.fromkeys([(Variable(j),), source.base(j)]):

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from collections import deque
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from itertools import chain, combinations
@@ -18,6 +19,7 @@ from gpq.engine.symbolic._factorisation import Factorisation
 from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._named_search import NamedFit, NamedSearch
 from gpq.engine.symbolic._noise_models import NoiseChoice, NoiseModel
+from gpq.engine.symbolic._refining import with_free_constants
 from gpq.engine.symbolic._saving import attributes, restored_noise, saved_noise, set_attributes
 from gpq.engine.symbolic._search import SearchOptions
 from gpq.engine.symbolic._vocabulary import Vocabulary
@@ -64,6 +66,7 @@ class LawSearch:
         self._searches: dict[object, EditSearch] = {}
         self._offers: list[Program] = [(float(np.median(sample.y)),)]
         self._exact: list[Program] = []
+        self._earlier: list[ConstantFit] = []
         self._is_review_due = self._is_editing = False
         self._noises: dict[object, NoiseModel] = {}  # under which each search began
         self.is_naming = bool(self._named) and sample.X.shape[1] <= _NAMED_COLUMNS
@@ -72,6 +75,14 @@ class LawSearch:
     def offer(self, program: Program) -> None:
         """A formula to start from."""
         self._offers.append(program)
+
+    def take_up(self, program: Program, name: str | None) -> None:
+        """The last fit's model suggests a noise model, and its named form is fitted at once."""
+        self._earlier = [with_free_constants(program, self._rows)]
+        if name and self._named and 0 < len(columns := _columns_of(program)) <= _NAMED_COLUMNS:
+            self._named.only = name
+            deque(self._name(columns), maxlen=0)
+            self._named.only, self._named_columns, self._commonly_named = None, set(), set()
 
     def review(self) -> None:
         """Before the next edit, choose the noise model again."""
@@ -143,7 +154,7 @@ class LawSearch:
         search = self._searches.get(self._noise.key)
         fits = [*search.best(1), *search.best(1, _SHORT_ROWS)] if search else []
         named = self.named(_NAMED_PILOTS) + self.common(self._rows, 1)
-        fits += [entry.fit for entry in named]
+        fits += [entry.fit for entry in named] + self._earlier
         return list({round(math.log(fit.error), 3): fit for fit in fits[::-1]}.values())
 
     def named(self, count: int) -> list[NamedFit]:
@@ -175,10 +186,9 @@ class LawSearch:
             if self._is_review_due:
                 self._is_review_due = self._is_editing = False
                 yield from self._choose_noise()
-                nodes = leader.program if (leader := self.leader) else ()
-                used = {node.position for node in nodes if isinstance(node, Variable)}
+                used = _columns_of(leader.program) if (leader := self.leader) else ()
                 if 0 < len(used) <= _NAMED_COLUMNS:
-                    yield from self._name(tuple(sorted(used)))
+                    yield from self._name(used)
             self._is_editing = True
             yield self._edit()
 
@@ -248,3 +258,7 @@ class LawSearch:
         search.exact.clear()
         self.is_exhausted = search.is_exhausted
         return _SECONDS_PER_TURN if self.is_exhausted else search.seconds - before
+
+
+def _columns_of(program: Program) -> tuple[int, ...]:
+    return tuple(sorted({node.position for node in program if isinstance(node, Variable)}))

@@ -126,6 +126,7 @@ class NamedSearch:
     ) -> None:
         self._rows, self._n_rows, self._allows, self._rng = rows, n_rows, allows, rng
         self.found: list[NamedFit] = []
+        self.only: str | None = None  # while it is set, forms have to be a part of this name
         self._common: list[NamedFit] = []
 
     def best(self, count: int, among: Callable[[Shape], bool] = bool) -> list[NamedFit]:
@@ -227,7 +228,9 @@ class NamedSearch:
 
     def _over(self, inputs: Sequence[Program]) -> Iterator[Shape]:
         for shape in _shapes():
-            if len(shape.template.columns) == len(inputs) and self._allows(shape.template.program):
+            is_wanted = len(shape.template.columns) == len(inputs)
+            is_wanted &= self.only is None or shape.name in self.only
+            if is_wanted and self._allows(shape.template.program):
                 for order in permutations(inputs):
                     yield shape._replace(template=shape.template.over(dict(enumerate(order))))
 

@@ -276,14 +276,16 @@ class SearchScheduler(Search[FrontPoint]):
         return front, chosen
 
     def _take_up(self, start: WarmStart | None) -> Program | None:
-        """The last fit's model, if it is still allowed. Its laws are edited further."""
+        """The last fit's model, if it is allowed and no constant. Its front is edited further."""
         candidates = list(map(self._selection.vetted, start.programs)) if start else [None]
         for candidate in filter(None, candidates):
             self._note(candidate.program)
             self._seed(candidate.program)
         if model := candidates[0]:
             self._keep(self._selection.exact(model.program))
-        return model.program if model else None
+            if start and self._edits:
+                self._edits.take_up(model.program, start.name)
+        return model.program if model and model.program[1:] else None
 
     def _is_near(self, program: Program, leader: FrontPoint) -> bool:
         """On all rows, of which the criterion sees only a sample."""

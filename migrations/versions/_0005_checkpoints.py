@@ -10,6 +10,7 @@ down_revision = "0004"
 def upgrade() -> None:
     op.add_column("runs", sa.Column("keeps_population", sa.Boolean))
     op.add_column("runs", sa.Column("interim", sa.JSON))
+    op.add_column("runs", sa.Column("stopped_by", sa.Integer))
     for name in "checkpoints", "populations":
         op.create_table(
             name,

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from gpq.engine._errors import InputError
 from gpq.service._records import Json, Plan, PlannedRun, StoredRun, settings_of
+from gpq.service._splits import SingleSplit
 from gpq.service.grid._plan import name_of_fit
 from gpq.service.runs._table import ALGORITHMS
 from gpq.service.store._sources import source_of_run
@@ -38,10 +39,11 @@ def plan_resumption(store: Store, id: int, limits: Json, name: str | None) -> Pl
     settings |= dict.fromkeys(_LIMITS) | dict(limits) if limits else {}
     params = algorithm.validate({k: v for k, v in settings.items() if k not in algorithm.fixed})
     spec = replace(spec, revision=algorithm.revision, params={**params, "resumes": spec.key})
-    _, dataset, method, repeat = parent.places[0]
+    spec = replace(spec, split=SingleSplit.stored_for(spec.split))
+    _, dataset, method, _ = parent.places[0]
     if name in {place[0] for place in parent.places}:
         raise InputError(f"{name!r} is the experiment of run {id}. Give --name another name.")
-    run = PlannedRun(dataset=dataset, method=method, repeat=repeat, spec=spec)
+    run = PlannedRun(dataset=dataset, method=method, repeat=0, spec=spec)
     source = source_of_run(store, id)
     return Plan(
         name=name or name_of_fit(run),

@@ -10,6 +10,7 @@ from pathlib import PurePath
 import numpy as np
 
 from gpq.service._records import OF_ONE_RUN, Facts, Json, Source
+from gpq.service._splits import SingleSplit
 from gpq.service._text import counted, some
 from gpq.service.reports._analysis import DatasetAnalysis, Part, commonest_values
 from gpq.service.reports._document import Block, Note, Section, Table
@@ -140,6 +141,8 @@ def scheme_text(analysis: DatasetAnalysis) -> str:
     split, count = analysis.dataset.split, analysis.dataset.n_splits
     if split.validation == "none":
         return "none"
+    if isinstance(split, SingleSplit):
+        return "one split into training and test rows"
     if split.combining == "fixed":
         return "an external cohort"
     if split.combining == "pooled":

@@ -51,6 +51,9 @@ _STOPPED = (
     "the search was stopped early, so this is not the result of its full budget, and the same "
     "command will not repeat it. `gpq resume RUN` searches on"
 )
+_RESUMED = (
+    "No grid validates it, and a test score that you saw before you chose to search on flatters."
+)
 _COLLINEAR = "columns that are constant or follow from earlier ones were left out"
 
 
@@ -64,6 +67,8 @@ def unsupported_text(count: int, what: str) -> str:
 def run_cautions(facts: Facts) -> Iterator[Caution]:
     if facts.stopped_early:
         yield Caution(f"Warning: {_STOPPED}.")
+    if facts.resumed and facts.n_test:
+        yield Caution(f"This run resumed another. {_RESUMED}")
     if facts.n_unsupported:
         yield Caution(f"The test scores include {unsupported_text(facts.n_unsupported, 'row')}.")
     if facts.caution:
@@ -93,6 +98,8 @@ def method_cautions(by_method: Mapping[str, Sequence[RunRow]]) -> Iterator[Note]
         yield Caution(f"Over all splits, the scores of {names} include up to {most}.")
     if shrunk := count(attrgetter("shrunk")):
         yield Caution(f"In {some(list(shrunk), ' and')}, {_SHRUNK}.")
+    if resumed := count(attrgetter("resumed")):
+        yield Caution(f"The run of {some(list(resumed), ' and')} resumed another. {_RESUMED}")
     yield from warning(attrgetter("stopped_early"), _STOPPED)
     yield from warning(attrgetter("separated"), _SEPARATED)
     yield from warning(lambda f: bool(f.collinear), f"{_COLLINEAR}; `gpq show RUN` names them")

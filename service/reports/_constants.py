@@ -82,7 +82,7 @@ def _table_of(columns: dict[str, list[str]]) -> Table:
 def has_errors(run: StoredRun) -> bool:
     """Neither the copies in a bootstrap sample nor pairs of patients are independent rows."""
     model = model_of(run)
-    is_sample = read_split(run.spec.split).combining == "optimism"
+    is_sample = read_split(run.spec.split).has_copies
     return not (is_sample or (model and model.frame.encoding.pairing))
 
 

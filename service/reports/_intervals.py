@@ -90,7 +90,7 @@ def uncertainty_of(
         return "the formula was given, and these rows do not say how well its numbers are known"
     if facts.shrunk and run.spec.kind != "regression":  # the runs share its bias
         return OBSTACLES["penalty"]
-    if read_split(run.spec.split).combining == "optimism":
+    if read_split(run.spec.split).has_copies:
         return OBSTACLES["copies"]
     if not predictions.store.has_rows(run.spec.snapshot):
         return "they need the training rows, which `gpq export --no-data` left out"

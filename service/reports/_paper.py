@@ -12,7 +12,7 @@ import numpy as np
 from gpq.engine._errors import GpqError
 from gpq.engine.expression._formula import Formula
 from gpq.service._records import Result, StoredRun
-from gpq.service._splits import read_split
+from gpq.service._splits import SingleSplit, read_split
 from gpq.service._text import counted, some
 from gpq.service.models._model import ReadableModel, StoredFormula, StoredPoints, curve_per_group
 from gpq.service.models._reading import patterns_of, required_model
@@ -21,7 +21,7 @@ from gpq.service.models._uncertainty import Uncertainty
 from gpq.service.outcomes._classification import LogOdds
 from gpq.service.reports._analysed import characteristics, cohort_cautions, facts_of, settings_of
 from gpq.service.reports._analysis import DatasetAnalysis
-from gpq.service.reports._cautions import GAPS, run_cautions, settings_text
+from gpq.service.reports._cautions import GAPS, parent_text, run_cautions, settings_text
 from gpq.service.reports._coefficients import Coefficients, coefficients_of
 from gpq.service.reports._constants import constant_blocks, constants_of, lettered_form
 from gpq.service.reports._curves import curve_figures, risk_curves_name
@@ -104,6 +104,10 @@ class _Paper:
         """Whether the run is one of a validation's, and so no final model."""
         return bool(self.run.spec.split) and read_split(self.run.spec.split).combining != "fixed"
 
+    @property
+    def is_single(self) -> bool:
+        return isinstance(self.analysis.dataset.split, SingleSplit)
+
     @cached_property
     def coefficients(self) -> Coefficients | None:
         return coefficients_of(self.run, self.analysis.predictions.store)
@@ -172,9 +176,10 @@ def _summary(paper: _Paper) -> Iterator[Block]:
     )
     if found:
         scope = "In the external cohort its" if found.basis == "external" else "The validated"
+        scope = "On the test rows of its one split, its" if paper.is_single else scope
         text += f" {scope} {found.metric.label} is {interval_text(found.metric, found)}."
     yield Note(text)
-    if paper.is_split:
+    if paper.is_split and not paper.is_single:
         yield Note(
             "Warning: this run is one split of a validation, and is not the model to publish. Fit "
             f"that with `gpq fit GRID --method {shlex.quote(paper.method.name)}`. The cohort and "
@@ -182,6 +187,8 @@ def _summary(paper: _Paper) -> Iterator[Block]:
         )
     if not found:
         yield Note("Warning: the model has not been validated, so its performance is unknown.")
+    if run.spec.resumes:
+        yield Note(f"It searched on from {parent_text(run)}.")
     yield from run_cautions(facts)
 
 
@@ -303,15 +310,17 @@ def _performance(paper: _Paper) -> Iterator[Block]:
     columns = {"score": [metric.label for metric in metrics]}
     if method.estimate:
         found = [method.estimates.get(metric.name) for metric in metrics]
-        columns["validated [95%]"] = [interval_text(e.metric, e) if e else "-" for e in found]
+        title = "test" if paper.is_single else "validated [95%]"
+        columns[title] = [interval_text(e.metric, e) if e else "-" for e in found]
     own = np.array([paper.result.scores[f"train_{metric.name}"] for metric in metrics], float)
     columns["apparent"] = list(map(score_text, metrics, own))
     if dataset.constant:
         columns["no predictors"] = [score_text(m, dataset.constant[m.name]) for m in metrics]
     yield replace(Table.of_columns(columns, "<>"), caption="Scores")
     yield from outlier_score_note(paper.rows)
+    basis = "" if paper.is_single else basis_of(method)
     apparent = "Apparent scores are on the training rows, and flatter."
-    yield Note(" ".join(filter(None, [basis_of(method), apparent, *(m.meaning for m in metrics)])))
+    yield Note(" ".join(filter(None, [basis, apparent, *(m.meaning for m in metrics)])))
     if not method.estimate:
         yield Note(
             "No rows were held out for this method on these data, so there are no validated "

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpq.service._splits import SingleSplit
 from gpq.service._text import counted, some
 from gpq.service.models._reading import required_model
 from gpq.service.outcomes._hazards import CauseHazards
@@ -144,6 +145,9 @@ def validation_sentences(analysis: DatasetAnalysis) -> Iterator[str]:
     if (cohort := analysis.cohort) is not None:
         size = counted(len(cohort), "row") + subjects_text(cohort)
         yield f"We tested the {models} on an external cohort of {size}."
+    elif isinstance(dataset.split, SingleSplit):
+        yield "We scored the model on the test rows of one split, and did not validate it further."
+        return
     else:
         yield (
             f"We validated {each} method by {scheme_text(analysis)}. Every step of fitting was "

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial, reduce
 
 from gpq.service._records import Facts, Json, batches
+from gpq.service._splits import SingleSplit
 from gpq.service._text import counted, number, some
 from gpq.service.outcomes._outcome import Metric
 from gpq.service.outcomes._regression import RELATIVE_ERROR
@@ -46,6 +47,7 @@ def _headline(dataset: DatasetReport) -> str:
         )
     mean = score_text(dataset.score, top.test.mean)
     score = f"{_LEADING_SCORES.get(dataset.split.combining, 'mean test')} {label}"
+    score = f"test {label}" if isinstance(dataset.split, SingleSplit) else score
     score = f"pooled test {label}" if dataset.pools_score else score
     if comparison is None:
         return (
@@ -221,6 +223,8 @@ def _scheme(dataset: DatasetReport, method: MethodReport) -> str:
             f"Every step was repeated on {counted(count, 'bootstrap sample')} of the {units}. "
             "Below is the score of the fit on all rows, corrected for its optimism."
         )
+    if isinstance(split, SingleSplit):
+        return f"Below is the score on the {facts.n_test:,} test rows of one split."
     last_repeat, last_fold = split.position(count - 1)
     if last_fold is None:
         return f"Below is the mean test score over {counted(count, 'random split')} of the {units}."

@@ -15,7 +15,7 @@ from gpq.engine import _resuming
 from gpq.engine._errors import GpqError
 from gpq.engine._resuming import Monitor, State, WarmStart, require, restoring
 from gpq.service._records import Inputs, Interim, Leader, RunSpec, StoredRun, Watch
-from gpq.service.models._reading import formulas_of, on_front
+from gpq.service.models._reading import formulas_of, model_of, on_front
 from gpq.service.store._attempts import this_release
 
 _CHECKPOINT_WAIT = 70  # times as long as one took, at least, which keeps them under 2% of the time
@@ -153,8 +153,10 @@ def _warm_starts(parent: StoredRun | None, payload: bytes | None) -> list[WarmSt
     if not (parent and parent.result):
         raise GpqError("The run that this one resumes has been deleted.")
     formulas, kept = formulas_of(parent), unpacked(payload, "population") if payload else {}
+    curve = getattr(model_of(parent), "curve", None)
+    name = curve.name if curve else None
     front = [on_front(parent, entry).formulas[0]._program for entry in parent.result.front]
     return [
-        WarmStart(f.columns, [f._program, *(() if cause else front)], kept.get(str(cause)))
+        WarmStart(f.columns, [f._program, *(() if cause else front)], kept.get(str(cause)), name)
         for cause, f in enumerate(formulas)
     ]

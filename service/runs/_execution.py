@@ -26,7 +26,7 @@ import psutil
 from gpq.engine._errors import GpqError, InputError
 from gpq.engine._resuming import StateError
 from gpq.service._process import describe_error, describe_exit
-from gpq.service._records import Inputs, Result, RunSpec, Snapshot
+from gpq.service._records import Facts, Inputs, Result, RunSpec, Snapshot
 from gpq.service.runs._algorithm import Algorithm
 from gpq.service.runs._checkpoints import RunMonitor
 from gpq.service.runs._compiling import built_in_algorithms, load_kernels
@@ -108,7 +108,10 @@ def execute(spec: RunSpec, inputs: Inputs) -> Result:
         return replace(
             result,
             seconds=result.seconds + monitor.earlier_seconds,
-            facts=result.facts._replace(stopped_early=monitor.is_stopped_early or None),
+            facts=result.facts
+            | Facts(
+                stopped_early=monitor.is_stopped_early or None, resumed=bool(spec.resumes) or None
+            ),
             population=monitor.population,
         )
 

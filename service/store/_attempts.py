@@ -92,7 +92,7 @@ _CLAIM = (
     runs.update()
     .where(runs.c.id == _NEXT.scalar_subquery())
     .values(status="running", attempts=runs.c.attempts + 1)
-    .values(started_at=NOW, lease_expires_at=_LEASE_END, interim=sa.null())
+    .values(started_at=NOW, lease_expires_at=_LEASE_END, interim=sa.null(), stopped_by=sa.null())
     .values(token=sa.bindparam("new_token"), worker=sa.bindparam("new_worker"))
     .returning(
         runs.c.id, runs.c.keeps_population, _HAS_CHECKPOINT, *map(as_stored, runs.c[SPEC_FIELDS])
@@ -104,7 +104,7 @@ _CLAIMABLE = sa.select(sa.func.count()).select_from(
 _CHANGE = runs.update().where(
     runs.c.id == sa.bindparam("held_run"), runs.c.token == sa.bindparam("held_token")
 )
-_RENEW = _CHANGE.values(lease_expires_at=_LEASE_END).returning(runs.c.key)
+_RENEW = _CHANGE.values(lease_expires_at=_LEASE_END).returning(runs.c.stopped_by)
 _REQUEUE = _CHANGE.values(status="queued", worker=None, started_at=None, **_NO_LEASE)
 _END = _CHANGE.values(finished_at=NOW, interim=sa.null(), **_NO_LEASE)
 _SETTLE = places.update().where(places.c.run_id == sa.bindparam("run")).values(pending=False)
@@ -178,7 +178,7 @@ def advance(
     values |= _worker_values(software)
     with store.transaction("write") as connection:
         if finished:
-            _finish(connection, *finished)
+            record_result(connection, *finished)
         for name in [source] if isinstance(source, str) else source(_waiting(connection, software)):
             for id, keeps, has_checkpoint, *fields in rows_of(
                 connection, _CLAIM, {"experiment": name, **values}
@@ -202,13 +202,13 @@ def renew(
         values["interim"] = {"seconds": time.monotonic() - watch.began, **interim._asdict()}
     with store.transaction("write") as connection:
         # The row stays locked, so no other attempt can begin before the checkpoint is in.
-        if (key := connection.scalar(_RENEW, values)) and checkpoint:
+        if (row := connection.execute(_RENEW, values).first()) and checkpoint:
             connection.execute(checkpoints.delete().filter_by(run_id=attempt.run_id))
             _add(connection, checkpoints, attempt, checkpoint)
     if watch.unsaved is checkpoint:
         watch.unsaved = None
-    watch.is_stop_requested |= key not in (None, attempt.spec.key)  # see `RunSpec.is_to_stop`
-    return key is not None
+    watch.is_stop_requested = bool(row and row.stopped_by)
+    return row is not None
 
 
 def checkpoint_of(store: Store, attempt: Attempt) -> bytes | None:
@@ -218,7 +218,7 @@ def checkpoint_of(store: Store, attempt: Attempt) -> bytes | None:
 def finish(store: Store, attempt: Attempt, result: Result) -> bool:
     """Record the result. False if the attempt no longer holds the run."""
     with store.transaction("write") as connection:
-        return _finish(connection, attempt, result)
+        return record_result(connection, attempt, result)
 
 
 def fail(store: Store, attempt: Attempt, cause: str) -> None:
@@ -261,7 +261,7 @@ def _waiting(connection: sa.Connection, software: Software | None) -> dict[str, 
     return {row.name: row.running for row in rows}
 
 
-def _finish(connection: sa.Connection, attempt: Attempt, result: Result) -> bool:
+def record_result(connection: sa.Connection, attempt: Attempt, result: Result) -> bool:
     values = _held(attempt) | {f"new_{k}": v for k, v in result_columns(result).items()}
     if connection.dialect.name == "postgresql":
         held = bool(rows_of(connection, _DONE_AT_ONCE, values))

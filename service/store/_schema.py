@@ -91,6 +91,7 @@ runs = sa.Table(
     sa.Column("release", sa.Text),  # the gpq that queued it last, which its worker must have
     sa.Column("keeps_population", sa.Boolean),
     sa.Column("interim", sa.JSON(none_as_null=True)),  # the seconds and front so far, until it ends
+    sa.Column("stopped_by", sa.Integer),  # the experiment that asks the current attempt to stop
     sa.Index(
         "ix_runs_lease_expires_at",
         "lease_expires_at",

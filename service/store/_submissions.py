@@ -16,9 +16,9 @@ import sqlalchemy as sa
 
 from gpq.engine._errors import InputError
 from gpq.service._process import seldom_collecting
-from gpq.service._records import Json, Plan, RunSpec
+from gpq.service._records import Json, Plan, Result, RunSpec
 from gpq.service.store import _schema
-from gpq.service.store._attempts import current_attempts, this_release
+from gpq.service.store._attempts import Attempt, current_attempts, record_result, this_release
 from gpq.service.store._database import NOW, DatabaseError
 from gpq.service.store._schema import (
     EXPERIMENT_PARTS,
@@ -37,7 +37,7 @@ from gpq.service.store._schema import (
 )
 from gpq.service.store._sources import checksums_of, record_sources
 from gpq.service.store._statements import among, insert_rows
-from gpq.service.store._store import Store, in_experiment, places_of, record_snapshot, spec_of
+from gpq.service.store._store import Store, in_experiment, places_of, record_snapshot
 
 _WORTH_ANALYSING = 500  # places
 _UNFINISHED = runs.c.status.in_(["queued", "running"])
@@ -123,24 +123,31 @@ def cancel(store: Store, name: str) -> tuple[int, int]:
 
 
 def stop_early(store: Store, name: str, id: int) -> None:
-    """Have a running search finish with its best so far, as a run of another identity.
+    """Ask the attempt under way to finish with its best so far."""
+    with store.transaction("write") as connection:
+        asking = sa.select(experiments.c.id).filter_by(name=name).scalar_subquery()
+        running = runs.update().filter_by(id=id, status="running")
+        connection.execute(running.values(stopped_by=asking))
 
-    Its worker learns that from the key. Other experiments that have the run get a new, full one.
+
+def finish_stopped(store: Store, attempt: Attempt, result: Result) -> None:
+    """Under another identity, so that it never stands in for the full run.
+
+    Other experiments that have the run get a new one.
     """
     with store.transaction("exclusive") as connection:
-        row = connection.execute(sa.select(runs).filter_by(id=id, status="running")).first()
-        if row is None or (full := spec_of(row)).is_to_stop:
-            return
-        now = connection.execute(sa.select(NOW)).scalar_one()
+        held = runs.update().filter_by(id=attempt.run_id, token=attempt.token)
+        now, full = connection.execute(sa.select(NOW)).scalar_one(), attempt.spec
         stopped = replace(full, params={**full.params, "stopped_early": now})
-        renamed = runs.update().filter_by(id=id, status="running")
-        if not connection.execute(renamed.values(key=stopped.key, params=stopped.params)).rowcount:
+        renamed = held.values(key=stopped.key, params=stopped.params).returning(runs.c.stopped_by)
+        if (row := connection.execute(renamed).first()) is None:
             return
-        of_others = (places.c.run_id == id) & ~in_experiment(name)
+        of_others = (places.c.run_id == attempt.run_id) & (places.c.experiment_id != row.stopped_by)
         if connection.scalar(sa.select(sa.exists().where(of_others))):
             new_id = _record_runs(connection, [full], now)[full.key][0]
             connection.execute(places.update().where(of_others).values(run_id=new_id))
-            _cancel_unwanted(connection)
+        record_result(connection, attempt, result)
+        _cancel_unwanted(connection)
 
 
 def retry(store: Store, name: str) -> int:

@@ -25,6 +25,7 @@ from gpq.service.store import _attempts
 from gpq.service.store._attempts import LEASE_SECONDS, Attempt, Software, registered
 from gpq.service.store._database import DatabaseError, OutageError, SchemaError
 from gpq.service.store._store import Store
+from gpq.service.store._submissions import finish_stopped
 
 HEARTBEAT_SECONDS = 1.0
 # Leases lapse while the database is away or locked. Their holders get this long to renew them.
@@ -66,6 +67,9 @@ def work(
         return None
 
     def record(attempt: Attempt, result: Result) -> Attempt | None:
+        if result.facts.stopped_early:
+            _record(store, attempt, result)
+            return advance()
         try:
             return advance((attempt, result))
         except SchemaError:
@@ -98,7 +102,7 @@ def work(
 
 
 def _watch_of(store: Store, attempt: Attempt) -> Watch:
-    watch = Watch(is_fit=attempt.keeps_population, is_stop_requested=attempt.spec.is_to_stop)
+    watch = Watch(is_fit=attempt.keeps_population)
     if attempt.has_checkpoint:
         watch.checkpoint = patiently(partial(_attempts.checkpoint_of, store, attempt))
     return watch
@@ -117,8 +121,9 @@ def patiently(action: Callable[[], _T], warn: Callable[[str], None] | None = Non
 
 
 def _record(store: Store, attempt: Attempt, result: Result) -> None:
+    finish = finish_stopped if result.facts.stopped_early else _attempts.finish
     try:
-        patiently(partial(_attempts.finish, store, attempt, result))
+        patiently(partial(finish, store, attempt, result))
     except SchemaError:
         raise
     except (DatabaseError, StatementError, ValueError, TypeError) as error:  # such as NaN in JSON

@@ -1,6 +1,8 @@
 """`gpq resume`, and runs of several fits that go on from a checkpoint."""
 
+import io
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -70,10 +72,16 @@ def test_a_grids_run_goes_on_from_its_front_on_its_own_rows(command, validation)
     last = json.loads(last)[-1]["id"]
     command(f"resume {last} --max-evaluations 500 --name more")
     parent, child = shown(DB, last), shown(DB, last + 1)
-    assert child["split"] == parent["split"] and train_r2(last + 1) >= train_r2(last) - 1e-12
+    rows = [pd.read_csv(io.StringIO(command(f"predictions {r}").stdout)) for r in (last, last + 1)]
+    assert rows[0][["row", "part"]].equals(rows[1][["row", "part"]])
+    assert child["parent"] == parent["id"] and train_r2(last + 1) >= train_r2(last) - 1e-12
     assert command("report study --format json").stdout == report
-    assert "gp-gomea" in command("report more --full").stdout
-    assert "went on from" in command(f"report --run {last + 1} --format markdown").stdout
+    for view in "more --full", f"--run {last + 1}":
+        text = " ".join(command(f"report {view} --format markdown").stdout.split())
+        assert "resumed another" in text and "one split" in text
+        assert not re.search(r"\d-fold|bootstrap sample|random split|(The|We) validated", text)
+    command("export more -o more.db --no-data")
+    command("import more.db --db other.db")
 
 
 def test_an_export_has_no_population_and_no_false_parent(command):

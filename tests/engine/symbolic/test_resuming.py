@@ -164,6 +164,18 @@ def test_a_warm_start_keeps_what_was_found_however_small_its_budget(case):
     assert model.score(rows, target) >= before - 0.02 * (1 - before) - 1e-9
 
 
+@pytest.mark.parametrize("case", ["curve", "named groups"])
+def test_a_law_keeps_its_name_and_its_noise_model_after_a_warm_start(case):
+    _, rows, target = CASES[case.removeprefix("named ")]
+    groups = GROUPS if "groups" in case else None
+    model = SymbolicRegressor(per_group="groups" in case, max_evaluations=700_000, random_state=0)
+    before = model.fit(rows, target, groups=groups).constants_, model.noise_.kind
+    model.set_params(warm_start=True, max_evaluations=20_000).fit(rows, target, groups=groups)
+    assert model.noise_.kind == before[1] == "relative"
+    assert [c.name for c in model.constants_] == [c.name for c in before[0]] == ["Vmax", "Km"]
+    assert [c.value for c in model.constants_] == pytest.approx([c.value for c in before[0]], 1e-4)
+
+
 def test_warm_starts_add_up_and_cold_ones_do_not():
     wide = np.random.default_rng(0).uniform(0.5, 4, (1000, 14))
     y = np.sin(wide[:, 0] * wide[:, 1]) + np.log(wide[:, 2:10]).prod(axis=1) / 2 + wide[:, 11]

@@ -4,11 +4,19 @@ import pytest
 from plans import claim, plan_of, result_of, statuses
 
 from gpq.service._records import Interim, Leader, Watch
-from gpq.service.store._attempts import MAX_LOSSES, checkpoint_of, finish, record_loss, renew
+from gpq.service.store._attempts import (
+    MAX_LOSSES,
+    checkpoint_of,
+    finish,
+    hand_back,
+    record_loss,
+    renew,
+)
 from gpq.service.store._progress import running_runs, seconds_of_work_left
 from gpq.service.store._submissions import (
     cancel,
     delete_experiment,
+    finish_stopped,
     record_plan,
     retry,
     stop_early,
@@ -62,10 +70,24 @@ def test_stopping_a_run_leaves_another_experiment_a_full_one(store):
     assert renew(store, attempt, watch=watch) and not watch.is_stop_requested
     stop_early(store, "fit", attempt.run_id)
     assert renew(store, attempt, watch=watch) and watch.is_stop_requested
-    finish(store, attempt, result_of(attempt.spec))
+    finish_stopped(store, attempt, result_of(attempt.spec))
     assert (statuses(store, "fit"), statuses(store, "grid")) == (["done"], ["queued"])
     assert claim(store, "grid", "w").spec == attempt.spec
-    assert store.run(attempt.run_id).spec.is_to_stop
+    assert store.run(attempt.run_id).spec.key != attempt.spec.key
+
+
+def test_a_stop_that_is_broken_off_or_comes_too_late_leaves_the_full_run(store):
+    record_plan(store, plan_of("fit", [0]))
+    renew(store, first := claim(store, "fit", "w"), watch=saving(b"state"))
+    stop_early(store, "fit", first.run_id)
+    hand_back(store, first)
+    assert record_plan(store, plan_of("fit", [0])).version is None
+    second, watch = claim(store, "fit", "w"), Watch()
+    assert second.has_checkpoint and renew(store, second, watch=watch)
+    assert not watch.is_stop_requested
+    stop_early(store, "fit", second.run_id)
+    finish(store, second, result_of(second.spec))
+    assert store.run(second.run_id).spec == first.spec
 
 
 def test_the_time_left_allows_for_a_limit_and_for_the_time_before_a_checkpoint(store):

@@ -136,7 +136,7 @@ def test_work_left_is_projected_from_finished_runs(store):
     state = progress(store, "a")
     assert (state.total, state.pending) == (4, 3)
     assert [_attempts.count_claimable(store, "a", most=most) for most in (0, 1, 9)] == [0, 1, 2]
-    assert seconds_of_work_left(store, "a") == 3 * 2.0
+    assert 2 * 2.0 <= seconds_of_work_left(store, "a") <= 3 * 2.0  # one is under way
 
 
 @pytest.mark.slow
