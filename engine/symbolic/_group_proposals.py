@@ -90,9 +90,10 @@ class Proposer:
             starts.advance()
             if starts.best and template.free:
                 self._guessed.append(_proposal(template, starts.best, sources[0]))
-        if start := options.knowledge.warm_start:
+        if (start := options.knowledge.warm_start) and start.name and self._has_names:
+            deque(self._name(sources[0], start.name), maxlen=0)
+        elif start:
             self._guessed += _unnamed(start.programs[0], sources[0])
-            deque(self._name(sources[0], start.name) if start.name and self._has_names else (), 0)
         for source in sources if self._has_names else ():
             for seconds in self._name(source):
                 self._work.seconds += seconds

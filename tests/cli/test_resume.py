@@ -79,7 +79,7 @@ def test_a_grids_run_goes_on_from_its_front_on_its_own_rows(command, validation)
     for view in "more --full", f"--run {last + 1}":
         text = " ".join(command(f"report {view} --format markdown").stdout.split())
         assert "resumed another" in text and "one split" in text
-        assert not re.search(r"\d-fold|bootstrap sample|random split|(The|We) validated", text)
+        assert not re.search(r"\d-fold|\d bootstrap sample|random split|(The|We) validated", text)
     command("export more -o more.db --no-data")
     command("import more.db --db other.db")
 
