@@ -104,7 +104,8 @@ def outcome(model):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
-def test_a_search_that_goes_on_from_a_checkpoint_ends_as_an_unbroken_one(case):
+def test_a_search_that_goes_on_from_a_checkpoint_ends_as_an_unbroken_one(case, monkeypatch):
+    monkeypatch.setattr("gpq.engine.symbolic._edit_search._REMEMBERED", 5)  # as in a long search
     unbroken = outcome(fitted(case))
     assert outcome(fitted(case, first := Recorder())) == unbroken
     assert (
