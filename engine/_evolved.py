@@ -21,12 +21,11 @@ from gpq.engine._front import FrontPoint, TrainingSet
 from gpq.engine._populations import (
     NO_TREES,
     Trees,
-    checked,
     restored_trees,
     saved_trees,
     with_programs,
 )
-from gpq.engine._resuming import Leader, State, require, restoring
+from gpq.engine._resuming import Leader, State, checked, require, restoring
 from gpq.engine.expression._program import Program
 from gpq.engine.kernels._primitives import seeded_state
 from gpq.engine.kernels._scaled_error import archived_sizes

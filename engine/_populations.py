@@ -5,24 +5,22 @@ arrays a node is known by its place.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gpq.engine._resuming import State, require
+from gpq.engine._resuming import COLUMN, NUMBER, State, checked, require
 from gpq.engine.expression._program import Node, Program, fold, without_scaling
 from gpq.engine.kernels._primitives import (
     CONSTANT,
     FIRST_COLUMN,
     FUNCTIONS,
     Primitives,
-    arity_of,
+    arities,
     operator_of,
     symbol_of,
 )
 
-_ARITIES = np.array([arity_of(symbol) for symbol in range(CONSTANT + 1)])
-_COLUMN, _NUMBER = -1, -2  # stored kinds of node; the others are places among the operators' names
 _BEFORE_DIVISOR = operator_of(symbol_of("aq")).before_operands[1]
 
 
@@ -31,10 +29,6 @@ class Trees(NamedTuple):
     constants: np.ndarray
     operands: np.ndarray  # (nodes, 2): rows of this table, or -1 for none
     roots: np.ndarray
-
-
-def arities(symbols: np.ndarray) -> np.ndarray:
-    return _ARITIES[np.minimum(symbols, CONSTANT)]
 
 
 def _has_operands(symbols: np.ndarray) -> np.ndarray:
@@ -117,11 +111,11 @@ def _with_quotients(program: Program) -> Program:
 def saved_trees(trees: Trees) -> State:
     """Later releases read this, so it has operators by name and columns by position."""
     symbols = trees.symbols.astype(np.int64)
-    kinds = np.select([symbols < CONSTANT, symbols == CONSTANT], [symbols, _NUMBER], _COLUMN)
+    kinds = np.select([symbols < CONSTANT, symbols == CONSTANT], [symbols, NUMBER], COLUMN)
     return {
         "operators": list(FUNCTIONS),
         "kinds": kinds.astype(np.int8),
-        "values": np.where(kinds == _COLUMN, symbols - FIRST_COLUMN, trees.constants),
+        "values": np.where(kinds == COLUMN, symbols - FIRST_COLUMN, trees.constants),
         "operands": trees.operands.astype(np.int32),
         "roots": trees.roots.astype(np.int32),
     }
@@ -133,19 +127,13 @@ def restored_trees(state: State, n_columns: int) -> Trees:
     kinds, values = checked(state["kinds"], np.int8, n), checked(state["values"], np.float64, n)
     operands = checked(state["operands"], np.int32, n, 2)
     roots = checked(state["roots"], np.int32, len(state["roots"]))
-    require(np.isfinite(values) & (kinds >= _NUMBER) & (kinds < len(state["operators"])))
-    require(np.isin(values[kinds == _COLUMN], np.arange(n_columns)))
+    require(np.isfinite(values) & (kinds >= NUMBER) & (kinds < len(state["operators"])))
+    require(np.isin(values[kinds == COLUMN], np.arange(n_columns)))
     symbols = np.array([*map(FUNCTIONS.index, state["operators"]), CONSTANT, FIRST_COLUMN])[kinds]
-    symbols[kinds == _COLUMN] += values[kinds == _COLUMN].astype(int)
+    symbols[kinds == COLUMN] += values[kinds == COLUMN].astype(int)
     require(np.where(_has_operands(symbols), (operands >= 0) & (operands < n), operands == -1))
     require((roots >= 0) & (roots < n))
-    return Trees(symbols, np.where(kinds == _NUMBER, values, 0.0), operands, roots)
-
-
-def checked(array: Any, dtype: type, *shape: int) -> np.ndarray:
-    """Within `restoring`: the array, if it has this type and shape."""
-    require(array.dtype == dtype and array.shape == shape)
-    return array
+    return Trees(symbols, np.where(kinds == NUMBER, values, 0.0), operands, roots)
 
 
 NO_TREES = Trees(np.zeros(0, int), np.zeros(0), np.zeros((0, 2), int), np.zeros(0, int))

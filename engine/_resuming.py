@@ -11,6 +11,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gpq.engine._errors import GpqError
 from gpq.engine.expression._operators import OPERATORS
@@ -18,7 +19,7 @@ from gpq.engine.expression._program import Node, Program, Variable, fold
 
 # Nested dictionaries and lists of numbers, texts, None and arrays of plain numbers.
 State = Mapping[str, Any]
-_COLUMN, _NUMBER = -1, -2
+COLUMN, NUMBER = -1, -2  # stored kinds of node; the others are places among the operators' names
 
 
 class StateError(GpqError):
@@ -74,6 +75,12 @@ def require(is_sound: Any) -> None:
         raise ValueError
 
 
+def checked(array: Any, dtype: DTypeLike, *shape: int) -> np.ndarray:
+    """Within `restoring`: the array, if it has this type and shape."""
+    require(array.dtype == dtype and array.shape == shape)
+    return array
+
+
 def saved(array: np.ndarray) -> Any:
     """A copy. That of records is a dictionary of their fields."""
     return (
@@ -88,8 +95,7 @@ def restore(array: np.ndarray, copy: Any) -> None:
     for name in array.dtype.names or ():
         restore(array[name], copy[name])
     if not array.dtype.names:
-        require(copy.shape == array.shape and copy.dtype == array.dtype)
-        array[...] = copy
+        array[...] = checked(copy, array.dtype, *array.shape)
 
 
 def saved_programs(programs: Iterable[Program]) -> State:
@@ -101,7 +107,7 @@ def saved_programs(programs: Iterable[Program]) -> State:
                 kinds.append(operators[node])
                 values.append(0.0)
             else:
-                kinds.append(_COLUMN if isinstance(node, Variable) else _NUMBER)
+                kinds.append(COLUMN if isinstance(node, Variable) else NUMBER)
                 values.append(node.position if isinstance(node, Variable) else node)
         ends.append(len(kinds))
     arrays = np.array(ends, np.int64), np.array(kinds, np.int8), np.array(values, np.float64)
@@ -111,10 +117,10 @@ def saved_programs(programs: Iterable[Program]) -> State:
 def restored_programs(state: State, n_columns: int) -> list[Program]:
     """Within `restoring`."""
     operators, kinds, values = state["operators"], state["kinds"], state["values"]
-    columns = values[kinds == _COLUMN]
+    columns = values[kinds == COLUMN]
     require(OPERATORS.keys() >= set(operators) and (columns >= 0) & (columns < n_columns))
     nodes: list[Node] = [
-        operators[kind] if kind >= 0 else Variable(int(value)) if kind == _COLUMN else float(value)
+        operators[kind] if kind >= 0 else Variable(int(value)) if kind == COLUMN else float(value)
         for kind, value in zip(kinds.tolist(), values.tolist(), strict=True)
     ]
     programs = [tuple(nodes[start:end]) for start, end in pairwise(state["ends"].tolist())]

@@ -143,7 +143,7 @@ def _check_run(run: ShippedRun) -> None:
         raise GpqError(f"The model of run {run.id} is damaged: it does not fit its columns.")
     if run.payload and run.kind in OUTCOMES:
         if len(run.payload) * _MOST_INFLATION > MAX_FILE_BYTES:
-            check_packed(Outputs.packed(run.payload), MAX_FILE_BYTES)
+            check_packed(Snapshot.from_bytes(run.payload), MAX_FILE_BYTES)
         Outputs.from_bytes(run.payload)
 
 

@@ -26,6 +26,7 @@ OF_ONE_RUN = ("resumes", "stopped_early")  # no grid sets these
 RESERVED_PARAMETERS = ("package", "tune", *OF_ONE_RUN)
 TUNED = "tuned_"  # in a run's flat JSON, it precedes the name of a parameter that was chosen
 INNER_FOLDS = 5
+_KEY_BYTES = hashlib.sha256().digest_size
 
 _canonical = json.JSONEncoder(sort_keys=True, allow_nan=False, check_circular=False).encode
 
@@ -36,6 +37,13 @@ class Snapshot:
 
     key: str  # SHA-256 of the content, whatever the file's name or format
     payload: bytes
+
+    def to_bytes(self) -> bytes:
+        return bytes.fromhex(self.key) + self.payload
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> Self:
+        return cls(key=stored[:_KEY_BYTES].hex(), payload=stored[_KEY_BYTES:])
 
 
 @dataclass(frozen=True, kw_only=True)

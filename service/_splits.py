@@ -106,6 +106,11 @@ class Split(ABC):
         return self.scheme in self.schemes[1:]
 
     @property
+    def is_of_a_validation(self) -> bool:
+        """Whether it holds out rows of the table itself, so that its model is no final one."""
+        return self.combining != "fixed" and not isinstance(self, AllRows)
+
+    @property
     def has_copies(self) -> bool:
         """Whether a row may train more than once."""
         return self.combining == "optimism"

@@ -30,7 +30,7 @@ from gpq.service.store._shipments import (
 from gpq.service.store._sources import methods_like
 from gpq.service.store._store import Place, Store
 from gpq.service.tables._names import shown_labels
-from gpq.service.tables._reader import check_name
+from gpq.service.tables._reader import check_name_option
 
 _SQLITE_HEADER = b"SQLite format 3\0"
 _TYPICAL_DIGITS = 2  # the median of an odd number of rows is one row's value
@@ -69,10 +69,7 @@ def import_experiment(
     with file.open("rb") as opened:
         if opened.read(len(_SQLITE_HEADER)) != _SQLITE_HEADER:
             raise InputError(f"{file} is no SQLite file. Import one that `gpq export` wrote.")
-    try:
-        name = name if name is None else check_name(name)
-    except ValueError as error:
-        raise InputError(f"--name: {error}.") from error
+    check_name_option(name)
     target = store.database.file
     if target and target.exists() and target.samefile(file):
         raise InputError(f"{file} is the database itself. Name another with --db.")

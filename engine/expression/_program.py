@@ -36,6 +36,11 @@ def is_column(node: Node) -> bool:
     return isinstance(node, Variable)
 
 
+def columns_of(program: Sequence[Node]) -> tuple[int, ...]:
+    """The positions of those that it uses, in order."""
+    return tuple(sorted({node.position for node in program if isinstance(node, Variable)}))
+
+
 def fold(program: Sequence[Node], visit: Callable[..., T]) -> T:
     """Call `visit(node, *results of its children)` bottom-up; no recursion, so any depth."""
     stack: list[T] = []

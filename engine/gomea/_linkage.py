@@ -8,8 +8,7 @@ from scipy.cluster import hierarchy
 from scipy.special import xlogy
 
 from gpq.engine._budget import Budget
-from gpq.engine._populations import checked
-from gpq.engine._resuming import State, require
+from gpq.engine._resuming import State, checked, require
 from gpq.engine.gomea._mixing import Mixer, begin_drawing, begin_mixing
 from gpq.engine.gomea._templates import FIRST_CONSTANT, WORD, count_nodes, subtree_members
 from gpq.engine.kernels._compilation import kernel, step

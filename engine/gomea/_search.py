@@ -12,8 +12,8 @@ import numpy as np
 from gpq.engine._budget import Budget
 from gpq.engine._evolved import Evolution
 from gpq.engine._front import TrainingSet
-from gpq.engine._populations import Trees, checked
-from gpq.engine._resuming import State, require, restore, saved
+from gpq.engine._populations import Trees
+from gpq.engine._resuming import State, checked, require, restore, saved
 from gpq.engine._scores import standardise
 from gpq.engine.expression._program import Program, run
 from gpq.engine.gomea._linkage import LinkageLearner, generations

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gpq.engine._populations import Trees, checked, collect, levels, subtree_lengths
-from gpq.engine._resuming import State, require, restore, saved
+from gpq.engine._populations import Trees, collect, levels, subtree_lengths
+from gpq.engine._resuming import State, checked, require, restore, saved
 from gpq.engine.gomea._mixing import Mixer, place_cursor
 from gpq.engine.gomea._templates import FIRST_CONSTANT, GENE, constant_in_range
 from gpq.engine.kernels._primitives import CONSTANT, FIRST_COLUMN

@@ -136,6 +136,10 @@ def arity_of(symbol: int) -> int:
     return int(_ARITIES[min(symbol, N_OPERATORS)])
 
 
+def arities(symbols: np.ndarray) -> np.ndarray:
+    return _ARITIES[np.minimum(symbols, N_OPERATORS)]
+
+
 def subprogram(symbol: int, constant: float, *children: Program) -> Program:
     """The prefix program of one node over its children's programs."""
     if symbol == CONSTANT:

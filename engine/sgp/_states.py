@@ -11,14 +11,13 @@ from gpq.engine._budget import Budget
 from gpq.engine._evolved import Evolution
 from gpq.engine._populations import (
     Trees,
-    checked,
     collect,
     levels,
     restored_trees,
     saved_trees,
     subtree_lengths,
 )
-from gpq.engine._resuming import State, require, restore, saved
+from gpq.engine._resuming import State, checked, require, restore, saved
 from gpq.engine.expression._program import Program
 from gpq.engine.kernels._primitives import CONSTANT
 from gpq.engine.kernels._scaled_error import archived_sizes

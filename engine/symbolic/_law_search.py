@@ -12,7 +12,7 @@ import numpy as np
 from gpq.engine._budget import symbolic_work
 from gpq.engine._resuming import State, restored_programs, saved_programs
 from gpq.engine._scores import decades_of
-from gpq.engine.expression._program import Program, Variable
+from gpq.engine.expression._program import Program, Variable, columns_of
 from gpq.engine.symbolic._constant_fit import ConstantFit, FitRows
 from gpq.engine.symbolic._edit_search import EditSearch
 from gpq.engine.symbolic._factorisation import Factorisation
@@ -79,7 +79,7 @@ class LawSearch:
     def take_up(self, program: Program, name: str | None) -> None:
         """The last fit's model suggests a noise model, and its named form is fitted at once."""
         self._earlier = [with_free_constants(program, self._rows)]
-        if name and self._named and 0 < len(columns := _columns_of(program)) <= _NAMED_COLUMNS:
+        if name and self._named and 0 < len(columns := columns_of(program)) <= _NAMED_COLUMNS:
             self._named.only = name
             deque(self._name(columns), maxlen=0)
             self._named.only, self._named_columns, self._commonly_named = None, set(), set()
@@ -186,7 +186,7 @@ class LawSearch:
             if self._is_review_due:
                 self._is_review_due = self._is_editing = False
                 yield from self._choose_noise()
-                used = _columns_of(leader.program) if (leader := self.leader) else ()
+                used = columns_of(leader.program) if (leader := self.leader) else ()
                 if 0 < len(used) <= _NAMED_COLUMNS:
                     yield from self._name(used)
             self._is_editing = True
@@ -258,7 +258,3 @@ class LawSearch:
         search.exact.clear()
         self.is_exhausted = search.is_exhausted
         return _SECONDS_PER_TURN if self.is_exhausted else search.seconds - before
-
-
-def _columns_of(program: Program) -> tuple[int, ...]:
-    return tuple(sorted({node.position for node in program if isinstance(node, Variable)}))

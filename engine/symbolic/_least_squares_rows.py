@@ -12,7 +12,7 @@ from gpq.engine._front import FrontPoint, TrainingSet
 from gpq.engine._resuming import Leader
 from gpq.engine._scores import standardise
 from gpq.engine._splits import count_groups
-from gpq.engine.expression._program import Program, Variable, run
+from gpq.engine.expression._program import Program, Variable, columns_of, run
 from gpq.engine.likelihoods._families import Squared
 from gpq.engine.likelihoods._newton import Quadratic
 from gpq.engine.symbolic._criterion import negative_nats
@@ -95,7 +95,7 @@ class LeastSquaresRows(SumRows[FrontPoint]):
         X = self.data.X
         if not self._options.knowledge.is_positive:
             return X[:0]
-        columns = sorted({node.position for node in program if isinstance(node, Variable)})
+        columns = columns_of(program)
         curves = np.vstack([X[:0], *map(self._effect_curve, columns)])
         values = np.r_[run(program, X), run(program, curves)]
         if not (values <= 0).any():

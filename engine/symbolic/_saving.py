@@ -8,7 +8,12 @@ import numpy as np
 
 from gpq.engine._resuming import State, require, restored_programs, saved_programs
 from gpq.engine.expression._program import Program
-from gpq.engine.kernels._primitives import CONSTANT, FIRST_COLUMN, FUNCTIONS, N_OPERATORS, arity_of
+from gpq.engine.kernels._primitives import (
+    CONSTANT,
+    FIRST_COLUMN,
+    FUNCTIONS,
+    arities,
+)
 from gpq.engine.symbolic._constant_fit import ConstantFit, FitRows
 from gpq.engine.symbolic._noise_models import NoiseModel
 from gpq.engine.symbolic._terms import (
@@ -20,7 +25,6 @@ from gpq.engine.symbolic._terms import (
 )
 from gpq.engine.symbolic._vocabulary import Vocabulary
 
-_ARITIES = np.array([arity_of(symbol) for symbol in range(N_OPERATORS + 1)])
 _OF_MODELS = "n_terms", "size", "error", "description", "freedom", "risk"
 _OF_TERMS = "length", "size", "description", "freedom", "risk"
 _OF_NODES = "symbols", "constants"
@@ -57,7 +61,7 @@ def restored_sums(state: State, n_columns: int, vocabulary: Vocabulary) -> np.nd
     require((terms["length"] > 0) & (terms["length"] <= LONGEST_TERM))
     require((terms["size"] > 0) & (terms["size"] < 2**31))
     require(models["size"] == 1 + sizes.sum(axis=1))
-    missing = 1 + np.cumsum((_ARITIES[symbols.clip(max=N_OPERATORS)] - 1) * is_node, axis=1)
+    missing = 1 + np.cumsum((arities(symbols) - 1) * is_node, axis=1)
     require((missing > 0) == (np.arange(1, TERM_CAPACITY + 1) < terms["length"][:, None]))
     return models
 

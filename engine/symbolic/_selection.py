@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from gpq.engine.expression._operators import OPERATORS
-from gpq.engine.expression._program import Program, Variable, run, subtree
+from gpq.engine.expression._program import Program, columns_of, run, subtree
 from gpq.engine.kernels._intervals import is_defined_on
 from gpq.engine.symbolic._constant_fit import ConstantFit, FitRows
 from gpq.engine.symbolic._criterion import FEW_CONSTANTS, LAW_LIKE, Candidate, effective_residuals
@@ -151,7 +151,7 @@ class CandidateMaker:
 def straying(program: Program, measurements: Measurements, settings: Settings) -> float:
     """In log error: for how far its highest row goes if one column moves to its far range."""
     sample, z = measurements.sample, measurements.data.z
-    columns = sorted({node.position for node in program if isinstance(node, Variable)})
+    columns = list(columns_of(program))
     rows = np.tile(sample.X[run(program, sample.X).argmax()], (len(columns), 2, 1))
     rows[np.arange(len(columns)), :, columns] = sample.far_ranges[columns]
     farthest = np.abs(run(program, rows.reshape(-1, sample.X.shape[1])) - z.mean).max(initial=0)

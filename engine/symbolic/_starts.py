@@ -13,7 +13,7 @@ import numpy as np
 from gpq.engine._resuming import State
 from gpq.engine._units import constant_powers
 from gpq.engine.expression._parsing import Form
-from gpq.engine.expression._program import Program, Variable
+from gpq.engine.expression._program import Program, Variable, columns_of
 from gpq.engine.symbolic._constant_fit import ConstantFit, FitRows, Places
 from gpq.engine.symbolic._law_prior import exponent_bases
 
@@ -39,7 +39,7 @@ class Template:
     @classmethod
     def of(cls, form: Form, n_columns: int) -> Self:
         program, free = with_ones(form, n_columns)
-        columns = tuple(sorted({node.position for node in program if isinstance(node, Variable)}))
+        columns = columns_of(program)
         unknown = exponent_bases(program).keys() & {place for places in free for place in places}
         typical = tuple(_ANY_EXPONENT if p in unknown else node for p, node in enumerate(program))
         return cls(

@@ -9,17 +9,14 @@ from gpq.service.grid._plan import name_of_fit
 from gpq.service.runs._table import ALGORITHMS
 from gpq.service.store._sources import source_of_run
 from gpq.service.store._store import Store
-from gpq.service.tables._reader import check_name
+from gpq.service.tables._reader import check_name_option
 
 _LIMITS = "max_seconds", "max_generations", "max_evaluations"
 
 
 def plan_resumption(store: Store, id: int, limits: Json, name: str | None) -> Plan:
     """On the parent's rows and split. Without `limits`, it gets the parent's budget again."""
-    try:
-        name = name if name is None else check_name(name)
-    except ValueError as error:
-        raise InputError(f"--name: {error}.") from error
+    check_name_option(name)
     parent = store.run(id)
     spec = parent.spec
     algorithm = ALGORITHMS.get(spec.kind, {}).get(spec.algorithm)

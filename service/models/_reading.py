@@ -1,6 +1,5 @@
 """A stored run → its model, another model of its front, or its stored predictions."""
 
-import hashlib
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Self
@@ -124,7 +123,6 @@ def _with_entry(model: Json, entry: Result) -> Json:
 
 
 _FORMAT = 1
-_KEY_BYTES = hashlib.sha256().digest_size
 _PANEL_ROWS = 2000  # enough for any plot, and at most 16 kB a run
 
 
@@ -152,15 +150,11 @@ class Outputs:
         header = {"format": _FORMAT, "mask": len(is_stored), "shape": self.values.shape}
         # The first byte of every number, then the second, and so on: exponents then compress.
         packed = pack(header, [is_stored.tobytes(), numbers.view("u1").reshape(-1, 8).T.tobytes()])
-        return bytes.fromhex(packed.key) + packed.payload
-
-    @staticmethod
-    def packed(stored: bytes) -> Snapshot:
-        return Snapshot(key=stored[:_KEY_BYTES].hex(), payload=stored[_KEY_BYTES:])
+        return packed.to_bytes()
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> Self:
-        header, content = unpack(cls.packed(stored), "format", _FORMAT)
+        header, content = unpack(Snapshot.from_bytes(stored), "format", _FORMAT)
         octets, mask, size = np.frombuffer(content, "u1"), header["mask"], prod(header["shape"])
         numbers = np.frombuffer(octets[mask:].reshape(8, -1).T.tobytes(), "<f8")
         return cls(

@@ -102,7 +102,7 @@ class _Paper:
     @property
     def is_split(self) -> bool:
         """Whether the run is one of a validation's, and so no final model."""
-        return bool(self.run.spec.split) and read_split(self.run.spec.split).combining != "fixed"
+        return read_split(self.run.spec.split).is_of_a_validation
 
     @property
     def is_single(self) -> bool:

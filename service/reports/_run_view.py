@@ -74,7 +74,7 @@ def run_view(store: Store, run: StoredRun, size: int | None) -> RunView:
         score=label,
         is_ratio=is_ratio,
         is_picked=is_picked,
-        is_split=bool(run.spec.split) and read_split(run.spec.split).combining != "fixed",
+        is_split=read_split(run.spec.split).is_of_a_validation,
         has_formula=isinstance(model, ReadableModel),
         validated_in=alike[0][0] if alike else None,
         summary=summary,

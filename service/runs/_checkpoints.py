@@ -1,33 +1,46 @@
 """Watching a run's searches: their front so far, their checkpoints, and where they start from."""
 
-import hashlib
 import json
 import math
 import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gpq.engine import _resuming
 from gpq.engine._errors import GpqError
-from gpq.engine._resuming import Monitor, State, WarmStart, require, restoring
-from gpq.service._records import Inputs, Interim, Leader, RunSpec, StoredRun, Watch
+from gpq.engine._resuming import Monitor, State, StateError, WarmStart, require, restoring
+from gpq.service._records import (
+    Facts,
+    Inputs,
+    Interim,
+    Leader,
+    Result,
+    RunSpec,
+    Snapshot,
+    StoredRun,
+    Watch,
+    check_packed,
+    pack,
+    unpack,
+)
 from gpq.service.models._reading import formulas_of, model_of, on_front
 from gpq.service.store._attempts import this_release
 
 _CHECKPOINT_WAIT = 70  # times as long as one took, at least, which keeps them under 2% of the time
-_FIRST_FRONT = 2.0  # seconds; a short run of a grid pays nothing
+_FIRST_FRONT = 2.0  # seconds; a shorter run of a grid pays nothing
 # The seconds between two fronts, and the share of the time that they get.
 _UNWATCHED, _WATCHED = (5.0, 0.004), (0.8, 0.04)
 _MOST_BYTES = 2**28  # unpacked; the default settings need a hundredth of that
-_ARRAY, _DIGEST_BYTES = "__array__", 32
+_FORMAT, _ARRAY = 1, "__array__"
 
 
 def packed(state: Any) -> bytes:
-    """A digest, and then compressed: a line of JSON, and the bytes of the arrays that it names."""
+    """As JSON, which may hold infinities, and the bytes of the arrays that it names."""
     arrays: list[np.ndarray] = []
 
     def plain(value: np.ndarray | np.generic) -> Any:
@@ -36,9 +49,8 @@ def packed(state: Any) -> bytes:
         arrays.append(value)
         return {_ARRAY: value.dtype.str, "shape": value.shape}
 
-    header = json.dumps(state, default=plain).encode() + b"\n"
-    body = zlib.compress(b"".join([header, *(array.tobytes() for array in arrays)]), 1)
-    return hashlib.sha256(body).digest() + body
+    header = {"format": _FORMAT, "state": json.dumps(state, default=plain)}
+    return pack(header, (array.tobytes() for array in arrays)).to_bytes()
 
 
 def unpacked(payload: bytes, what: str) -> Any:
@@ -54,14 +66,12 @@ def unpacked(payload: bytes, what: str) -> Any:
         return found.reshape(entry["shape"]).copy()
 
     with restoring(what):
-        digest, body = payload[:_DIGEST_BYTES], payload[_DIGEST_BYTES:]
-        require(hashlib.sha256(body).digest() == digest)
         try:
-            content = zlib.decompressobj().decompress(body, _MOST_BYTES)
-        except zlib.error:
-            content = b""
-        start = content.index(b"\n") + 1
-        return json.loads(content[:start], object_hook=array)
+            check_packed(stored := Snapshot.from_bytes(payload), _MOST_BYTES)
+            header, content = unpack(stored, "format", _FORMAT)
+        except (GpqError, zlib.error) as error:
+            raise ValueError from error
+        return json.loads(header["state"], object_hook=array)
 
 
 class RunMonitor(Monitor):
@@ -80,15 +90,15 @@ class RunMonitor(Monitor):
         self._scores: dict[str, float] = {}
         self._states: dict[str, State] = {}
         self._populations: dict[int, State | None] = {}
-        self._n_scored, self.earlier_seconds, self.is_stopped_early = 0, 0.0, False
+        self._n_scored, self._earlier_seconds, self._is_stopped_early = 0, 0.0, False
         if checkpoint:
             saved = unpacked(checkpoint, "checkpoint")
             with restoring("checkpoint"):
                 require(saved["release"] == this_release())
                 self._scores, self._states = dict(saved["scores"]), dict(saved["states"])
-                self.earlier_seconds = float(saved["seconds"])
+                self._earlier_seconds = float(saved["seconds"])
         now = time.monotonic()
-        self._began = self._watch.began = now - self.earlier_seconds
+        self._watch.began = now - self._earlier_seconds
         self._checkpoint_due = now + interval
         self._front_due = now + (_WATCHED[0] if self._watch.is_fit else _FIRST_FRONT)
 
@@ -96,11 +106,16 @@ class RunMonitor(Monitor):
     def is_stop_requested(self) -> bool:  # type: ignore[override]
         return self._watch.is_stop_requested and not self._is_tuning
 
-    @property
-    def population(self) -> bytes | None:
-        """By cause, if the run is to keep it."""
-        is_kept = (self._watch.is_fit or self.is_stopped_early) and any(self._populations.values())
-        return packed(self._populations) if is_kept else None
+    def completed(self, result: Result) -> Result:
+        """With the time before the checkpoint, and each cause's population if it is to be kept."""
+        is_kept = (self._watch.is_fit or self._is_stopped_early) and any(self._populations.values())
+        stopped, resumed = self._is_stopped_early or None, bool(self._starts) or None
+        return replace(
+            result,
+            seconds=result.seconds + self._earlier_seconds,
+            facts=result.facts | Facts(stopped_early=stopped, resumed=resumed),
+            population=packed(self._populations) if is_kept else None,
+        )
 
     def scored(self, score: Callable[[], float]) -> float:
         """The next score of tuning, unless the checkpoint has it."""
@@ -123,7 +138,7 @@ class RunMonitor(Monitor):
         yield
         if not self._is_tuning:
             self._populations[cause] = estimator._ended.population
-            self.is_stopped_early |= estimator._is_stopped_early
+            self._is_stopped_early |= estimator._is_stopped_early
 
     def visit(
         self,
@@ -138,7 +153,7 @@ class RunMonitor(Monitor):
             self._front_due = now + max(pause, (time.monotonic() - now) / share)
         if (now := time.monotonic()) >= self._checkpoint_due and (own := state()):
             self._states[self._fit_key] = own
-            saved = {"release": this_release(), "seconds": now - self._began}
+            saved = {"release": this_release(), "seconds": now - self._watch.began}
             self._watch.unsaved = packed({**saved, "scores": self._scores, "states": self._states})
             waited = _CHECKPOINT_WAIT * (time.monotonic() - now)
             self._checkpoint_due = now + max(self._interval, waited)
@@ -146,6 +161,21 @@ class RunMonitor(Monitor):
     @property
     def _fit_key(self) -> str:
         return f"{self._n_scored * self._is_tuning} {self._cause}"
+
+
+def monitored(
+    compute: Callable[[RunMonitor], Result], spec: RunSpec, inputs: Inputs, interval: float
+) -> Result:
+    """From the run's checkpoint, if it has one that is of use. `interval` is that between two."""
+
+    def search(checkpoint: bytes | None) -> Result:
+        monitor = RunMonitor(spec, inputs, interval, checkpoint)
+        return monitor.completed(compute(monitor))
+
+    if checkpoint := inputs.watch.checkpoint:
+        with suppress(StateError):  # it is damaged, or of another release
+            return search(checkpoint)
+    return search(None)
 
 
 def _warm_starts(parent: StoredRun | None, payload: bytes | None) -> list[WarmStart]:

@@ -24,11 +24,10 @@ from typing import NoReturn
 import psutil
 
 from gpq.engine._errors import GpqError, InputError
-from gpq.engine._resuming import StateError
 from gpq.service._process import describe_error, describe_exit
-from gpq.service._records import Facts, Inputs, Result, RunSpec, Snapshot
+from gpq.service._records import Inputs, Result, RunSpec, Snapshot
 from gpq.service.runs._algorithm import Algorithm
-from gpq.service.runs._checkpoints import RunMonitor
+from gpq.service.runs._checkpoints import RunMonitor, monitored
 from gpq.service.runs._compiling import built_in_algorithms, load_kernels
 from gpq.service.runs._outside import installed_packages
 from gpq.service.runs._table import ALGORITHMS, algorithm_of
@@ -58,7 +57,7 @@ def prepare(
 
     `settings` are the parameters that the runs set, or None for any.
     """
-    _limits(), _setting(_CHECKPOINT, _CHECKPOINT_SECONDS)  # a wrong setting shows now
+    _limits(), _checkpoint_interval()  # a wrong setting shows now
     algorithms = built_in_algorithms(names)
 
     def import_jobs() -> None:
@@ -102,28 +101,9 @@ def execute(spec: RunSpec, inputs: Inputs) -> Result:
         start = time.perf_counter()
         return replace(run(spec, *arguments, *monitor), seconds=time.perf_counter() - start)
 
-    def search(checkpoint: bytes | None) -> Result:
-        monitor = RunMonitor(spec, inputs, _setting(_CHECKPOINT, _CHECKPOINT_SECONDS), checkpoint)
-        result = compute(monitor)
-        return replace(
-            result,
-            seconds=result.seconds + monitor.earlier_seconds,
-            facts=result.facts
-            | Facts(
-                stopped_early=monitor.is_stopped_early or None, resumed=bool(spec.resumes) or None
-            ),
-            population=monitor.population,
-        )
-
-    def searched() -> Result:
-        if checkpoint := inputs.watch.checkpoint:
-            with suppress(StateError):  # it is damaged, or of another release
-                return search(checkpoint)
-        return search(None)
-
     try:
         if algorithm.is_resumable:
-            result = searched()
+            result = monitored(compute, spec, inputs, _checkpoint_interval())
         else:
             result = isolated(compute) if algorithm.package else compute()
     except GpqError:
@@ -154,6 +134,10 @@ def _limits() -> tuple[float, float]:
     """A run's seconds, and its megabytes beyond what the worker holds already."""
     memory = psutil.virtual_memory().total * _USUAL_SHARE_OF_MEMORY / 1e6
     return _setting(_SECONDS, _USUAL_SECONDS), _setting(_MEGABYTES, memory)
+
+
+def _checkpoint_interval() -> float:
+    return _setting(_CHECKPOINT, _CHECKPOINT_SECONDS)
 
 
 def isolated(compute: Callable[[], Result]) -> Result:

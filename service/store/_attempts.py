@@ -180,13 +180,12 @@ def advance(
         if finished:
             record_result(connection, *finished)
         for name in [source] if isinstance(source, str) else source(_waiting(connection, software)):
-            for id, keeps, has_checkpoint, *fields in rows_of(
-                connection, _CLAIM, {"experiment": name, **values}
-            ):
+            claimed = rows_of(connection, _CLAIM, {"experiment": name, **values})
+            for id, keeps, has_checkpoint, *fields in claimed:
                 spec = dict(zip(SPEC_FIELDS, fields, strict=True))
                 spec |= {key: json.loads(spec[key] or "null") for key in ("params", "split")}
-                flags = False, bool(keeps), bool(has_checkpoint)
-                return name, Attempt(id, token, worker, RunSpec(**spec), *flags)
+                flags = {"keeps_population": bool(keeps), "has_checkpoint": bool(has_checkpoint)}
+                return name, Attempt(id, token, worker, RunSpec(**spec), **flags)
     return None
 
 

@@ -59,6 +59,14 @@ def check_name(name: str) -> str:
     return name
 
 
+def check_name_option(name: str | None) -> None:
+    try:
+        if name is not None:
+            check_name(name)
+    except ValueError as error:
+        raise InputError(f"--name: {error}.") from error
+
+
 Name = Annotated[str, AfterValidator(check_name)]
 
 
