@@ -3,6 +3,10 @@
 The rate counts candidates whose output is computed on data, to the end or until they have lost.
 It leaves out steps that change nothing active, candidates that intervals reject, and repeats that
 lose by a remembered score. Times are CPU seconds of the whole `fit`.
+
+Rates are over 30 generations, or 3 for gplearn. pyoperon has the paper's functions, `max_length=30`
+and no tuning of constants, and reports its own count. The baseline computes its repeats, so its
+rate is higher although its generations are slower.
 """
 
 import time

@@ -2,6 +2,7 @@
 
 The last variant tries shared sub-formulas. A first search gets half of the nodes and of the time.
 Its whole formula then has a name, which a second search can use as a column at one node a time.
+It lost on three of five tables, which is why gpq has no such names.
 """
 
 import warnings

@@ -4,6 +4,7 @@ A law is found exactly if the formula is within 1e-6 of it on 98% of unseen rows
 the right form if that holds once its constants are fitted again to clean rows, with no more nodes
 than half as many again as the law. It is the same expression if SymPy reduces the ratio of the
 two to 1, or under noise to a constant, with numbers rounded to five digits.
+Noise is normal, as a share of the target's root mean square.
 """
 
 import json

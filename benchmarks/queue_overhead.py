@@ -1,4 +1,9 @@
-"""What the fleet adds to each run, and two workers' throughput beside two bare processes."""
+"""What the fleet adds to each run, and two workers' throughput beside two bare processes.
+
+The overhead is the time from storing the runs to one worker's last result, less the time inside
+the runs. The machine's speed drifts between the two timings of the throughput, so the share of
+the time that workers spend inside runs is the steadier figure.
+"""
 
 import multiprocessing
 import statistics

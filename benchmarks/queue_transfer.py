@@ -1,5 +1,6 @@
 """The times of `export` and `import` for 20,000 runs, and their ratios to the baseline's.
 
+Equal models are checked, or stripped of their data, only once. Those of a real grid mostly differ.
 The baseline's commands need `beautifulsoup4`. `--no-baseline` times only the checkout.
 """
 

@@ -5,6 +5,9 @@ Tables go through gpq's own planning, fitting and reporting, with a dictionary f
 - Coverage: how often the 95% interval holds the score that the model of all rows has on new rows.
 - False differences: how often two equally good sets of predictors are called different.
 - Noise: the bootstrap's AUC for a model that overfits an outcome which nothing predicts.
+
+There are 10 resplits, 5 folds repeated twice, 30 bootstrap samples, and 6 centres whose effects
+differ by 30%. The external cohort has the 240 rows, and its models are fitted on 2,000 others.
 """
 
 import argparse
