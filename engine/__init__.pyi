@@ -1,6 +1,7 @@
 from ._errors import GpqError as GpqError
 from ._errors import InputError as InputError
 from .construction._constructor import FeatureConstructor as FeatureConstructor
+from .dynamics._estimator import SymbolicDynamics as SymbolicDynamics
 from .expression._formula import Formula as Formula
 from .gomea._regressor import GPGOMEARegressor as GPGOMEARegressor
 from .sgp._regressor import SGPRegressor as SGPRegressor

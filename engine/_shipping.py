@@ -20,6 +20,7 @@ ESTIMATORS: dict[str, list[dict[str, Any]]] = {
     "gpq.engine:GPGOMEARegressor": [{}],
     "gpq.engine:SGPRegressor": [{}],
     "gpq.engine:PatternSearchClassifier": [{}],
+    "gpq.engine:SymbolicDynamics": [{}],
     "gpq.engine.radiotherapy._planner:EUDPlanner": [{}],
 }
 

@@ -75,7 +75,7 @@ def _power(a: Vector, b: Vector) -> Vector:
 
 
 @step
-def _applied(symbol: int, a: Vector, b: Vector) -> Vector:
+def applied(symbol: int, a: Vector, b: Vector) -> Vector:
     if symbol == OP.mul:
         return a * b
     if symbol == OP.add:
@@ -150,7 +150,7 @@ def _sweep(problem: Problem, values: np.ndarray, gram: np.ndarray) -> float:
                 y = broadcast(problem.numbers[node] if slot < 0 else values[slot])
             else:
                 a = load(tape, at + (node + 1) * stride)
-                y = _applied(symbol, a, load(tape, at + code[_RIGHT, node] * stride))
+                y = applied(symbol, a, load(tape, at + code[_RIGHT, node] * stride))
             store(tape, at + node * stride, y)
         y, roots = load(tape, at), load(table, target + n_rows + row)
         if floor > 0:
