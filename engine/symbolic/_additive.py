@@ -1,26 +1,31 @@
-"""The search for a sum of plain terms."""
+"""The search for a sum of plain terms, from the linear model, and for the exponential of one."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter, itemgetter
+from typing import Any
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logsumexp
 
 from gpq.engine._curve_fit import Rival
 from gpq.engine._front import FrontPoint, front_through
 from gpq.engine._resuming import Leader
 from gpq.engine.expression._formula import Formula
-from gpq.engine.expression._program import Program, subtree
+from gpq.engine.expression._program import Program, run, subtree
+from gpq.engine.likelihoods._families import Likelihood, Squared
+from gpq.engine.likelihoods._newton import Quadratic, design_of, fitted
 from gpq.engine.symbolic._averaging import averaged
 from gpq.engine.symbolic._constant_fit import ConstantFit
 from gpq.engine.symbolic._criterion import RIVAL_NATS
-from gpq.engine.symbolic._grammar import Term
+from gpq.engine.symbolic._grammar import Term, standardised
 from gpq.engine.symbolic._least_squares_rows import LeastSquaresRows
-from gpq.engine.symbolic._linear_start import best_columns, has_joint_signal, weak_evidence
 from gpq.engine.symbolic._measurements import Measurements, Scored
+from gpq.engine.symbolic._risks import EXACT
 from gpq.engine.symbolic._search import Point, Search, SearchOptions
+from gpq.engine.symbolic._selection import straying
 from gpq.engine.symbolic._stepwise import Stepwise, Terms
 from gpq.engine.symbolic._sum_rivals import Finalist, sum_rivals
 from gpq.engine.symbolic._sum_rows import Selection, SumRows
@@ -40,11 +45,11 @@ class AdditiveSearch(Search[Point]):
         self._stepwise = stepwise = Stepwise(rows, options)
         room = min((options.max_size - 1) // SMALLEST_TERM, MAX_TERMS, int(rows.effective_rows / 2))
         self.linear: list[Term] = list(
-            map(rows.grammar.bare, best_columns(rows.X, rows.loss, room))
+            map(rows.grammar.bare, _best_columns(rows.X, rows.loss, room))
         )
         stepwise.learn_from(linear := stepwise.fit(self.linear))
-        rows.grammar.sparsity *= 2 * float(expit(-weak_evidence(rows, linear)))
-        self._has_signal = has_joint_signal(rows.X, rows.loss)
+        rows.grammar.sparsity *= 2 * float(expit(-_weak_evidence(rows, linear)))
+        self._has_signal = _has_joint_signal(rows.X, rows.loss)
         self._constant, self.best = stepwise.fit([]), stepwise.start([])
         self._steps, self._has_ended = self._improvements(), False
 
@@ -228,3 +233,107 @@ class AdditiveRegression(Search[FrontPoint]):
         fit = ConstantFit(program, tuple(weights), self._all.rows)
         polished = self._all.on_all_rows(fit).polished().program
         return polished if self._options.knowledge.is_honoured(polished) else program
+
+
+_SHORTLIST = 64  # columns beyond those that there is room for; more would only cost time
+_COLLINEAR = 1e-4  # the share of a column that the others have to leave unexplained
+_MOST_TESTED = 200  # among more columns, only a strong one is a sign of any signal
+_STRONG_NATS = 1.0  # beyond those that name a column
+_JOINT_PROOF = 1.4  # nats of evidence under a shared prior; noise has it one time in thirty
+
+
+def _best_columns(X: np.ndarray, loss: Likelihood, room: int) -> list[int]:
+    """Up to `room` columns, the most useful first."""
+    shortlist, bare = _around_a_constant(X, loss, room + _SHORTLIST)
+    left = bare.with_prior(bare.best_prior().precision)
+    least, added = _COLLINEAR * bare.blocks().trace(axis1=1, axis2=2), list[int]()
+    while len(added) < room and (is_new := bare.blocks().trace(axis1=1, axis2=2) > least).any():
+        best = int(np.where(is_new, left.gains(), -1).argmax())
+        bare, left = bare.given(best), left.given(best)
+        added.append(int(shortlist[best]))
+    return added
+
+
+def _has_joint_signal(X: np.ndarray, loss: Likelihood) -> bool:
+    """Whether all columns together predict better than chance, although none alone may."""
+    if X.shape[1] > _MOST_TESTED:
+        return False
+    return _around_a_constant(X, loss, _MOST_TESTED)[1].best_prior().evidence > _JOINT_PROOF
+
+
+def _weak_evidence(rows: SumRows[Any], linear: Selection) -> float:
+    """The nats for many weak effects, among the columns that are not strong ones by themselves."""
+    loss = rows.loss
+    # With fewer rows, the chosen columns would fit noise and make the rest seem precise.
+    if rows.X.shape[1] > min(_MOST_TESTED, rows.effective_rows / 3) or not linear.terms:
+        return 0.0
+    held = [term.columns[0] for term in linear.terms]
+    others = standardised(np.delete(rows.X, held, axis=1).T, loss.counts)
+    if isinstance(loss, Squared):
+        unspent = max(rows.effective_rows - 1 - len(held), 1)
+        loss = loss.discounted(max(2 * linear.loss, EXACT) * rows.effective_rows / unspent)
+    design = design_of(loss, np.vstack([linear.columns, others]).T)
+    left = Quadratic.around(loss, design, linear.estimate.z, linear.estimate.weights)
+    weak, strong = list(range(left.n_columns)), _STRONG_NATS + math.log(left.n_columns)
+    floor = _COLLINEAR * left.blocks().trace(axis1=1, axis2=2).mean()
+    while (
+        weak
+        and (gains := left.over(weak).with_prior(floor).gains()).max() > strong + left.width - 1
+    ):
+        left = left.given(weak.pop(gains.argmax()))
+    return max(left.over(weak).best_prior().evidence, 0.0)
+
+
+def _around_a_constant(X: np.ndarray, loss: Likelihood, count: int) -> tuple[np.ndarray, Quadratic]:
+    """So many columns that follow the target most closely, and the likelihood of their weights."""
+    columns, constant = standardised(X.T, loss.counts), fitted(loss, X[:, :0], 1.0, None)
+    pulls = (columns @ loss.gradient(constant.z)).reshape(len(columns), -1)
+    best = np.argsort(-(pulls**2).sum(axis=1), kind="stable")[:count]
+    design = design_of(loss, columns[best].T)
+    return best, Quadratic.around(loss, design, constant.z, constant.weights)
+
+
+_NARROWER = 0.9  # of the noise at the target's geometric mean. With no such test, Dow lost 0.03
+_PROMISING = 0.98  # the same with the terms at hand, for the search to be worth its time
+_TIME_SHARE = 0.15  # of what is left of `max_seconds`
+_SKEWED = 0.5  # below this skewness, a target's logarithm is nearly the target
+
+
+def log_linear(
+    measurements: Measurements, options: SearchOptions, plain: AdditiveSearch[FrontPoint]
+) -> Iterator[tuple[Program, float]]:
+    """exp(a sum of plain terms) and its risk, if the noise is clearly a share of the target.
+
+    `plain` is the finished search for the target itself.
+    """
+    data, known = measurements.data, options.knowledge
+    is_allowed = options.grammar == "auto" and "exp" in options.functions
+    is_suited = measurements.has_plain_loss and known.is_positive
+    if not (
+        is_allowed and is_suited and np.average(data.z.values**3, weights=data.weights) > _SKEWED
+    ):
+        return
+    options = replace(
+        options, max_size=options.max_size - 1, knowledge=replace(known, is_positive=False)
+    )
+    logarithms = replace(data, y=np.log(data.y))
+    scale, at_hand = (
+        math.exp(logarithms.z.mean),
+        [*dict.fromkeys([*plain.best.terms, *plain.linear])],
+    )
+    search = AdditiveSearch(LeastSquaresRows(logarithms, options), options)
+    if not math.sqrt(search.error_of(at_hand)) * scale < _PROMISING * math.sqrt(
+        plain.error_of(at_hand)
+    ):
+        return
+    search.complete(_TIME_SHARE)
+    if not math.sqrt(search.error()) * scale < _NARROWER * math.sqrt(plain.error()):
+        return
+    exponent = list(search.ranked([search.best])[0][0].expression._program)
+    # That gives the median, so the intercept is moved until the mean is right.
+    actual, fitted = (logsumexp(z, b=data.weights) for z in (logarithms.y, run(exponent, data.X)))
+    place = next(place for place, node in enumerate(exponent) if node != "add")
+    if place and isinstance(intercept := exponent[place], float):
+        exponent[place] = intercept + float(actual - fitted)
+        program = ("exp", *exponent)
+        yield program, straying(program, measurements, options.settings)

@@ -12,6 +12,7 @@ import numpy as np
 from gpq.engine._front import FrontPoint
 from gpq.engine._resuming import Leader, State, WarmStart, restored_programs, saved_programs
 from gpq.engine.expression._program import Program, run
+from gpq.engine.symbolic._additive import log_linear
 from gpq.engine.symbolic._choice import Choice
 from gpq.engine.symbolic._constant_fit import ConstantFit
 from gpq.engine.symbolic._criterion import Candidate
@@ -24,7 +25,6 @@ from gpq.engine.symbolic._drafts import (
 from gpq.engine.symbolic._forms import fitted_guess
 from gpq.engine.symbolic._law_search import MOST_COLUMNS, LawSearch
 from gpq.engine.symbolic._leaders import NumberLeaders
-from gpq.engine.symbolic._log_linear import log_linear
 from gpq.engine.symbolic._measurements import Measurements
 from gpq.engine.symbolic._rational import exact_ratio
 from gpq.engine.symbolic._risks import EXACT
@@ -33,9 +33,9 @@ from gpq.engine.symbolic._search import Search, SearchOptions
 from gpq.engine.symbolic._selection import CandidateMaker
 from gpq.engine.symbolic._sum_search import LeastSquaresSearch
 from gpq.engine.symbolic._terms import terms_of_formula
-from gpq.engine.symbolic._transformed_searches import TransformedSearches
 from gpq.engine.symbolic._transforms import (
     TransformedSearch,
+    TransformedSearches,
     TransformProposer,
 )
 from gpq.engine.symbolic._workspace import data_ranges, spans_decades
