@@ -26,7 +26,7 @@ from gpq.cli._options import (
     settings_option,
     size_option,
 )
-from gpq.cli._output import check_output, compute_runs, note, shown_warnings, write_result
+from gpq.cli._output import check_output, compute_runs, echo, note, shown_warnings, write_result
 from gpq.cli._results import format_of, write_document
 from gpq.engine._errors import InputError
 from gpq.service._process import import_sklearn_without_statistics
@@ -179,12 +179,22 @@ def _compute_one(
     from gpq.service.runs._table import algorithm_of
 
     fleet, spec = given_fleet(), plan.runs[-1].spec
+    specs = {planned.dataset: planned.spec for planned in plan.runs}  # one for each target
+    if output and len(specs) > 1:
+        raise InputError(
+            "-o writes the document of one model, and each target gets its own. Remove -o, and "
+            "then use `gpq report --run RUN -o FILE` for each."
+        )
     store_plan(store, plan, note)
-    id = store.id_of(spec.key)  # a stop changes its key
+    ids = {name: store.id_of(one.key) for name, one in specs.items()}  # a stop changes its key
     live = {"bar": partial(watching, store, plan.name, spec)}
-    state = compute_runs(store, plan.name, fleet, **live if algorithm_of(spec).is_resumable else {})
-    run = store.run(id)
-    click.echo(render_fit(store, run, validation_sections(store, run, final, grid), full=full))
+    is_watched = algorithm_of(spec).is_resumable and len(specs) == 1
+    state = compute_runs(store, plan.name, fleet, **live if is_watched else {})
+    for dataset, id in ids.items():
+        run = store.run(id)
+        if len(ids) > 1:
+            echo("", f"Dataset {dataset}", "")
+        click.echo(render_fit(store, run, validation_sections(store, run, final, grid), full=full))
     if output and run.result:
         with shown_warnings():
             document = model_document(store, run.id, of_fit=True)

@@ -223,7 +223,12 @@ def _role(flag: str, help: str) -> Any:
 
 
 _DATASET_OPTIONS = [
-    click.option("--target", metavar="COLUMN", help="The column to predict."),
+    repeated_option(
+        "--target",
+        "COLUMN",
+        "The column to predict. Several get a model each.",
+        callback=lambda _context, _option, names: names[0] if len(names) == 1 else names,
+    ),
     click.option("--task", help="regression, classification, survival or count."),
     click.option(
         "--positive", metavar="LABEL", help="The class that is modelled, or the label of an event."

@@ -233,6 +233,7 @@ def _describe_columns(dataset: Dataset, table: pd.DataFrame, schema: Schema) -> 
     if schema.group and dataset.groups is not None:
         yield f"{schema.group}: {dataset.groups.max() + 1:,} groups"
     yield from (f"{name}: dropped" for name in schema.left_out(table) if name != schema.target)
+    yield from (f"{name}: left out, as another target" for name in schema.other_targets)
 
 
 def _content(column: Column) -> str:

@@ -25,6 +25,7 @@ from gpq.service.grid._specification import (
     Grid,
     MethodEntry,
     check_grid,
+    for_each_target,
     located,
     read_grid,
     tables_of,
@@ -152,7 +153,7 @@ def _placed_datasets(grid: Grid, path: Path | None, folder: Path) -> list[tuple[
                         f"{entry.path or entry.source}. Narrow the pattern, or rename a file."
                     )
                 files[entry.label] = entry.path, is_matched
-                entries.append((place, entry))
+                entries += [(place, one) for one in for_each_target(entry)]
     return entries
 
 
@@ -184,7 +185,7 @@ def _unheeded(grid: Grid, where: str) -> Iterator[str]:
 
 
 def plan_fit(dataset_keys: Json, method_keys: Json, *, seed: int, name: str | None) -> Plan:
-    """One run on all rows. The keys are those of a grid's [[datasets]] and [[methods]] tables."""
+    """A run on all rows for each target. The keys are those of [[datasets]] and [[methods]]."""
     method_keys = {"algorithm": DEFAULT_ALGORITHM, **method_keys}
     content = {"name": name or "fit", "datasets": [dataset_keys], "methods": [method_keys]}
     grid = check_grid({**content, "seed": seed}, "gpq fit")
@@ -272,6 +273,9 @@ def plan_final(path: Path, method: str | None, dataset: str | None, name: str | 
 
 def _chosen(what: str, given: str | None, names: Iterable[str], path: Path) -> str:
     valid = list(dict.fromkeys(names))
+    of_target = [name for name in valid if what == "dataset" and name.endswith(f" ({given})")]
+    if given not in valid and len(of_target) == 1:
+        return of_target[0]
     if given is None and valid[1:]:
         raise InputError(f"{path} has the {what}s {listing(valid)}. Name one with --{what}.")
     if given is not None and given not in valid:

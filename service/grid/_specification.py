@@ -28,8 +28,8 @@ from gpq.service._text import listing, unknown
 from gpq.service.outcomes import OUTCOMES
 from gpq.service.radiotherapy._plans import CaseEntry
 from gpq.service.study._schema import Role, Schema
-from gpq.service.tables._names import shown_labels
-from gpq.service.tables._reader import Keys, Name, Purpose, Reading, read_table
+from gpq.service.tables._names import columns_meant, shown_labels, tidy
+from gpq.service.tables._reader import Keys, Name, Purpose, Reading, check_name, read_table
 
 LAST_COLUMN = "\0"  # stands for `target = -1`; no column can have this name
 _MAX_GRID_BYTES = 10_000_000
@@ -37,6 +37,7 @@ _PAIR_KEYS = {"distances", "split", "symmetric"}
 _SHARED_KEYS = {*Reading.model_fields, "one_hot", "ordinal", "drop", "missing"}
 _TABLE_KEYS = {"test", "subgroups", *Schema.model_fields} - _SHARED_KEYS
 _ROLE_KEYS = {key for key, field in Schema.model_fields.items() if field.annotation == Role}
+_OF_ONE_TARGET = "sigma", "event", "other_time"
 _SHOWN_PROBLEMS = 10
 
 
@@ -191,12 +192,38 @@ def _describe(detail: ErrorDetails) -> str:
         return f"give at least one table headed [[{key}]], in double brackets."
     problem = detail["msg"].removeprefix("Value error, ")
     if not key:
-        return f"{place}{problem}."
+        return f"{place}{problem}" + "." * (not problem.endswith("?"))
     return f"{place}`{key}`: {problem[0].lower()}{problem[1:]}; got {detail['input']!r:.80}."
 
 
 MAX_MATCHES = 10_000
 _PMLB_SUFFIX, _PMLB_TARGET = ".tsv.gz", "target"
+
+
+def for_each_target(entry: DatasetEntry) -> list[DatasetEntry]:
+    """They are named as the methods of a sweep are, so that one name stands for all."""
+    if not entry.targets:
+        return [entry]
+    for key in filter(entry.sets, _OF_ONE_TARGET):
+        raise InputError(
+            f"`{key}` belongs to one target, and `target` lists {len(entry.targets)}. Give each "
+            "target its own [[datasets]] table, with the others under `drop`."
+        )
+
+    def alone(target: str) -> DatasetEntry:
+        keys: dict[str, Any] = {"target": target, "name": f"{entry.label} ({tidy(target)})"}
+        try:
+            check_name(keys["name"])
+        except ValueError as error:
+            raise InputError(f"{keys['name']!r} cannot name a dataset: {error}.") from error
+        for key in "units", "reference":
+            if given := getattr(entry, key):
+                meant = columns_meant(entry.targets, list(given))
+                own = columns_meant([target], list(given))
+                keys[key] = {n: x for n, x in given.items() if n in own or n not in meant}
+        return entry.model_copy(update=keys)
+
+    return list(map(alone, entry.targets))
 
 
 def tables_of(entry: DatasetEntry, folder: Path) -> list[DatasetEntry]:

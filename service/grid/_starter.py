@@ -14,7 +14,7 @@ from gpq.service._splits import most_folds
 from gpq.service._text import listing, printable
 from gpq.service.grid._loading import Loaded, load_dataset
 from gpq.service.grid._methods import able_algorithms
-from gpq.service.grid._specification import check_grid, toml_line
+from gpq.service.grid._specification import check_grid, for_each_target, toml_line
 from gpq.service.outcomes import outcome_of
 from gpq.service.study._columns import measured_columns, unit_in_name
 from gpq.service.study._dataset import Dataset
@@ -57,23 +57,32 @@ def starter_grid(keys: Json, grid: Path) -> tuple[str, Sequence[str]]:
     """The text of a grid, to be saved as `grid`, and notes. `keys` are those of its dataset."""
     file = Path(keys["path"])
     content = {"name": "init", "datasets": [keys], "methods": [{"algorithm": "symbolic"}]}
-    loaded = load_dataset(check_grid(content, "gpq init").datasets[0], Path())
-    settled = dict(_settled_lines(loaded))
-    given = {key: value for key, value in keys.items() if key not in {"path", *settled}}
+    entries = for_each_target(check_grid(content, "gpq init").datasets[0])
+    tables = [load_dataset(entry, Path()) for entry in entries]
     final = f"gpq fit {shlex.quote(str(grid))} --method Formula"
+    final += f" --dataset {shlex.quote(entries[0].label)}" * (len(entries) > 1)
     lines = [
         _comment(f"Check it with: gpq submit {grid.name} --dry-run"),
         _setting("name", printable(file.stem)[:100].strip() or "experiment"),
-        *_validation_lines(loaded.dataset),
-        "\n[[datasets]]",
-        _setting("path", os.path.relpath(file, grid.parent), "relative to this file"),
-        *settled.values(),
-        *(_setting(key, value) for key, value in given.items()),
-        *(_comment(line) for key, line in _offers(loaded) if key not in {*settled, *given}),
+        *_validation_lines([loaded.dataset for loaded in tables]),
+        *(line for loaded in tables for line in _dataset_lines(loaded, keys, grid)),
         "",
         _comment(f"The final model, on all rows: {final}"),
     ]
-    return "\n".join(lines) + "\n" + _methods(loaded.dataset), loaded.source.notes
+    notes = dict.fromkeys(note for loaded in tables for note in loaded.source.notes)
+    return "\n".join(lines) + "\n" + _methods([loaded.dataset for loaded in tables]), list(notes)
+
+
+def _dataset_lines(loaded: Loaded, keys: Json, grid: Path) -> Iterator[str]:
+    """Each of several targets gets its own table, as what is settled differs between them."""
+    settled, entry = dict(_settled_lines(loaded)), loaded.entry
+    given = {key: getattr(entry, key) for key in keys if key not in {"path", *settled}}
+    yield "\n[[datasets]]"
+    yield from [_setting("name", entry.name)] if entry.name else []
+    yield _setting("path", os.path.relpath(keys["path"], grid.parent), "relative to this file")
+    yield from settled.values()
+    yield from (_setting(key, value) for key, value in given.items())
+    yield from (_comment(line) for key, line in _offers(loaded) if key not in {*settled, *given})
 
 
 def _settled_lines(loaded: Loaded) -> Iterator[tuple[str, str]]:
@@ -108,7 +117,7 @@ def _settled_lines(loaded: Loaded) -> Iterator[tuple[str, str]]:
         lines = [
             _comment(f"{name}: {reason}. To use it, move it to `keep`.") for name, reason in found
         ]
-        yield "drop", "\n".join([*lines, _setting("drop", entry.drop, why)])
+        yield "drop", "\n".join([*lines, _setting("drop", entry.drop + entry.other_targets, why)])
     why = "numeric columns that are categories; text ones already are"
     yield "one_hot", _setting("one_hot", entry.one_hot, why)
     if dataset.impute:
@@ -136,17 +145,20 @@ def _offers(loaded: Loaded) -> Iterator[tuple[str, str]]:
     yield "group", _setting("group", "column", "keeps a subject's rows on one side of a split")
 
 
-def _validation_lines(dataset: Dataset) -> Iterator[str]:
-    folds = min(_FOLDS, max(most_folds(dataset, by_groups=dataset.groups is not None), 2))
+def _validation_lines(datasets: Sequence[Dataset]) -> Iterator[str]:
+    most = min(most_folds(dataset, by_groups=dataset.groups is not None) for dataset in datasets)
+    folds = min(_FOLDS, max(most, 2))
     yield _setting("validation", "k-fold", 'or "bootstrap", "leave-group-out" or "resplit"')
     yield _setting("folds", folds, "each is tested in turn, by a model fitted on the others")
     yield _setting("repeats", _SPLITS // folds, "of all the folds; take 10 for a paper")
 
 
-def _methods(dataset: Dataset) -> str:
-    text = _FORMULA + _PLAIN.format(*outcome_of(dataset).plain_model)
-    able = able_algorithms(dataset)
-    numbers = (c.values[~np.isnan(c.values)] for c in dataset.features if c.kind == "number")
+def _methods(datasets: Sequence[Dataset]) -> str:
+    plain = dict.fromkeys(outcome_of(dataset).plain_model for dataset in datasets)
+    text = _FORMULA + "".join(_PLAIN.format(*model) for model in plain)
+    able = set.intersection(*(set(able_algorithms(dataset)) for dataset in datasets))
+    columns = (c for dataset in datasets for c in dataset.features)
+    numbers = (c.values[~np.isnan(c.values)] for c in columns if c.kind == "number")
     text += _SPLINES * any(len(np.unique(values)) >= FEWEST_VALUES for values in numbers)
     return text + _SPARSE * ("logistic-l1" in able) + _BLACK_BOX + _POINTS * ("points" in able)
 

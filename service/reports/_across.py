@@ -229,6 +229,12 @@ def _comparison(dataset: DatasetReport, metric: Metric, correction: str) -> Comp
     return compare_methods(dataset.methods, metric, dataset.comparison.test_to_train, correction)
 
 
+_ONE_FILE = (
+    "Some of these datasets are of one file. Those that share rows are no independent evidence, so "
+    "a test across them finds too much."
+)
+
+
 def across_sections(report: Report) -> Iterator[Section]:
     """One for each task and leading score."""
     found = rankings(report)
@@ -237,6 +243,10 @@ def across_sections(report: Report) -> Iterator[Section]:
         is_pooled = any(dataset.pools_score for dataset in datasets)
         ranked = (ranking for ranking in found if ranking.score == score.label)
         blocks = [block for ranking in ranked for block in _ranking_blocks(ranking, is_pooled)]
+        sources = report.predictions.sources(report.name)
+        files = [sources[d.name].file for d in datasets if d.name in sources]
+        if blocks and len(set(files)) < len(files):
+            blocks.append(Note(_ONE_FILE, on_screen=True))
         if datasets[1:] or report.measures or report.has_many_datasets:
             blocks = sorted([*_tables(datasets, report), *blocks], key=_place)
         several, one = f"Test {score.label} across datasets", f"Summary of {datasets[0].name}"

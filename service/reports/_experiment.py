@@ -119,12 +119,13 @@ def load_report(
 
 
 def _selected(rows: Sequence[RunRow], key: str, wanted: Sequence[str]) -> Sequence[RunRow]:
-    """A sweep's name stands for its methods."""
+    """A sweep's name stands for its methods, a table's for its targets, a target's for its own."""
     if not wanted:
         return rows
     names, kept = dict.fromkeys(getattr(row, key) for row in rows), set[str]()
     for name in wanted:
         swept = [other for other in names if other.startswith(f"{name} (")]
+        swept = swept or [n for n in names if key == "dataset" and n.endswith(f" ({name})")]
         if not (matches := [name] if name in names else swept):
             raise InputError(f"--{key}: {unknown(key, name, names)}")
         kept.update(matches)

@@ -129,7 +129,7 @@ def _check_names(table: pd.DataFrame, schema: Schema, where: str) -> None:
     if schema.predictors is not None and schema.drop:
         raise InputError(f"{where}: `predictors` takes the place of `drop`. Keep one.")
     roles = {
-        "target": [] if schema.target is None else [schema.target],
+        "target": schema.targets or ([] if schema.target is None else [schema.target]),
         "other_time": [schema.other_time] if schema.other_time else [],
         "origin": [schema.origin] if schema.origin else [],
         "group": [schema.group] if schema.group else [],
@@ -146,6 +146,8 @@ def _check_names(table: pd.DataFrame, schema: Schema, where: str) -> None:
             if not name or name not in table:
                 problem = f"{where}: `{role}`: {unknown('column', name, names)}"
                 raise InputError("\n".join([problem, *table.attrs.get("notes", ())]))
+    if len(set(schema.targets)) < len(schema.targets):
+        raise InputError(f"{where}: `target` lists a column twice.")
     coded = {*schema.one_hot, *schema.ordinal}
     roles["keep"] = [name for name in roles["keep"] if name not in coded]
     roles["predictors"] = [

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from gpq.engine._errors import InputError
-from gpq.service._text import rows
+from gpq.service._text import rows, unknown
 from gpq.service.study._dataset import Column, Dataset
 from gpq.service.tables._cells import (
     read_labels,
@@ -31,6 +31,7 @@ class Schema(Reading):
     """The grid's keys that say how to use a table's columns. A `Study` settles those left out."""
 
     target: str | None = None
+    targets: list[str] = Field(default=[])  # no key: all that a list under `target` names
     task: str | None = None
     positive: Label | None = None
     event: str | None = None
@@ -54,6 +55,23 @@ class Schema(Reading):
     drop: list[str] = Field(default=[])
     missing: Literal["refuse", "drop", "impute", "multiple"] | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _may_list_targets(cls, keys: Any) -> Any:
+        if isinstance(keys, dict) and "targets" in keys:
+            raise ValueError(unknown("key", "targets", ["target"]))
+        if not (isinstance(keys, dict) and isinstance(names := keys.get("target"), list)):
+            return keys
+        if not (names and all(isinstance(name, str) for name in names)):
+            raise ValueError('`target` is a column in quotes, or a list of them, as in ["a", "b"]')
+        if len(set(names)) < len(names):
+            raise ValueError("`target` lists a column twice")
+        return {**keys, "target": names[0], "targets": names if names[1:] else []}
+
+    @property
+    def other_targets(self) -> list[str]:
+        return [name for name in self.targets if name != self.target]
+
     @property
     def roles(self) -> dict[str, str]:
         """The column for each key of `ROLES` that is set."""
@@ -64,6 +82,7 @@ class Schema(Reading):
         """The columns that have a job other than to predict."""
         names = [
             self.target,
+            *self.targets,
             self.group,
             self.id,
             self.other_time,
@@ -76,7 +95,7 @@ class Schema(Reading):
     def listed(self) -> set[str]:
         """The columns that are predictors by the user's word."""
         named = {*self.keep, *self.one_hot, *self.ordinal, *self.reference}
-        return {*(self.predictors or ()), *named} - {self.target}
+        return {*(self.predictors or ()), *named} - {self.target, *self.targets}
 
     @property
     def censored_labels(self) -> list[Label]:

@@ -53,7 +53,7 @@ _FEW_GAPS = 0.05  # a share of the rows; up to it, filling in the median biases 
 # Beyond these, fitting every imputed copy takes too long for a default.
 _MOST_IMPUTED_COLUMNS, _MOST_IMPUTED_ROWS = 100, 50_000
 _ONE_COLUMN = ("target", "group", "id", "other_time", "origin", *ROLES)
-_MANY_COLUMNS = ("predictors", "keep", "one_hot", "ordinal", "drop", "reference", "units")
+_MANY_COLUMNS = "targets", "predictors", "keep", "one_hot", "ordinal", "drop", "reference", "units"
 
 
 class Study(Generic[S]):
@@ -144,18 +144,24 @@ def _loosely(names: Iterable[str | bool | None]) -> set[str]:
     return {loose(tidy(name)) for name in names if name}
 
 
-def decide(table: pd.DataFrame, given: S, where: str, asked: Collection[str] = ()) -> Study[S]:
-    """Settles the keys that the user left out. Raises `InputError` if the table is ambiguous.
-
-    The columns that are `asked` for elsewhere, as in a method's `form`, stay predictors.
-    """
+def begin_study(table: pd.DataFrame, given: S, where: str, asked: Collection[str]) -> Study[S]:
+    """The keys are checked against the table, and codes for missing become gaps."""
     if given.target is None:
         raise InputError(f"{where}: set `target` to one of {listing(filter(None, table))}.")
     schema = _as_the_table_spells(given, table)
     check_table(table, schema, where)
     study = Study(table, schema, where, asked)
-    # In this order, since each step sees only the columns that the earlier ones have left.
     _remove_missing_codes(study)
+    return study
+
+
+def decide(table: pd.DataFrame, given: S, where: str, asked: Collection[str] = ()) -> Study[S]:
+    """Settles the keys that the user left out. Raises `InputError` if the table is ambiguous.
+
+    The columns that are `asked` for elsewhere, as in a method's `form`, stay predictors.
+    """
+    study = begin_study(table, given, where, asked)
+    # In this order, since each step sees only the columns that the earlier ones have left.
     endpoints = _settle_outcome(study)
     check_entries_filled(study)
     _settle_subjects(study)
@@ -166,6 +172,7 @@ def decide(table: pd.DataFrame, given: S, where: str, asked: Collection[str] = (
     _settle_error_bars(study)
     _settle_predictors(study)
     _settle_coding(study)
+    study.left_out |= dict.fromkeys(study.schema.other_targets, "another target")
     return study
 
 
@@ -294,8 +301,11 @@ def _settle_error_bars(study: Study) -> None:
     schema, target = study.schema, study.target
     found = {} if schema.sigma is False else error_bars(study.predictors, target)
     bars = {bar: measured for bar, measured in found.items() if bar.name not in study.listed}
-    of_target = [bar for bar, measured in bars.items() if measured is target]
     may_infer = schema.sigma is None and schema.task == "regression"
+    for other in map(study.columns.__getitem__, schema.other_targets):
+        of_other = error_bars(study.predictors, other).items()
+        bars |= {bar: x for bar, x in of_other if x is other and bar.name not in study.listed}
+    of_target = [bar for bar, measured in bars.items() if measured is target]
     for bar, measured in bars.items():
         if may_infer and of_target == [bar] and np.asarray(bar.numbers).all():
             study.settle(

@@ -56,8 +56,8 @@ def test_a_database_is_a_plain_path_and_private(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "arguments",
     [
-        "init t.csv --target a --target b",
-        "fit t.csv --target=a --drop c --target b",
+        "init t.csv --task count --task survival",
+        "fit t.csv --event=a --drop c --event b",
         "report -oa.md --output b.md",
         "--db a.db --db b.db list",
         "db upgrade --db a.db --db b.db",
