@@ -246,6 +246,8 @@ def predict(
     new measurement of a number. With more than two classes, each has these three columns. A row
     with an unknown category, or far outside the training range, gets no number. A last column,
     `note`, gives the reason, and marks rows that are imputed or outside the range.
+    Differential equations are simulated from the first row of each trajectory, and give a column
+    for each state.
 
     \b
     Example:

@@ -226,10 +226,11 @@ _DATASET_OPTIONS = [
     repeated_option(
         "--target",
         "COLUMN",
-        "The column to predict. Several get a model each.",
+        "The column to predict. Several get a model each, or are the states of dynamics.",
         callback=lambda _context, _option, names: names[0] if len(names) == 1 else names,
     ),
-    click.option("--task", help="regression, classification, survival or count."),
+    click.option("--task", help="regression, classification, survival, count or dynamics."),
+    click.option("--time", metavar="COLUMN", help="For dynamics: the clock."),
     click.option(
         "--positive", metavar="LABEL", help="The class that is modelled, or the label of an event."
     ),
@@ -246,7 +247,7 @@ _DATASET_OPTIONS = [
     _role("--frequency", "How many individuals each row stands for."),
     _role("--sigma", "The target's error bars: one standard deviation."),
     repeated_option("--units", "COLUMN=UNIT", "The unit of a column.", callback=_parse_units),
-    _role("--group", "Marks rows that validation keeps together."),
+    _role("--group", "Marks rows that validation keeps together, such as a trajectory."),
     _role("--id", "Is no predictor, and `predict` copies it."),
     repeated_option("--predictors", "COLUMN", "Use only these."),
     repeated_option("--keep", "COLUMN", "A predictor that gpq is to take as it is."),

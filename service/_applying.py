@@ -3,16 +3,18 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gpq.engine._curve_fit import CurveFit
 from gpq.engine._errors import InputError
+from gpq.service._own_tasks import Rows, task_of_run
 from gpq.service._records import Source, StoredRun
 from gpq.service.models._groups import known_groups
 from gpq.service.models._model import curve_per_group
-from gpq.service.models._reading import required_model
+from gpq.service.models._reading import required_model, with_size
 from gpq.service.models._uncertainty import Uncertainty
 from gpq.service.outcomes._classification import Softmax
 from gpq.service.radiotherapy._matching import rank_candidates, read_patients
@@ -39,7 +41,6 @@ from gpq.service.tables._cells import Spelling, as_number
 from gpq.service.tables._names import columns_meant, find_cells, find_columns, loose
 from gpq.service.tables._reader import Purpose, Reading, read_table
 
-Rows = Sequence[Sequence[object]]  # the header comes first
 _Note = Callable[[str], None]
 _MEAN_CONSTANTS = "Every row gets the mean constants, as a new group does."
 
@@ -115,6 +116,12 @@ def model_with_intervals(store: Store, run: int, size: int | None) -> ModelWithI
     return ModelWithIntervals(model._stored, model._predictor, row_uncertainty(store, used), source)
 
 
+def model_of_any_task(store: Store, run: int, size: int | None) -> Any:
+    if task := task_of_run(stored := with_size(store.run(run), size)):
+        return task.model(store, stored)
+    return model_with_intervals(store, run, size)
+
+
 def row_uncertainty(store: Store, used: StoredRun) -> Uncertainty | str:
     """Of single predictions, or why there is none. The run may be within a size."""
     if used.spec.kind == "survival" and not required_model(used).frame.link.gives_probability:
@@ -127,6 +134,8 @@ def row_uncertainty(store: Store, used: StoredRun) -> Uncertainty | str:
 def predict_file(
     store: Store, run: int, size: int | None, file: Path, reading: Reading, note: _Note
 ) -> Rows:
+    if task := task_of_run(stored := with_size(store.run(run), size)):
+        return task.predict(store, stored, file, reading)
     model, source = model_with_intervals(store, run, size), source_of_run(store, run)
     link, features = model._stored.frame.link, model._stored.used_features
     found = model._uncertainty if isinstance(model._uncertainty, Uncertainty) else None
@@ -213,6 +222,8 @@ def match_files(
 def stored_predictions(store: Store, id: int, note: _Note) -> Rows:
     """What a run predicted for the rows that trained and tested it."""
     run, reader = store.run(id), PredictionReader(store)
+    if task := task_of_run(run):
+        return task.predictions(store, run)
     required_model(run)
     train, test = sides_of(run, reader.dataset(run))
     rows = np.r_[train, test]

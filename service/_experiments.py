@@ -92,10 +92,10 @@ def load_model(run: int, *, size: int | None = None, db: Location = None) -> "Mo
 
     With `size`, it is the largest model of the run's size-accuracy front within that size.
     """
-    from gpq.service._applying import model_with_intervals
+    from gpq.service._applying import model_of_any_task
 
     with Store(db or None) as store:
-        return model_with_intervals(store, int(run), size)
+        return model_of_any_task(store, int(run), size)
 
 
 def store_plan(store: Store, plan: Plan, note: _Say) -> Submission:

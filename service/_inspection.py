@@ -15,6 +15,7 @@ from pydantic_core import from_json, to_json
 
 from gpq.engine._errors import GpqError
 from gpq.engine.expression._formula import Formula
+from gpq.service._own_tasks import own_task
 from gpq.service._process import collect_as_usual, describe_exit, follow_parent, start_child
 from gpq.service._records import (
     Facts,
@@ -29,6 +30,7 @@ from gpq.service._records import (
 )
 from gpq.service._splits import read_split
 from gpq.service.grid._plan import MAX_RUNS
+from gpq.service.grid._specification import TASKS
 from gpq.service.models._model import ReadableModel, StoredFormula, StoredModel
 from gpq.service.models._reading import Outputs, read_entry, read_model
 from gpq.service.outcomes import OUTCOMES
@@ -168,6 +170,9 @@ def _are_sound(kind: str, model_text: str, front_text: str) -> bool:
     front = list(map(Result.from_front_entry, _decoded(front_text, list)))
     scored = [(entry.scores, entry.facts, entry.size) for entry in front]
     _check_type(scored, list[tuple[Scores, Facts, int | None]])
+    if task := own_task(kind):
+        _check_fields(encoding := task.check_model(data))
+        return not front and all(map(_is_sound, encoding.features))
     if kind not in OUTCOMES:
         return True
     model = read_model(kind, data)
@@ -244,8 +249,8 @@ def _check_snapshot(snapshot: Snapshot, kind: str) -> None:
         if pair_snapshot(*pair_of(snapshot)).key != snapshot.key:
             raise GpqError("A pair of images does not match its key.")
         return
-    check_packed(snapshot, MAX_FILE_BYTES if kind in OUTCOMES else _MOST_CASE_BYTES)
-    if kind in OUTCOMES:
+    check_packed(snapshot, MAX_FILE_BYTES if kind in TASKS else _MOST_CASE_BYTES)
+    if kind in TASKS:
         Dataset.from_snapshot(snapshot)
 
 

@@ -518,6 +518,37 @@ class SingleSplit(Split):
         return read_split(self.of).has_copies
 
 
+@dataclass(frozen=True, kw_only=True)
+class GroupsLeftOut(HoldOut):
+    """The groups that are listed, such as whole trajectories."""
+
+    validation = "trajectories left out"
+    schemes = ("listed",)
+    by_groups = True
+
+    tested: Sequence[int]
+    folds: int = 0  # in a repeat, if it is one of folds
+
+    def held_out(self, dataset: Dataset) -> np.ndarray:
+        return np.isin(np.arange(np.asarray(dataset.groups).max() + 1), self.tested)
+
+    def position(self, index: int) -> tuple[int, int | None]:
+        return divmod(index, self.folds) if self.folds else (index, None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EndLeftOut(HoldOut):
+    """The later rows of a dataset whose target is a clock."""
+
+    validation = "end left out"
+    schemes = ("end",)
+
+    n_times: int  # the distinct ones that train
+
+    def held_out(self, dataset: Dataset) -> np.ndarray:
+        return np.unique(dataset.target.values, return_inverse=True)[1] >= self.n_times
+
+
 def _refuse_pairs(dataset: Dataset, validation: str) -> None:
     if dataset.pairing:
         raise InputError(
@@ -534,7 +565,7 @@ SPLITS: dict[str, type[Split]] = {
 def read_split(stored: Json | None) -> Split:
     if stored is None:
         return AllRows()
-    kinds: list[type[Split]] = [*SPLITS.values(), External, SingleSplit]
+    kinds: list[type[Split]] = [*SPLITS.values(), External, SingleSplit, GroupsLeftOut, EndLeftOut]
     for kind in kinds:
         if stored["scheme"] in kind.schemes:
             try:

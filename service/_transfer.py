@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gpq.engine._errors import InputError
+from gpq.service._own_tasks import own_task
 from gpq.service._records import Json, Snapshot
 from gpq.service.models._reading import Outputs
 from gpq.service.outcomes import OUTCOMES
@@ -175,9 +176,10 @@ def _run(run: ShippedRun) -> ShippedRun:
         )
     # A computer is often named after its owner.
     run = run._replace(error=run.error and _NO_CAUSE, worker=None)
-    if run.status != "done" or run.kind not in OUTCOMES:
+    task = own_task(run.kind)
+    if run.status != "done" or not (task or run.kind in OUTCOMES):
         return run
-    model, front = _model_and_front(run.model, run.front)
+    model, front = _model_and_front(run.model, run.front, *task.row_values if task else ())
     resampled = (Outputs.from_bytes(run.payload) if run.payload else Outputs()).resampled
     return run._replace(
         model=model,
@@ -188,8 +190,9 @@ def _run(run: ShippedRun) -> ShippedRun:
 
 
 @lru_cache(maxsize=64)  # runs can end with the very same models
-def _model_and_front(model_text: str, front_text: str) -> tuple[str, str]:
+def _model_and_front(model_text: str, front_text: str, *removed: str) -> tuple[str, str]:
     model, front = json.loads(model_text), json.loads(front_text)
+    model = {key: value for key, value in model.items() if key not in removed}
     encoding, horizon = model["encoding"], model.get("horizon")
     features = [_feature(one, encoding["impute"]) for one in encoding["features"]]
     bare_front = [_model(entry, horizon) for entry in front]

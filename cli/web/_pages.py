@@ -182,6 +182,8 @@ def run(id: int) -> str:
             summary, details = (Markup(html_body(part)) for part in (view.summary, view.details))
     suffixes = ["csv", "json"] if stored.spec.kind == "plan" else ["json"]
     suffixes = [s for s in _DOWNLOADS if s != "csv"] if view.has_formula else suffixes
+    if own := view.own_exports:
+        suffixes = [s for s, (name, _) in _DOWNLOADS.items() if name in (*own, "latex", "json")]
     scores = [score for point in view.front for score in (point.train, point.test)]
     return render_template(
         "run.html",

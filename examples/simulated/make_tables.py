@@ -1,9 +1,10 @@
-"""Writes the tables of the demo and the tutorial. Their patients and risks are invented."""
+"""Writes the tables of the demo and the tutorial. All that they hold is invented."""
 
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.integrate import solve_ivp
 from scipy.special import expit
 
 
@@ -78,12 +79,39 @@ def registry(rng: np.random.RandomState, n: int = 900) -> pd.DataFrame:
     )
 
 
+def predator_prey(rng: np.random.RandomState) -> pd.DataFrame:
+    """Lotka and Volterra's equations in four ponds, with 3% noise and 5% of the counts missing."""
+
+    def rates(_: float, state: np.ndarray) -> list[float]:
+        prey, predator = state
+        return [0.8 * prey - 0.04 * prey * predator, 0.01 * prey * predator - 0.5 * predator]
+
+    ponds = []
+    for pond, start in enumerate([(80, 12), (30, 10), (60, 35), (120, 20)], 1):
+        weeks = np.r_[0, np.sort(rng.choice(np.arange(1, 81), 39, replace=False))] / 4
+        exact = solve_ivp(rates, (0, 20), start, t_eval=weeks, rtol=1e-10, atol=1e-10).y
+        counts = (exact * rng.lognormal(0, 0.03, exact.shape)).round(1)
+        prey, predator = np.where((rng.rand(*exact.shape) < 0.05) & (weeks > 0), np.nan, counts)
+        ponds.append(
+            pd.DataFrame({"pond": pond, "week": weeks, "prey": prey, "predator": predator})
+        )
+    return pd.concat(ponds)
+
+
+def new_pond(_: np.random.RandomState) -> pd.DataFrame:
+    """A start, and the times to simulate."""
+    start = pd.DataFrame({"prey": [100], "predator": [8]})
+    return pd.DataFrame({"week": range(13)}).join(start)
+
+
 def make_tables(folder: Path) -> None:
     for simulate, seed in (
         (complications, 0),
         (clearance, 0),
         (other_hospital, 1),
         (new_patients, 2),
+        (predator_prey, 0),
+        (new_pond, 0),
     ):
         # NumPy keeps this generator's numbers the same in every version.
         table = simulate(np.random.RandomState(seed))

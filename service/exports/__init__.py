@@ -8,6 +8,7 @@ from importlib.resources import files
 from string import Template
 
 from gpq.engine._errors import InputError
+from gpq.service._own_tasks import task_of_run
 from gpq.service._records import StoredRun
 from gpq.service.exports._calculation import Calculation, Input
 from gpq.service.exports._expressions import Writer
@@ -111,6 +112,8 @@ _FORMATS = {
 
 
 def export_text(run: StoredRun, format: str) -> str:
+    if (task := task_of_run(run)) and format in task.exports:
+        return task.exports[format](run)
     if format == "python":
         return to_python(run)
     language, write = _FORMATS[format]
@@ -124,6 +127,11 @@ def export_workbook(run: StoredRun) -> bytes:
 def _calculation_of(run: StoredRun, language: str) -> Calculation:
     if run.result is None:
         raise InputError(f"Run {run.id} is {run.status}, so it has no model. See `gpq status`.")
+    if task := task_of_run(run):
+        raise InputError(
+            f'Run {run.id} is of task = "{run.spec.kind}", which cannot be written as {language}. '
+            f"Use --format {' or '.join(task.exports)}."
+        )
     if not isinstance(model := model_of(run), ReadableModel):
         use = f"To use it: gpq predict {run.id} FILE" if model else f"See `gpq show {run.id}`."
         raise InputError(

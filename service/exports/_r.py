@@ -77,7 +77,7 @@ _READING = r"""
 def to_r(calculation: Calculation) -> str:
     kinds = dict.fromkeys(tuple(cell.missing) for cell in calculation.inputs)
     missing = {labels: f"missing_{number}" for number, labels in enumerate(kinds, 1)}
-    body = [f"{name} <- {_vector(labels)}" for labels, name in missing.items()]
+    body = [f"{name} <- {r_texts(labels)}" for labels, name in missing.items()]
     body += [
         f"{cell.name} <- {_input(cell, missing[tuple(cell.missing)])}"
         for cell in calculation.inputs
@@ -107,7 +107,7 @@ def to_r(calculation: Calculation) -> str:
 
 def _spellings(cell: Input) -> str:
     name = cell.feature.name
-    spellings = _vector(dict.fromkeys([name, cell.header, unicodedata.normalize("NFD", name)]))
+    spellings = r_texts(dict.fromkeys([name, cell.header, unicodedata.normalize("NFD", name)]))
     return f"structure({spellings}, cased = {_quoted(cell.cased)})" if cell.cased else spellings
 
 
@@ -117,7 +117,7 @@ def _input(cell: Input, missing: str) -> str:
     if feature.kind == "number":
         ranges = [_numbers(ends) for ends in (feature.span, cell.limits) if ends]
         return f"numbers({', '.join([*arguments, *ranges])})"
-    tables = [(_vector(table), [*table.values()]) for table in (cell.exact, cell.by_lower_case)]
+    tables = [(r_texts(table), [*table.values()]) for table in (cell.exact, cell.by_lower_case)]
     tables.append((_numbers(cell.by_value), [*cell.by_value.values()]))
     arguments += [f"list({keys}, {_numbers(codes)})" for keys, codes in tables]
     return f"categories({', '.join(arguments)})"
@@ -128,10 +128,10 @@ def _numbers(values: Iterable[float]) -> str:
 
 
 def _output(output: ExportedColumn) -> str:
-    return f"{_vector(output.labels)}[{output.step} + 1]" if output.labels else output.step
+    return f"{r_texts(output.labels)}[{output.step} + 1]" if output.labels else output.step
 
 
-def _vector(texts: Iterable[str]) -> str:
+def r_texts(texts: Iterable[str]) -> str:
     return f"c({', '.join(map(_quoted, texts))})"
 
 

@@ -23,7 +23,7 @@ def plan_resumption(store: Store, id: int, limits: Json, name: str | None) -> Pl
     if not (algorithm and algorithm.is_resumable):
         raise InputError(
             f"Run {id} is of {spec.algorithm}. Only a search by symbolic, gp-gomea or sgp can be "
-            "resumed."
+            "resumed, and only one for a formula of rows, not for differential equations."
         )
     settings = {**settings_of(spec.params), **_tuned(parent)}
     if settings.get("form") or settings.get("grammar") == "additive":

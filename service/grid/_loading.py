@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gpq.engine._errors import InputError
+from gpq.service._own_tasks import own_task
 from gpq.service._records import Source
 from gpq.service._text import listing
 from gpq.service.grid._specification import DatasetEntry
@@ -54,6 +55,8 @@ def explained(decisions: Sequence[str]) -> Iterator[None]:
 
 def load_dataset(entry: DatasetEntry, folder: Path, asked: Collection[str] = ()) -> Loaded:
     """Without its `test` file, which `with_cohort` adds. The methods have `asked` for columns."""
+    if task := own_task(entry.task):
+        return task.load(entry, folder, asked)
     if entry.patients and entry.distances:
         return _load_pairs(entry, folder / entry.patients, folder / entry.distances)
     if entry.path is not None:
@@ -74,7 +77,7 @@ def load_dataset(entry: DatasetEntry, folder: Path, asked: Collection[str] = ())
         check_unit_of_sigma(study.schema.units, study.table, dataset, where)
         with np.errstate(all="ignore"):
             remarks += [f"{where}: {note}." for note in lone_predictor_notes(dataset)]
-        loaded = _loaded(study, dataset, study.table, notes + remarks, units)
+        loaded = loaded_from(study, dataset, study.table, notes + remarks, units)
     return replace(loaded, may_impute=entry.missing is None)
 
 
@@ -88,10 +91,10 @@ def _load_pairs(entry: DatasetEntry, patients: Path, distances: Path) -> Loaded:
     table, pairs = read_patients(patients, entry, purpose_of(entry)), read_distances(distances)
     pairing: Pairing = "symmetric" if entry.symmetric else "sides"
     dataset, notes = build_pairs(table, pairs, entry, OUTCOMES["regression"].columns, pairing)
-    return _loaded(Study(table, entry, str(patients)), dataset, pairs, notes, {})
+    return loaded_from(Study(table, entry, str(patients)), dataset, pairs, notes, {})
 
 
-def _loaded(
+def loaded_from(
     study: Study[DatasetEntry],
     dataset: Dataset,
     rows: pd.DataFrame,
@@ -113,7 +116,7 @@ def _loaded(
         na_values=entry.na_values,
         labels=_spelt_labels(table, dataset),
         n_rows=len(rows),
-        kept_rows=_as_runs(kept + 1),
+        kept_rows=as_runs(kept + 1),
         dropped=list(dict.fromkeys([*left_out, *table.attrs.get("left_out", ()), *study.left_out])),
         reasons=study.left_out,
         missing_codes=_missing_codes(study, dataset),
@@ -174,7 +177,7 @@ def with_cohort(loaded: Loaded, path: Path) -> Loaded:
         notes=[*source.notes, *table.attrs["notes"], *notes],
         test_file=entry.test,
         n_test_rows=len(table),
-        kept_test_rows=_as_runs(table.index.get_indexer(cohort.file_rows) + 1),
+        kept_test_rows=as_runs(table.index.get_indexer(cohort.file_rows) + 1),
         subgroups=read_subgroups(
             table, entry.subgroups, cohort, entry.target, str(path), len(training)
         ),
@@ -200,7 +203,7 @@ def _spelt_labels(table: pd.DataFrame, dataset: Dataset) -> dict[str, str]:
     return {label: spelt.get(label, label) for label in levels}
 
 
-def _as_runs(numbers: np.ndarray) -> list[list[int]]:
+def as_runs(numbers: np.ndarray) -> list[list[int]]:
     """[first, last] of each run of consecutive numbers."""
     breaks = np.diff(numbers) != 1
     return np.column_stack([numbers[np.r_[True, breaks]], numbers[np.r_[breaks, True]]]).tolist()
@@ -214,17 +217,19 @@ def _describe_columns(dataset: Dataset, table: pd.DataFrame, schema: Schema) -> 
     stated = {**table.attrs.get("units", {}), **(schema.units or {})}
     units = {name: f" [{unit}]" for name, unit in stated.items()}
     for column in dataset.features:
-        yield f"{column.name}{units.get(column.name, '')}: {_content(column)}"
+        yield f"{column.name}{units.get(column.name, '')}: {column_content(column)}"
     target = dataset.target
     content = (
-        f"negative and positive {listing(target.levels)}" if target.levels else _content(target)
+        f"negative and positive {listing(target.levels)}"
+        if target.levels
+        else column_content(target)
     )
     if len(target.levels) > 2:
         content = f"{len(target.levels)} classes, the reference first: {listing(target.levels)}"
     yield f"{target.name}{units.get(target.name, '')}: the target, {content}"
     for role in filter(dataset.roles.__contains__, schema.roles):
         column = dataset.roles[role]
-        content = f"marked by {column.levels[-1]!r}" if column.levels else _content(column)
+        content = f"marked by {column.levels[-1]!r}" if column.levels else column_content(column)
         yield f"{column.name}: the {'error bars' if role == 'sigma' else role}, {content}"
     if competing := dataset.roles.get("competing"):
         yield f"{competing.name}: the competing events, {listing(competing.levels[1:])}"
@@ -236,7 +241,7 @@ def _describe_columns(dataset: Dataset, table: pd.DataFrame, schema: Schema) -> 
     yield from (f"{name}: left out, as another target" for name in schema.other_targets)
 
 
-def _content(column: Column) -> str:
+def column_content(column: Column) -> str:
     gaps = np.isnan(column.values).sum()
     missing = f"; {gaps:,} missing" if gaps else ""
     if column.kind == "number":

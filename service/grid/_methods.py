@@ -13,8 +13,7 @@ from gpq.engine._errors import InputError
 from gpq.engine._scores import decades_of
 from gpq.service._records import INNER_FOLDS, Json, PlannedRun, RunSpec, combinations, settings_of
 from gpq.service._text import listing, unknown
-from gpq.service.grid._specification import Grid, MethodEntry, located
-from gpq.service.outcomes import OUTCOMES
+from gpq.service.grid._specification import TASKS, Grid, MethodEntry, located
 from gpq.service.outcomes._regression import has_relative_loss
 from gpq.service.runs._algorithm import Algorithm
 from gpq.service.runs._knowledge import (
@@ -32,7 +31,7 @@ from gpq.service.study._dataset import Dataset
 from gpq.service.study._encoding import Encoding
 
 MAX_CANDIDATES = 1000  # each is fitted several times within a single run
-_KINDS = (*OUTCOMES, "plan")
+_KINDS = (*TASKS, "plan")
 
 
 class Method(NamedTuple):
@@ -347,7 +346,7 @@ def _validated(algorithm: Algorithm, settings: Json, tune: Mapping[str, list[Any
 def _predictors(names: object, kind: str) -> tuple[str, ...] | None:
     if names is None:
         return None
-    if kind not in OUTCOMES:
+    if kind not in TASKS:
         raise InputError("`predictors` is for methods that fit a table.")
     if not (names and isinstance(names, list) and all(isinstance(name, str) for name in names)):
         raise InputError('sweep `predictors` over lists of columns, as in [["a"], ["a", "b"]].')

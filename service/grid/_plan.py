@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpq.engine._errors import InputError
+from gpq.service._own_tasks import OWN_TASKS, own_task
 from gpq.service._process import seldom_collecting
 from gpq.service._records import Json, Plan, PlannedRun, Snapshot
 from gpq.service._splits import SPLITS, AllRows, External, Split, derive_seed
@@ -21,6 +22,7 @@ from gpq.service.grid._methods import (
     tasks_of,
 )
 from gpq.service.grid._specification import (
+    TASKS,
     DatasetEntry,
     Grid,
     MethodEntry,
@@ -33,7 +35,6 @@ from gpq.service.grid._specification import (
     with_target,
 )
 from gpq.service.models._groups import with_groups
-from gpq.service.outcomes import OUTCOMES
 from gpq.service.radiotherapy._plans import count_variants, plan_case
 
 MAX_RUNS = 1_000_000
@@ -51,7 +52,10 @@ def _plan(grid: Grid, text: str, path: Path | None) -> Plan:
     entries = _placed_datasets(grid, path, folder)
     grid = grid.model_copy(update={"datasets": [entry for _, entry in entries]})
     n_methods, scheme = sum(map(count_methods, grid.methods)), SPLITS[grid.validation]
-    each = [1 if e.test or not path else scheme.count(grid.design(e)) for e in grid.datasets]
+    each = [  # the fewest splits
+        1 if e.test or e.task in OWN_TASKS or not path else scheme.count(grid.design(e))
+        for e in grid.datasets
+    ]
     _check_count(min([*each, *map(count_variants, grid.cases)]) * n_methods, where)
     check_algorithms(grid.methods, where)
     labels = [entry.label for entry in grid.datasets] + [case.label for case in grid.cases]
@@ -86,7 +90,9 @@ def _plan(grid: Grid, text: str, path: Path | None) -> Plan:
             suited = [method.with_units(loaded.units, target) for method in methods[dataset.task]]
             notes += [n for n in check_methods(suited, dataset, loaded.columns) if n not in notes]
             splits: Sequence[Split] = [AllRows()]
-            if entry.test:
+            if task := own_task(entry.task):
+                loaded, splits = task.plan(loaded, grid if path else None, suited, folder)
+            elif entry.test:
                 splits = [External(scheme="external", n_train=len(dataset))]
                 loaded = with_cohort(loaded, folder / entry.test)
             elif path:
@@ -234,7 +240,7 @@ def plan_final(path: Path, method: str | None, dataset: str | None, name: str | 
     """It is made from the grid's runs, so that nothing but the split can differ from them."""
     grid, text = read_grid(path)
     whole = _plan(grid, text, path)
-    runs = [run for run in whole.runs if run.spec.kind in OUTCOMES]
+    runs = [run for run in whole.runs if run.spec.kind in TASKS]
     if not runs:
         raise InputError(f"{path} has no [[datasets]], so there is no model to fit.")
     dataset = _chosen("dataset", dataset, (run.dataset for run in runs), path)

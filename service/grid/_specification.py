@@ -22,6 +22,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from gpq.engine._errors import InputError
+from gpq.service._own_tasks import OWN_TASKS
 from gpq.service._records import Json
 from gpq.service._splits import SPLITS, SplitDesign
 from gpq.service._text import listing, unknown
@@ -32,6 +33,7 @@ from gpq.service.tables._names import columns_meant, shown_labels, tidy
 from gpq.service.tables._reader import Keys, Name, Purpose, Reading, check_name, read_table
 
 LAST_COLUMN = "\0"  # stands for `target = -1`; no column can have this name
+TASKS = (*OUTCOMES, *OWN_TASKS)
 _MAX_GRID_BYTES = 10_000_000
 _PAIR_KEYS = {"distances", "split", "symmetric"}
 _SHARED_KEYS = {*Reading.model_fields, "one_hot", "ordinal", "drop", "missing"}
@@ -48,7 +50,7 @@ def _one_of(valid: Collection[str], name: str) -> str:
 
 
 class DatasetEntry(Schema):
-    task: Annotated[str, AfterValidator(partial(_one_of, OUTCOMES))] | None = None
+    task: Annotated[str, AfterValidator(partial(_one_of, TASKS))] | None = None
     name: Name | None = None
     path: str | None = None
     test: str | None = None
@@ -70,6 +72,10 @@ class DatasetEntry(Schema):
             raise ValueError("give either `path` or `source`, or `patients` and `distances`")
         if self.patients and not self.distances:
             raise ValueError("`patients` needs `distances`, which `gpq distances` can compute")
+        if self.time and self.task not in OWN_TASKS:
+            raise ValueError(
+                '`time` is the clock of task = "dynamics". For survival, the time is the `target`'
+            )
         misplaced = _TABLE_KEYS if self.patients else _PAIR_KEYS
         if stray := sorted(self.model_fields_set & misplaced):
             raise ValueError(
@@ -202,7 +208,7 @@ _PMLB_SUFFIX, _PMLB_TARGET = ".tsv.gz", "target"
 
 def for_each_target(entry: DatasetEntry) -> list[DatasetEntry]:
     """They are named as the methods of a sweep are, so that one name stands for all."""
-    if not entry.targets:
+    if not entry.other_targets:
         return [entry]
     for key in filter(entry.sets, _OF_ONE_TARGET):
         raise InputError(

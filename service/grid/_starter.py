@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpq.engine.baselines._splines import FEWEST_VALUES
+from gpq.service._own_tasks import own_task
 from gpq.service._records import Json
 from gpq.service._splits import most_folds
 from gpq.service._text import listing, printable
@@ -61,16 +62,21 @@ def starter_grid(keys: Json, grid: Path) -> tuple[str, Sequence[str]]:
     tables = [load_dataset(entry, Path()) for entry in entries]
     final = f"gpq fit {shlex.quote(str(grid))} --method Formula"
     final += f" --dataset {shlex.quote(entries[0].label)}" * (len(entries) > 1)
+    datasets = [loaded.dataset for loaded in tables]
+    if task := own_task(datasets[0].task):
+        validation, methods = task.starter(datasets[0])
+    else:
+        validation, methods = "\n".join(_validation_lines(datasets)), _methods(datasets)
     lines = [
         _comment(f"Check it with: gpq submit {grid.name} --dry-run"),
         _setting("name", printable(file.stem)[:100].strip() or "experiment"),
-        *_validation_lines([loaded.dataset for loaded in tables]),
+        validation,
         *(line for loaded in tables for line in _dataset_lines(loaded, keys, grid)),
         "",
         _comment(f"The final model, on all rows: {final}"),
     ]
     notes = dict.fromkeys(note for loaded in tables for note in loaded.source.notes)
-    return "\n".join(lines) + "\n" + _methods([loaded.dataset for loaded in tables]), list(notes)
+    return "\n".join(lines) + "\n" + methods, list(notes)
 
 
 def _dataset_lines(loaded: Loaded, keys: Json, grid: Path) -> Iterator[str]:
@@ -92,7 +98,8 @@ def _settled_lines(loaded: Loaded) -> Iterator[tuple[str, str]]:
     causes = dataset.roles.get("competing")
     reasons = {
         "target": "",
-        "task": "regression, classification, survival or count",
+        "task": "regression, classification, survival, count or dynamics",
+        "time": "the clock; the rates are per unit of it",
         "event": "says whether the event happened",
         "positive": "marks the event" if event else f"the other is {listing(classes[:1])}",
         "censored": "follow-up ended without an event"
@@ -106,8 +113,9 @@ def _settled_lines(loaded: Loaded) -> Iterator[tuple[str, str]]:
         "group": "keeps a subject's rows on one side of a split; false for none",
         "id": "is no predictor, and `gpq predict` copies it",
     }
+    together = {"target": entry.targets} if entry.targets and not entry.other_targets else {}
     for key, why in reasons.items():
-        if (value := getattr(entry, key)) is not None:
+        if (value := together.get(key, getattr(entry, key))) is not None:
             yield key, _setting(key, value, why)
     if loaded.units:
         yield "units", _setting("units", loaded.units, "{} would use none")

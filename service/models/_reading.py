@@ -9,6 +9,7 @@ import numpy as np
 from gpq.engine._errors import InputError
 from gpq.engine.expression._formula import Formula
 from gpq.engine.sparse._pattern_model import PatternModel
+from gpq.service._own_tasks import OWN_TASKS
 from gpq.service._records import Json, Result, Snapshot, StoredRun, pack, unpack
 from gpq.service.models._model import (
     KINDS,
@@ -47,6 +48,11 @@ def model_of(run: StoredRun) -> StoredModel | None:
 def required_model(run: StoredRun) -> StoredModel:
     if run.result is None:
         raise InputError(f"Run {run.id} is {run.status}, so it has no model. See `gpq status`.")
+    if run.spec.kind in OWN_TASKS:
+        raise InputError(
+            f'Run {run.id} is of task = "{run.spec.kind}", for which this command does not work. '
+            "`gpq predict` applies it to a file, and `gpq fit --test FILE` scores a fit on one."
+        )
     if (model := model_of(run)) is None:
         raise InputError(
             f"Run {run.id} is a {run.spec.kind}, and predicts nothing. See `gpq show`."

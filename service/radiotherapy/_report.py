@@ -166,7 +166,7 @@ def weights_csv(result: Result) -> str:
 def _finished(case: UnscoredReport) -> list[_PlanRow]:
     plans = []
     for row in case.rows:
-        if row.status == "done" and (result := case.load_run(row.id).result):
+        if row.status == "done" and (result := case.predictions.store.run(row.id).result):
             kept = result.model.keys() - {"weights", "beamlet_beams"}
             model = {key: result.model[key] for key in kept}
             plans.append(_PlanRow(row, model, row.scores["objective"] or 0, row.facts.n_beams or 0))

@@ -161,11 +161,13 @@ class Part:
 
 @dataclass(frozen=True)
 class UnscoredPart:
-    """How a kind of run that has no test score is shown."""
+    """How a kind of run that is no `Outcome` is shown."""
 
     blocks: Callable[[UnscoredReport], Iterable[Block]]
     _: KW_ONLY
-    records: Callable[[UnscoredReport], Json] | None = None  # for an entry under "cases"
+    key: str = "cases"  # in the report's JSON, of the list that gets its `records`
+    records: Callable[[UnscoredReport], Json] | None = None
+    estimates: Callable[[UnscoredReport], Iterable[Json]] = lambda _runs: ()
     run_blocks: Callable[[Result], Iterable[Block]] | None = None  # for `gpq show`
 
 

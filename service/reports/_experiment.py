@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
@@ -13,7 +13,7 @@ import numpy as np
 
 from gpq.engine._errors import GpqError, InputError
 from gpq.engine._scores import standardise
-from gpq.service._records import RunRow, StoredRun
+from gpq.service._records import RunRow
 from gpq.service._splits import Split, read_split
 from gpq.service._text import unknown
 from gpq.service.outcomes import OUTCOMES
@@ -80,13 +80,14 @@ class DatasetReport:
 
 @dataclass(frozen=True)
 class UnscoredReport:
-    """Runs that are not compared by a test score: the plans of a case, or image distances."""
+    """Runs that are of no `Outcome`: plans, image distances, or those of an `OwnTask`."""
 
+    experiment: str
     name: str
     kind: str
     rows: Sequence[RunRow]
     failures: Sequence[FailedRuns]
-    load_run: Callable[[int], StoredRun]
+    predictions: PredictionReader
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,7 +157,7 @@ def build_report(
             scoring = _scoring(OUTCOMES[kind], runs, predictions, n_methods)
             datasets.append(_dataset_report(runs, scoring, test, correction, most_splits))
         else:
-            unscored.append(UnscoredReport(dataset, kind, runs, _failures(runs), load_run))
+            unscored.append(UnscoredReport(name, dataset, kind, runs, _failures(runs), predictions))
     known = [*(score.name for dataset in datasets for score in dataset.outcome.metrics), *COSTS]
     if stray := [measure for measure in metric if measure not in known]:
         raise InputError(f"--metric: {unknown('metric', stray[0], known)}")

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpq.engine._errors import GpqError
 from gpq.engine.expression._formula import Formula
+from gpq.service._own_tasks import task_of_run
 from gpq.service._records import Result, StoredRun
 from gpq.service._splits import SingleSplit, read_split
 from gpq.service._text import counted, some
@@ -51,7 +52,7 @@ from gpq.service.reports._nomogram import nomogram_blocks
 from gpq.service.reports._paragraph import data_sentences, software_sentence, validation_sentences
 from gpq.service.reports._proportional_hazards import hazards_section
 from gpq.service.reports._rivals import close_rivals_note, rival_blocks
-from gpq.service.reports._run import basis_of
+from gpq.service.reports._run import basis_of, run_section
 from gpq.service.reports._scores import score_notes
 from gpq.service.reports._stability import final_stability, shapes_of, stability_of
 from gpq.service.reports._terms import full_model
@@ -134,7 +135,9 @@ class _Paper:
 
 def model_document(store: Store, id: int, *, of_fit: bool = False) -> Section:
     """With `of_fit`, that of a number has only the model, its figures and its scores."""
-    model = required_model(run := store.run(id))
+    if task_of_run(run := store.run(id)):
+        return run_section(store, run, exact=False)
+    model = required_model(run)
     assert run.result
     validation = validation_of(store, run)
     report = build_report(validation.experiment, validation.rows, PredictionReader(store))

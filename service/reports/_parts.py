@@ -3,12 +3,13 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
+from gpq.service._own_tasks import own_task
 from gpq.service._text import counted
 from gpq.service.outcomes._regression import CHI2
 from gpq.service.radiotherapy._report import DISTANCES, MATCHING, PLANS
 from gpq.service.reports._across import across_sections
 from gpq.service.reports._analysed import ANALYSED
-from gpq.service.reports._analysis import DatasetAnalysis, Part
+from gpq.service.reports._analysis import DatasetAnalysis, Part, UnscoredPart
 from gpq.service.reports._cautions import GAPS, cautions_of_all, failure_notes
 from gpq.service.reports._document import Block, Note, Section, one_screen, section
 from gpq.service.reports._experiment import DatasetReport, Report
@@ -41,7 +42,11 @@ PARTS: list[Part] = [
     METHODS_PARAGRAPH,
 ]
 # By kind of run, for those that have no test score.
-UNSCORED_PARTS = {"plan": PLANS, "distance": DISTANCES}
+_UNSCORED_PARTS = {"plan": PLANS, "distance": DISTANCES}
+
+
+def unscored_part(kind: str) -> UnscoredPart | None:
+    return task.report if (task := own_task(kind)) else _UNSCORED_PARTS.get(kind)
 
 
 def lay_out(report: Report) -> Section:
@@ -88,7 +93,7 @@ def _dataset(report: Report, dataset: DatasetReport) -> Section:
 
 def _unscored(report: Report) -> Iterator[Section]:
     for runs in report.unscored:
-        blocks = part.blocks(runs) if (part := UNSCORED_PARTS.get(runs.kind)) else ()
+        blocks = part.blocks(runs) if (part := unscored_part(runs.kind)) else ()
         yield Section(runs.name, [*blocks, *failure_notes(runs.failures)])
 
 

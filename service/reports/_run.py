@@ -11,6 +11,7 @@ import numpy as np
 
 from gpq.engine._errors import GpqError
 from gpq.engine.expression._formula import Formula
+from gpq.service._own_tasks import OWN_TASKS, task_of_run
 from gpq.service._records import OF_ONE_RUN, Facts, Json, Result, StoredRun, flattened
 from gpq.service._splits import read_split
 from gpq.service._text import counted, number, significant
@@ -57,7 +58,7 @@ from gpq.service.reports._fit import (
 )
 from gpq.service.reports._formulas import pattern_blocks, reading_notes, setting_notes
 from gpq.service.reports._method import MethodReport, aliases_of
-from gpq.service.reports._parts import UNSCORED_PARTS
+from gpq.service.reports._parts import unscored_part
 from gpq.service.reports._per_group import scores_per_group
 from gpq.service.reports._proportional_hazards import hazards_section, proportional_hazards
 from gpq.service.reports._rivals import close_rivals_note, rival_blocks, rival_records
@@ -100,7 +101,9 @@ def run_section(store: Store, run: StoredRun, *, exact: bool = True) -> Section:
     elif run.spec.kind in OUTCOMES:
         rows = _rows_if_needed(store, run)
         blocks = [*_model(run, result, rows, exact), *_details(store, run, result, rows)]
-    elif (part := UNSCORED_PARTS.get(run.spec.kind)) and part.run_blocks:
+    elif task := task_of_run(run):
+        blocks = list(task.run_blocks(store, run, exact))
+    elif (part := unscored_part(run.spec.kind)) and part.run_blocks:
         blocks = list(part.run_blocks(result))
     else:
         values = flattened(result.scores, result.facts).items()
@@ -293,7 +296,7 @@ def _provenance(run: StoredRun) -> Iterator[tuple[str, str]]:
         name: value for name, value in spec.params.items() if name not in ("goals", *OF_ONE_RUN)
     }
     yield "parameters", settings_text(params) or "none"
-    if spec.kind in OUTCOMES:
+    if spec.kind in OUTCOMES or spec.kind in OWN_TASKS:
         yield "seed", str(spec.seed)
         yield "split", settings_text(spec.split) if spec.split else "none: trained on all rows"
     yield "data", spec.snapshot
@@ -336,6 +339,7 @@ def run_record(store: Store, run: StoredRun) -> Json:
             dict(zip(place_keys, (*names, *split.position(index)), strict=True))
             for *names, index in run.places
         ],
+        **(task.run_record(run) if (task := task_of_run(run)) else {}),
     }
 
 
@@ -356,7 +360,7 @@ def validation_sections(
     store: Store, run: StoredRun, final: "FinalFit | None", grid: str
 ) -> list[Section]:
     """What the runs of the `grid` file say about `run`. `final` is None for the fit of a table."""
-    if run.result is None or (final is None and run.result.facts.n_test):
+    if run.result is None or task_of_run(run) or (final is None and run.result.facts.n_test):
         return []
     if run.result.facts.stopped_early and final:
         return _not_validated("the grid validates the full search, and this one was stopped early.")

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from gpq.engine._errors import GpqError
+from gpq.service._own_tasks import task_of_run
 from gpq.service._records import Facts, Result, StoredRun
 from gpq.service._splits import read_split
 from gpq.service.models._model import ReadableModel, StoredFormula, curve_per_group
@@ -50,6 +51,7 @@ class RunView:
     is_picked: bool  # whether the model is another than the run chose
     is_split: bool  # whether the run is one of a validation, and so no final model
     has_formula: bool
+    own_exports: Sequence[str]  # the formats of an `OwnTask`
     validated_in: str | None  # for a fit on all rows, an experiment that tests its method
     summary: Sequence[Block]
     details: Sequence[Block]
@@ -76,6 +78,7 @@ def run_view(store: Store, run: StoredRun, size: int | None) -> RunView:
         is_picked=is_picked,
         is_split=read_split(run.spec.split).is_of_a_validation,
         has_formula=isinstance(model, ReadableModel),
+        own_exports=list(task.exports) if (task := task_of_run(run)) else [],
         validated_in=alike[0][0] if alike else None,
         summary=summary,
         details=details,
@@ -90,7 +93,7 @@ def _sorted_out(document: Section, run: StoredRun) -> tuple[list[Block], list[Bl
     details: list[Block] = []
     for block in document.blocks:
         if isinstance(block, Equation):
-            model.append(replace(block, formula=short.get(block.text)))
+            model.append(replace(block, formula=short.get(block.text, block.formula)))
         elif not isinstance(block, Section):
             model.append(block)
         elif block.title == "Scores":

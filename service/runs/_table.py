@@ -32,6 +32,7 @@ _COLD = {"warm_start": False}  # `gpq resume` sets it
 _SGP = "gpq.engine.sgp._regressor:SGPRegressor"
 
 _CONSTRUCT = FIT._replace(run="gpq.service.runs._fitting:run_iteration")
+_SYSTEM = FIT._replace(run="gpq.service.dynamics._run:run_system")
 _DISTANCE = Job(
     "gpq.service.radiotherapy._images:pair_of", "gpq.service.radiotherapy._distances:run_distance"
 )
@@ -161,6 +162,7 @@ _sgp = partial(
 )
 _penalised = partial(Algorithm, export=_of_penalised)
 _boosting = partial(Algorithm, "boosting", many_classes=True)
+_system = partial(Algorithm, kinds=["dynamics"], job=_SYSTEM)
 _distance = partial(Algorithm, job=_DISTANCE)
 
 
@@ -266,6 +268,8 @@ _ROWS = [
     _boosting(_CLASSES, "gpq.engine.baselines._boosting:BoostingClassifier", probabilities),
     _boosting(_COUNTS, "gpq.engine.baselines._boosting:BoostingPoisson", _of_rates),
     _boosting(_SURVIVAL, "gpq.engine.baselines._boosting:BoostingSurvival"),
+    _system("symbolic", estimator="gpq.engine.dynamics._estimator:SymbolicDynamics"),
+    _system("polynomial", estimator="gpq.engine.dynamics._estimator:PolynomialDynamics"),
     _distance("overlap", ["distance"], "gpq.engine.radiotherapy._distances:OverlapDistance"),
     _distance(
         "deformation", ["distance"], "gpq.engine.radiotherapy._distances:DeformationDistance"

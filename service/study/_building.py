@@ -130,6 +130,7 @@ def _check_names(table: pd.DataFrame, schema: Schema, where: str) -> None:
         raise InputError(f"{where}: `predictors` takes the place of `drop`. Keep one.")
     roles = {
         "target": schema.targets or ([] if schema.target is None else [schema.target]),
+        "time": [schema.time] if schema.time else [],
         "other_time": [schema.other_time] if schema.other_time else [],
         "origin": [schema.origin] if schema.origin else [],
         "group": [schema.group] if schema.group else [],
@@ -149,6 +150,9 @@ def _check_names(table: pd.DataFrame, schema: Schema, where: str) -> None:
     if len(set(schema.targets)) < len(schema.targets):
         raise InputError(f"{where}: `target` lists a column twice.")
     coded = {*schema.one_hot, *schema.ordinal}
+    if schema.time:  # a state may be kept as it is, and a trajectory's label may be a condition
+        coded |= {*roles["target"], *roles["group"]}.intersection(schema.keep)
+        coded |= {*roles["group"]}
     roles["keep"] = [name for name in roles["keep"] if name not in coded]
     roles["predictors"] = [
         n for n in roles["predictors"] if n not in coded and n not in schema.keep

@@ -203,7 +203,7 @@ def read_external(
     cohort = replace(
         training,
         features=tuple(
-            _read_like(column, cells[column.name], where) for column in training.features
+            read_like(column, cells[column.name], where) for column in training.features
         ),
         target=_coded(training.target, target, read_labels(target, training.target.levels), where)
         if training.target.levels
@@ -250,7 +250,7 @@ def joined(training: Dataset, cohort: Dataset) -> Dataset:
     )
 
 
-def _read_like(trained: Column, cells: pd.Series, where: str) -> Column:
+def read_like(trained: Column, cells: pd.Series, where: str) -> Column:
     if trained.kind == "number":
         values = read_numbers(cells, where, "It is one in the training file. Correct the cell.")
         return replace(trained, values=values)

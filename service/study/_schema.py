@@ -9,6 +9,7 @@ import pandas as pd
 from pydantic import Field, model_validator
 
 from gpq.engine._errors import InputError
+from gpq.service._own_tasks import OWN_TASKS
 from gpq.service._text import rows, unknown
 from gpq.service.study._dataset import Column, Dataset
 from gpq.service.tables._cells import (
@@ -33,6 +34,7 @@ class Schema(Reading):
     target: str | None = None
     targets: list[str] = Field(default=[])  # no key: all that a list under `target` names
     task: str | None = None
+    time: str | None = None
     positive: Label | None = None
     event: str | None = None
     censored: Label | list[Label] | None = None
@@ -70,7 +72,8 @@ class Schema(Reading):
 
     @property
     def other_targets(self) -> list[str]:
-        return [name for name in self.targets if name != self.target]
+        """Empty for a task that models all its targets together."""
+        return [] if self.task in OWN_TASKS else [n for n in self.targets if n != self.target]
 
     @property
     def roles(self) -> dict[str, str]:
@@ -83,6 +86,7 @@ class Schema(Reading):
         names = [
             self.target,
             *self.targets,
+            self.time,
             self.group,
             self.id,
             self.other_time,

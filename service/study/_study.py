@@ -52,7 +52,7 @@ _MOST_CLASSES_SPELT = 40
 _FEW_GAPS = 0.05  # a share of the rows; up to it, filling in the median biases little
 # Beyond these, fitting every imputed copy takes too long for a default.
 _MOST_IMPUTED_COLUMNS, _MOST_IMPUTED_ROWS = 100, 50_000
-_ONE_COLUMN = ("target", "group", "id", "other_time", "origin", *ROLES)
+_ONE_COLUMN = ("target", "time", "group", "id", "other_time", "origin", *ROLES)
 _MANY_COLUMNS = "targets", "predictors", "keep", "one_hot", "ordinal", "drop", "reference", "units"
 
 
@@ -199,7 +199,7 @@ def _remove_missing_codes(study: Study) -> None:
     if schema.na_values is not None:  # the user's word on what is missing
         return
     exempt = {*schema.left_out(study.columns), *schema.keep, *schema.one_hot, *schema.ordinal}
-    exempt |= {name for name in (schema.group, schema.id, schema.frequency) if name}
+    exempt |= {name for name in (schema.group, schema.id, schema.frequency, schema.time) if name}
     for name, column in study.columns.items():
         is_amount = name not in exempt and not identifies(column) and not holds_codes(column)
         if is_amount and (found := checked_missing_codes(column, study.where)):

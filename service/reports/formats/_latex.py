@@ -8,6 +8,7 @@ from pylatexenc.latexencode import UnicodeToLatexEncoder
 
 from gpq.engine.expression._formula import Formula
 from gpq.engine.expression._printing import latex_width
+from gpq.service._own_tasks import task_of_run
 from gpq.service._records import StoredRun
 from gpq.service._text import printable
 from gpq.service.models._model import StoredPoints
@@ -25,6 +26,7 @@ from gpq.service.reports._document import (
 )
 from gpq.service.reports._formulas import pattern_blocks
 from gpq.service.reports._points import points_blocks, points_table
+from gpq.service.reports.formats._text import to_text
 
 _PREAMBLE = r"""\documentclass[a4paper]{article}
 \usepackage[T1]{fontenc}
@@ -154,10 +156,13 @@ def _text(text: str) -> str:
     return in_ascii(printable(text).translate(_ASCII).replace("--", "-{}-"))
 
 
-def run_latex(run: StoredRun, text: str) -> str:
-    """An equation to paste into a paper, with the run's `text` as comments."""
-    comments = textwrap.indent(text, "% ", lambda line: True)
+def run_latex(run: StoredRun, document: Section) -> str:
+    """An equation to paste into a paper, with the run's `document` as comments."""
+    comments = textwrap.indent(to_text(document), "% ", lambda line: True)
     lines = [equation(f"f_{{{i}}}", f) for i, f in enumerate(features_of(run), 1)]
+    for block in walk([document]) if task_of_run(run) else ():
+        if isinstance(block, Equation) and block.left and block.formula:
+            lines.append(equation(block.left.latex(), block.formula))
     if isinstance(model := model_of(run), StoredPoints):
         return "\n".join([*map(_block, points_blocks(points_table(model))), comments])
     if model and (formulas := formulas_of(run)):

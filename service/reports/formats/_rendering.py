@@ -27,7 +27,7 @@ from gpq.service.reports._evaluation import Evaluation, evaluation_section
 from gpq.service.reports._experiment import DatasetReport, Report
 from gpq.service.reports._method import MethodReport
 from gpq.service.reports._pairs import MOST_WITH_INTERVALS, comparison_records
-from gpq.service.reports._parts import PARTS, UNSCORED_PARTS, lay_out, lay_out_screen
+from gpq.service.reports._parts import PARTS, lay_out, lay_out_screen, unscored_part
 from gpq.service.reports._run import run_record, run_section
 from gpq.service.reports._significance import ALPHA
 from gpq.service.reports.formats._html import to_html
@@ -77,7 +77,7 @@ def render_run(store: Store, run: StoredRun, format: str, *, full: bool = True) 
     if format == "latex":
         from gpq.service.reports.formats._latex import run_latex
 
-        return run_latex(run, to_text(document))
+        return run_latex(run, document)
     more = f"More on this run, such as terms and smaller formulas: `gpq show {run.id} --full`."
     return to_text(document if full else one_screen(document, more))
 
@@ -126,7 +126,7 @@ def _json(record: object, indent: int | None = 2) -> str:
 
 def _report_json(report: Report) -> str:
     analyses = [DatasetAnalysis(report, dataset) for dataset in report.datasets]
-    content = {
+    content: dict[str, Any] = {
         "experiment": report.name,
         "test": report.test,
         "correction": report.correction,
@@ -149,13 +149,14 @@ def _report_json(report: Report) -> str:
             for m in d.methods
             for name, found in m.estimates.items()
         ],
-        "cases": [
-            {"name": runs.name, **part.records(runs), "failures": runs.failures}
-            for runs in report.unscored
-            if (part := UNSCORED_PARTS.get(runs.kind)) and part.records
-        ],
+        "cases": [],
         "across_datasets": rankings(report),
     }
+    for runs in report.unscored:
+        if (own := unscored_part(runs.kind)) and own.records:
+            record = {"name": runs.name, **own.records(runs), "failures": runs.failures}
+            content.setdefault(own.key, []).append(record)
+            content["estimates"] += own.estimates(runs)
     # Indenting is several times slower, and nobody reads a sweep's pairs by eye.
     is_small = sum(len(dataset.methods) for dataset in report.datasets) <= MOST_WITH_INTERVALS
     return _json(content, 2 if is_small else None)

@@ -1,0 +1,224 @@
+"""A stored system applied to new rows, and written as Python or R."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from gpq.engine._errors import InputError
+from gpq.engine.expression._operators import called, numpy_import
+from gpq.engine.expression._printing import identifiers
+from gpq.engine.expression._program import Node, Variable, fold
+from gpq.service._own_tasks import Rows
+from gpq.service._records import StoredRun
+from gpq.service._splits import read_split
+from gpq.service._text import printable, rows
+from gpq.service.dynamics._columns import groups_of
+from gpq.service.dynamics._reading import check_given, new_courses, read_new_table
+from gpq.service.dynamics._system import Course, StoredSystem, encoded, first_state, measured
+from gpq.service.exports._expressions import Writer, call
+from gpq.service.exports._r import r_texts
+from gpq.service.outcomes._outcome import Expression
+from gpq.service.runs._restoring import row_numbers
+from gpq.service.store._sources import source_of_run
+from gpq.service.store._store import Store
+from gpq.service.study._dataset import Column, Dataset
+from gpq.service.study._new_rows import read_new_rows
+from gpq.service.tables._names import find_cells
+from gpq.service.tables._reader import Reading
+
+
+@dataclass(frozen=True, repr=False)
+class SystemModel:
+    _stored: StoredSystem
+    _group: str | None
+
+    def predict(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The time and the states of each row, simulated from the first row of its trajectory."""
+        if not isinstance(table, pd.DataFrame):
+            raise InputError("Columns are matched by name, so `predict` needs a pandas DataFrame.")
+        model, where, index = self._stored, table.attrs.get("file", "The table"), table.index
+        t, group = new_courses(table, model.clock, model.states, self._group)
+        if (untimed := np.isnan(t)).any():
+            raise InputError(f"{where}: {model.clock!r} is empty in {rows(index[untimed])}.")
+        groups, n_states = groups_of(table, group, where), len(model.states)
+        used = sorted({*range(n_states), *model.encoding.inputs_of(model.used)})
+        new = replace(read_new_rows(model.encoding, table, where, used)[1], extrapolates=True)
+        for at, reason in new.unsupported():
+            raise InputError(f"{where}, {rows(index[at[:1]])}: {reason}. Correct the cell.")
+        columns = [Column(f.name, f.kind, np.full(len(t), np.nan)) for f in model.encoding.inputs]
+        for position, (_, column) in zip(used, new.columns, strict=True):
+            check_given(column, groups, index, where, "Give its value there.")
+            columns[position] = column
+        X, inputs = np.hsplit(encoded(model.encoding, columns), [n_states])
+        simulated, starts = np.full(X.shape, np.nan), np.full(X.shape, np.nan)
+        is_early = np.zeros(len(t), bool)
+        for at in pd.Series(t).groupby(groups).indices.values():
+            origin = first_state(t[at], X[at])
+            assert origin
+            course = Course(0, True, at, *origin, t[at], inputs[at])
+            simulated[at], is_early[at] = model.simulate(course, t[at]), t[at] < course.time
+            starts[at[t[at] == course.time][0]] = course.start
+        # Later measurements of a state take no part, so only its start is checked.
+        checked = [
+            (f, replace(c, values=x)) for (f, c), x in zip(new.columns, starts.T, strict=False)
+        ]
+        outside = replace(new, columns=[*checked, *new.columns[n_states:]]).describe_outside(index)
+        failed = np.isnan(simulated).any(axis=1) & ~is_early
+        messages = [
+            outside,
+            bool(is_early.any())
+            * f"{rows(index[is_early])} give nan, as a state has no value by then.",
+            bool(failed.any()) * f"the simulation failed, so {rows(index[failed])} give nan.",
+        ]
+        for message in filter(None, messages):
+            warnings.warn(f"{where}: {message}", stacklevel=2)
+        found = pd.DataFrame(np.c_[t, simulated], index, [model.clock, *model.states])
+        if group:
+            found.insert(0, group, find_cells(table, [group], where)[group])
+        return found
+
+
+def load_system(store: Store, run: StoredRun) -> SystemModel:
+    source = source_of_run(store, run.id)
+    return SystemModel(StoredSystem.of(run), source.group if source else None)
+
+
+def simulate_file(store: Store, run: StoredRun, file: Path, reading: Reading) -> Rows:
+    model = load_system(store, run)
+    stored = model._stored
+    used = sorted({*range(len(stored.states)), *stored.encoding.inputs_of(stored.used)})
+    features = [stored.encoding.inputs[position] for position in used]
+    table = read_new_table(file, reading, stored.clock, features, source_of_run(store, run.id))
+    for message in table.attrs["notes"]:
+        warnings.warn(message, stacklevel=2)
+    found = model.predict(table).astype(object)
+    # An empty row between others keeps its line, so that the two files stay aligned.
+    lines = range(table.attrs["first_row"], table.index[-1] + 1)
+    found = found.reindex(sorted({*lines} - {*table.attrs["comments"]}))
+    return [list(found), *found.to_numpy().tolist()]
+
+
+def stored_simulations(store: Store, run: StoredRun) -> Rows:
+    model, split = StoredSystem.of(run), read_split(run.spec.split)
+    dataset = Dataset.from_snapshot(store.snapshot(run.spec.snapshot))
+    t, X, each = dataset.target.values, measured(dataset), np.arange(len(dataset))
+    simulated = np.full(X.shape, np.nan)
+    for course in model.courses(dataset, split):
+        simulated[course.rows] = model.simulate(course, t[course.rows])
+    parts = np.where(np.isin(each, split.rows(dataset)[0]), "train", "test").tolist()
+    numbers = row_numbers(source_of_run(store, run.id), each)
+    names = [f"{kind}_{state}" for kind in ("observed", "prediction") for state in model.states]
+    lines = zip(numbers, parts, *np.c_[t, X, simulated].T.tolist(), strict=True)
+    return [["row", "part", model.clock, *names], *lines]
+
+
+_PYTHON = '''"""The differential equations of gpq run {id}, for scipy.integrate.solve_ivp:
+
+    solve_ivp(rates, (t[0], t[-1]), start, t_eval=t, method="LSODA", rtol=1e-8, atol=1e-10)
+
+`start` has the STATES in their order. If there are INPUTS, add args=(...), with a number or a
+function of time for each, and a max_step shorter than any pulse.
+"""
+
+{imports}
+{comments}
+STATES = {states!r}
+INPUTS = {inputs!r}
+
+
+def rates(t, y, *inputs):
+    known = [value(t) if callable(value) else value for value in inputs]
+    return _rates(*np.asarray(y, dtype=float), *np.asarray(known, dtype=float))
+
+
+def _rates({names}):
+    return [
+        {rates},
+    ]'''
+_R = """# The differential equations of gpq run {id}, for deSolve:
+#   source("model.R"); deSolve::ode(start, times, gpq_rates, parms, rtol = 1e-8, atol = 1e-10)
+# `start` has gpq_states, by name or in their order. `parms` is NULL, or a list that names each of
+# gpq_inputs, with a number or a function of time. Then set hmax shorter than any pulse.
+{comments}
+gpq_states <- {states}
+gpq_inputs <- as.character({inputs})
+
+gpq_rates <- function(t, y, parms = NULL) {{
+  at <- if (setequal(names(y), gpq_states)) match(gpq_states, names(y)) else seq_along(y)
+  input <- function(name) {{
+    if (!name %in% names(parms)) stop("parms lacks the input '", name, "'.", call. = FALSE)
+    if (is.function(parms[[name]])) parms[[name]](t) else parms[[name]]
+  }}
+  {steps}
+  list(c({rates})[order(at)])
+}}"""
+
+
+def _comments(model: StoredSystem) -> str:
+    lines = [f"Time is in the unit of the column {model.clock!r}."]
+    for column in model.used:
+        (position,), level, _ = model.encoding.origin(column)
+        feature, is_held = (
+            model.encoding.inputs[position],
+            model.system.held[column - len(model.states)],
+        )
+        codes = ", ".join(f"{code} for {label!r}" for code, label in enumerate(feature.levels))
+        if level is not None:
+            codes = f"1 where {feature.name!r} is {feature.levels[level]!r}, and else 0"
+        between = "keeps its value until the next row" if is_held else "is interpolated linearly"
+        name = model.encoding.names[column]
+        lines.append(f"{name!r}{f' is {codes}. It' * bool(codes)} {between} in `gpq predict`.")
+    return "\n".join(f"# {printable(line)}" for line in lines)
+
+
+def _named(model: StoredSystem, names: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Of `names` for all encoded columns: those of the states, and of the inputs in use."""
+    return list(names[: len(model.states)]), [names[column] for column in model.used]
+
+
+def to_python(run: StoredRun) -> str:
+    model = StoredSystem.of(run)
+    names = identifiers(model.encoding.names, called())
+    states, inputs = _named(model, model.encoding.names)
+    return _PYTHON.format(
+        id=run.id,
+        imports=numpy_import(),
+        comments=_comments(model),
+        states=states,
+        inputs=inputs,
+        names=", ".join(name for part in _named(model, names) for name in part),
+        rates=",\n        ".join(str(replace(f, columns=names)) for f in model.system.rates),
+    )
+
+
+def to_r(run: StoredRun) -> str:
+    model = StoredSystem.of(run)
+    names = identifiers([f"x_{re.sub('[^A-Za-z0-9]+', '_', n)}" for n in model.encoding.names])
+
+    def expression(node: Node, *operands: Expression) -> Expression:
+        if isinstance(node, Variable):
+            return names[node.position]
+        return call(node, *operands) if isinstance(node, str) else node
+
+    states, inputs = _named(model, names)
+    rates = {
+        f"d{name}": fold(rate._program, expression)
+        for name, rate in zip(states, model.system.rates, strict=True)
+    }
+    steps = [f"{name} <- y[[at[{count}]]]" for count, name in enumerate(states, 1)]
+    steps += [f"{name} <- input(gpq_inputs[{count}])" for count, name in enumerate(inputs, 1)]
+    steps += [f"{name} <- {piece.text}" for name, piece in Writer(rates, "r").steps.items()]
+    states, inputs = _named(model, model.encoding.names)
+    return _R.format(
+        id=run.id,
+        comments=_comments(model),
+        states=r_texts(states),
+        inputs=r_texts(inputs),
+        steps="\n  ".join(steps),
+        rates=", ".join(rates),
+    )
