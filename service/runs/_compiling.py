@@ -23,10 +23,14 @@ class _NotCached(BaseException):
 
 
 def built_in_algorithms(names: Iterable[str] | None) -> list[Algorithm]:
-    """Those of gpq's table with these names, or all."""
+    """Those of gpq's table with these names, or all. KIND/NAME is that of one kind of run."""
     rows = {id(row): row for table in ALGORITHMS.values() for row in table.values()}
     wanted = None if names is None else set(names)
-    return [row for row in rows.values() if wanted is None or row.name in wanted]
+    return [
+        row
+        for row in rows.values()
+        if wanted is None or wanted & {row.name, *(f"{kind}/{row.name}" for kind in row.kinds)}
+    ]
 
 
 def load_kernels(

@@ -117,15 +117,16 @@ def progress(store: Store, name: str) -> Progress:
 
 
 def pending_methods(store: Store, name: str) -> tuple[set[str], set[str]]:
-    """The algorithms of the waiting runs, and the parameters that they set or tune."""
+    """The waiting runs' algorithms, as KIND/NAME, and the parameters that they set or tune."""
     first = (  # a cell's runs all have the same
         sa.select(sa.func.min(places.c.run_id))
         .where(in_experiment(name), places.c.pending)
         .group_by(*places.c["dataset", "method"])
     )
-    rows = store.rows(sa.select(*runs.c["algorithm", "params"]).where(runs.c.id.in_(first)))
-    settings = (params | params.get("tune", {}) for _, params in rows)
-    return {row.algorithm for row in rows}, {key for s in settings for key in s if s[key]}
+    rows = store.rows(sa.select(*runs.c["kind", "algorithm", "params"]).where(runs.c.id.in_(first)))
+    settings = (params | params.get("tune", {}) for *_, params in rows)
+    names = {f"{row.kind}/{row.algorithm}" for row in rows}
+    return names, {key for s in settings for key in s if s[key]}
 
 
 def failures(store: Store, name: str) -> list[Failure]:
