@@ -35,6 +35,7 @@ from gpq.service.grid._specification import (
     with_target,
 )
 from gpq.service.models._groups import with_groups
+from gpq.service.outcomes import OUTCOMES
 from gpq.service.radiotherapy._plans import count_variants, plan_case
 
 MAX_RUNS = 1_000_000
@@ -169,7 +170,7 @@ def _check_inferred_task(
     """A method that could fit the target as a number must not skip it because of a guess."""
     task = loaded.dataset.task
     for method in methods if given.task is None else ():
-        if "regression" in (tasks := tasks_of(method)) and task not in tasks:
+        if "regression" in (tasks := tasks_of(method, [*OUTCOMES])) and task not in tasks:
             raise InputError(
                 f"the target {loaded.dataset.target.name!r} calls for {task}, which the method "
                 f"{method.name or method.algorithm!r} cannot do as it is set. Set `task` to "
