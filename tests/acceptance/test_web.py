@@ -15,6 +15,9 @@ import pytest
 import sqlalchemy as sa
 from acceptance.sites import CAUSE, DATASET, METHOD, NAME, links, serving, write_study
 from commands import invoke, sql
+from courses import DATASET as COURSES
+from courses import QUICK, courses, save
+from grids import write_grid
 
 from gpq.service.store._browsing import ReadOnlyStores
 from gpq.service.store._database import DatabaseError
@@ -185,3 +188,15 @@ def test_runs_are_listed_as_gpq_runs_lists_them_on_postgresql(postgres, tmp_path
             postgres.start()
         assert "Cannot use the database" in page and postgres.password not in page
         assert "50 done" in site.get("/")
+
+
+def test_the_pages_of_differential_equations(command):
+    save(courses())
+    command(f"submit {write_grid(COURSES, QUICK, '')} --workers 1")
+    with serving("gpq.db") as site:
+        assert "dgut/dt = " in site.get("/experiment", name="g")
+        assert "(no change)" in site.get("/report", name="g")
+        page = site.get("/run/1")
+        assert page.count("<img") == 3 and "one split of a validation" in page
+        downloads = [link for link in links(page) if "/model." in link]
+        assert [site.fetch(link).status for link in downloads] == [200] * 4
