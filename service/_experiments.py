@@ -90,7 +90,8 @@ def load_runs(name: str | None = None, *, db: Location = None) -> "pd.DataFrame"
 def load_model(run: int, *, size: int | None = None, db: Location = None) -> "ModelWithIntervals":
     """A finished run's model. Its `predict` takes a DataFrame and matches columns by name.
 
-    With `size`, it is the largest model of the run's size-accuracy front within that size.
+    With `size`, it is the largest model of the run's size-accuracy front within that size. For
+    dynamics, `predict` gives a DataFrame of the simulated states.
     """
     from gpq.service._applying import model_of_any_task
 

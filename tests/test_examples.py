@@ -110,6 +110,30 @@ def test_the_tutorials_commands_lead_to_a_calculator(command, few_resamples, one
         exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
 
 
+def test_the_tutorial_on_dynamics_finds_lotka_and_volterras_equations(command):
+    page = (EXAMPLES.parent / "docs" / "dynamics.md").read_text()
+    Path("examples").symlink_to(EXAMPLES)
+    run = ""
+    for line in "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).splitlines():
+        printed = command(line.removeprefix("gpq ").replace("RUN", run)).stdout
+        if line.startswith("gpq init"):
+            grid = Path("grid.toml").read_text().replace("folds = 4", "folds = 2")
+            Path("grid.toml").write_text(grid)
+        elif line.startswith("gpq fit"):
+            assert re.search(r"Formula +0\.99", printed)
+            run = re.match(r"Run (\d+)", printed)[1]
+    terms = json.loads(command(f"show {run} --format json").stdout)["terms"]
+    found = {(term["state"], term["term"]): term["coefficient"] for term in terms}
+    truth = {("prey", "prey"): 0.8, ("prey", "prey*predator"): -0.04}
+    truth |= {("predator", "predator"): -0.5, ("predator", "prey*predator"): 0.01}
+    assert found == pytest.approx(truth, rel=0.02)
+    assert "phase portrait" in Path("model.html").read_text()
+    code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    exec(code.replace("from model import rates", Path("model.py").read_text()), names := {})
+    simulated = pd.read_csv("simulated.csv")[["prey", "predator"]]
+    assert names["path"].y.T == pytest.approx(simulated, rel=1e-4)
+
+
 def test_four_commands_lead_from_a_registry_to_its_document(command, few_resamples):
     """With fewer splits and trees than the grid that `init` writes."""
     page = (EXAMPLES.parent / "docs" / "survival.md").read_text()

@@ -44,7 +44,9 @@ class SystemModel:
         model, where, index = self._stored, table.attrs.get("file", "The table"), table.index
         t, group = new_courses(table, model.clock, model.states, self._group)
         if (untimed := np.isnan(t)).any():
-            raise InputError(f"{where}: {model.clock!r} is empty in {rows(index[untimed])}.")
+            raise InputError(
+                f"{where}: {model.clock!r} is empty in {rows(index[untimed])}. Fill it."
+            )
         groups, n_states = groups_of(table, group, where), len(model.states)
         used = sorted({*range(n_states), *model.encoding.inputs_of(model.used)})
         new = replace(read_new_rows(model.encoding, table, where, used)[1], extrapolates=True)
@@ -100,6 +102,8 @@ def simulate_file(store: Store, run: StoredRun, file: Path, reading: Reading) ->
     # An empty row between others keeps its line, so that the two files stay aligned.
     lines = range(table.attrs["first_row"], table.index[-1] + 1)
     found = found.reindex(sorted({*lines} - {*table.attrs["comments"]}))
+    if len(empty := found.index.difference(table.index)):
+        warnings.warn(f"{file}: rows without values give nan: {rows(empty)}.", stacklevel=2)
     return [list(found), *found.to_numpy().tolist()]
 
 

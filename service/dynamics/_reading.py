@@ -170,7 +170,7 @@ def new_courses(
     if absent := [name for name in (clock, *states) if name not in cells]:
         raise InputError(
             f"{where} lacks the column {listing(absent)}. A simulation needs the times, and each "
-            "state in the first row."
+            f"state in the first row. It has {listing(filter(None, table))}."
         )
     t = read_clock(cells[clock], where)
     if group and group in cells:

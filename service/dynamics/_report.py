@@ -39,7 +39,12 @@ from gpq.service.store._store import Store
 _MOST_IN_DETAIL = 4  # methods
 _FLAT = 0.1  # a share of the training rows' variance
 _CLOSE_NATS = 3.0
-_POOR = 0.5  # a training R²
+_POOR = 0.5  # an R²
+_REMEDY = (
+    "A state or an input may be missing from the table: one state by itself can only rise, or only "
+    "fall."
+)
+_UNSEEN = "some test rows have a category that training lacked, which counts as the first one."
 _MEANING = (
     "R² compares the simulated trajectory with the measurements, and is the mean of the states' "
     "own. The pooled R² adds their squared errors first, so the state with the largest numbers "
@@ -118,6 +123,8 @@ def report_blocks(runs: UnscoredReport) -> Iterator[Block]:
         return
     ranked = sorted(methods, key=lambda method: -_rank(method.scores["r2"]))
     yield Answer(_finding(ranked))
+    if ranked[0].scores["r2"] < _POOR:
+        yield Caution(f"Warning: no method predicts the test rows well. {_REMEDY}")
     yield from section("Scores", _validated_scores(methods))
     for method in ranked[:_MOST_IN_DETAIL]:
         is_on_screen = method is ranked[0] or method is methods[0]
@@ -135,8 +142,10 @@ def _finding(ranked: Sequence[_Validated]) -> str:
         ours = {row.repeat: _rank(R2.of(row, "test")) for row in best.done}
         pairs = [(ours[split], theirs[split]) for split in ours.keys() & theirs.keys()]
         text += f", and {_score(other.scores['r2'])} for {other.name}."
-        if len(pairs) > 1:
-            ahead, behind = sum(a > b for a, b in pairs), sum(a < b for a, b in pairs)
+        ahead, behind = sum(a > b for a, b in pairs), sum(a < b for a, b in pairs)
+        if pairs and not (ahead or behind):
+            text += " They are level in every split." * (len(pairs) > 1)
+        elif len(pairs) > 1:
             text += (
                 f" Of {len(pairs)} splits, {best.name} is ahead in {ahead} and behind in {behind}. "
                 "No test of significance is made."
@@ -170,7 +179,7 @@ def _rmse_table(
     first: str, rows: Mapping[str, Mapping[str, float]], states: Sequence[str]
 ) -> Table:
     def cell(value: float) -> str:
-        return significant(value, 3) if math.isfinite(value) else _score(value)
+        return significant(value, 3) if math.isfinite(value) else number(value)
 
     cells = [[name, *(cell(row[f"rmse[{s}]"]) for s in states)] for name, row in rows.items()]
     return Table([first, *(f"RMSE of {state}" for state in states)], cells, "<>")
@@ -210,9 +219,6 @@ def _validated_scores(methods: Sequence[_Validated]) -> Iterator[Block]:
         if len(scores) > 1:
             each = some([_score(score) for score in scores.values()], most=20)
             yield Note(f"R² of {method.name} in each split, against its own variance: {each}.")
-
-
-_UNSEEN = "some test rows have a category that training lacked, which counts as the first one."
 
 
 def _flat_states(errors: Errors | None, states: Sequence[str]) -> Iterator[Caution]:
@@ -343,7 +349,7 @@ def _run_scores(run: StoredRun, model: StoredSystem) -> Iterator[Block]:
             "Warning: the simulation failed, as the solver could not follow it to the end."
         )
     elif rows["train"]["r2"] < _POOR:
-        yield Caution("Warning: these equations explain little even of their training rows.")
+        yield Caution(f"Warning: these equations explain little of their own rows. {_REMEDY}")
     if facts.n_unsupported:
         yield Caution(f"Warning: {_UNSEEN}")
     yield from _flat_states(model.errors, model.states)

@@ -110,7 +110,7 @@ def test_the_end_continues_from_the_fitted_state(command):
     path = solved(exported(command, 1)["rates"], end, table.hour.values[20:])
     assert run["test_r2"] == pytest.approx(r2_score(table[STATES][21:], path[1:]), abs=1e-5)
     assert end == pytest.approx(exact(STARTS[0], table.hour[20]), abs=0.1)
-    assert "'gut', 'blood' hardly vary" in command("report").stdout
+    assert "test rows of 'gut' hardly vary" in command("report").stdout
 
 
 def test_a_simulation_that_explodes_is_a_failed_score(command):
@@ -128,6 +128,22 @@ def test_a_simulation_that_explodes_is_a_failed_score(command):
     x = pd.read_csv(io.StringIO(predicted.stdout)).x
     assert x[:7].tolist() == pytest.approx(1 / (1 / 3 - t[:7]), rel=1e-3) and x[9:].isna().all()
     assert "the simulation failed" in predicted.stderr
+
+
+def test_a_missing_state_is_named_as_a_cause_of_poor_scores(command):
+    save(courses([(10, 1), (9, 1), (11, 1)]).drop(columns="gut"))
+    grid = write_grid('path = "t.csv"\ntask = "dynamics"\ntarget = "blood"', QUICK, "")
+    printed = " ".join(command(f"submit {grid}").stdout.split())
+    assert "no method predicts" in printed and "sum constant" not in printed
+
+
+def test_a_trajectory_that_lacks_a_state_only_trains(command):
+    table = courses()
+    table.loc[table.run == 2, "gut"] = np.nan
+    runs = submit(command, table)
+    assert [run["n_train"] for run in runs] == [60] * 3
+    assert min(run["test_r2"] for run in runs) > 0.95
+    assert "never scored as a test" in " ".join(command("report --full").stdout.split())
 
 
 def test_a_test_file_of_other_trajectories(command):

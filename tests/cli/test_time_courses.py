@@ -166,6 +166,18 @@ def test_init_writes_a_grid_that_plans_the_same_rows(command):
     assert "8 runs" in command("submit grid.toml --dry-run").stdout
 
 
+def test_a_grid_may_mix_time_courses_with_other_tables(command):
+    save(courses())
+    curve = 'name = "curve"\npath = "t.csv"\ntarget = "gut"\npredictors = ["hour"]'
+    grid = write_grid(f"{DATASET}[[datasets]]\n{curve}", f'{QUICK}\n[[methods]]\nalgorithm = "lr"')
+    command(f"submit {grid}")
+    estimates = json.loads(command("report --format json").stdout)["estimates"]
+    assert {(e["dataset"], e["method"]) for e in estimates} == {
+        ("t", "polynomial"),
+        ("curve", "lr"),
+    }
+
+
 def test_one_state_with_the_other_as_its_input(command):
     save(courses(noise=0, n_times=60))
     command(f"fit t.csv --task dynamics --target blood --time hour {QUICKLY}")

@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import sqlite3
+import warnings
 from contextlib import closing
 from pathlib import Path
 
@@ -77,7 +78,7 @@ def test_runs_are_listed_and_shown(command, expected):
             shown = command(f"show {run['id']}").stdout
             formula = run.get("formula", run["status"])
             # With more than two classes, the listing has a list of formulas.
-            parts = formula[1:-1].split(", ") if formula.startswith("[") else [formula]
+            parts = formula[1:-1].split(", ") if formula.startswith("[") else formula.split("; ")
             assert all(part in shown for part in parts)
 
 
@@ -138,7 +139,8 @@ def test_each_kind_of_search_can_be_resumed(command, expected):
     searches = (
         "SELECT max(id) FROM runs WHERE status = 'done' AND algorithm IN ('symbolic', 'gp-gomea', "
         "'sgp') AND CAST(params AS text) NOT LIKE '%\"form\": \"%' "
-        "AND CAST(params AS text) NOT LIKE '%additive%' GROUP BY kind, algorithm"
+        "AND CAST(params AS text) NOT LIKE '%additive%' AND kind != 'dynamics' "
+        "GROUP BY kind, algorithm"
     )
     for (run,) in query(searches):
         command(f"resume {run} --max-evaluations 500")
@@ -155,6 +157,11 @@ def test_models_predict_what_they_did(expected):
         assert model.predict(row)[0] == pytest.approx(prediction)
         if chances := expected.get("probabilities", {}).get(run):
             assert np.ravel(model.probability(row)) == pytest.approx(chances)
+    for run, gut in expected.get("simulations", {}).items():
+        with warnings.catch_warnings(action="ignore"):  # its start may be outside a fold's range
+            assert load_model(run).predict(pd.read_csv("one.csv")).gut.tolist() == pytest.approx(
+                gut
+            )
 
 
 @pytest.mark.parametrize("upgraded", [FIXTURES / "release_3.sql"], indirect=True, ids=["release_3"])
