@@ -131,7 +131,7 @@ def test_the_tutorial_on_dynamics_finds_lotka_and_volterras_equations(command):
     code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
     exec(code.replace("from model import rates", Path("model.py").read_text()), names := {})
     simulated = pd.read_csv("simulated.csv")[["prey", "predator"]]
-    assert names["path"].y.T == pytest.approx(simulated, rel=1e-4)
+    assert pytest.approx(simulated, rel=1e-4) == names["path"].y.T
 
 
 def test_four_commands_lead_from_a_registry_to_its_document(command, few_resamples):
