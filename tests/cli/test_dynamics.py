@@ -263,7 +263,7 @@ def test_documents_have_the_equations_and_the_figures(command, driven):
     assert len(as_table(command, "report g --format csv")) == 4
     for name, arguments in ("all", "report g"), ("one", "report --run 5"):
         command(f"{arguments} -o {name}.tex")
-        latex = [find_binary("pdflatex"), "-halt-on-error", "-draftmode", f"{name}.tex"]
+        latex = [find_binary("pdflatex"), "-fmt=pdflatex", "-halt-on-error", f"{name}.tex"]
         subprocess.run(latex, check=True, capture_output=True, stdin=subprocess.DEVNULL)
 
 
