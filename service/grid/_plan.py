@@ -118,7 +118,7 @@ def _plan(grid: Grid, text: str, path: Path | None) -> Plan:
         grid=text,
         snapshots=list(snapshots.values()),
         runs=runs,
-        notes=[*notes, *_unheeded(grid, where), *data_notes],
+        notes=[*notes, *_unheeded(grid, where), *dict.fromkeys(data_notes)],
         readings=readings,
         sources=sources,
         files=[*filter(None, [path]), *(folder / file for file in files if file)],
