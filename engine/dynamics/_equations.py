@@ -8,11 +8,17 @@ import numpy as np
 
 from gpq.engine.dynamics._terms import Term
 from gpq.engine.expression._program import Program, sum_of_parts
-from gpq.engine.symbolic._law_prior import ARITHMETIC_NATS
 
-SHARED_NATS = 1.5  # to name a term that another equation has already
-_TIED_NATS = 0.7  # for its weight to be the same there, or the opposite
-_UNIT_WEIGHT_NATS = 1.5
+import os
+def P(k,v): return float(os.environ.get(k,v))
+_ORDER_NATS = P("OFF",1.0)  # less for each term, as the order of a sum says nothing
+_CURVED_NATS = P("CUR",1.5)
+_FOREIGN_NATS = P("FOR",1.0)
+_SHARED_NATS = P("SHA",1.5)  # to name a term that another equation has already
+_TIED_NATS = 0.5  # for its weight to be the same there, or the opposite
+_MULTIPLE_NATS = 1.5
+_UNIT_WEIGHT_NATS = P("UNI",1.5)
+NEGATIVE_NATS = P("NEG",2)
 
 
 class Flux(NamedTuple):
@@ -28,16 +34,55 @@ Equations = tuple[Flux, ...]
 
 
 def shape_of(equations: Equations) -> frozenset[object]:
-    return frozenset((f.term.shape, f.shares, f.is_round) for f in equations)
+    return frozenset((flux.term.shape, flux.shares, flux.is_round) for flux in equations)
+
+
+def terms_in(equations: Equations) -> frozenset[object]:
+    """Each equation's terms, whatever is tied or rounded."""
+    return frozenset((f.term.shape, i) for f in equations for i, n in enumerate(f.shares) if n)
+
+
+def without(equations: Equations, state: int) -> Equations:
+    """With no term in that state's equation."""
+    rest = (f._replace(shares=(*f.shares[:state], 0, *f.shares[state + 1 :])) for f in equations)
+    return tuple(flux for flux in rest if any(flux.shares))
+
+
+def merged(equations: Equations) -> Equations:
+    """In the one spelling: a term enters an equation once, and a stoichiometry is in lowest terms."""
+    by_shape: dict[object, list[Flux]] = {}
+    for flux in equations:
+        by_shape.setdefault(flux.term.shape, []).append(flux)
+    fluxes = []
+    for same in by_shape.values():
+        if len(same) > 1 and np.count_nonzero([flux.shares for flux in same], axis=0).max() > 1:
+            weights = sum(flux.weight * np.array(flux.shares) for flux in same)
+            rows = np.eye(len(same[0].shares), dtype=int).tolist()
+            same = [Flux(same[0].term, float(w), tuple(row)) for w, row in zip(weights, rows) if w]
+        for flux in same:
+            factor = math.gcd(*flux.shares) * (1 if next(filter(None, flux.shares)) > 0 else -1)
+            shares = tuple(share // factor for share in flux.shares)
+            fluxes.append(Flux(flux.term, flux.weight * factor, shares, flux.is_round and abs(factor) == 1))
+    return tuple(fluxes)
+
+
+def flux_nats(flux: Flux, is_known: bool) -> float:
+    """To name it, without its constants. A known term is in another equation already."""
+    term, states = flux.term, [state for state, share in enumerate(flux.shares) if share]
+    nats = term.nats - _ORDER_NATS + _CURVED_NATS * (not term.is_plain)
+    nats += _FOREIGN_NATS * (len(term.program) > 1 and not any(state in term.columns for state in states))
+    shared = _SHARED_NATS + math.log(max(len(flux.shares) - 1, 1))
+    nats = min(nats, shared) if is_known else nats
+    nats += (len(states) - 1) * (shared + _TIED_NATS) + _UNIT_WEIGHT_NATS * flux.is_round
+    return nats + _MULTIPLE_NATS * sum(abs(flux.shares[state]) - 1 for state in states)
 
 
 def structure_nats(equations: Equations) -> float:
-    shapes = {flux.term.shape: flux.term for flux in equations}
-    nats = sum(term.nats for term in shapes.values()) + ARITHMETIC_NATS * len(shapes)
-    n_uses = sum(np.count_nonzero(flux.shares) for flux in equations)
-    nats += SHARED_NATS * (n_uses - len(shapes)) + _TIED_NATS * (n_uses - len(equations))
-    nats += sum(math.log(abs(share)) * 3 for flux in equations for share in flux.shares if share)
-    return float(nats + _UNIT_WEIGHT_NATS * sum(flux.is_round for flux in equations))
+    nats, known = 0.0, set()
+    for flux in sorted(equations, key=lambda flux: flux_nats(flux, False)) :
+        nats += flux_nats(flux, flux.term.shape in known)
+        known.add(flux.term.shape)
+    return nats
 
 
 class Layout:

@@ -19,7 +19,9 @@ from gpq.engine._estimators import (
 )
 from gpq.engine.dynamics._courses import FEWEST_TIMES, MOST_INPUTS, MOST_STATES, Courses
 from gpq.engine.dynamics._equations import Equations
-from gpq.engine.dynamics._search import SystemSearch
+from gpq.engine.dynamics._search import Ranking, SystemSearch, distinct
+from gpq.engine.dynamics._smoothing import smoothed
+from sklearn.utils import check_random_state
 from gpq.engine.dynamics._sensitivities import Segments
 from gpq.engine.dynamics._shooting import Shooting
 from gpq.engine.dynamics._system import System
@@ -51,6 +53,7 @@ class SymbolicDynamics(BudgetedEstimator):
     """The differential equations dx/dt = f(x) that best describe some time courses."""
 
     _constraints: ClassVar[dict[str, list[Any]]] = BUDGET_CONSTRAINTS
+    _searches_laws: ClassVar[bool] = True
 
     def fit(
         self,
@@ -64,11 +67,12 @@ class SymbolicDynamics(BudgetedEstimator):
         budget.default_to(Work(_EVALUATIONS_OF_A_STATE * courses.n_states))
         prior = Prior(Vocabulary(functions=()), len(names))
         with thread_pools().limit(limits=1), np.errstate(all="ignore"):
-            search = SystemSearch(courses, budget)
-            columns = np.c_[search.path.states, courses.grid.inputs]
-            search.run(self._terms(columns, prior), list)
-            self._search = search
-            self._finish(search, names, telling_rows(columns))
+            path = smoothed(courses)
+            columns = np.c_[path.states, courses.grid.inputs]
+            seed = check_random_state(self.random_state).randint(2**30)
+            search = SystemSearch(courses, path, self._terms(columns, prior), budget, prior if self._searches_laws else None, seed)
+            self._ranking = search.run()
+            self._finish(self._ranking, names, telling_rows(columns))
         self.n_evaluations_ = budget.evaluations
         return self
 
@@ -90,8 +94,8 @@ class SymbolicDynamics(BudgetedEstimator):
     def _terms(self, columns: np.ndarray, prior: Prior) -> list[list[Term]]:
         return usual_terms(columns, prior)
 
-    def _finish(self, search: SystemSearch, names: tuple[str, ...], rows: np.ndarray) -> None:
-        courses, share, (fit, *others) = search.courses, search.share, search.ranked()
+    def _finish(self, ranking: Ranking, names: tuple[str, ...], rows: np.ndarray) -> None:
+        courses, share, (fit, *others) = ranking.segments.courses, ranking.share, distinct(ranking.ranked())
 
         def formulas(equations: Equations) -> tuple[Formula, ...]:
             rates = []
@@ -134,6 +138,8 @@ class PolynomialDynamics(SymbolicDynamics):
         **BUDGET_CONSTRAINTS,
         "degree": [Interval(Integral, 1, 4, closed="both")],
     }
+
+    _searches_laws: ClassVar[bool] = False
 
     degree: int = 3
 

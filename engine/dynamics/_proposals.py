@@ -1,35 +1,73 @@
-"""Proposals for one equation, by linear regression on the integral form.
+"""Proposals by linear regression on the integral form.
 
 Around a path, the states that a system would give are linear in the weights of its terms. Every
-term's column is its integral, carried along by a Jacobian. So all subsets of the terms are compared
-on the measurements themselves, and no difference of noisy rows is taken.
+term's column is its integral, carried along by a Jacobian. So subsets of the terms are compared on
+the measurements themselves, and no difference of noisy rows is taken.
 """
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import combinations
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from gpq.engine._budget import Budget
-from gpq.engine.dynamics._equations import SHARED_NATS, Equations, Flux, Layout
+from gpq.engine.dynamics._equations import Equations, Flux, Layout, flux_nats
 from gpq.engine.dynamics._sensitivities import Segments, derivatives, steps_along
 from gpq.engine.dynamics._shooting import EXACT
 from gpq.engine.dynamics._smoothing import Path
 from gpq.engine.dynamics._subsets import SubsetSearch
 from gpq.engine.dynamics._terms import Term
 from gpq.engine.expression._program import run
-from gpq.engine.symbolic._law_prior import ARITHMETIC_NATS
 
-MOST_TERMS = 7  # in one equation
-_CONSTANT_NATS = 2.0  # about what a constant's precision costs
+_MOST_TERMS = 7  # in one equation
+_MOST_COLUMNS = 4000  # the likeliest under the prior are kept
+_CONSTANT_NATS = 2.5  # about what a constant's precision costs
 _FEW_ROWS = 10.0, 40.0  # subsets are also ranked as if from so few rows, where the prior decides
-_WORK_OF_AN_EVALUATION = 10_000_000
+_PRODUCTS_OF_AN_EVALUATION, _CELLS_OF_AN_EVALUATION = 6_000_000, 30_000
 
 
 class Proposal(NamedTuple):
+    fluxes: Equations
+    misfit: float  # of one row
     nats: float
-    fluxes: Equations  # of one equation
+
+
+def likeliest(proposals: Sequence[Proposal], n_rows: float, count: int) -> list[Equations]:
+    """In turn the best for few rows and for all, as a wrong path makes rows say less."""
+    misfits, nats = np.array([p.misfit for p in proposals]), np.array([p.nats for p in proposals])
+    ranks = np.array([np.argsort(n * misfits + nats, kind="stable") for n in _sizes(n_rows)[::-1]])
+    return [proposals[k].fluxes for k in list(dict.fromkeys(ranks.T.ravel().tolist()))[:count]]
+
+
+def rough_nats(flux: Flux, is_known: bool = False) -> float:
+    """With its constants, before they are fitted. A known term is in another equation already."""
+    return flux_nats(flux, is_known) + _CONSTANT_NATS * (1 + len(flux.term.free) * (not is_known))
+
+
+def _sizes(n_rows: float) -> list[float]:
+    return [n_rows, *(few for few in _FEW_ROWS if few < 0.7 * n_rows)]
+
+
+class TermValues(NamedTuple):
+    """The terms that are defined on a path, without repeats. A family's stand together."""
+
+    terms: Sequence[Term]
+    families: np.ndarray
+    values: np.ndarray  # (points, terms)
+
+    @classmethod
+    def of(cls, families: Sequence[Sequence[Term]], columns: np.ndarray) -> Self:
+        """The earlier of two terms with the same values stays."""
+        kept, probe = dict[float, tuple[Term, int, np.ndarray]](), np.cos(np.arange(len(columns)))
+        for number, family in enumerate(families):
+            for term in family if len(kept) < _MOST_COLUMNS else ():
+                values = run(term.program, columns)
+                if 1e-100 < (size := math.sqrt(values @ values)) < 1e100:
+                    kept.setdefault(round(abs(probe @ values) / size, 12), (term, number, values))
+        terms, numbers, rows = zip(*kept.values(), strict=True)
+        return cls(terms, np.unique(numbers, return_inverse=True)[1], np.column_stack(rows))
 
 
 class Linearisation:
@@ -38,103 +76,96 @@ class Linearisation:
         segments: Segments,
         path: Path,
         roots: np.ndarray,
-        families: Sequence[Sequence[Term]],
-        system: Equations | float,
+        library: TermValues,
         budget: Budget,
+        equations: Equations = (),
+        forgetting: float = 0.0,
     ) -> None:
-        """The Jacobian is that of a `system`, or else a rate at which each state forgets."""
+        """The Jacobian is that of the `equations`. Without any, errors fade at `forgetting`."""
         self._segments, self._path, self._roots, self._budget = segments, path, roots, budget
-        courses, grid = segments.courses, segments.courses.grid
-        self._equations = system if isinstance(system, tuple) else ()
-        self._layout = Layout(self._equations, courses.n_states)
-        self._rates, jacobian, effects = derivatives(self._layout.programs, path.states, grid)
+        self._courses = courses = segments.courses
+        self._library, self._layout = library, Layout(equations, courses.n_states)
+        self._rates, jacobian, effects = derivatives(self._layout.programs, path.states, courses.grid)
         self._effects = effects[self._layout.nodes].T
-        if not isinstance(system, tuple):
-            jacobian = jacobian - system * np.eye(courses.n_states)
-        self._steps = steps_along(jacobian, grid)
-        # A term of the system stands for its family, with the constants that were fitted.
-        shapes = {family[0].shape: list(family) for family in families}
-        for shape, term in self._layout.terms.items():
-            shapes[shape] = [term, *shapes.get(shape, [])] if term.free else [term]
-        columns, self._terms, values, numbers = (
-            np.c_[path.states, grid.inputs],
-            list[Term](),
-            [],
-            list[int](),
-        )
-        seen = set()
-        probe = np.cos(np.arange(len(columns)))
-        for family in sorted(
-            shapes.values(), key=lambda f: (f[0].shape not in self._layout.terms, f[0].nats)
-        ):
-            number = numbers[-1] + 1 if numbers else 0
-            for term in family:
-                value = run(term.program, columns)
-                size = math.sqrt(value @ value)
-                if (
-                    1e-100 < size < 1e100
-                    and (mark := round(abs(probe @ value) / size, 11)) not in seen
-                ) or (term.shape in self._layout.terms and term is family[0] and size < 1e100):
-                    seen.add(round(abs(probe @ value) / (size or 1), 11))
-                    self._terms.append(term)
-                    values.append(value)
-                    numbers.append(number)
-        self._forcing, self._families = np.column_stack(values), np.array(numbers)
-        budget.count(len(values) * len(columns) // 50_000)
+        self._steps = steps_along(jacobian - forgetting * np.eye(courses.n_states), courses.grid)
 
-    def proposals(self, state: int, n_rows: float, count: int) -> list[Proposal]:
-        """The best first. `n_rows` is the number of independent residuals."""
-        segments, courses, layout = self._segments, self._segments.courses, self._layout
-        n_states, grid = courses.n_states, courses.grid
-        alone = np.arange(n_states) == state
-        roots = self._roots if self._equations else self._roots * alone
-        # The other equations keep their terms, but their constants may move.
-        others = np.repeat(~alone, np.diff(layout.bounds))
-        of_nodes, of_starts = segments.responses(self._steps, self._effects, layout.bounds)
-        movable = of_nodes[..., others] @ layout.factors[others]
-        defects = self._path.rates - self._rates * ~alone
-        of_defects, _ = segments.responses(self._steps, defects, np.arange(n_states + 1))
-        target = (
-            np.nan_to_num(courses.values) - self._path.states[grid.points] + of_defects.sum(axis=2)
-        )
-        bounds = np.where(np.arange(n_states + 1) > state, len(self._terms), 0)
-        of_terms, _ = segments.responses(self._steps, self._forcing, bounds)
-        columns = np.dstack([of_terms, target[..., None], movable[..., movable.any(axis=(0, 1))]])
-        columns *= roots[..., None]
-        rest, _, _ = segments.apart_from_starts(columns, of_starts * roots[..., None])
-        rest = rest[roots.ravel() > 0]
-        if not np.isfinite(rest).all():
+    def for_one(self, state: int, n_rows: float) -> list[Proposal]:
+        """Of all terms, for one equation. `n_rows` is the number of independent residuals."""
+        shares = np.eye(self._courses.n_states, dtype=int)[[state]]
+        spare = self._courses.n_measured[state] - len(self._segments.firsts) - 2
+        largest = int(np.clip(spare, 1, _MOST_TERMS))
+        return self._proposals(np.arange(len(self._library.terms)), shares, n_rows, largest)
+
+    def for_all(self, n_rows: float) -> list[Proposal]:
+        """Whole systems of plain and present terms, in which a term may pass between two states."""
+        one, present = np.eye(self._courses.n_states, dtype=int), self._layout.terms.values()
+        shares = np.array([*one, *(a - b for a, b in combinations(one, 2))])
+        chosen = [k for k, term in enumerate(self._library.terms) if term.is_plain or term in present]
+        spare = self._courses.n_measured.sum() - len(one) * (len(self._segments.firsts) + 2)
+        largest = int(np.clip(spare, 1, max(len(self._layout.equations) + 3, 7)))
+        return self._proposals(np.array(chosen[: _MOST_COLUMNS // len(shares)]), shares, n_rows, largest)
+
+    def _proposals(
+        self, chosen: np.ndarray, shares: np.ndarray, n_rows: float, largest: int
+    ) -> list[Proposal]:
+        """Each of the `chosen` terms is tried with each row of `shares`."""
+        is_open, equations = shares.any(axis=0), self._layout.equations
+        roots = self._roots if equations else self._roots * is_open
+        try:
+            design, target = self._regression(chosen, shares, roots)
+        except np.linalg.LinAlgError:
             return []
-        rest, movable = rest[:, : len(self._terms) + 1], rest[:, len(self._terms) + 1 :]
-        basis = np.linalg.qr(movable)[0]
-        rest = rest - basis @ (basis.T @ rest)
-
-        elsewhere = {f.term.shape for f in self._equations if np.any(f.shares * ~alone)}
-        firsts = np.flatnonzero(np.r_[True, np.diff(self._families) != 0])
-        nats = np.array(
-            [
-                SHARED_NATS + _CONSTANT_NATS / 2
-                if term.shape in elsewhere
-                else term.nats + ARITHMETIC_NATS + _CONSTANT_NATS * (1 + len(term.free))
-                for term in (self._terms[first] for first in firsts)
-            ]
+        if not np.isfinite(design.sum() + target.sum()):
+            return []
+        terms = [self._library.terms[k] for k in chosen]
+        fluxes = [Flux(term, 1.0, tuple(row)) for row in shares.tolist() for term in terms]
+        is_first = np.tile(np.diff(self._library.families[chosen], prepend=-1) != 0, len(shares))
+        firsts = {k: fluxes[k] for k in np.flatnonzero(is_first).tolist()}
+        known = {flux.term.shape for flux in equations if np.any(flux.shares * ~is_open)}
+        nats = np.array([rough_nats(flux, flux.term.shape in known) for flux in firsts.values()])
+        places = {(flux.term.shape, flux.shares): k for k, flux in firsts.items()}
+        given = set[int | None]()
+        for flux in equations:
+            own = flux.shares * is_open
+            parts = [own] if (flux.term.shape, tuple(own)) in places else np.diag(own != 0)
+            given.update(places.get((flux.term.shape, tuple(part))) for part in parts)
+        floor = ((EXACT * self._courses.scales * roots) ** 2).sum()
+        search = SubsetSearch(design, target, is_first.cumsum() - 1, nats, _sizes(n_rows), floor)
+        subsets = search.run(largest, tuple(k for k in given if k is not None))
+        self._budget.count(
+            search.work // _PRODUCTS_OF_AN_EVALUATION
+            + design.size // _CELLS_OF_AN_EVALUATION
+            + len(subsets) // 10
         )
-        own = {flux.term.shape for flux in self._equations if flux.shares[state]}
-        given = tuple(int(first) for first in firsts if self._terms[first].shape in own)
-        sizes = [n_rows, *(few for few in _FEW_ROWS if few < 0.7 * n_rows)]
-        floor = ((EXACT * courses.scales * roots) ** 2).sum()
-        search = SubsetSearch(rest[:, :-1], rest[:, -1], self._families, nats, sizes, floor)
-        spare = courses.n_measured[state] - len(segments.firsts) - 2
-        subsets = search.run(int(np.clip(spare, 1, MOST_TERMS)), [given])
-        self._budget.count(10 + search.work // _WORK_OF_AN_EVALUATION)
-
-        logs, priors = np.log([s.squares for s in subsets]) / 2, np.array([s.nats for s in subsets])
-        ranks = np.array([np.argsort(n * logs + priors, kind="stable") for n in sizes[::-1]])
-        shares = tuple(alone.astype(int).tolist())
         return [
             Proposal(
-                sizes[-1] * logs[k] + priors[k],
-                tuple(Flux(self._terms[j], float(w), shares) for j, w in zip(*subsets[k][:2])),
+                tuple(fluxes[k]._replace(weight=w) for k, w in zip(columns, weights, strict=True)),
+                math.log(squares) / 2,
+                total,
             )
-            for k in list(dict.fromkeys(ranks.T.ravel().tolist()))[:count]
+            for columns, weights, squares, total in subsets
         ]
+
+    def _regression(
+        self, chosen: np.ndarray, shares: np.ndarray, roots: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The design and the target, less what the starts and other equations' constants can do."""
+        segments, courses, layout, steps = self._segments, self._courses, self._layout, self._steps
+        is_open, forcing = shares.any(axis=0), self._library.values[:, chosen]
+        of_nodes, of_starts = segments.responses(steps, self._effects, layout.bounds)
+        stays = np.repeat(~is_open, np.diff(layout.bounds))
+        movable = of_nodes[..., stays] @ layout.factors[stays][:, layout.factors[stays].any(axis=0)]
+        defects = self._path.rates - self._rates * ~is_open
+        target = np.nan_to_num(courses.values) - self._path.states[courses.grid.points]
+        target += segments.responses(steps, defects, np.arange(len(is_open) + 1))[0].sum(axis=2)
+        bounds = len(chosen) * np.r_[0, is_open.cumsum()]
+        of_terms, _ = segments.responses(steps, np.tile(forcing, is_open.sum()), bounds)
+        if len(shares) > 1:
+            of_terms = (shares @ of_terms.reshape(*target.shape, -1, len(chosen))).reshape(*target.shape, -1)
+        columns, width = np.dstack([of_terms, target, movable]), of_terms.shape[2] + 1
+        columns *= roots[..., None]
+        rest = segments.apart_from_starts(columns, of_starts * roots[..., None])[0]
+        rest = rest[roots.ravel() > 0]
+        basis = np.linalg.qr(rest[:, width:])[0]
+        rest = rest[:, :width] - basis @ (basis.T @ rest[:, :width])
+        return rest[:, :-1], rest[:, -1]

@@ -67,6 +67,16 @@ class Segments:
     def is_whole(self) -> bool:
         return len(self.firsts) == len(self.courses.slices)
 
+    def longer(self, factor: int) -> "Segments":
+        return Segments(self.courses, self.length and factor * self.length)
+
+    def growth(self, programs: Sequence[Program], states: np.ndarray) -> float:
+        """The most that an error of a start is magnified, along a path of these equations."""
+        grid, scales = self.courses.grid, self.courses.scales
+        steps = steps_along(derivatives(programs, states, grid)[1], grid)
+        nothing = np.empty((len(states), 0)), np.zeros(len(scales) + 1, np.intp)
+        return float(np.abs(self.responses(steps, *nothing)[1] * scales / scales[:, None]).max())
+
     def responses(
         self, steps: np.ndarray, forcing: np.ndarray, bounds: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:

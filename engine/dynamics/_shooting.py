@@ -9,7 +9,7 @@ import numpy as np
 
 from gpq.engine._budget import Budget
 from gpq.engine.dynamics._courses import Courses
-from gpq.engine.dynamics._equations import Equations, Layout, structure_nats
+from gpq.engine.dynamics._equations import NEGATIVE_NATS, Equations, Layout, structure_nats
 from gpq.engine.dynamics._sensitivities import Segments, derivatives, steps_along
 from gpq.engine.dynamics._system import Integrator
 from gpq.engine.expression._program import run
@@ -24,7 +24,7 @@ _CALLS_OF_AN_EVALUATION, _POINTS_OF_AN_EVALUATION = (
     400,
 )  # the work that the budget counts as 1
 _ITERATIONS, _SETTLED_NATS = 25, 0.02
-_FEWEST_RESIDUALS = 10  # of a state, that count however alike their neighbours are
+_FEWEST_RESIDUALS = 15  # of a state, that count however alike their neighbours are
 _CORRELATED = 3.0  # standard errors
 # A weight is expected to make its term between these multiples of the rate that it is part of.
 _LEAST_PART, _MOST_PART = 0.2, 3.0
@@ -54,7 +54,7 @@ def noise_around(courses: Courses, fitted: np.ndarray, spent: np.ndarray | float
         (1 - correlation) / (1 + correlation) if correlation > _CORRELATED / n.sum() ** 0.5 else 1
     )
     least = min(_FEWEST_RESIDUALS / n.mean(), 1)
-    return Noise(roots / scales, misfits[best] / 2, max(share, least))
+    return Noise(roots / scales, float(misfits[best] / 2), float(max(share, least)))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -69,7 +69,6 @@ class SystemFit:
         np.ndarray
     )  # of the constants and starts, along their axes, as multiples of the prior's
     prior_nats: float
-    growth: float  # the most that an error of a start is magnified
 
     def nats(self, share: float) -> float:
         """The length of a description of the courses, if that share of their residuals counts."""
@@ -78,6 +77,12 @@ class SystemFit:
             + np.log1p(share * self.precisions).sum() / 2
             + self.prior_nats
         )
+
+    @cached_property
+    def is_exact(self) -> bool:
+        courses = self.segments.courses
+        errors = (courses.values - self.states[courses.grid.points]) / courses.scales
+        return bool(np.nanmean(errors**2) < (10 * EXACT) ** 2)
 
     @cached_property
     def layout(self) -> Layout:
@@ -203,7 +208,6 @@ class Shooting:
             spans=spans,
             precisions=np.r_[of_constants, of_firsts.ravel()].clip(0),
             prior_nats=structure_nats(fitted.equations) + oddity,
-            growth=float(np.abs(of_starts * courses.scales / courses.scales[:, None]).max()),
         )
 
     def _simulated(
@@ -238,4 +242,7 @@ class Shooting:
             oddity += max(math.log(part / _MOST_PART), 0)
             if not flux.is_round:
                 spans[layout.weighted.index(k)] *= max(_LEAST_PART / part, 1)
+        for state in np.flatnonzero(self.courses.lowest == 0):
+            emptied = columns * (np.arange(columns.shape[1]) != state)
+            oddity += NEGATIVE_NATS * bool((run(layout.programs[state], emptied) < -1e-3 * sizes[state]).any())
         return spans.clip(1e-150, 1e150), oddity

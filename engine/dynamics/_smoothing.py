@@ -15,6 +15,7 @@ _ORDER = 6  # of the differences whose median estimates the noise
 _EXACT = 2e-3  # so little noise, as a share of the spread, is interpolated
 _VARIANCES = np.geomspace(0.4, 4, 14)  # as multiples of that estimate
 _KNOT_NATS = 1.5  # FITPACK places its knots where they gain most, so they cost more than Akaike's 1
+_DOUBTFUL = 0.2  # of the spread
 _OVERSHOOT = 0.3  # of the range, beyond which a spline is not trusted between the measurements
 
 Curve = Callable[..., np.ndarray]  # of the times, and the order of the derivative
@@ -25,11 +26,12 @@ class Path(NamedTuple):
 
     states: np.ndarray
     rates: np.ndarray
+    is_doubtful: bool = False  # what was taken for noise may be a signal with few times in a cycle
 
 
-def smoothed(courses: Courses) -> Path:
+def smoothed(courses: Courses, interpolates: bool = False) -> Path:
     grid = courses.grid
-    path = Path(*np.zeros((2, len(grid.times), courses.n_states)))
+    path = Path(*(np.zeros((len(grid.times), courses.n_states)) for _ in range(2)))
     for rows in courses.slices:
         span = slice(grid.points[rows.start], grid.points[rows.stop - 1] + 2)
         for state, column in enumerate(courses.values[rows].T):
@@ -39,9 +41,17 @@ def smoothed(courses: Courses) -> Path:
                 path.states[span, state] = level
                 continue
             inside = grid.times[span].clip(times[0], times[-1])
-            path.states[span, state], rates = _course(times, values, inside)
+            path.states[span, state], rates = (_interpolated if interpolates else _course)(times, values, inside)
             path.rates[span, state] = rates * (inside == grid.times[span])
-    return path._replace(states=np.maximum(path.states, courses.lowest))
+    errors = np.nanstd(courses.values - path.states[grid.points], axis=0) / courses.scales
+    return Path(np.maximum(path.states, courses.lowest), path.rates, errors.max() > _DOUBTFUL)
+
+
+def _interpolated(
+    times: np.ndarray, values: np.ndarray, at: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    curve = make_interp_spline(times, values, min(_DEGREE, len(times) - 1))
+    return curve(at), curve(at, 1)
 
 
 def _course(times: np.ndarray, values: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -15,7 +15,7 @@ Columns = tuple[int, ...]
 
 class Subset(NamedTuple):
     columns: Columns
-    weights: np.ndarray
+    weights: list[float]
     squares: float  # as a share of the target's
     nats: float
 
@@ -46,12 +46,12 @@ class SubsetSearch:
         self.found: dict[frozenset[int], Subset] = {}
         self.work = 0
 
-    def run(self, largest: int, given: Sequence[Columns] = ()) -> list[Subset]:
+    def run(self, largest: int, given: Columns = ()) -> list[Subset]:
+        largest = min(largest, len(self._firsts), len(self._target))
         self._known = [{} for _ in range(largest + 1)]
         self._offer((), 1.0)
-        for columns in given:
-            if 0 < len(columns) <= largest:
-                self._expand([tuple(sorted(columns))])
+        if 0 < len(given) <= largest:
+            self._expand([tuple(sorted(given))])
         for size in [*range(largest + 1)] + [*range(largest - 1, 0, -1), *range(2, largest + 1)] * (
             _PASSES - 1
         ):
@@ -94,7 +94,7 @@ class SubsetSearch:
         without = squares[:, None] + weights**2 / (inverse**2).sum(axis=2) + self._floor
         for k, columns in enumerate(batch):
             subset = Subset(
-                columns, weights[k] * self._units[chosen[k]], squares[k] + self._floor, nats[k]
+                columns, (weights[k] * self._units[chosen[k]]).tolist(), squares[k] + self._floor, nats[k]
             )
             key = frozenset(self._families[chosen[k]].tolist())
             if key not in self.found or subset.squares < self.found[key].squares:

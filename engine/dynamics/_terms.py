@@ -13,6 +13,7 @@ from gpq.engine.expression._program import (
     Node,
     Program,
     Variable,
+    columns_of,
     simplified,
     substituted,
 )
@@ -35,6 +36,18 @@ class Term:
         """Terms of one shape share their constants, in whichever equation they are."""
         places = {place for places in self.free for place in places}
         return tuple(None if at in places else node for at, node in enumerate(self.program))
+
+    @cached_property
+    def columns(self) -> tuple[int, ...]:
+        return columns_of(self.program)
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether it is a product of whole powers, as in the law of mass action."""
+        operators = {node for node in self.program if isinstance(node, str)}
+        numbers = [node for node in self.program if isinstance(node, float)]
+        is_whole = all(number > 0 and number.is_integer() for number in numbers)
+        return not self.free and is_whole and operators <= {"mul", "square", "pow"}
 
     @property
     def values(self) -> list[float]:
@@ -67,6 +80,7 @@ class _RateLaw(NamedTuple):
     text: str
     degree: int = 1  # of `m`, at most
     nats: float | None = None  # if it has a name, that is shorter to give than its nodes
+    is_ordered: bool = False  # whether x and z give another term when they change places
 
 
 _RATE_LAWS = (
@@ -87,11 +101,13 @@ _RATE_LAWS = (
     _RateLaw("m*sin(x)", 2),
     _RateLaw("m*cos(x)", 2),
     _RateLaw("m*sin(x)/cos(x)", 0),
+    _RateLaw("m*sin(x)/z", 0, is_ordered=True),
+    _RateLaw("m*cos(x)/z", 0, is_ordered=True),
     _RateLaw("m*tanh(x/K)", 0),
     _RateLaw("m*sin(x)*cos(x)"),
     _RateLaw("m*sin(x - z)"),
     _RateLaw("m*cos(x - z)"),
-    _RateLaw("m*sin(x)*cos(z)", 0),
+    _RateLaw("m*sin(x)*cos(z)", 0, is_ordered=True),
     _RateLaw("m*sin(x)*sin(z)", 0),
     _RateLaw("m*cos(x)*cos(z)", 0),
     _RateLaw("m*x*z/(x + z)", 0),  # frequency-dependent transmission
@@ -133,7 +149,7 @@ def usual_terms(columns: np.ndarray, prior: Prior) -> list[list[Term]]:
         pairs = [(x, x) for x in range(n_columns)]
         if Variable(2) in body:
             pairs = [*combinations(range(n_columns), 2)]
-            pairs += [(z, x) for x, z in pairs if law.text == "m*sin(x)*cos(z)"]
+            pairs += [(z, x) for x, z in pairs if law.is_ordered]
         for (x, z), factor in product(pairs, _products(n_columns, law.degree)):
             if not np.ptp(columns[:, x]) or (Variable(x) in factor and "p" in letters):
                 continue
