@@ -12,15 +12,19 @@ from gpq.engine._errors import InputError
 
 FEWEST_TIMES = 6  # a start and two constants leave three to judge by
 MOST_STATES, MOST_INPUTS = 8, 8
+MOST_TIMES = 100_000  # distinct ones, over all trajectories
+# What a search works on. Its best systems are then fitted to all rows.
+_SEARCHED_VALUES, _SEARCHED_TIMES, _SEARCHED_COURSES, _SEARCHED_IN_A_COURSE = 1200, 250, 4, 25
+_SMOOTH = 0.2  # of the variance, that a change between kept rows may have: 14 rows in a cycle
 _FEWEST_STEPS = 120  # of the grid on which sensitivities are computed, over all trajectories
 
 
 def averaged(keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For keys that count from 0: the mean of each column's known values, and their number."""
     is_known, shape = ~np.isnan(values), (keys.max() + 1, values.shape[1])
-    sums, counts, some = np.zeros(shape), np.zeros(shape), np.zeros(shape)
+    sums, counts, some = np.zeros(shape), np.zeros(shape), np.full(shape, np.nan)
     # Around one of the values, so that equal replicates keep their every digit.
-    np.fmax.at(some := some + np.nan, keys, values)
+    np.fmax.at(some, keys, values)
     np.add.at(sums, keys, np.where(is_known, values - some[keys], 0))
     np.add.at(counts, keys, is_known)
     return some + sums / counts.clip(1), counts
@@ -83,6 +87,11 @@ class Courses:
         return cls(times, trajectories, values, counts, knots, held)
 
     def check(self, names: Sequence[str]) -> None:
+        if len(self.times) > MOST_TIMES:
+            raise InputError(
+                f"The trajectories have {len(self.times):,} times, and the limit is "
+                f"{MOST_TIMES:,}. Keep fewer, or round them, so that near ones are replicates."
+            )
         for name, is_measured in zip(names, self.counts.T > 0, strict=True):
             # Each further trajectory spends one time on its start.
             spent = max(len(np.unique(self.trajectories[is_measured])) - 1, 0)
@@ -92,14 +101,45 @@ class Courses:
                     f"at least {FEWEST_TIMES + spent}. Add times."
                 )
 
-    def take(self, rows: np.ndarray) -> Self:
+    def thinned(self) -> Self:
+        """Few enough rows to search on: fewer times if the signal allows, then fewer courses."""
+        most = max(_SEARCHED_VALUES // self.n_states, _SEARCHED_TIMES)
+        if len(self.times) <= most:
+            return self
+        parts = [self._every(rows, -(-len(self.times) // most)) for rows in self.slices]
+        n_parts = max(len(parts) * most // sum(map(len, parts)), min(len(parts), _SEARCHED_COURSES))
+        chosen = np.unique(np.linspace(0, len(parts) - 1, n_parts).round().astype(np.intp))
+        longest = max(2 * most // len(chosen), FEWEST_TIMES)
+        kept = np.concatenate([parts[k][:longest] for k in chosen])
+        for known in (self.counts > 0).T:  # a state may be measured only where no row was kept
+            if known[kept].sum() < FEWEST_TIMES + len(chosen):
+                kept = np.union1d(kept, np.flatnonzero(known)[: most // self.n_states])
+        times, trajectories = self.times[kept], self.trajectories[kept]
         return replace(
             self,
-            times=self.times[rows],
-            trajectories=self.trajectories[rows],
-            values=self.values[rows],
-            counts=self.counts[rows],
+            times=times,
+            trajectories=trajectories,
+            values=self.values[kept],
+            counts=self.counts[kept],
         )
+
+    def _every(self, rows: slice, stride: int) -> np.ndarray:
+        """Of one trajectory, at most so far apart, and those at which an input steps."""
+        inputs = self.knots[self.trajectories[rows.start]][:, 1::2][:, list(self.held)]
+        kept = [np.flatnonzero(np.r_[True, np.diff(inputs, axis=0).any(axis=1)])]
+        for column in self.values[rows].T:
+            known = np.flatnonzero(~np.isnan(column))
+            values = column[known]
+            own = max(
+                min(stride * len(known) // len(column), len(known) // _SEARCHED_IN_A_COURSE), 1
+            )
+            while own > 1 and (
+                np.var(values[own:] - values[:-own]) - np.var(np.diff(values))
+                > _SMOOTH * values.var()
+            ):
+                own = own * 2 // 3
+            kept.append(known[::own])
+        return rows.start + np.unique(np.concatenate(kept))
 
     @property
     def n_states(self) -> int:
@@ -142,8 +182,8 @@ class Courses:
         rows[points // 2] = np.arange(len(points))
         inputs = np.empty((len(times), len(self.held)))
         for own in self.slices:
-            knots, span = self.knots[self.trajectories[own.start]], slice(points[own.start], None)
-            span = slice(span.start, points[own.stop - 1] + 2)
+            knots = self.knots[self.trajectories[own.start]]
+            span = slice(points[own.start], points[own.stop - 1] + 2)
             # At a step of a held input, the mean of both sides keeps the integral right.
             sides = [
                 knots[(np.searchsorted(knots[:, 0], times[span], side) - 1).clip(0)]

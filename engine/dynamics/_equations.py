@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,16 +10,12 @@ import numpy as np
 from gpq.engine.dynamics._terms import Term
 from gpq.engine.expression._program import Program, sum_of_parts
 
-import os
-def P(k,v): return float(os.environ.get(k,v))
-_ORDER_NATS = P("OFF",1.0)  # less for each term, as the order of a sum says nothing
-_CURVED_NATS = P("CUR",1.5)
-_FOREIGN_NATS = P("FOR",1.0)
-_SHARED_NATS = P("SHA",1.5)  # to name a term that another equation has already
-_TIED_NATS = 0.5  # for its weight to be the same there, or the opposite
-_MULTIPLE_NATS = 1.5
-_UNIT_WEIGHT_NATS = P("UNI",1.5)
-NEGATIVE_NATS = P("NEG",2)
+# Added to the prior on a law. Recovery in benchmarks/dynamics.py was level within 1.5 of each.
+_CURVED_NATS = 1.0  # for a term that is no product of powers
+_SHARED_NATS = 1.0  # to name a term that another equation has already
+_TIED_NATS = 0.5  # more for its weight to be the same there, or the opposite
+_MULTIPLE_NATS = 1.5  # for each further unit of a stoichiometry
+_UNIT_WEIGHT_NATS = 1.5
 
 
 class Flux(NamedTuple):
@@ -48,29 +45,40 @@ def without(equations: Equations, state: int) -> Equations:
     return tuple(flux for flux in rest if any(flux.shares))
 
 
+def untied(equations: Equations) -> Equations:
+    """With a flux for each term of each equation."""
+    return tuple(
+        Flux(term, weight * share, tuple(int(i == state) for i in range(len(shares))), is_round)
+        for term, weight, shares, is_round in equations
+        for state, share in enumerate(shares)
+        if share
+    )
+
+
 def merged(equations: Equations) -> Equations:
-    """In the one spelling: a term enters an equation once, and a stoichiometry is in lowest terms."""
+    """In one spelling: a term enters an equation once, and stoichiometries are coprime."""
     by_shape: dict[object, list[Flux]] = {}
     for flux in equations:
         by_shape.setdefault(flux.term.shape, []).append(flux)
     fluxes = []
     for same in by_shape.values():
         if len(same) > 1 and np.count_nonzero([flux.shares for flux in same], axis=0).max() > 1:
-            weights = sum(flux.weight * np.array(flux.shares) for flux in same)
-            rows = np.eye(len(same[0].shares), dtype=int).tolist()
-            same = [Flux(same[0].term, float(w), tuple(row)) for w, row in zip(weights, rows) if w]
+            weights = np.array([flux.weight for flux in same]) @ [flux.shares for flux in same]
+            rows = zip(weights.tolist(), np.eye(len(weights), dtype=int).tolist(), strict=True)
+            same = [Flux(same[0].term, weight, tuple(row)) for weight, row in rows if weight]
         for flux in same:
             factor = math.gcd(*flux.shares) * (1 if next(filter(None, flux.shares)) > 0 else -1)
             shares = tuple(share // factor for share in flux.shares)
-            fluxes.append(Flux(flux.term, flux.weight * factor, shares, flux.is_round and abs(factor) == 1))
+            fluxes.append(
+                Flux(flux.term, flux.weight * factor, shares, flux.is_round and abs(factor) == 1)
+            )
     return tuple(fluxes)
 
 
 def flux_nats(flux: Flux, is_known: bool) -> float:
     """To name it, without its constants. A known term is in another equation already."""
     term, states = flux.term, [state for state, share in enumerate(flux.shares) if share]
-    nats = term.nats - _ORDER_NATS + _CURVED_NATS * (not term.is_plain)
-    nats += _FOREIGN_NATS * (len(term.program) > 1 and not any(state in term.columns for state in states))
+    nats = term.nats + _CURVED_NATS * (not term.is_plain)
     shared = _SHARED_NATS + math.log(max(len(flux.shares) - 1, 1))
     nats = min(nats, shared) if is_known else nats
     nats += (len(states) - 1) * (shared + _TIED_NATS) + _UNIT_WEIGHT_NATS * flux.is_round
@@ -79,7 +87,7 @@ def flux_nats(flux: Flux, is_known: bool) -> float:
 
 def structure_nats(equations: Equations) -> float:
     nats, known = 0.0, set()
-    for flux in sorted(equations, key=lambda flux: flux_nats(flux, False)) :
+    for flux in sorted(equations, key=lambda flux: flux_nats(flux, False)):
         nats += flux_nats(flux, flux.term.shape in known)
         known.add(flux.term.shape)
     return nats
@@ -124,6 +132,8 @@ class Layout:
         self.factors = np.zeros((len(uses), len(values)))
         for use, (_, slot, factor) in enumerate(uses):
             self.factors[use, slot] = factor
+        slots = ({slot for _, slot, _ in uses[a:b]} for a, b in pairwise(self.bounds))
+        self.n_constants = np.array([*map(len, slots)])  # in each equation
 
     def equations_at(self, values: Sequence[float]) -> Equations:
         weights = dict(zip(self.weighted, values, strict=False))

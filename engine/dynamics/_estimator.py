@@ -1,11 +1,14 @@
 """The estimators for differential equations."""
 
+from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import chain
 from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted
 
 from gpq.engine._budget import Budget, Work
@@ -18,16 +21,17 @@ from gpq.engine._estimators import (
     with_parameters,
 )
 from gpq.engine.dynamics._courses import FEWEST_TIMES, MOST_INPUTS, MOST_STATES, Courses
-from gpq.engine.dynamics._equations import Equations
-from gpq.engine.dynamics._search import Ranking, SystemSearch, distinct
-from gpq.engine.dynamics._smoothing import smoothed
-from sklearn.utils import check_random_state
+from gpq.engine.dynamics._criterion import SystemFit
+from gpq.engine.dynamics._equations import Equations, Layout, terms_in, untied
+from gpq.engine.dynamics._ranking import Ranking, distinct
+from gpq.engine.dynamics._search import SystemSearch, on_all_rows
 from gpq.engine.dynamics._sensitivities import Segments
 from gpq.engine.dynamics._shooting import Shooting
+from gpq.engine.dynamics._smoothing import smoothed
 from gpq.engine.dynamics._system import System
 from gpq.engine.dynamics._terms import Term, monomials, usual_terms
 from gpq.engine.expression._formula import Formula, telling_rows
-from gpq.engine.expression._program import simplified, sum_of_parts, weighted
+from gpq.engine.expression._program import Node, Program, fold, weighted
 from gpq.engine.symbolic._criterion import MOST_RIVALS, RIVAL_NATS
 from gpq.engine.symbolic._law_prior import Prior
 from gpq.engine.symbolic._regressor import SymbolicRegressor
@@ -46,11 +50,37 @@ class RateTerm(NamedTuple):
     term: Formula
     coefficient: float
     standard_error: float | None  # None if it was rounded
+    inner: tuple[tuple[float, float], ...] = ()  # each fitted constant of `term`, with its error
 
 
 @with_parameters
 class SymbolicDynamics(BudgetedEstimator):
-    """The differential equations dx/dt = f(x) that best describe some time courses."""
+    """The differential equations dx/dt = f(x, u) that best describe some time courses.
+
+    Parameters
+    ----------
+    max_seconds, max_generations, max_evaluations : number or None
+        The first that is reached ends the search, unless it has stopped improving before. An
+        evaluation is one integration of a system, or other work that takes as long. By default
+        there are 4,000 for each state. A generation tries new terms in every equation.
+    random_state : int, RandomState or None
+        Unless `max_seconds` ends the search, one seed gives one result.
+
+    Attributes
+    ----------
+    expressions_ : tuple of Formula
+        Each state's rate. Its columns are the states, and then the inputs.
+    terms_ : list
+        Each term's `state`, `term`, `coefficient` and `standard_error`, and the value and error
+        of each of its `inner` constants. The errors take the equations as given.
+    conserved_ : list of Formula
+        The weighted sums of states that the equations keep constant.
+    rivals_ : list
+        Up to five other systems that the data support, with their `expressions`, and the `nats`
+        by which they are behind.
+    starts_, ends_ : ndarray
+        The fitted states at each trajectory's first and last time, in the order of the groups.
+    """
 
     _constraints: ClassVar[dict[str, list[Any]]] = BUDGET_CONSTRAINTS
     _searches_laws: ClassVar[bool] = True
@@ -62,17 +92,26 @@ class SymbolicDynamics(BudgetedEstimator):
         groups: ArrayLike | None = None,
         inputs: ArrayLike | None = None,
     ) -> Self:
+        """`X` has a row for each time of `t`, and a column for each state, with NaN for gaps.
+
+        `groups` names each row's trajectory. Rows may come in any order, and those of one
+        trajectory and time are replicates. `inputs` are further columns that the rates may use.
+        """
         budget = self._start()
         courses, names = _read(t, X, groups, inputs)
         budget.default_to(Work(_EVALUATIONS_OF_A_STATE * courses.n_states))
         prior = Prior(Vocabulary(functions=()), len(names))
+        seed = check_random_state(self.random_state).randint(2**30)
+        # The matrices are small, and a system that overflows needs no warning.
         with thread_pools().limit(limits=1), np.errstate(all="ignore"):
-            path = smoothed(courses)
-            columns = np.c_[path.states, courses.grid.inputs]
-            seed = check_random_state(self.random_state).randint(2**30)
-            search = SystemSearch(courses, path, self._terms(columns, prior), budget, prior if self._searches_laws else None, seed)
-            self._ranking = search.run()
-            self._finish(self._ranking, names, telling_rows(columns))
+            path = smoothed(sample := courses.thinned())
+            columns = np.c_[path.states, sample.grid.inputs]
+            families, laws = self._terms(columns, prior), prior if self._searches_laws else None
+            ranking = SystemSearch(sample, path, families, budget, laws, seed).run()
+            if sample is not courses:
+                ranking = on_all_rows(courses, ranking)
+            self._ranking = ranking
+            self._finish(ranking, names, telling_rows(columns))
         self.n_evaluations_ = budget.evaluations
         return self
 
@@ -91,43 +130,31 @@ class SymbolicDynamics(BudgetedEstimator):
         SymbolicRegressor._compile()
         _compile_kernels()
 
-    def _terms(self, columns: np.ndarray, prior: Prior) -> list[list[Term]]:
+    def _terms(self, columns: np.ndarray, prior: Prior) -> list[Sequence[Term]]:
         return usual_terms(columns, prior)
 
     def _finish(self, ranking: Ranking, names: tuple[str, ...], rows: np.ndarray) -> None:
-        courses, share, (fit, *others) = ranking.segments.courses, ranking.share, distinct(ranking.ranked())
+        courses, (fit, *others) = ranking.segments.courses, distinct(ranking.ranked())
 
-        def formulas(equations: Equations) -> tuple[Formula, ...]:
-            rates = []
-            for state in range(courses.n_states):
-                own = sorted((f for f in equations if f.shares[state]), key=lambda f: f.term.nats)
-                parts = [weighted(f.weight * f.shares[state], f.term.program) for f in own]
-                program = simplified(sum_of_parts(parts), may_square=False)
-                rates.append(Formula(program, names, rows))
-            return tuple(rates)
+        def formulas(system: SystemFit) -> tuple[Formula, ...]:
+            rates = (_written(system.equations, state) for state in range(courses.n_states))
+            return tuple(Formula(rate, names, rows) for rate in rates)
 
-        self.expressions_ = formulas(fit.equations)
+        self.expressions_ = formulas(fit)
         self.system_ = System(self.expressions_, courses.held)
         self.conserved_ = self.system_.conserved_sums()
         fitted = fit.states[courses.grid.points]
         self.starts_ = fitted[[own.start for own in courses.slices]]
         self.ends_ = fitted[[own.stop - 1 for own in courses.slices]]
-        errors = dict(zip(fit.layout.weighted, np.sqrt(fit.covariance.diagonal()).tolist()))
-        self.terms_ = [
-            RateTerm(
-                state,
-                Formula(simplified(flux.term.program, False), names, rows),
-                flux.weight * flux.shares[state],
-                errors.get(k),
-            )
-            for state in range(courses.n_states)
-            for k, flux in enumerate(fit.equations)
-            if flux.shares[state]
-        ]
-        behind = ((other, other.nats(share) - fit.nats(share)) for other in others)
+        self.terms_ = list(_terms_of(fit, names, rows))
+        # The same terms and more are no other explanation.
+        others = [o for o in others if not terms_in(fit.equations) < terms_in(o.equations)]
+        behind = (
+            (other, ranking.nats(other) - ranking.nats(fit)) for other in others[:MOST_RIVALS]
+        )
         self.rivals_ = [
-            RivalSystem(formulas(o.equations), float(n)) for o, n in behind if n < RIVAL_NATS
-        ][:MOST_RIVALS]
+            RivalSystem(formulas(other), nats) for other, nats in behind if nats < RIVAL_NATS
+        ]
 
 
 @with_parameters
@@ -143,8 +170,56 @@ class PolynomialDynamics(SymbolicDynamics):
 
     degree: int = 3
 
-    def _terms(self, columns: np.ndarray, prior: Prior) -> list[list[Term]]:
+    def _terms(self, columns: np.ndarray, prior: Prior) -> list[Sequence[Term]]:
         return [[term] for term in monomials(prior, self.degree)]
+
+
+def _terms_of(fit: SystemFit, names: tuple[str, ...], rows: np.ndarray) -> Iterator[RateTerm]:
+    """Weights may be equal by chance, so their errors do not count on a tie."""
+    layout = Layout(untied(fit.equations), fit.states.shape[1])
+    shooting = Shooting(fit.segments, fit.noise.roots, Budget(None, None, None))
+    errors = shooting.linearised(layout, fit.states)[0].standard_errors.tolist()
+    of_weights = dict(zip(layout.weighted, errors, strict=False))
+    for state in range(fit.states.shape[1]):
+        for k in _in_order(layout.equations, state):
+            term, weight = layout.equations[k][:2]
+            inner = tuple(zip(term.values, errors[layout.firsts[term.shape] :], strict=False))
+            yield RateTerm(
+                state,
+                Formula(fold(term.program, _without_unit_factor), names, rows),
+                weight,
+                of_weights.get(k),
+                inner,
+            )
+
+
+def _in_order(equations: Equations, state: int) -> list[int]:
+    """The fluxes of one equation: its gains and then its losses, each from the shortest."""
+    own = {k: flux for k, flux in enumerate(equations) if flux.shares[state]}
+    return sorted(
+        own,
+        key=lambda k: (
+            own[k].weight * own[k].shares[state] < 0,
+            len(own[k].term.program),
+            own[k].term.columns,
+        ),
+    )
+
+
+def _without_unit_factor(node: Node, *operands: Program) -> Program:
+    if node == "mul" and operands[0] in ((1.0,), (-1.0,)):
+        return operands[1] if operands[0] == (1.0,) else ("neg", *operands[1])
+    return node, *chain(*operands)
+
+
+def _written(equations: Equations, state: int) -> Program:
+    program: Program = ()
+    for term, weight, shares, _ in (equations[k] for k in _in_order(equations, state)):
+        weight *= shares[state]
+        part = weighted(abs(weight) if program else weight, term.program)
+        part = fold(part, _without_unit_factor)
+        program = ("add" if weight > 0 else "sub", *program, *part) if program else part
+    return program or (0.0,)
 
 
 @cache
@@ -163,7 +238,7 @@ def _read(
     if times.size != len(times):
         raise InputError("`t` needs one time for each row.")
     states, names = _columns(X, "x", MOST_STATES, "states")
-    further, more = np.empty((len(times), 0)), ()
+    further, more = np.empty((len(times), 0)), tuple[str, ...]()
     if inputs is not None and np.size(inputs):
         further, more = _columns(inputs, "u", MOST_INPUTS, "inputs")
     check_consistent_length(times, states, further, groups)

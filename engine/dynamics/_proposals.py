@@ -13,9 +13,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gpq.engine._budget import Budget
+from gpq.engine.dynamics._criterion import EXACT
 from gpq.engine.dynamics._equations import Equations, Flux, Layout, flux_nats
 from gpq.engine.dynamics._sensitivities import Segments, derivatives, steps_along
-from gpq.engine.dynamics._shooting import EXACT
 from gpq.engine.dynamics._smoothing import Path
 from gpq.engine.dynamics._subsets import SubsetSearch
 from gpq.engine.dynamics._terms import Term
@@ -23,9 +23,14 @@ from gpq.engine.expression._program import run
 
 _MOST_TERMS = 7  # in one equation
 _MOST_COLUMNS = 4000  # the likeliest under the prior are kept
+# Wrong equations can follow some states exactly, and miss another. For a whole system to be
+# proposed from there, no state's errors weigh more than so many times another's.
+_UNEVEN = 10.0
 _CONSTANT_NATS = 2.5  # about what a constant's precision costs
 _FEW_ROWS = 10.0, 40.0  # subsets are also ranked as if from so few rows, where the prior decides
+# Each of these takes about a millisecond, which the budget counts as one evaluation.
 _PRODUCTS_OF_AN_EVALUATION, _CELLS_OF_AN_EVALUATION = 6_000_000, 30_000
+_TERMS_OF_AN_EVALUATION, _SUBSETS_OF_AN_EVALUATION = 60, 10
 
 
 class Proposal(NamedTuple):
@@ -58,7 +63,7 @@ class TermValues(NamedTuple):
     values: np.ndarray  # (points, terms)
 
     @classmethod
-    def of(cls, families: Sequence[Sequence[Term]], columns: np.ndarray) -> Self:
+    def of(cls, families: Sequence[Sequence[Term]], columns: np.ndarray, budget: Budget) -> Self:
         """The earlier of two terms with the same values stays."""
         kept, probe = dict[float, tuple[Term, int, np.ndarray]](), np.cos(np.arange(len(columns)))
         for number, family in enumerate(families):
@@ -66,6 +71,7 @@ class TermValues(NamedTuple):
                 values = run(term.program, columns)
                 if 1e-100 < (size := math.sqrt(values @ values)) < 1e100:
                     kept.setdefault(round(abs(probe @ values) / size, 12), (term, number, values))
+        budget.count(len(kept) // _TERMS_OF_AN_EVALUATION)
         terms, numbers, rows = zip(*kept.values(), strict=True)
         return cls(terms, np.unique(numbers, return_inverse=True)[1], np.column_stack(rows))
 
@@ -85,7 +91,9 @@ class Linearisation:
         self._segments, self._path, self._roots, self._budget = segments, path, roots, budget
         self._courses = courses = segments.courses
         self._library, self._layout = library, Layout(equations, courses.n_states)
-        self._rates, jacobian, effects = derivatives(self._layout.programs, path.states, courses.grid)
+        self._rates, jacobian, effects = derivatives(
+            self._layout.programs, path.states, courses.grid
+        )
         self._effects = effects[self._layout.nodes].T
         self._steps = steps_along(jacobian - forgetting * np.eye(courses.n_states), courses.grid)
 
@@ -100,17 +108,27 @@ class Linearisation:
         """Whole systems of plain and present terms, in which a term may pass between two states."""
         one, present = np.eye(self._courses.n_states, dtype=int), self._layout.terms.values()
         shares = np.array([*one, *(a - b for a, b in combinations(one, 2))])
-        chosen = [k for k, term in enumerate(self._library.terms) if term.is_plain or term in present]
+        kin = {(term.kin, *term.values) for term in present}
+        chosen = [
+            k
+            for k, term in enumerate(self._library.terms)
+            if term.is_plain or term in present or (term.kin and (term.kin, *term.values) in kin)
+        ]
         spare = self._courses.n_measured.sum() - len(one) * (len(self._segments.firsts) + 2)
         largest = int(np.clip(spare, 1, max(len(self._layout.equations) + 3, 7)))
-        return self._proposals(np.array(chosen[: _MOST_COLUMNS // len(shares)]), shares, n_rows, largest)
+        return self._proposals(
+            np.array(chosen[: _MOST_COLUMNS // len(shares)]), shares, n_rows, largest
+        )
 
     def _proposals(
         self, chosen: np.ndarray, shares: np.ndarray, n_rows: float, largest: int
     ) -> list[Proposal]:
         """Each of the `chosen` terms is tried with each row of `shares`."""
-        is_open, equations = shares.any(axis=0), self._layout.equations
+        is_open, equations = np.abs(shares).sum(axis=0) > 0, self._layout.equations
         roots = self._roots if equations else self._roots * is_open
+        if len(shares) > 1:
+            precisions = roots.max(axis=0) * self._courses.scales
+            roots = roots * np.minimum(_UNEVEN * precisions.min() / precisions, 1)
         try:
             design, target = self._regression(chosen, shares, roots)
         except np.linalg.LinAlgError:
@@ -135,7 +153,7 @@ class Linearisation:
         self._budget.count(
             search.work // _PRODUCTS_OF_AN_EVALUATION
             + design.size // _CELLS_OF_AN_EVALUATION
-            + len(subsets) // 10
+            + len(subsets) // _SUBSETS_OF_AN_EVALUATION
         )
         return [
             Proposal(
@@ -151,7 +169,7 @@ class Linearisation:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The design and the target, less what the starts and other equations' constants can do."""
         segments, courses, layout, steps = self._segments, self._courses, self._layout, self._steps
-        is_open, forcing = shares.any(axis=0), self._library.values[:, chosen]
+        is_open, forcing = np.abs(shares).sum(axis=0) > 0, self._library.values[:, chosen]
         of_nodes, of_starts = segments.responses(steps, self._effects, layout.bounds)
         stays = np.repeat(~is_open, np.diff(layout.bounds))
         movable = of_nodes[..., stays] @ layout.factors[stays][:, layout.factors[stays].any(axis=0)]
@@ -161,7 +179,9 @@ class Linearisation:
         bounds = len(chosen) * np.r_[0, is_open.cumsum()]
         of_terms, _ = segments.responses(steps, np.tile(forcing, is_open.sum()), bounds)
         if len(shares) > 1:
-            of_terms = (shares @ of_terms.reshape(*target.shape, -1, len(chosen))).reshape(*target.shape, -1)
+            of_terms = (shares @ of_terms.reshape(*target.shape, -1, len(chosen))).reshape(
+                *target.shape, -1
+            )
         columns, width = np.dstack([of_terms, target, movable]), of_terms.shape[2] + 1
         columns *= roots[..., None]
         rest = segments.apart_from_starts(columns, of_starts * roots[..., None])[0]

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpq.engine.dynamics._courses import Courses, Grid
+from gpq.engine.dynamics._integration import Schedule
 from gpq.engine.expression._program import Program, Variable, sum_of_parts
 from gpq.engine.kernels._rates import propagate
 from gpq.engine.likelihoods._families import Residuals
@@ -62,6 +63,11 @@ class Segments:
             self.is_start[rows.start + np.arange(n_parts) * n_times // n_parts] = True
         self.firsts, self.of_row = np.flatnonzero(self.is_start), self.is_start.cumsum() - 1
         self.points = courses.grid.points[self.firsts]
+        self.spans = [*map(slice, self.points, [*self.points[1:], None])]  # of the grid
+        self.schedules = [
+            Schedule(courses.grid.times[span], courses.knots[trajectory])
+            for span, trajectory in zip(self.spans, courses.trajectories[self.firsts], strict=True)
+        ]
 
     @property
     def is_whole(self) -> bool:

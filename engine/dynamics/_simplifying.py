@@ -7,11 +7,13 @@ from operator import itemgetter
 
 import numpy as np
 
-from gpq.engine.dynamics._equations import Equations, Flux
-from gpq.engine.dynamics._shooting import SystemFit
+from gpq.engine.dynamics._criterion import SystemFit
+from gpq.engine.dynamics._equations import Equations, Flux, merged
 
 _NEAR = 4.0  # standard errors, beyond which nothing is tried
-_PRECISE = 0.1  # a weight with a larger error is not taken for 1
+# The largest error at which a weight is taken for 1. Units make most weights arbitrary, but not
+# that of a column which is itself the rate, as a velocity is.
+_PRECISE, _PRECISE_OF_A_RATE = 0.02, 0.1
 _MOST_SHARE = 3  # of a stoichiometry
 
 _Simpler = Iterator[tuple[float, Equations]]  # with the standard errors by which a constant moves
@@ -38,7 +40,9 @@ def _tied(fit: SystemFit) -> _Simpler:
     for pair in combinations(enumerate(fit.layout.weighted), 2):
         (a, j), (b, k) = sorted(pair, key=lambda entry: abs(fit.equations[entry[1]].weight))
         small, large = fit.equations[j], fit.equations[k]
-        if small.term.shape != large.term.shape or abs(large.weight) >= (_MOST_SHARE + 0.5) * abs(small.weight):
+        if small.term.shape != large.term.shape or abs(large.weight) >= (_MOST_SHARE + 0.5) * abs(
+            small.weight
+        ):
             continue
         ratio = round(large.weight / small.weight)
         distance, fluxes = _moved(fit, {b: 1, a: -ratio}, 0)
@@ -52,14 +56,32 @@ def _rounded(fit: SystemFit) -> _Simpler:
     for a, j in enumerate(layout.weighted):
         distance, fluxes = _moved(fit, {a: 1}, 0)
         yield distance / 2, tuple(fluxes[:j] + fluxes[j + 1 :])
-        if fit.covariance[a, a] < _PRECISE**2:
+        term, _, shares, _ = fit.equations[j]
+        is_rate = len(term.program) == 1 and term.columns not in [
+            (),
+            *((i,) for i in np.flatnonzero(shares)),
+        ]
+        if fit.covariance[a, a] < (_PRECISE_OF_A_RATE if is_rate else _PRECISE) ** 2:
             distance, fluxes = _moved(fit, {a: 1}, one := math.copysign(1.0, layout.values[a]))
             fluxes[j] = fluxes[j]._replace(weight=one, is_round=True)
             yield distance, tuple(fluxes)
     for shape, term in layout.terms.items():
-        for k in filter(term.is_exponent, range(len(term.free))):
-            a = layout.firsts[shape] + k
-            if 2 < abs(whole := float(round(layout.values[a]))) < 10:
-                distance, fluxes = _moved(fit, {a: 1}, whole)
-                fixed = (f._replace(term=f.term.fixing(k, whole)) if f.term.shape == shape else f for f in fluxes)
-                yield distance, tuple(fixed)
+        for k, value in enumerate(term.values):
+            a, number = layout.firsts[shape] + k, float(round(value))
+            if term.is_exponent(k):  # a plain power is among the usual terms already
+                may_be_round = 1 + 2 * (len(term.free) == 1) <= abs(number) < 10
+            else:
+                may_be_round = abs(number) == 1 and fit.covariance[a, a] < _PRECISE**2
+            if may_be_round and all(term.fixing(k, number).free):
+                distance, fluxes = _moved(fit, {a: 1}, number)
+                moved = next(flux.term for flux in fluxes if flux.term.shape == shape).fixing(
+                    k, number
+                )
+                yield (
+                    distance,
+                    merged(
+                        tuple(
+                            f._replace(term=moved) if f.term.shape == shape else f for f in fluxes
+                        )
+                    ),
+                )

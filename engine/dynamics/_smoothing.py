@@ -19,6 +19,8 @@ _DOUBTFUL = 0.2  # of the spread
 _OVERSHOOT = 0.3  # of the range, beyond which a spline is not trusted between the measurements
 
 Curve = Callable[..., np.ndarray]  # of the times, and the order of the derivative
+# From measured times and values, and other times, to the states and rates at those.
+CurveOf = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class Path(NamedTuple):
@@ -29,9 +31,10 @@ class Path(NamedTuple):
     is_doubtful: bool = False  # what was taken for noise may be a signal with few times in a cycle
 
 
-def smoothed(courses: Courses, interpolates: bool = False) -> Path:
+def smoothed(courses: Courses, curve_of: CurveOf | None = None) -> Path:
     grid = courses.grid
-    path = Path(*(np.zeros((len(grid.times), courses.n_states)) for _ in range(2)))
+    shape = len(grid.times), courses.n_states
+    path = Path(np.zeros(shape), np.zeros(shape))
     for rows in courses.slices:
         span = slice(grid.points[rows.start], grid.points[rows.stop - 1] + 2)
         for state, column in enumerate(courses.values[rows].T):
@@ -41,16 +44,22 @@ def smoothed(courses: Courses, interpolates: bool = False) -> Path:
                 path.states[span, state] = level
                 continue
             inside = grid.times[span].clip(times[0], times[-1])
-            path.states[span, state], rates = (_interpolated if interpolates else _course)(times, values, inside)
+            path.states[span, state], rates = (curve_of or _course)(times, values, inside)
             path.rates[span, state] = rates * (inside == grid.times[span])
     errors = np.nanstd(courses.values - path.states[grid.points], axis=0) / courses.scales
     return Path(np.maximum(path.states, courses.lowest), path.rates, errors.max() > _DOUBTFUL)
 
 
-def _interpolated(
+def interpolated(
     times: np.ndarray, values: np.ndarray, at: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     curve = make_interp_spline(times, values, min(_DEGREE, len(times) - 1))
+    return curve(at), curve(at, 1)
+
+
+def joined(times: np.ndarray, values: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Through the values, without overshoot."""
+    curve = PchipInterpolator(times, values)
     return curve(at), curve(at, 1)
 
 
@@ -69,8 +78,7 @@ def _course(times: np.ndarray, values: np.ndarray, at: np.ndarray) -> tuple[np.n
         if values.min() - room <= states.min() and states.max() <= values.max() + room:
             return states, rates
         values = fitted
-    joined = PchipInterpolator(times, values)
-    return joined(at), joined(at, 1)
+    return joined(times, values, at)
 
 
 def _splines(times: np.ndarray, values: np.ndarray) -> Iterator[tuple[float, Curve]]:

@@ -94,13 +94,18 @@ class SubsetSearch:
         without = squares[:, None] + weights**2 / (inverse**2).sum(axis=2) + self._floor
         for k, columns in enumerate(batch):
             subset = Subset(
-                columns, (weights[k] * self._units[chosen[k]]).tolist(), squares[k] + self._floor, nats[k]
+                columns,
+                (weights[k] * self._units[chosen[k]]).tolist(),
+                squares[k] + self._floor,
+                nats[k],
             )
             key = frozenset(self._families[chosen[k]].tolist())
             if key not in self.found or subset.squares < self.found[key].squares:
                 self.found[key] = subset
             self._offer(columns, subset.squares, subset.nats, is_exact=True)
-            for j, (left, less) in enumerate(zip(without[k].tolist(), of_members[k].tolist())):
+            for j, (left, less) in enumerate(
+                zip(without[k].tolist(), of_members[k].tolist(), strict=True)
+            ):
                 self._offer(columns[:j] + columns[j + 1 :], left, subset.nats - less)
         self.work += len(batch) * self._columns.size
         if size + 1 == len(self._known):

@@ -1,9 +1,10 @@
 """The terms that a rate may have: products of powers, and the rate laws that have names."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from itertools import combinations, combinations_with_replacement, groupby, product
+from itertools import combinations, combinations_with_replacement, product
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -30,6 +31,8 @@ class Term:
     nats: float
     free: Places = ()
     is_positive: tuple[bool, ...] = ()  # for each of `free`
+    # Its column and letters. Terms that agree in those, as x/(K + x) and 1/(K + x) do, are akin.
+    kin: tuple[int | str, ...] = ()
 
     @cached_property
     def shape(self) -> tuple[Node | None, ...]:
@@ -60,15 +63,17 @@ class Term:
                 nodes[place] = float(value)
         return replace(self, program=tuple(nodes))
 
-    def fixing(self, k: int, value: float) -> Self:
+    def fixing(self, k: int, value: float) -> "Term":
         """With one of its constants at a round number."""
-        term = self.at([value if j == k else old for j, old in enumerate(self.values)])
-        return replace(
-            term,
-            nats=self.nats + (round_nats(value, self.is_exponent(k)) or 0.0),
-            free=self.free[:k] + self.free[k + 1 :],
-            is_positive=self.is_positive[:k] + self.is_positive[k + 1 :],
+        marks = {place: _mark(j) for j, places in enumerate(self.free) for place in places}
+        marks |= dict.fromkeys(self.free[k], value)
+        others = [j for j in range(len(self.free)) if j != k]
+        program, free = _unmarked(
+            tuple(marks.get(*entry) for entry in enumerate(self.program)), others
         )
+        nats = self.nats + (round_nats(value, self.is_exponent(k)) or 0.0)
+        term = Term(program, nats, free, tuple(self.is_positive[j] for j in others))
+        return term.at([self.values[j] for j in others])
 
     def is_exponent(self, k: int) -> bool:
         return self.free[k][0] in exponent_bases(self.program)
@@ -86,8 +91,8 @@ class _RateLaw(NamedTuple):
 _RATE_LAWS = (
     _RateLaw("m*x/(K + x)", 1, COMMON_NATS),  # Michaelis–Menten, Monod, Holling's type II
     _RateLaw("m/(K + x)", 2, COMMON_NATS + 1),
-    _RateLaw("m*x**n/(K**n + x**n)", 1, COMMON_NATS + 1),  # Hill
-    _RateLaw("m/(K**n + x**n)", 1, COMMON_NATS + 1),
+    _RateLaw("m*x**n/(L**n + x**n)", 1, COMMON_NATS + 1),  # Hill
+    _RateLaw("m/(L**n + x**n)", 1, COMMON_NATS + 1),
     _RateLaw("m*x**2/(K**2 + x**2)", 1, COMMON_NATS + 1.5),  # Holling's type III
     _RateLaw("m/(K**2 + x**2)", 2, COMMON_NATS + 1.5),
     _RateLaw("m/(1 + exp(k*(x - c)))", 1, COMMON_NATS + 1),  # logistic
@@ -98,6 +103,7 @@ _RATE_LAWS = (
     _RateLaw("m*abs(x)"),
     _RateLaw("m/x", 2),
     _RateLaw("m/x**2"),
+    _RateLaw("m/x**3", 0),
     _RateLaw("m*sin(x)", 2),
     _RateLaw("m*cos(x)", 2),
     _RateLaw("m*sin(x)/cos(x)", 0),
@@ -112,9 +118,10 @@ _RATE_LAWS = (
     _RateLaw("m*cos(x)*cos(z)", 0),
     _RateLaw("m*x*z/(x + z)", 0),  # frequency-dependent transmission
 )
-_LETTERS = "K", "n", "k", "c", "p"
-_POSITIVE = "K", "n"
-_FIRST_LETTER = 1000  # stands for a constant, as the position of a column, while a term is built
+_LETTERS = "K", "L", "n", "k", "c", "p"
+_POSITIVE = "K", "L", "n"
+_FEW_COLUMNS = 4
+_SWITCH_LEVELS = 3  # off, on, and their mean at a step. No curve can be told from so few
 _DEGREE, _DEGREE_OF_ONE = 3, 5  # of a product of several columns, and of one column's power
 
 
@@ -136,13 +143,14 @@ def term_of(program: Program, prior: Prior, is_fitted: bool = False) -> Term:
     return Term(program, nats, tuple((place,) for place in free), (False,) * len(free))
 
 
-def usual_terms(columns: np.ndarray, prior: Prior) -> list[list[Term]]:
+def usual_terms(columns: np.ndarray, prior: Prior) -> list[Sequence[Term]]:
     """Each shape, at several values of its constants that suit the columns' ranges."""
     n_columns = columns.shape[1]
     plain = _products(n_columns, _DEGREE + (n_columns <= 2))
     plain += [_power(j, k) for j in range(n_columns) for k in range(4, _DEGREE_OF_ONE + 1)]
     families = [[term_of(program, prior)] for program in plain]
     starts = [_starts(column) for column in columns.T]
+    is_graded = [len(np.unique(column)) > _SWITCH_LEVELS for column in columns.T]
     for law in _RATE_LAWS:
         body = _parsed(law.text)
         letters = [name for name in _LETTERS if Variable(3 + _LETTERS.index(name)) in body]
@@ -150,8 +158,9 @@ def usual_terms(columns: np.ndarray, prior: Prior) -> list[list[Term]]:
         if Variable(2) in body:
             pairs = [*combinations(range(n_columns), 2)]
             pairs += [(z, x) for x, z in pairs if law.is_ordered]
-        for (x, z), factor in product(pairs, _products(n_columns, law.degree)):
-            if not np.ptp(columns[:, x]) or (Variable(x) in factor and "p" in letters):
+        degree = min(law.degree, 1) if n_columns > _FEW_COLUMNS else law.degree
+        for (x, z), factor in product(pairs, _products(n_columns, degree)):
+            if not (is_graded[x] and is_graded[z]) or (Variable(x) in factor and "p" in letters):
                 continue
             term = _built(law, letters, factor, (x, z), prior)
             values = product(*(starts[x][letter] for letter in letters))
@@ -160,12 +169,13 @@ def usual_terms(columns: np.ndarray, prior: Prior) -> list[list[Term]]:
 
 
 def _starts(column: np.ndarray) -> dict[str, list[float]]:
-    """K is a level of the column, n a Hill exponent, k a rate, c a centre, and p a power."""
+    """K and L are levels of the column, n is a Hill exponent, k a rate, c a centre, p a power."""
     low, high, size = column.min(), column.max(), np.abs(column).max() or 1.0
     rates = np.array([0.7, 1.5, 3, 6, 12]) / (high - low or 1.0)
     return {
         "K": (size * np.geomspace(0.01, 2, 7)).tolist(),
-        "n": [1.5, 3.0, 6.0],
+        "L": (size * np.array([0.05, 0.15, 0.3, 0.45, 0.65, 0.9, 1.4])).tolist(),
+        "n": [1.5, 3.0, 7.0],
         "k": [*-rates, *rates],
         "c": np.linspace(low, high, 5)[1:-1].tolist(),
         "p": [-1.5, -0.5, 0.3, 0.7, 1.4, 2.5],
@@ -175,17 +185,32 @@ def _starts(column: np.ndarray) -> dict[str, list[float]]:
 def _built(
     law: _RateLaw, letters: Sequence[str], factor: Program, pair: tuple[int, int], prior: Prior
 ) -> Term:
-    constants = [(Variable(_FIRST_LETTER + k),) for k in range(len(_LETTERS))]
-    operands = [factor, *((Variable(j),) for j in pair), *constants]
-    nodes = simplified(substituted(_parsed(law.text), operands), may_square=False)
-    marks = [Variable(_FIRST_LETTER + _LETTERS.index(letter)) for letter in letters]
-    free = tuple(tuple(at for at, node in enumerate(nodes) if node == mark) for mark in marks)
-    program = tuple(1.0 if node in marks else node for node in nodes)
+    operands = [
+        factor,
+        *((Variable(j),) for j in pair),
+        *((_mark(k),) for k in range(len(_LETTERS))),
+    ]
+    program, free = _unmarked(
+        substituted(_parsed(law.text), operands), [*map(_LETTERS.index, letters)]
+    )
     nats = prior.structure_nats(program)
     if law.nats is not None:
         named = simplified(("mul", *factor, Variable(pair[0])), may_square=False)
         nats = min(nats, prior.structure_nats(named) + law.nats)
-    return Term(program, nats, free, tuple(letter in _POSITIVE for letter in letters))
+    is_positive = tuple(letter in _POSITIVE for letter in letters)
+    return Term(program, nats, free, is_positive, (pair[0], *letters) if letters else ())
+
+
+def _mark(number: int) -> Node:
+    """Stands for a constant as a column would, so that simplifying leaves it alone."""
+    return Variable(-1 - number)
+
+
+def _unmarked(program: Program, numbers: Sequence[int]) -> tuple[Program, Places]:
+    """Simplified, with 1 for each of these marks, and their places."""
+    nodes, marks = simplified(program, may_square=False), [*map(_mark, numbers)]
+    free = tuple(tuple(at for at, node in enumerate(nodes) if node == mark) for mark in marks)
+    return tuple(1.0 if node in marks else node for node in nodes), free
 
 
 @cache
@@ -194,12 +219,14 @@ def _parsed(text: str) -> Program:
 
 
 def _products(n_columns: int, degree: int) -> list[Program]:
-    programs: list[Program] = [(1.0,)]
-    for order in range(1, degree + 1):
-        for columns in combinations_with_replacement(range(n_columns), order):
-            powers = [_power(j, len([*same])) for j, same in groupby(columns)]
-            programs.append((*["mul"] * (len(powers) - 1), *(n for p in powers for n in p)))
-    return programs
+    orders = (combinations_with_replacement(range(n_columns), k) for k in range(degree + 1))
+    return [product_of(Counter(columns).items()) for order in orders for columns in order]
+
+
+def product_of(powers: Iterable[tuple[int, int]]) -> Program:
+    """Of columns and their exponents, in the one spelling."""
+    factors = [_power(*power) for power in sorted(powers)] or [(1.0,)]
+    return (*["mul"] * (len(factors) - 1), *(node for factor in factors for node in factor))
 
 
 def _power(column: int, exponent: int) -> Program:

@@ -44,7 +44,7 @@ def run_system(spec: RunSpec, dataset: Dataset) -> Result:
             Term(int(t.state), t.term, float(t.coefficient), t.standard_error)
             for t in estimator.terms_
         ],
-        conserved=[total for total in estimator.conserved_ if len(total._variables) > 1],
+        conserved=estimator.conserved_,
         rivals=[(rival.expressions, rival.nats) for rival in estimator.rivals_],
         starts=estimator.starts_,
         ends=estimator.ends_,

@@ -192,7 +192,6 @@ def test_commands_and_formats_that_do_not_apply_say_so(command):
     assert "one model only" in command("predict 1 t.csv --size 5", code=2).stderr
 
 
-FAILS_AT_A_STEP = pytest.mark.xfail(reason="the solver fails at a step of an input", strict=True)
 ODD = {"gut": "lambda", "blood": "<b>a & b_$", "hour": "time", "pump": "t", "strain": 'ex"p\\'}
 
 
@@ -221,7 +220,6 @@ def driven(command):
     return own, predicted
 
 
-@FAILS_AT_A_STEP
 def test_the_python_export_gives_what_predict_does(command, driven):
     own, predicted = driven
     module, t, pump = exported(command, 5), own.time.to_numpy(), own.t.to_numpy()
@@ -241,7 +239,6 @@ write.csv(path[, gpq_states], "out.csv", row.names = FALSE)"""
 
 
 @pytest.mark.slow
-@FAILS_AT_A_STEP
 def test_the_r_export_gives_what_predict_does(command, driven):
     r = find_binary("Rscript")
     if subprocess.run([r, "-e", "library(deSolve)"], capture_output=True).returncode:
@@ -253,7 +250,6 @@ def test_the_r_export_gives_what_predict_does(command, driven):
 
 
 @pytest.mark.slow
-@FAILS_AT_A_STEP
 def test_documents_have_the_equations_and_the_figures(command, driven):
     for arguments in "report g", "report --run 5":
         page = command(f"{arguments} --format html").stdout
