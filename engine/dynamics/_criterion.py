@@ -14,24 +14,26 @@ import numpy as np
 from gpq.engine.dynamics._courses import Courses
 from gpq.engine.dynamics._equations import Equations, Layout, structure_nats
 from gpq.engine.dynamics._sensitivities import Segments
-from gpq.engine.expression._program import run
+from gpq.engine.symbolic._law_prior import FEW_ROWS
 
 EXACT = 1e-7  # as a share of a state's spread; smaller errors are those of a solver
+_AT_FLOOR = (10 * EXACT) ** 2
 _DETERMINED = 1e-4  # a relative error
 # Noise is even, or relative down to one of these shares of the state's spread.
 _FLOORS = np.array([1e6, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 1e-4])
 _UNEVEN_NATS = 2.0  # to say which
-_FEWEST_RESIDUALS = 15  # of a state, that count however alike their neighbours are
+# So many of a state's residuals count, however alike their neighbours are. Errors below `_CLOSE` of
+# the variance that remain are systematic, and count as `FEW_ROWS`.
+_FEWEST_RESIDUALS, _CLOSE = 15, 1e-5
 _CORRELATED = 3.0  # standard errors
 _NOISE_LIKE = 0.5  # the share of independent residuals above which no signal is seen in them
-# A weight is expected to make its term between these multiples of the rate that it is part of.
+# A constant is expected to account for between these multiples of the rate that it is part of.
 _LEAST_PART, _MOST_PART = 0.2, 3.0
 _LEAST_SPEED = 0.1  # of a rate, in spreads of its state over a trajectory
 # A slight term more often follows a systematic error, such as a solver's. It pays these nats for
 # each e-fold below the first part, and is refused below the second.
 _SLIGHT_NATS, _SLIGHT_PART, _NO_PART = 4.0, 0.02, 1e-6
 _SPAN = 3.0  # a constant is expected within about so many times its own size
-_PROBES = 60  # points of the path, at which terms are sized
 
 
 class Noise(NamedTuple):
@@ -58,7 +60,9 @@ def noise_around(courses: Courses, states: np.ndarray, spent: np.ndarray | float
         ].sum()
     correlation, share = min(products / max((residuals**2).sum(), 1e-300), 1), 1.0
     if correlation > _CORRELATED / math.sqrt(n.sum()):
-        share = max((1 - correlation) / (1 + correlation), min(_FEWEST_RESIDUALS / n.mean(), 1))
+        is_systematic = _AT_FLOOR < (errors**2).sum() / n.sum() < _CLOSE
+        fewest = min((FEW_ROWS if is_systematic else _FEWEST_RESIDUALS) / n.mean(), 1)
+        share = max((1 - correlation) / (1 + correlation) * (not is_systematic), fewest)
     return Noise(roots / scales, float(misfits[best] / 2), float(share))
 
 
@@ -68,6 +72,7 @@ class Curvature(NamedTuple):
     of_constants: np.ndarray  # with the starts free
     of_starts: np.ndarray  # (segments, states, states)
     pulls: np.ndarray  # (trajectories, constants): each one's part of the gradient
+    effects: np.ndarray  # the mean size of a rate's derivative, for each use of a constant
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,8 +89,15 @@ class SystemFit:
 
     def nats(self, share: float) -> float:
         """If that share of the residuals counts."""
-        precision = float(np.log1p(share * self._precisions).sum()) / 2
-        return share * self._misfit + precision + self._prior_nats
+        return share * self._misfit + self._precision_nats(share) + self._prior_nats
+
+    def nats_if_tied(self, share: float) -> float:
+        """About what they would be if each term had one weight in all equations."""
+        n_repeats, n_constants = len(self.equations) - len(self.layout.terms), len(self._spans)
+        return self.nats(share) - self._precision_nats(share) * n_repeats / max(n_constants, 1)
+
+    def _precision_nats(self, share: float) -> float:
+        return float(np.log1p(share * self._precisions).sum()) / 2
 
     @cached_property
     def noise(self) -> Noise:
@@ -107,7 +119,7 @@ class SystemFit:
     def is_exact(self) -> bool:
         """Many terms can follow any path as closely, but it then leaves their constants open."""
         is_determined = (self.standard_errors < _DETERMINED * abs(self.layout.values)).all()
-        return bool(is_determined) and self.unexplained < (10 * EXACT) ** 2
+        return bool(is_determined) and self.unexplained < _AT_FLOOR
 
     @cached_property
     def covariance(self) -> np.ndarray:
@@ -146,32 +158,28 @@ class SystemFit:
 
     @cached_property
     def _prior_nats(self) -> float:
-        """With those of terms that all but cancel, or hardly matter."""
+        """With those of terms that all but cancel, and of constants that hardly matter."""
         is_open = self._spent >= self.segments.courses.n_measured - 1
-        if is_open[self.layout.n_constants > 0].any() or (self._parts < _NO_PART).any():
+        parts, n_weights = self._parts.max(axis=0, initial=0), len(self.layout.weighted)
+        if is_open[self.layout.n_constants > 0].any() or (parts[:n_weights] < _NO_PART).any():
             return math.inf
-        odd = np.log(self._parts / _MOST_PART).clip(0)
-        odd += _SLIGHT_NATS * np.log(_SLIGHT_PART / self._parts).clip(0)
-        return structure_nats(self.equations) + float(odd.sum())
+        least = self._parts.min(axis=0, initial=math.inf, where=self.layout.factors != 0)
+        cancelling = np.log(least[:n_weights] / _MOST_PART).clip(0).sum()
+        slight = np.log(_SLIGHT_PART / parts.clip(_NO_PART, _SLIGHT_PART)).sum()
+        return structure_nats(self.equations) + float(cancelling + _SLIGHT_NATS * slight)
 
     @cached_property
     def _spans(self) -> np.ndarray:
         """Within which the prior expects each constant."""
-        spans, weighted = _SPAN * np.abs(self.layout.values), self.layout.weighted
-        spans[: len(weighted)] *= np.maximum(_LEAST_PART / self._parts[weighted], 1)
+        parts = self._parts.max(axis=0, initial=1e-300)
+        spans = _SPAN * np.abs(self.layout.values) * np.maximum(_LEAST_PART / parts, 1)
         return spans.clip(1e-150, 1e150)
 
     @cached_property
     def _parts(self) -> np.ndarray:
-        """The size of each flux, as a multiple of the rates that it enters."""
-        courses, points = self.segments.courses, slice(0, None, max(len(self.states) // _PROBES, 1))
-        columns = np.c_[self.states[points], courses.grid.inputs[points]]
-        speeds = (
-            np.abs(self.rates).mean(axis=0) + _LEAST_SPEED * courses.scales / courses.times.max()
-        )
-        parts = [
-            np.abs(weight * run(term.program, columns)).mean()
-            / speeds[np.flatnonzero(shares)].max()
-            for term, weight, shares, _ in self.equations
-        ]
-        return np.nan_to_num(np.array(parts)) + 1e-300
+        """(uses, constants): how much of its rate each accounts for, as derivative times value."""
+        courses, layout = self.segments.courses, self.layout
+        speeds = np.abs(self.rates).mean(axis=0)
+        speeds += _LEAST_SPEED * courses.scales / courses.times.max()
+        effects = self.curvature.effects / speeds.repeat(np.diff(layout.bounds))
+        return effects[:, None] * np.abs(layout.factors * layout.values)

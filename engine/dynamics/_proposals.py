@@ -100,7 +100,7 @@ class Linearisation:
     def for_one(self, state: int, n_rows: float) -> list[Proposal]:
         """Of all terms, for one equation. `n_rows` is the number of independent residuals."""
         shares = np.eye(self._courses.n_states, dtype=int)[[state]]
-        spare = self._courses.n_measured[state] - len(self._segments.firsts) - 2
+        spare = (self._courses.n_measured[state] - len(self._segments.firsts) + 1) // 2
         largest = int(np.clip(spare, 1, _MOST_TERMS))
         return self._proposals(np.arange(len(self._library.terms)), shares, n_rows, largest)
 
@@ -114,7 +114,7 @@ class Linearisation:
             for k, term in enumerate(self._library.terms)
             if term.is_plain or term in present or (term.kin and (term.kin, *term.values) in kin)
         ]
-        spare = self._courses.n_measured.sum() - len(one) * (len(self._segments.firsts) + 2)
+        spare = (self._courses.n_measured.sum() - len(one) * len(self._segments.firsts)) // 2
         largest = int(np.clip(spare, 1, max(len(self._layout.equations) + 3, 7)))
         return self._proposals(
             np.array(chosen[: _MOST_COLUMNS // len(shares)]), shares, n_rows, largest

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from operator import methodcaller
 
 from gpq.engine._budget import Budget
 from gpq.engine.dynamics._criterion import SystemFit
@@ -11,6 +12,7 @@ from gpq.engine.dynamics._shooting import Shooting
 from gpq.engine.dynamics._simplifying import simpler_systems
 
 _LENGTHENING = 4
+_ADOPTED = 4  # by the criterion, and by Akaike's, as short segments hide much of a signal
 _CHAOTIC = 30.0  # a growth of errors at which one start may not serve a longer segment
 _POOR, _WORSE = 0.1, 4.0  # a share of the variance that is unexplained, and a ratio of two such
 _ITERATIONS = 12  # for a proposal. The best systems get more
@@ -84,19 +86,24 @@ class Ranking:
 
     def contenders(self) -> list[SystemFit]:
         """The best of each set of terms, if it is near the best of all."""
-        ranked = self.ranked()
-        near = (fit for fit in ranked if self.nats(fit) < self.nats(ranked[0]) + _CONTENDER_NATS)
+        limit, hoped = (
+            self.nats(self.best) + _CONTENDER_NATS,
+            methodcaller("nats_if_tied", self.share),
+        )
+        near = (
+            fit for fit in (self.best, *sorted(self.fits.values(), key=hoped)) if hoped(fit) < limit
+        )
         return distinct(near)[:_CONTENDERS]
 
     def adopt(self, shorter: "Ranking") -> bool:
         """Fits the best systems of shorter segments. Whether they describe the courses as well."""
         ranked = distinct(shorter.ranked())
-        closest = min(ranked, key=lambda fit: fit.nats(1))
-        for fit in dict.fromkeys([*ranked[: _CONTENDERS // 2], closest]):
+        closest = sorted(ranked, key=lambda fit: fit.noise.misfit + len(fit.layout.values))
+        for fit in dict.fromkeys([*ranked[:_ADOPTED], *closest[:_ADOPTED]]):
             if not (self.fits and self.budget.out_of_time()):
                 self.refit(fit)
         if not self.fits:
-            self.keep(self._under(closest).fit((), closest.states))
+            self.keep(self._under(ranked[0]).fit((), ranked[0].states))
         return self.best.nats(shorter.share) <= shorter.nats(shorter.best)
 
     def lengthened(self, improve: Callable[["Ranking"], None] = lambda _: None) -> "Ranking":

@@ -121,7 +121,8 @@ class Shooting:
         design, residuals = rest[:, :-1], rest[:, -1]
         firsts = np.flatnonzero(courses.is_first) * courses.n_states
         pulls = np.add.reduceat(design * residuals[:, None], firsts)
-        curvature = Curvature(design.T @ design, information, pulls)
+        sizes = np.abs(effects[layout.nodes]).mean(axis=1)
+        curvature = Curvature(design.T @ design, information, pulls, sizes)
         return SystemFit(layout, segments, states, rates, curvature), design, residuals, moves
 
     def _simulated(

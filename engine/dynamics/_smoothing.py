@@ -28,7 +28,7 @@ class Path(NamedTuple):
 
     states: np.ndarray
     rates: np.ndarray
-    is_doubtful: bool = False  # what was taken for noise may be a signal with few times in a cycle
+    is_doubtful: bool = False  # whether it may cut the peaks of a signal with few times in a cycle
 
 
 def smoothed(courses: Courses, curve_of: CurveOf | None = None) -> Path:
@@ -47,7 +47,8 @@ def smoothed(courses: Courses, curve_of: CurveOf | None = None) -> Path:
             path.states[span, state], rates = (curve_of or _course)(times, values, inside)
             path.rates[span, state] = rates * (inside == grid.times[span])
     errors = np.nanstd(courses.values - path.states[grid.points], axis=0) / courses.scales
-    return Path(np.maximum(path.states, courses.lowest), path.rates, errors.max() > _DOUBTFUL)
+    is_doubtful = errors.max() > _DOUBTFUL or len(courses.times) < _FEW_TIMES * len(courses.slices)
+    return Path(np.maximum(path.states, courses.lowest), path.rates, is_doubtful)
 
 
 def interpolated(

@@ -96,6 +96,7 @@ _RATE_LAWS = (
     _RateLaw("m*x**2/(K**2 + x**2)", 1, COMMON_NATS + 1.5),  # Holling's type III
     _RateLaw("m/(K**2 + x**2)", 2, COMMON_NATS + 1.5),
     _RateLaw("m/(1 + exp(k*(x - c)))", 1, COMMON_NATS + 1),  # logistic
+    _RateLaw("m/(1 + exp(k*x))", 0, COMMON_NATS + 1),
     _RateLaw("m*exp(k*x)", 1, COMMON_NATS),
     _RateLaw("m*x**p", 1, COMMON_NATS),
     _RateLaw("m*log(x)", 1, COMMON_NATS),  # Gompertz
