@@ -22,9 +22,10 @@ _DETERMINED = 1e-4  # a relative error
 # Noise is even, or relative down to one of these shares of the state's spread.
 _FLOORS = np.array([1e6, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 1e-4])
 _UNEVEN_NATS = 2.0  # to say which
-# So many of a state's residuals count, however alike their neighbours are. Errors below `_CLOSE` of
-# the variance that remain are systematic, and count as `FEW_ROWS`.
-_FEWEST_RESIDUALS, _CLOSE = 15, 1e-5
+_FEWEST_RESIDUALS = 15  # of a state, that count however alike their neighbours are
+# Shares of the variance below which errors are systematic, and count as `FEW_ROWS`: if they are
+# correlated, and in any case, as no measurement is so precise.
+_CLOSE, _COMPUTED = 1e-5, 1e-8
 _CORRELATED = 3.0  # standard errors
 _NOISE_LIKE = 0.5  # the share of independent residuals above which no signal is seen in them
 # A constant is expected to account for between these multiples of the rate that it is part of.
@@ -59,10 +60,11 @@ def noise_around(courses: Courses, states: np.ndarray, spent: np.ndarray | float
             np.diff(courses.trajectories[known]) == 0
         ].sum()
     correlation, share = min(products / max((residuals**2).sum(), 1e-300), 1), 1.0
-    if correlation > _CORRELATED / math.sqrt(n.sum()):
-        is_systematic = _AT_FLOOR < (errors**2).sum() / n.sum() < _CLOSE
-        fewest = min((FEW_ROWS if is_systematic else _FEWEST_RESIDUALS) / n.mean(), 1)
-        share = max((1 - correlation) / (1 + correlation) * (not is_systematic), fewest)
+    is_correlated = correlation > _CORRELATED / math.sqrt(n.sum())
+    if _AT_FLOOR < (errors**2).sum() / n.sum() < (_CLOSE if is_correlated else _COMPUTED):
+        share = min(FEW_ROWS / n.mean(), 1)
+    elif is_correlated:
+        share = max((1 - correlation) / (1 + correlation), min(_FEWEST_RESIDUALS / n.mean(), 1))
     return Noise(roots / scales, float(misfits[best] / 2), float(share))
 
 

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from gpq.engine.dynamics._terms import Term
-from gpq.engine.expression._program import Program, sum_of_parts
+from gpq.engine.expression._program import Node, Program, fold, sum_of_parts, weighted
 
 # Added to the prior on a law. Recovery in benchmarks/dynamics.py was level within 1.5 of each.
 _CURVED_NATS = 1.0  # for a term that is no product of powers
@@ -91,6 +91,36 @@ def structure_nats(equations: Equations) -> float:
         nats += flux_nats(flux, flux.term.shape in known)
         known.add(flux.term.shape)
     return nats
+
+
+def in_order(equations: Equations, state: int) -> list[int]:
+    """The fluxes of one equation: its gains and then its losses, each from the shortest."""
+    own = {k: flux for k, flux in enumerate(equations) if flux.shares[state]}
+    return sorted(
+        own,
+        key=lambda k: (
+            own[k].weight * own[k].shares[state] < 0,
+            len(own[k].term.program),
+            own[k].term.columns,
+        ),
+    )
+
+
+def without_unit_factor(node: Node, *operands: Program) -> Program:
+    if node == "mul" and operands[0] in ((1.0,), (-1.0,)):
+        return operands[1] if operands[0] == (1.0,) else ("neg", *operands[1])
+    return node, *chain(*operands)
+
+
+def written(equations: Equations, state: int) -> Program:
+    """One state's rate, as it is printed."""
+    program: Program = ()
+    for term, weight, shares, _ in (equations[k] for k in in_order(equations, state)):
+        weight *= shares[state]
+        part = weighted(abs(weight) if program else weight, term.program)
+        part = fold(part, without_unit_factor)
+        program = ("add" if weight > 0 else "sub", *program, *part) if program else part
+    return program or (0.0,)
 
 
 class Layout:

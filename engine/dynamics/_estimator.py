@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import chain
 from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -22,7 +21,14 @@ from gpq.engine._estimators import (
 )
 from gpq.engine.dynamics._courses import FEWEST_TIMES, MOST_INPUTS, MOST_STATES, Courses
 from gpq.engine.dynamics._criterion import SystemFit
-from gpq.engine.dynamics._equations import Equations, Layout, terms_in, untied
+from gpq.engine.dynamics._equations import (
+    Layout,
+    in_order,
+    terms_in,
+    untied,
+    without_unit_factor,
+    written,
+)
 from gpq.engine.dynamics._ranking import Ranking, distinct
 from gpq.engine.dynamics._search import SystemSearch, on_all_rows
 from gpq.engine.dynamics._sensitivities import Segments
@@ -31,7 +37,7 @@ from gpq.engine.dynamics._smoothing import smoothed
 from gpq.engine.dynamics._system import System
 from gpq.engine.dynamics._terms import Term, monomials, usual_terms
 from gpq.engine.expression._formula import Formula, telling_rows
-from gpq.engine.expression._program import Node, Program, fold, weighted
+from gpq.engine.expression._program import fold
 from gpq.engine.symbolic._criterion import MOST_RIVALS, RIVAL_NATS
 from gpq.engine.symbolic._law_prior import Prior
 from gpq.engine.symbolic._regressor import SymbolicRegressor
@@ -110,7 +116,6 @@ class SymbolicDynamics(BudgetedEstimator):
             ranking = SystemSearch(sample, path, families, budget, laws, seed).run()
             if sample is not courses:
                 ranking = on_all_rows(courses, ranking)
-            self._ranking = ranking
             self._finish(ranking, names, telling_rows(columns))
         self.n_evaluations_ = budget.evaluations
         return self
@@ -118,7 +123,7 @@ class SymbolicDynamics(BudgetedEstimator):
     def simulate(
         self, start: ArrayLike, t: ArrayLike, inputs: ArrayLike | None = None
     ) -> np.ndarray:
-        """(times, states) from `start` at the earliest time, with NaN from where the solver fails.
+        """(times, states) from `start` at t[0], with NaN from where the solver fails.
 
         `inputs` has a row for each time, or one row for all.
         """
@@ -137,7 +142,7 @@ class SymbolicDynamics(BudgetedEstimator):
         courses, (fit, *others) = ranking.segments.courses, distinct(ranking.ranked())
 
         def formulas(system: SystemFit) -> tuple[Formula, ...]:
-            rates = (_written(system.equations, state) for state in range(courses.n_states))
+            rates = (written(system.equations, state) for state in range(courses.n_states))
             return tuple(Formula(rate, names, rows) for rate in rates)
 
         self.expressions_ = formulas(fit)
@@ -181,45 +186,16 @@ def _terms_of(fit: SystemFit, names: tuple[str, ...], rows: np.ndarray) -> Itera
     errors = shooting.linearised(layout, fit.states)[0].standard_errors.tolist()
     of_weights = dict(zip(layout.weighted, errors, strict=False))
     for state in range(fit.states.shape[1]):
-        for k in _in_order(layout.equations, state):
+        for k in in_order(layout.equations, state):
             term, weight = layout.equations[k][:2]
             inner = tuple(zip(term.values, errors[layout.firsts[term.shape] :], strict=False))
             yield RateTerm(
                 state,
-                Formula(fold(term.program, _without_unit_factor), names, rows),
+                Formula(fold(term.program, without_unit_factor), names, rows),
                 weight,
                 of_weights.get(k),
                 inner,
             )
-
-
-def _in_order(equations: Equations, state: int) -> list[int]:
-    """The fluxes of one equation: its gains and then its losses, each from the shortest."""
-    own = {k: flux for k, flux in enumerate(equations) if flux.shares[state]}
-    return sorted(
-        own,
-        key=lambda k: (
-            own[k].weight * own[k].shares[state] < 0,
-            len(own[k].term.program),
-            own[k].term.columns,
-        ),
-    )
-
-
-def _without_unit_factor(node: Node, *operands: Program) -> Program:
-    if node == "mul" and operands[0] in ((1.0,), (-1.0,)):
-        return operands[1] if operands[0] == (1.0,) else ("neg", *operands[1])
-    return node, *chain(*operands)
-
-
-def _written(equations: Equations, state: int) -> Program:
-    program: Program = ()
-    for term, weight, shares, _ in (equations[k] for k in _in_order(equations, state)):
-        weight *= shares[state]
-        part = weighted(abs(weight) if program else weight, term.program)
-        part = fold(part, _without_unit_factor)
-        program = ("add" if weight > 0 else "sub", *program, *part) if program else part
-    return program or (0.0,)
 
 
 @cache
@@ -234,6 +210,8 @@ def _compile_kernels() -> None:
 def _read(
     t: ArrayLike, X: ArrayLike, groups: ArrayLike | None, inputs: ArrayLike | None
 ) -> tuple[Courses, tuple[str, ...]]:
+    if np.asarray(t).dtype.kind in "mM":
+        raise InputError("`t` has dates or durations. Give numbers, in the unit of the rates.")
     times = check_array(t, ensure_2d=False, dtype=np.float64, input_name="t")
     if times.size != len(times):
         raise InputError("`t` needs one time for each row.")
@@ -244,7 +222,11 @@ def _read(
     check_consistent_length(times, states, further, groups)
     numbers = np.zeros(len(times), np.intp)
     if groups is not None:
-        numbers = np.unique(np.asarray(groups), return_inverse=True)[1]
+        labels = np.asarray(groups)
+        is_mixed = labels.dtype == object and len({isinstance(label, str) for label in labels}) > 1
+        if labels.ndim != 1 or is_mixed or (labels != labels).any():
+            raise InputError("`groups` needs a label for each row: all text or all numbers.")
+        numbers = np.unique(labels, return_inverse=True)[1]
     courses = Courses.of(times.ravel(), states, numbers, further)
     courses.check(names)
     return courses, (*names, *more)

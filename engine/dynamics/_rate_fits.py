@@ -41,9 +41,8 @@ class RateRegression:
 
     def __init__(self, courses: Courses, path: Path, state: int, budget: Budget) -> None:
         is_used = courses.counts[:, state] > 0
-        if len(courses.times) > _LONG * len(
-            courses.slices
-        ):  # a spline's rates are poor at its ends
+        # A spline's rates are poor at its ends.
+        if len(courses.times) > _LONG * len(courses.slices):
             is_used = is_used & ~courses.is_first & ~np.roll(courses.is_first, -1)
         points = courses.grid.points[is_used]
         points = points[np.unique(np.linspace(0, len(points) - 1, _MOST_ROWS).round().astype(int))]

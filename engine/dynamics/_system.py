@@ -1,6 +1,7 @@
 """A system of differential equations: its simulation, and the sums that it conserves."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,17 +38,18 @@ class System:
     def simulate(
         self, start: ArrayLike, t: ArrayLike, inputs: ArrayLike | None = None
     ) -> np.ndarray:
-        """(times, states) from `start` at the earliest time, with NaN from where the solver fails.
+        """(times, states) from `start` at t[0], with NaN from where the solver fails.
 
         `inputs` has a row for each time, or one row for all.
         """
+        start = _by_name(start, self.rates[0].columns[: len(self.rates)])
         first, t = np.asarray(start, np.float64).ravel(), np.asarray(t, np.float64)
         if len(first) != len(self.rates) or not np.isfinite(first).all():
             raise InputError(
                 f"The start needs {len(self.rates)} finite numbers, one for each state."
             )
-        if t.ndim != 1 or not len(t) or not np.isfinite(t).all():
-            raise InputError("The times need to be a list of finite numbers.")
+        if t.ndim != 1 or not len(t) or not np.isfinite(t).all() or t.min() < t[0]:
+            raise InputError("The times need to be finite numbers, with none before the first.")
         times, keys = np.unique(t, return_inverse=True)
         times = times - times[0]
         knots = knots_of(times, averaged(keys, self._inputs(inputs, len(t)))[0], self.held)
@@ -58,10 +60,9 @@ class System:
         with np.errstate(all="ignore"):
             return integrate(first, Schedule(times, knots), tolerances, most_calls)[keys]
 
-    def _inputs(self, inputs: Any, n_times: int) -> np.ndarray:
+    def _inputs(self, inputs: ArrayLike | None, n_times: int) -> np.ndarray:
         names = list(self.rates[0].columns[len(self.rates) :])
-        if hasattr(inputs, "columns") and set(names) <= set(inputs.columns):
-            inputs = inputs[names]
+        inputs = _by_name(inputs, names)
         given = np.asarray([] if inputs is None else inputs, np.float64)
         if given.size not in (len(names), len(names) * n_times) or np.isinf(given).any():
             raise InputError(
@@ -87,6 +88,12 @@ class System:
             program = simplified(weighted_sum(None, weights[states].tolist(), terms), False)
             sums.append(Formula(program, self.rates[0].columns))
         return sums
+
+
+def _by_name(values: Any, names: Sequence[str]) -> Any:
+    """A DataFrame's columns, or a Series' entries, in this order, if it has them."""
+    is_named = hasattr(values, "iloc") and set(names) <= set(values.keys())
+    return values[list(names)] if is_named else values
 
 
 def weight_and_term(part: Program) -> tuple[float, Program]:
