@@ -1,5 +1,6 @@
 """A grid's dataset entry → the dataset, what is known of its file, and how each column was read."""
 
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -146,6 +147,18 @@ def loaded_from(
         columns=list(study.columns),
         units=units,
     )
+
+
+def notes_of(sources: Mapping[str, Source]) -> list[str]:
+    """Each note once. One that holds for only some datasets of a file names them."""
+    owners, counts = defaultdict(list), Counter(source.file for source in sources.values())
+    for label, source in sources.items():
+        for note in dict.fromkeys(source.notes):
+            owners[source.file, note].append(label)
+    return [
+        note + f" This is for {listing(labels)}." * (len(labels) < counts[file])
+        for (file, note), labels in owners.items()
+    ]
 
 
 def with_cohort(loaded: Loaded, path: Path) -> Loaded:

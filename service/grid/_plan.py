@@ -11,7 +11,7 @@ from gpq.service._process import seldom_collecting
 from gpq.service._records import Json, Plan, PlannedRun, Snapshot
 from gpq.service._splits import SPLITS, AllRows, External, Split, derive_seed
 from gpq.service._text import listing, unknown
-from gpq.service.grid._loading import Loaded, explained, load_dataset, with_cohort
+from gpq.service.grid._loading import Loaded, explained, load_dataset, notes_of, with_cohort
 from gpq.service.grid._methods import (
     Method,
     asked_for,
@@ -82,7 +82,7 @@ def _plan(grid: Grid, text: str, path: Path | None) -> Plan:
 
     runs: list[PlannedRun] = []
     snapshots: dict[str, Snapshot] = {}
-    readings, sources, data_notes = {}, {}, list[str]()
+    readings, sources, case_notes = {}, {}, list[str]()
     while tables:  # popped, to free each table once it is a snapshot
         place, loaded = tables.popleft()
         entry, dataset = loaded.entry, loaded.dataset
@@ -104,13 +104,12 @@ def _plan(grid: Grid, text: str, path: Path | None) -> Plan:
         readings[entry.label], sources[entry.label] = loaded.readings, loaded.source
         if any(method.is_per_group for method in suited):
             sources[entry.label] = with_groups(loaded.source, loaded.group_labels)
-        data_notes += loaded.source.notes
     for number, case in enumerate(grid.cases, 1):
         with located(f"{path}: [[cases]] {number}"):
             snapshot, plans, remarks = plan_case(case, methods["plan"], folder)
         snapshots[snapshot.key] = snapshot
         runs += plans
-        data_notes += remarks
+        case_notes += remarks
     files = [file for e in grid.datasets for file in (e.path, e.test, e.patients, e.distances)]
     files += [case.path for case in grid.cases]
     return Plan(
@@ -118,7 +117,7 @@ def _plan(grid: Grid, text: str, path: Path | None) -> Plan:
         grid=text,
         snapshots=list(snapshots.values()),
         runs=runs,
-        notes=[*notes, *_unheeded(grid, where), *dict.fromkeys(data_notes)],
+        notes=[*notes, *_unheeded(grid, where), *dict.fromkeys(notes_of(sources)), *case_notes],
         readings=readings,
         sources=sources,
         files=[*filter(None, [path]), *(folder / file for file in files if file)],
@@ -205,7 +204,8 @@ def plan_fit(dataset_keys: Json, method_keys: Json, *, seed: int, name: str | No
         lines.append(f"[[{table}]]")
         lines += [toml_line(key, value) for key, value in keys.items()]
     plan = _plan(grid, "\n".join(lines) + "\n", None)
-    return replace(plan, name=name or name_of_fit(plan.runs[-1]), is_fit=True)
+    last = replace(plan.runs[-1], dataset=grid.datasets[0].label) if plan.runs[1:] else plan.runs[0]
+    return replace(plan, name=name or name_of_fit(last), is_fit=True)
 
 
 def name_of_fit(run: PlannedRun) -> str:

@@ -13,7 +13,7 @@ from gpq.service._own_tasks import own_task
 from gpq.service._records import Json
 from gpq.service._splits import most_folds
 from gpq.service._text import listing, printable
-from gpq.service.grid._loading import Loaded, load_dataset
+from gpq.service.grid._loading import Loaded, load_dataset, notes_of
 from gpq.service.grid._methods import able_algorithms
 from gpq.service.grid._specification import check_grid, for_each_target, toml_line
 from gpq.service.outcomes import outcome_of
@@ -75,8 +75,8 @@ def starter_grid(keys: Json, grid: Path) -> tuple[str, Sequence[str]]:
         "",
         _comment(f"The final model, on all rows: {final}"),
     ]
-    notes = dict.fromkeys(note for loaded in tables for note in loaded.source.notes)
-    return "\n".join(lines) + "\n" + methods, list(notes)
+    notes = notes_of({loaded.entry.label: loaded.source for loaded in tables})
+    return "\n".join(lines) + "\n" + methods, notes
 
 
 def _dataset_lines(loaded: Loaded, keys: Json, grid: Path) -> Iterator[str]:

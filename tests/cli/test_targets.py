@@ -63,6 +63,14 @@ def test_fit_gives_a_model_for_each_target(command, table):
     assert "each target gets its own" in refused.stderr
 
 
+def test_a_note_on_one_target_names_it(command, table):
+    table.assign(a=table.a.where(table.index > 2), same=1).to_csv("t.csv", index=False)
+    for arguments in "init t.csv", "fit t.csv --algorithm lr":
+        said = command(f"{arguments} --target a --target b").stderr
+        assert "rows 2, 3, 4. This is for 't (a)'." in said and said.count("This is for") == 1
+    assert "fit-t-" in said
+
+
 def test_a_target_picks_its_dataset(command):
     command(f"submit {write_grid(BOTH)}")
     for name, datasets in ("b", ["t (b)"]), ("t", ["t (a)", "t (b)"]):
