@@ -38,7 +38,7 @@ _OUTPUT_HEADER = re.compile(
     r"(row,part,observed,|[^,]*,)?prediction(,\"?probability.*|,low,high)?(,note|,event)?"
     r"|([^,]*,)?\"?probability.*,prediction(,note)?"
     r"|query,rank,candidate,predicted_distance|a,b,distance|dataset,method,runs,done,.*"
-    r"|id,dataset,method,.*|beamlet,beam,.*"
+    r"|id,dataset,method,.*|beamlet,beam,.*|row,part,.*,\"?observed_.*,\"?prediction_.*"
 )
 STATUSES = "done", "running", "queued", "failed", "cancelled"
 _FAILURES_SHOWN = 10

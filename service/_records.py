@@ -174,6 +174,7 @@ class Source:
     other_time: str | None = None  # the column that fills the target's gaps
     origin: str | None = None  # the column of dates from which time counts
     end: str | None = None  # with an origin, the column of dates at which follow-up ended
+    clock: str | None = None  # of time courses, the column of dates; the target then names the unit
     subject: str | None = None  # the column that says whose follow-up a row is part of
     frequency: str | None = None  # the column by which each row was repeated
     id: str | None = None  # the column that `predict` copies

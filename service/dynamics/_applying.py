@@ -14,10 +14,10 @@ from gpq.engine.expression._operators import called, numpy_import
 from gpq.engine.expression._printing import identifiers
 from gpq.engine.expression._program import Node, Variable, fold
 from gpq.service._own_tasks import Rows
-from gpq.service._records import StoredRun
+from gpq.service._records import Source, StoredRun
 from gpq.service._splits import read_split
 from gpq.service._text import printable, rows
-from gpq.service.dynamics._columns import groups_of
+from gpq.service.dynamics._columns import per
 from gpq.service.dynamics._reading import check_given, new_courses, read_new_table
 from gpq.service.dynamics._system import Course, StoredSystem, encoded, first_state, measured
 from gpq.service.exports._expressions import Writer, call
@@ -28,26 +28,25 @@ from gpq.service.store._sources import source_of_run
 from gpq.service.store._store import Store
 from gpq.service.study._dataset import Column, Dataset
 from gpq.service.study._new_rows import read_new_rows
-from gpq.service.tables._names import find_cells
 from gpq.service.tables._reader import Reading
 
 
 @dataclass(frozen=True, repr=False)
 class SystemModel:
     _stored: StoredSystem
-    _group: str | None
+    _source: Source
 
     def predict(self, table: pd.DataFrame) -> pd.DataFrame:
         """The time and the states of each row, simulated from the first row of its trajectory."""
         if not isinstance(table, pd.DataFrame):
             raise InputError("Columns are matched by name, so `predict` needs a pandas DataFrame.")
         model, where, index = self._stored, table.attrs.get("file", "The table"), table.index
-        t, group = new_courses(table, model.clock, model.states, self._group)
+        t, groups, given = new_courses(table, model.clock, model.states, self._source)
         if (untimed := np.isnan(t)).any():
             raise InputError(
-                f"{where}: {model.clock!r} is empty in {rows(index[untimed])}. Fill it."
+                f"{where}: {given.columns[-1]!r} is empty in {rows(index[untimed])}. Fill it."
             )
-        groups, n_states = groups_of(table, group, where), len(model.states)
+        n_states = len(model.states)
         used = sorted({*range(n_states), *model.encoding.inputs_of(model.used)})
         new = replace(read_new_rows(model.encoding, table, where, used)[1], extrapolates=True)
         for at, reason in new.unsupported():
@@ -79,23 +78,18 @@ class SystemModel:
         ]
         for message in filter(None, messages):
             warnings.warn(f"{where}: {message}", stacklevel=2)
-        found = pd.DataFrame(np.c_[t, simulated], index, [model.clock, *model.states])
-        if group:
-            found.insert(0, group, find_cells(table, [group], where)[group])
-        return found
+        return pd.concat([given, pd.DataFrame(simulated, index, model.states)], axis=1)
 
 
 def load_system(store: Store, run: StoredRun) -> SystemModel:
-    source = source_of_run(store, run.id)
-    return SystemModel(StoredSystem.of(run), source.group if source else None)
+    return SystemModel(StoredSystem.of(run), source_of_run(store, run.id) or Source(file=""))
 
 
 def simulate_file(store: Store, run: StoredRun, file: Path, reading: Reading) -> Rows:
     model = load_system(store, run)
     stored = model._stored
-    used = sorted({*range(len(stored.states)), *stored.encoding.inputs_of(stored.used)})
-    features = [stored.encoding.inputs[position] for position in used]
-    table = read_new_table(file, reading, stored.clock, features, source_of_run(store, run.id))
+    features = [*stored.encoding.inputs[: len(stored.states)], *stored.inputs]
+    table = read_new_table(file, reading, stored.clock, features, model._source)
     for message in table.attrs["notes"]:
         warnings.warn(message, stacklevel=2)
     found = model.predict(table).astype(object)
@@ -164,7 +158,7 @@ gpq_rates <- function(t, y, parms = NULL) {{
 
 
 def _comments(model: StoredSystem) -> str:
-    lines = [f"Time is in the unit of the column {model.clock!r}."]
+    lines = [f"The rates are {per(model.clock)}."]
     for column in model.used:
         (position,), level, _ = model.encoding.origin(column)
         feature, is_held = (

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from gpq.engine._errors import InputError
-from gpq.engine.dynamics._courses import MOST_STATES
+from gpq.engine.dynamics._courses import MOST_STATES, MOST_TIMES
 from gpq.service._records import Source
 from gpq.service._text import counted, listing, rows
 from gpq.service.dynamics._columns import (
+    elapsed,
     groups_of,
     inputs_of,
     named_trajectories,
@@ -61,8 +62,13 @@ def load_courses(entry: DatasetEntry, folder: Path, asked: Collection[str]) -> L
         ]
         coding = schema.model_copy(update={"group": None, "id": None, "predictors": None})
         features = read_features(table[inputs], coding, where) if inputs else []
-        clock = Column(str(schema.time), "number", read_clock(table[schema.time], where))
-        groups = groups_of(table, schema.group or None, where)
+        groups, name = groups_of(table, schema.group or None, where), str(schema.time)
+        t, is_dated = read_clock(table, table[name], where)
+        if is_dated:
+            t, name = elapsed(t, groups, table[name], where)
+            whose = "each" if schema.group else "the only"
+            study.settle(f"time counts in {name}s, from {whose} trajectory's first {schema.time!r}")
+        clock = Column(name, "number", t)
         dataset, notes = _checked(clock, states, features, groups, table.index, where)
         for state in states_of(dataset):
             if np.nanmin(state.values) == np.nanmax(state.values):
@@ -79,7 +85,8 @@ def load_courses(entry: DatasetEntry, folder: Path, asked: Collection[str]) -> L
         else "one trajectory",
         *(f"{name}: dropped" for name in loaded.source.dropped),
     ]
-    return replace(loaded, readings=readings)
+    source = replace(loaded.source, clock=schema.time if is_dated else None)
+    return replace(loaded, source=source, readings=readings)
 
 
 def _checked(
@@ -96,12 +103,12 @@ def _checked(
         "dynamics", tuple(inputs), clock, False, groups[:, None], None, index.to_numpy(), roles
     )
     t, X = clock.values, measured(dataset)
-    n_times = pd.Series(t).where(~np.isnan(X).all(axis=1)).groupby(groups).transform("nunique")
+    counts = pd.Series(t).where(~np.isnan(X).all(axis=1)).groupby(groups).transform("nunique")
     reasons = {"without a time": np.isnan(t)}
-    reasons["of trajectories that were measured only once"] = ~np.isnan(t) & (n_times < 2).values
+    reasons["of trajectories that were measured only once"] = ~np.isnan(t) & (counts < 2).values
     notes = [f"left out {rows(index[out])}, {why}" for why, out in reasons.items() if out.any()]
     dataset = dataset.take(~np.any([*reasons.values()], axis=0))
-    for column in dataset.target, *states_of(dataset):
+    for column in states_of(dataset):
         if np.isnan(column.values).all():
             raise InputError(
                 f"{where} has no trajectory with {column.name!r} and at least two measured times. "
@@ -111,7 +118,13 @@ def _checked(
     t, index = dataset.target.values, pd.Index(dataset.file_rows)
     for column in dataset.features:
         check_given(column, groups, index, where, "Fill a cell, or `drop` the column.")
-    if n_again := pd.DataFrame({"group": groups, "t": t}).duplicated().sum():
+    n_again = pd.DataFrame({"group": groups, "t": t}).duplicated().sum()
+    if (n_times := len(t) - n_again) > MOST_TIMES:
+        raise InputError(
+            f"{where} has {n_times:,} distinct times, and the limit is {MOST_TIMES:,}. Keep fewer "
+            "rows, or round the times, so that near ones are replicates."
+        )
+    if n_again:
         notes.append(
             f"{counted(n_again, 'row')} at repeated times count as replicates; if they are of "
             "other experiments, give `group` a column that tells those apart"
@@ -137,11 +150,10 @@ def check_given(column: Column, groups: np.ndarray, index: pd.Index, where: str,
 
 
 def read_new_table(
-    path: Path, reading: Reading, clock: str, features: Sequence[Feature], source: Source | None
+    path: Path, reading: Reading, clock: str, features: Sequence[Feature], source: Source
 ) -> pd.DataFrame:
     """A file of other trajectories, read as the training file was."""
-    source = source or Source(file="")
-    numeric = [clock, *(f.name for f in features if f.kind == "number")]
+    numeric = [source.clock or clock, *(f.name for f in features if f.kind == "number")]
     texts = {loose(name) for name in (source.group or "", *(f.name for f in features))}
     purpose = Purpose(
         used=lambda names: columns_meant(numeric, names),
@@ -161,25 +173,49 @@ def new_courses(
     table: pd.DataFrame,
     clock: str,
     states: Sequence[str],
-    group: str | None,
+    source: Source,
     note: Callable[[str], None] = warnings.warn,
-) -> tuple[np.ndarray, str | None]:
-    """The times of new rows, and the column that names their trajectories, if one does."""
-    where = table.attrs.get("file", "The table")
-    cells = find_cells(table, [clock, *states, *filter(None, [group])], where)
-    if absent := [name for name in (clock, *states) if name not in cells]:
+) -> tuple[np.ndarray, np.ndarray, pd.DataFrame]:
+    """The times of new rows, the numbers of their trajectories, and the columns that give both."""
+    where, column = table.attrs.get("file", "The table"), source.clock or clock
+    cells = find_cells(table, [column, *states], where)
+    if absent := [name for name in (column, *states) if name not in cells]:
         raise InputError(
             f"{where} lacks the column {listing(absent)}. A simulation needs the times, and each "
             f"state in the first row. It has {listing(filter(None, table))}."
         )
-    t = read_clock(cells[clock], where)
-    if group and group in cells:
-        return t, columns_meant([group], table.columns)[0]
-    taken = {"", *columns_meant([clock, *states], table.columns)}
+    t, is_dated = read_clock(table, cells[column], where)
+    group = _new_group(table, t, [column, *states], source.group, note)
+    groups = groups_of(table, group, where)
+    given = {group: table[group]} if group else {}
+    given[column] = cells[column] if is_dated else pd.Series(t, table.index)
+    if is_dated and not source.clock:
+        raise InputError(
+            f"{where}: {column!r} has dates or h:mm:ss, but had numbers in training. Give numbers "
+            "in the same unit."
+        )
+    if is_dated:
+        t, _ = elapsed(t, groups, cells[column], where, clock)
+    elif source.clock:
+        note(f"{where}: the numbers in {column!r} are taken for {clock}s.")
+    return t, groups, pd.DataFrame(given)
+
+
+def _new_group(
+    table: pd.DataFrame,
+    t: np.ndarray,
+    used: Sequence[str],
+    group: str | None,
+    note: Callable[[str], None],
+) -> str | None:
+    where = table.attrs.get("file", "The table")
+    if group and find_cells(table, [group], where):
+        return columns_meant([group], table.columns)[0]
+    taken = {"", *columns_meant(used, table.columns)}
     others = [Profile(str(name), cells) for name, cells in table.items() if name not in taken]
     if named := named_trajectories(others, t):
         note(f"{where}: {named.name!r} is taken to name the trajectories.")
-        return t, named.name
+        return named.name
     if found := separating(others, t, np.zeros(len(t), np.intp)):
         raise InputError(
             f"{where}: {found.name!r} marks several courses over the same times. Add a column "
@@ -187,7 +223,7 @@ def new_courses(
         )
     if group and len(np.unique(t)) < len(t):
         note(f"{where} lacks the column {group!r}, so its rows are one trajectory.")
-    return t, None
+    return None
 
 
 def with_test_file(loaded: Loaded, path: Path) -> Loaded:
@@ -195,7 +231,7 @@ def with_test_file(loaded: Loaded, path: Path) -> Loaded:
     clock, states, notes = training.target, states_of(training), list[str]()
     columns = [*states, *training.features]
     table = read_new_table(path, loaded.entry, clock.name, [*map(Feature.learn, columns)], source)
-    t, group = new_courses(table, clock.name, [c.name for c in states], source.group, notes.append)
+    t, groups, _ = new_courses(table, clock.name, [c.name for c in states], source, notes.append)
     cells = find_cells(table, [column.name for column in columns], where)
     if absent := [column.name for column in columns if column.name not in cells]:
         raise InputError(
@@ -206,7 +242,7 @@ def with_test_file(loaded: Loaded, path: Path) -> Loaded:
         replace(clock, values=t),
         read[: len(states)],
         read[len(states) :],
-        groups_of(table, group, where),
+        groups,
         table.index,
         where,
     )

@@ -16,6 +16,7 @@ from gpq.engine.expression._formula import Formula
 from gpq.service._records import Json, RunRow, StoredRun
 from gpq.service._splits import EndLeftOut, External, Split, read_split
 from gpq.service._text import counted, listing, number, significant, some
+from gpq.service.dynamics._columns import per
 from gpq.service.dynamics._figures import course_figures
 from gpq.service.dynamics._run import scores_of
 from gpq.service.dynamics._system import Errors, StoredSystem, equations_of
@@ -190,16 +191,17 @@ def _validated_scores(methods: Sequence[_Validated]) -> Iterator[Block]:
     rows = {method.name: method.scores for method in methods} | {"(no change)": fullest.unchanged}
     yield _score_table("method", rows, states := fullest.model.states)
     yield _rmse_table("method", rows, states)
-    yield Note(
-        _MEANING if states[1:] else "R² is that of the simulated trajectory.", on_screen=True
-    )
+    text = _MEANING if states[1:] else "R² is that of the simulated trajectory."
+    models = [model for method in methods for model in method.models.values()]
+    if given := dict.fromkeys(feature.name for model in models for feature in model.inputs):
+        text += f" The simulations are given the measured {listing(given)}."
+    yield Note(text, on_screen=True)
     start = "its first row, which is not scored, and whose noise counts against the equations"
     if isinstance(fullest.split, EndLeftOut):
         start = "the fitted state at the last training time"
     yield Note(
-        f"Each simulation starts from {start}. It is given any inputs. The row (no change) keeps "
-        "the states at that start. The errors of all splits are added up, and set against the "
-        "variance of all rows that can be scored."
+        f"Each simulation starts from {start}. The row (no change) keeps the states there. The "
+        "errors of all splits are added up, and set against the variance of all scored rows."
     )
     yield from _flat_states(fullest.errors, states)
     for method in methods:
@@ -225,8 +227,8 @@ def _flat_states(errors: Errors | None, states: Sequence[str]) -> Iterator[Cauti
     is_flat = errors.total < _FLAT * errors.usual if errors else ()
     if flat := [state for state, flag in zip(states, is_flat, strict=False) if flag]:
         yield Caution(
-            f"The test rows of {listing(flat)} hardly vary, so R² is low there even for the right "
-            "equations, and they are a weak test. See the RMSE, with --full."
+            f"The test rows of {listing(flat)} hardly vary, so they are a weak test, and R² there "
+            "may be low even for the right equations. See the RMSE, with --full."
         )
 
 
@@ -267,13 +269,13 @@ def _left_out_figures(method: _Validated) -> Iterator[Block]:
 
 def _system(model: StoredSystem, id: int, exact: bool, on_screen: bool) -> Iterator[Block]:
     for state, (left, rate) in zip(model.states, equations_of(model.system.rates), strict=True):
-        text, caption = str(rate) if exact else rate.text(), f"Rate of {state}, per {model.clock}:"
+        text, caption = str(rate) if exact else rate.text(), f"Rate of {state}, {per(model.clock)}:"
         yield Equation(caption, text, rate.aliases, exact, rate, left, on_screen=on_screen)
     for total in model.conserved:
         caption = "The equations keep this sum constant:"
         yield Equation(caption, total.text(), total.aliases, formula=total, on_screen=on_screen)
-    for position in sorted(model.encoding.inputs_of(model.used)):
-        if (feature := model.encoding.inputs[position]).kind in ("ordinal", "scale"):
+    for feature in model.inputs:
+        if feature.kind in ("ordinal", "scale"):
             codes = ", ".join(f"{level!r} = {code}" for code, level in enumerate(feature.levels))
             yield Note(f"The column {feature.name!r} is coded {codes}.", on_screen=on_screen)
     if close := sum(nats < _CLOSE_NATS for _, nats in model.rivals):
@@ -285,19 +287,23 @@ def _system(model: StoredSystem, id: int, exact: bool, on_screen: bool) -> Itera
 
 
 def _constants(model: StoredSystem, on_screen: bool) -> Iterator[Block]:
+    def cells(value: float, error: float | None) -> list[str]:
+        if error is None:
+            return [f"{value:.10g}", "rounded"]
+        constant = Constant(value=value, standard_error=math.inf if math.isnan(error) else error)
+        return [value_text(constant), error_text(constant)]
+
     rows = []
-    for state, term, value, error in model.terms:
-        cells = [f"{value:.10g}", "rounded"]
-        if error is not None:
-            constant = Constant(
-                value=value, standard_error=math.inf if math.isnan(error) else error
-            )
-            cells = [value_text(constant), error_text(constant)]
-        rows.append([model.states[state], term.text(), *cells])
+    for state, term, value, error, inner in model.terms:
+        rows.append([model.states[state], term.text(), "coefficient", *cells(value, error)])
+        rows += [["", "", "in the term", *cells(*constant)] for constant in inner]
     if rows:
-        header = ["rate of", "term", "coefficient", "standard error"]
-        yield Table(header, rows, "<<>", on_screen=on_screen)
-        yield Note("The standard errors take the equations as given.", on_screen=on_screen)
+        header = ["rate of", "term", "constant", "value", "standard error"]
+        yield Table(header, rows, "<<<>", on_screen=on_screen)
+        text = "The standard errors take the equations as given."
+        if len({str(term.term) for term in model.terms}) < len(model.terms):
+            text += " They do not assume that a shared term has one coefficient in all rates."
+        yield Note(text, on_screen=on_screen)
 
 
 def _rivals(model: StoredSystem) -> Iterator[Block]:
@@ -343,7 +349,8 @@ def _run_scores(run: StoredRun, model: StoredSystem) -> Iterator[Block]:
     }
     yield _score_table("rows", rows, model.states)
     yield _rmse_table("rows", rows, model.states)
-    yield Note(f"{_MEANING} Training trajectories are simulated from fitted starts.")
+    yield Note("Training trajectories are simulated from fitted starts.", on_screen=True)
+    yield Note(_MEANING)
     if math.isinf(rows.get("test", rows["train"])["r2"]):
         yield Caution(
             "Warning: the simulation failed, as the solver could not follow it to the end."
@@ -383,7 +390,8 @@ def _system_record(model: StoredSystem) -> Json:
         "aliases": {name: column for rate in rates for name, column in rate.aliases.items()},
         "terms": [
             {"state": model.states[s], "term": str(t), "coefficient": c, "standard_error": error}
-            for s, t, c, error in model.terms
+            | {"inner": [{"value": value, "standard_error": e} for value, e in inner]}
+            for s, t, c, error, inner in model.terms
         ],
         "conserved": list(map(str, model.conserved)),
         "rivals": [

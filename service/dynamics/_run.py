@@ -40,10 +40,7 @@ def run_system(spec: RunSpec, dataset: Dataset) -> Result:
         clock=dataset.target.name,
         encoding=encoding,
         system=estimator.system_,
-        terms=[
-            Term(int(t.state), t.term, float(t.coefficient), t.standard_error)
-            for t in estimator.terms_
-        ],
+        terms=[Term(*term) for term in estimator.terms_],
         conserved=estimator.conserved_,
         rivals=[(rival.expressions, rival.nats) for rival in estimator.rivals_],
         starts=estimator.starts_,

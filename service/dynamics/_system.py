@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from gpq.engine.expression._program import Variable
 from gpq.service._records import Json, StoredRun
 from gpq.service._splits import EndLeftOut, Split
 from gpq.service.study._dataset import Column, Dataset
-from gpq.service.study._encoding import Encoding
+from gpq.service.study._encoding import Encoding, Feature
 
 _FORMAT = 1
 ROW_VALUES = "starts", "ends"
@@ -89,6 +89,7 @@ class Term(NamedTuple):
     term: Formula
     coefficient: float
     standard_error: float | None  # None if it was rounded, and infinite if it is undetermined
+    inner: Sequence[tuple[float, float]]  # each fitted constant of `term`, with its error
 
 
 class Errors(NamedTuple):
@@ -125,6 +126,11 @@ class StoredSystem:
         found = {column for rate in self.system.rates for column in rate._variables}
         return sorted(found - {*range(len(self.states))})
 
+    @property
+    def inputs(self) -> list[Feature]:
+        """The table's columns that `used` comes from."""
+        return [self.encoding.inputs[j] for j in sorted(self.encoding.inputs_of(self.used))]
+
     def to_json(self) -> Json:
         errors = self.errors._asdict().items() if self.errors else ()
         return {
@@ -133,7 +139,10 @@ class StoredSystem:
             "encoding": self.encoding.to_json(),
             "rates": [rate.to_json() for rate in self.system.rates],
             "held": list(map(bool, self.system.held)),
-            "terms": [[s, term.to_json(), c, _spelt(error)] for s, term, c, error in self.terms],
+            "terms": [
+                [int(s), term.to_json(), float(c), _spelt(e), [[*map(_spelt, k)] for k in inner]]
+                for s, term, c, e, inner in self.terms
+            ],
             "conserved": [total.to_json() for total in self.conserved],
             "rivals": [
                 {"rates": [rate.to_json() for rate in rates], "nats": float(nats)}
@@ -159,6 +168,11 @@ class StoredSystem:
         def rates(system: Json) -> tuple[Formula, ...]:
             return tuple(formula(f) for f, _ in zip(system["rates"], range(n_states), strict=True))
 
+        def term(state: int, stored: Json, value: float, error: Any, inner: Any) -> Term:
+            error = None if error is None else float(error)
+            inner = [(float(constant), float(its_error)) for constant, its_error in inner]
+            return Term(range(n_states)[state], formula(stored), float(value), error, inner)
+
         def by_state(values: Sequence[object]) -> np.ndarray:
             return np.array(values, float).reshape(-1, n_states)
 
@@ -169,10 +183,7 @@ class StoredSystem:
             clock=str(data["time"]),
             encoding=encoding,
             system=System(rates(data), tuple(map(bool, data["held"]))),
-            terms=[
-                Term(range(n_states)[s], formula(term), float(c), None if e is None else float(e))
-                for s, term, c, e in data["terms"]
-            ],
+            terms=[term(*stored) for stored in data["terms"]],
             conserved=list(map(formula, data["conserved"])),
             rivals=[(rates(r), float(r["nats"])) for r in data["rivals"]],
             starts=by_state(data.get("starts", [])),

@@ -160,6 +160,11 @@ def build_report(
             unscored.append(UnscoredReport(name, dataset, kind, runs, _failures(runs), predictions))
     known = [*(score.name for dataset in datasets for score in dataset.outcome.metrics), *COSTS]
     if stray := [measure for measure in metric if measure not in known]:
+        if unscored and not datasets:
+            raise InputError(
+                f"--metric does not apply to runs of {unscored[0].kind!r}, whose report has all "
+                "its scores. Remove it, and add --full."
+            )
         raise InputError(f"--metric: {unknown('metric', stray[0], known)}")
     return Report(
         name=name,

@@ -13,8 +13,10 @@ from gpq.service.tables._cells import NO_NUMBER, as_number, holds_numbers, read_
 
 # A time of day, whose zone is ignored: follow-up is counted by the clock on the wall.
 _CLOCK = re.compile(
-    r"[t ,:]+(\d\d?):(\d\d)(?::(\d\d)(?:[.,]\d+)?)? ?([ap]m)? ?(?:z|utc|gmt|[+-]\d\d:?\d\d)?$"
+    r"[t ,:]+(\d\d?):(\d\d)(?::(\d\d)([.,]\d+)?)? ?([ap]m)?"
+    r" ?(?:z|utc|gmt|([+-])(\d\d):?(\d\d))?$"
 )
+_DURATION = re.compile(r"(?:(\d+) days?,? )?(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?) ?([ap]m)?")
 _DECORATION = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|\b(of|de)\b")
 # How each month's name starts in other European languages, where English differs.
 _MONTHS = {
@@ -113,6 +115,34 @@ def read_days(
     return [(d.day_first if is_day_first else d.month_first) + has_clock * d.clock for d in read]
 
 
+def read_seconds(cells: pd.Series, others: Iterable[pd.Series], where: str) -> np.ndarray | None:
+    """Dates or h:mm:ss as seconds that have passed, with NaN for a gap. None for other cells."""
+    if not holds_dates(cells):
+        return None if holds_numbers(cells) else _durations(cells, where)
+    codes, labels = read_categories(cells)
+    rest = []  # what `read_days` leaves out: parts of a second, and the zone
+    for clock in (_CLOCK.search(label.lower()) for label in labels):
+        part, sign, hours, minutes = clock.group(4, 6, 7, 8) if clock else [None] * 4
+        ahead = int(f"{sign}1") * _seconds(hours or "0", minutes or "0", None, None) if sign else 0
+        rest.append(_seconds("0", "0", part, None) - ahead)
+    (days,) = read_days([cells], others, where)
+    return (86_400 * days).round() + recode(codes, rest)
+
+
+def _durations(cells: pd.Series, where: str) -> np.ndarray | None:
+    codes, labels = read_categories(cells)
+    found = [_DURATION.fullmatch(label.lower()) for label in labels]
+    if not any(found):
+        return None
+    is_bad = [not m and label not in NO_NUMBER for m, label in zip(found, labels, strict=True)]
+    if (bad := recode(codes, [*map(float, is_bad)]) == 1).any():
+        raise InputError(
+            f"{where}: {_first(cells, bad)} is not h:mm:ss, as others are. Correct it."
+        )
+    seconds = (86_400 * int(m[1] or 0) + _seconds(*m.groups()[1:]) if m else np.nan for m in found)
+    return recode(codes, list(seconds))
+
+
 def check_has_days(cells: pd.Series, where: str) -> None:
     """Refuses dates such as 2018-11."""
     if holds_numbers(cells):
@@ -181,19 +211,20 @@ def _parse(cells: pd.Series) -> _Dates:
 
 def _split(label: str) -> tuple[str, float]:
     """The date's three parts with spaces between them, and the time as a share of the day."""
-    text, seconds = label.lower(), 0
+    text, seconds = label.lower(), 0.0
     if clock := _CLOCK.search(text):
-        hours = int(clock[1]) % 12 + 12 * (clock[4] == "pm") if clock[4] else int(clock[1])
-        text, seconds = (
-            text[: clock.start()],
-            3600 * hours + 60 * int(clock[2]) + int(clock[3] or 0),
-        )
+        text, seconds = text[: clock.start()], _seconds(*clock.group(1, 2, 3, 5))
     text = re.sub(r"^((?:19|20)\d\d)(\d\d)(\d\d)$", r"\1 \2 \3", _DECORATION.sub("", text))
     parts = [
         part if part.isdigit() else _MONTHS.get(part[:4]) or _MONTHS.get(part[:3], part[:3])
         for part in re.findall(r"\d+|[^\W\d_]+", text)
     ]
     return " ".join(parts) if len(parts) == 3 else "", seconds / 86_400
+
+
+def _seconds(hours: str, minutes: str, seconds: str | None, half: str | None) -> float:
+    hour = int(hours) % 12 + 12 * (half == "pm") if half else int(hours)
+    return 3600 * hour + 60 * int(minutes) + float((seconds or "0").replace(",", "."))
 
 
 def _days(texts: pd.Index, formats: Sequence[str]) -> np.ndarray:

@@ -107,7 +107,12 @@ def find_header(rows: Sequence[Row], where: str) -> tuple[Row | None, Row]:
 
     first = next((index for index, row in enumerate(rows) if is_data(row)), len(rows))
     # A row with a number among the numbers is more likely data that has a stray word.
-    header = max(rows[:first], key=lambda row: (is_names(row), fit(row)), default=None)
+    # Where only the first column is filled throughout, a title fits it as well as the names do.
+    header = max(
+        rows[:first],
+        key=lambda row: (is_names(row), fit(row), sum(map(bool, row.cells)) > 1),
+        default=None,
+    )
     if header and (first == len(rows) or 2 * fit(header)[0] > len(used)):
         below = [row for row in rows[:first] if row.number > header.number]
         # A heading that repeats over several columns stands above their names, even above T and V.

@@ -92,7 +92,9 @@ def test_replicates_and_gaps_at_the_start(command):
 def test_no_test_row_reaches_the_fit(command, starts):
     table = courses(starts, 30)
     first = submit(command, table)[0]
-    is_test = as_table(command, "predictions 1").part == "test"
+    for _ in range(2):  # the second replaces the first
+        command("predictions 1 -o rows.csv")
+    is_test = pd.read_csv("rows.csv").part == "test"
     assert is_test.tolist() == (
         [False] * 21 + [True] * 9 if len(starts) == 1 else list(table.run == 1)
     )
@@ -174,12 +176,38 @@ def test_predict_keeps_the_rows_and_needs_only_the_starts(command):
         (new.drop(columns="gut"), "lacks the column 'gut'"),
         (new.assign(gut=np.nan), "'gut' is empty in the whole trajectory"),
         (new.rename(columns={"run": "dose"}), "Add a column 'run'"),
+        (new.assign(hour="2024-01-31"), "had numbers in training"),
         (new.assign(hour=new.hour.where(new.hour < 105)), "'hour' is empty in rows"),
     ]:
         save(table, "new.csv")
         assert words in command("predict 1 new.csv", code=2).stderr
     save(new.assign(gut=1000 * new.gut), "new.csv")
     assert "outside the training range" in command("predict 1 new.csv").stderr
+
+
+@pytest.mark.parametrize(
+    "top",
+    ["A title\n{}", "A title,,\n\n{}", "sep=,\n{}", "{}h,mg,mg\n", "A title\n{}h,mg,mg\n"],
+)
+def test_a_file_of_times_and_one_start_may_have_a_title_and_units(command, top):
+    save(courses(noise=0))
+    command(f"fit t.csv {FLAGS} {QUICKLY}")
+    Path("new.csv").write_text(top.format("hour,gut,blood\n") + "0,9,2\n1,,\n2,,\n3,,\n4,,\n5,,\n")
+    found = as_table(command, "predict 1 new.csv")[STATES].to_numpy().T
+    assert found == pytest.approx(np.array(exact((9, 2), np.arange(6))), 1e-4)
+
+
+@pytest.mark.slow
+def test_a_constant_inside_a_term_has_its_error(command):
+    t, rng = np.linspace(0, 12, 25), np.random.default_rng(0)
+    paths = [solved(lambda _, s: -2.6 * s / (3.7 + s), [start], t)[:, 0] for start in (5, 12, 20)]
+    amounts = np.ravel(paths) + rng.normal(0, 0.03, 75)
+    save(pd.DataFrame({"run": np.repeat([1, 2, 3], 25), "t": np.tile(t, 3), "S": amounts}))
+    printed = command("fit t.csv --task dynamics --target S").stdout
+    ((inner,),) = (term["inner"] for term in as_json(command, "show 1")["terms"])
+    assert abs(inner["value"] - 3.7) < 4 * inner["standard_error"] < 0.3
+    shown = re.search(r"in the term +(\S+) +(\S+)", printed).groups()
+    assert [*map(float, shown)] == pytest.approx([*inner.values()], rel=0.05)
 
 
 def test_commands_and_formats_that_do_not_apply_say_so(command):
@@ -189,6 +217,7 @@ def test_commands_and_formats_that_do_not_apply_say_so(command):
         assert "Use --format python or r" in command(f"show 1 --format {format}", code=2).stderr
     assert "--test FILE" in command("evaluate 1 t.csv", code=2).stderr
     assert "differential equations" in command("resume 1", code=2).stderr
+    assert "does not apply" in command("report --metric r2", code=2).stderr
     assert "one model only" in command("predict 1 t.csv --size 5", code=2).stderr
 
 
@@ -255,6 +284,7 @@ def test_documents_have_the_equations_and_the_figures(command, driven):
         page = command(f"{arguments} --format html").stdout
         assert page.count("<img") == 3 and "phase portrait" in page and "standard error" in page
         assert "&lt;b&gt;a &amp; b_$" in page and "<b>a" not in page and "(no change)" in page
+    assert "given the measured 't'" in " ".join(command("report g").stdout.split())
     assert command("show 5 --format latex").stdout.count(r"\frac{") == 2
     assert len(as_table(command, "report g --format csv")) == 4
     for name, arguments in ("all", "report g"), ("one", "report --run 5"):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from courses import DATASET, FLAGS, QUICK, QUICKLY, STARTS, courses, save
+from courses import DATASET, FLAGS, QUICK, QUICKLY, STARTS, courses, exact, save
 from grids import write_grid
 
 pytestmark = pytest.mark.usefixtures("without_forks")
@@ -61,6 +61,9 @@ def test_a_label_of_replicates_is_neither_a_group_nor_an_input(planned):
         (lambda t: 45_000 + 7 * t.run + t.hour / 24, "a copy of the clock"),
         (lambda t: t.run.map(dict(enumerate("-abcd"))), "it only names the trajectories"),
         (lambda t: 37, "constant"),
+        (lambda t: (32 + 1.8 * t.gut).round(2), "a copy of the state 'gut'"),
+        (lambda t: np.log10(t.blood).round(4), "a copy of the state 'blood'"),
+        (lambda t: t.gut + t.blood, "a sum of the states"),
     ],
 )
 def test_what_is_no_input(planned, column, reason):
@@ -131,9 +134,15 @@ def test_what_else_is_refused(planned, command):
     assert "symbolic, polynomial" in planned(table, method='algorithm = "lr"', refused=True)
     tuned = 'algorithm = "polynomial"\ntune = { degree = [1, 2] }'
     assert "Use `sweep`" in planned(table, method=tuned, refused=True)
-    for clock in "2024-03-01 12:00", "00:05:00":
-        said = planned(table.assign(hour=clock), refused=True)
-        assert "column 'hour', row 2" in said and "hours since the start" in said
+    for clock, words in [
+        ("05:30", "with all three parts"),  # of hours or of minutes?
+        ("01/02/2024", "day or the month first"),
+        (["1:00:00"] * 79 + ["end"], "row 81: 'end' is not h:mm:ss"),
+        ([f"{(20 + k // 2) % 24}:{k % 2 * 3}0:00" for k in range(20)] * 4, "midnight in row 10"),
+    ]:
+        assert words in planned(table.assign(hour=clock), refused=True)
+    long = pd.DataFrame({"hour": (t := np.arange(100_001) / 7), "gut": np.sin(t), "blood": t % 3})
+    assert "t.csv has 100,001 distinct times" in planned(long, refused=True)
     assert "'gut' never changes" in planned(table.assign(gut=2), refused=True)
     assert "no trajectory with 'gut'" in planned(table.assign(gut=np.nan), refused=True)
     gappy = table.assign(heat=lambda t: np.sin(t.hour).where(t.run != 2))
@@ -154,6 +163,50 @@ def test_the_order_of_rows_changes_nothing(command):
         command(f"submit {write_grid(DATASET, QUICK, '')}")
         found.append([run["test_r2"] for run in json.loads(command("runs --format json").stdout)])
     assert found[0] == pytest.approx(found[1], rel=1e-9) and min(found[0]) > 0.95
+
+
+START = pd.Timestamp("2024-03-30 22:00", tz="Europe/Berlin")  # four hours before summer time
+
+
+@pytest.mark.parametrize(
+    ("spelt", "unit", "per_hour"),
+    [
+        (lambda h: (START + h).dt.strftime("%Y-%m-%dT%H:%M:%S%z"), "hour", 1),
+        (lambda h: (START + h / 3600).dt.strftime("%d.%m.%Y %H:%M:%S.%f"), "second", 1),
+        (lambda h: (START.tz_localize(None) + 96 * h).dt.strftime("%Y%m%d"), "day", 4),
+        (lambda h: (h / 2).astype(str).str.removeprefix("0 days "), "minute", 30),
+        (lambda h: (10 * h).astype(str), "hour", 10),
+    ],
+    ids=["zones", "parts of seconds", "dates", "h:mm:ss", "days and h:mm:ss"],
+)
+def test_dates_and_durations_as_the_clock(command, spelt, unit, per_hour):
+    def table(starts):
+        t = np.arange(25) / 4
+        X = np.vstack([np.transpose(exact(start, t)) for start in starts])
+        hours = pd.to_timedelta(pd.Series(np.tile(t, len(starts))), "h")
+        stamps = {"run": np.repeat(range(len(starts)), len(t)), "timestamp": spelt(hours)}
+        return pd.DataFrame({**stamps, "gut": X[:, 0], "blood": X[:, 1]})
+
+    save(table(STARTS[:2]))
+    new = save(table(STARTS[2:]).sample(frac=1, random_state=0), "new.csv")
+    fit = command(f"fit t.csv --task dynamics --target gut --target blood {QUICKLY} --test new.csv")
+    assert f"counts in {unit}s" in fit.stderr and f"Rate of gut, per {unit}:" in fit.stdout
+    shown = json.loads(command("show 1 --format json").stdout)
+    assert shown["terms"][0]["coefficient"] == pytest.approx(-0.9 / per_hour, rel=1e-4)
+    assert json.loads(command("runs --format json").stdout)[0]["test_r2"] > 0.9999
+    command("predict 1 new.csv -o out.csv")
+    found = pd.read_csv("out.csv", dtype={"timestamp": str})
+    assert list(found) == list(new) and found.timestamp.tolist() == new.timestamp.tolist()
+    assert found.blood.tolist() == pytest.approx(new.blood.tolist(), abs=1e-3)
+    save(new.assign(timestamp=per_hour * (new.index % 25) / 4), "new.csv")
+    assert f"taken for {unit}s" in command("predict 1 new.csv -o again.csv").stderr
+    assert pd.read_csv("again.csv").blood.tolist() == pytest.approx(found.blood.tolist())
+
+
+def test_replicates_on_different_days_are_trajectories(planned):
+    table = courses().rename(columns={"run": "rep"})
+    table["hour"] = START + pd.to_timedelta(table.hour + 48 * table.rep, "h")
+    assert "'rep' marks 4 trajectories" in planned(table)
 
 
 def test_init_writes_a_grid_that_plans_the_same_rows(command):

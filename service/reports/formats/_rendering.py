@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpq.engine._errors import InputError
+from gpq.service._own_tasks import OWN_TASKS
 from gpq.service._records import Json, RunRow, StoredRun, flattened
 from gpq.service._splits import read_split
 from gpq.service._text import csv_table
@@ -78,15 +79,19 @@ def render_run(store: Store, run: StoredRun, format: str, *, full: bool = True) 
         from gpq.service.reports.formats._latex import run_latex
 
         return run_latex(run, document)
-    more = f"More on this run, such as terms and smaller formulas: `gpq show {run.id} --full`."
+    more = f"More on this run, such as terms and {_others(run)}: `gpq show {run.id} --full`."
     return to_text(document if full else one_screen(document, more))
+
+
+def _others(run: StoredRun) -> str:
+    return "rivals" if run.spec.kind in OWN_TASKS else "smaller formulas"
 
 
 def render_fit(store: Store, run: StoredRun, validation: Sequence[Section], *, full: bool) -> str:
     document = run_section(store, run, exact=full)
     document = Section(document.title, [*document.blocks, *validation])
     more = (
-        f"The exact model, its terms and smaller formulas: `gpq show {run.id} --full`. "
+        f"The exact model, its terms and {_others(run)}: `gpq show {run.id} --full`. "
         f"For a paper: `gpq report --run {run.id} -o model.html`."
     )
     return to_text(document if full else one_screen(document, more))
