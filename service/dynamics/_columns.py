@@ -13,7 +13,7 @@ from gpq.service.study._columns import Profile, holds_codes, unusable, words_of
 from gpq.service.study._groups import identifies, may_be_an_id, read_groups
 from gpq.service.study._leaks import error_bars
 from gpq.service.study._study import Study, begin_study
-from gpq.service.tables._cells import read_numbers
+from gpq.service.tables._cells import read_labels, read_numbers
 from gpq.service.tables._dates import read_seconds
 from gpq.service.tables._names import columns_meant
 
@@ -96,7 +96,16 @@ def per(clock: str) -> str:
 
 
 def groups_of(table: pd.DataFrame, group: str | None, where: str) -> np.ndarray:
-    return read_groups(table, group, where)[0] if group else np.zeros(len(table), np.intp)
+    if not group:
+        return np.zeros(len(table), np.intp)
+    groups, written = read_groups(table, group, where)[0], read_labels(table[group])[0]
+    # It joins the groups that an unlabelled row could be of, which would mix their measurements.
+    if (pd.Series(written).groupby(groups).nunique() > 1).any():
+        raise InputError(
+            f"{where}: {group!r} is empty in {rows(table.index[np.isnan(written)])}. Give each row "
+            "its trajectory."
+        )
+    return groups
 
 
 def _settle_group(study: Study[DatasetEntry], t: np.ndarray) -> None:

@@ -61,6 +61,7 @@ def course_figures(
     key = "measured (points) and simulated (lines)"
     key += "; open and dashed where left out" * any(course.is_test for _, course in courses)
     key += f"; {len(shown)} of {len(numbers):,} trajectories" * (len(numbers) > len(shown))
+    key += "; trajectories are numbered by their sorted labels" * (len(numbers) > 1)
     for column, state in enumerate(model.states, 1):
         yield Figure(f"{name} {state}", f"{name}: {state}, {key}", partial(draw, 0, column))
     if len(model.states) == 2:

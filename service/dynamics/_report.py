@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -124,8 +125,6 @@ def report_blocks(runs: UnscoredReport) -> Iterator[Block]:
         return
     ranked = sorted(methods, key=lambda method: -_rank(method.scores["r2"]))
     yield Answer(_finding(ranked))
-    if ranked[0].scores["r2"] < _POOR:
-        yield Caution(f"Warning: no method predicts the test rows well. {_REMEDY}")
     yield from section("Scores", _validated_scores(methods))
     for method in ranked[:_MOST_IN_DETAIL]:
         is_on_screen = method is ranked[0] or method is methods[0]
@@ -165,32 +164,26 @@ def _score(value: float) -> str:
     return "−∞" if math.isinf(value) else number(value)
 
 
-def _score_table(
+def _score_tables(
     first: str, rows: Mapping[str, Mapping[str, float]], states: Sequence[str]
-) -> Table:
+) -> Iterator[Table]:
     keys = {"R²": "r2"}
     if states[1:]:
         keys |= {"pooled R²": "r2_pooled"} | {f"R² of {s}": f"r2[{s}]" for s in states}
-    columns = {first: list(rows)}
-    columns |= {label: [_score(row[key]) for row in rows.values()] for label, key in keys.items()}
-    return Table(list(columns), list(zip(*columns.values(), strict=True)), "<>", on_screen=True)
+    cells = [[name, *(_score(row[key]) for key in keys.values())] for name, row in rows.items()]
+    yield Table([first, *keys], cells, "<>", on_screen=True)
+    cells = [[name, *(_rmse(row[f"rmse[{s}]"]) for s in states)] for name, row in rows.items()]
+    yield Table([first, *(f"RMSE of {state}" for state in states)], cells, "<>")
 
 
-def _rmse_table(
-    first: str, rows: Mapping[str, Mapping[str, float]], states: Sequence[str]
-) -> Table:
-    def cell(value: float) -> str:
-        return significant(value, 3) if math.isfinite(value) else number(value)
-
-    cells = [[name, *(cell(row[f"rmse[{s}]"]) for s in states)] for name, row in rows.items()]
-    return Table([first, *(f"RMSE of {state}" for state in states)], cells, "<>")
+def _rmse(value: float) -> str:
+    return significant(value, 3) if math.isfinite(value) else number(value)
 
 
 def _validated_scores(methods: Sequence[_Validated]) -> Iterator[Block]:
     fullest = max(methods, key=lambda method: len(method.done))
     rows = {method.name: method.scores for method in methods} | {"(no change)": fullest.unchanged}
-    yield _score_table("method", rows, states := fullest.model.states)
-    yield _rmse_table("method", rows, states)
+    yield from _score_tables("method", rows, states := fullest.model.states)
     text = _MEANING if states[1:] else "R² is that of the simulated trajectory."
     models = [model for method in methods for model in method.models.values()]
     if given := dict.fromkeys(feature.name for model in models for feature in model.inputs):
@@ -204,6 +197,7 @@ def _validated_scores(methods: Sequence[_Validated]) -> Iterator[Block]:
         "errors of all splits are added up, and set against the variance of all scored rows."
     )
     yield from _flat_states(fullest.errors, states)
+    yield from _poor_scores(max(methods, key=lambda method: _rank(method.scores["r2"])))
     for method in methods:
         scores = {row.id: R2.of(row, "test") for row in method.done}
         if failed := [id for id, score in scores.items() if math.isinf(score)]:
@@ -223,9 +217,20 @@ def _validated_scores(methods: Sequence[_Validated]) -> Iterator[Block]:
             yield Note(f"R² of {method.name} in each split, against its own variance: {each}.")
 
 
+def _poor_scores(best: _Validated) -> Iterator[Caution]:
+    if not (errors := best.errors):
+        return
+    # On a plateau, even the right equations leave all of the little variance unexplained.
+    is_poor = errors.squared > (1 - _POOR) * np.maximum(errors.total, _FLAT * errors.usual)
+    if poor := list(compress(best.model.states, is_poor)):
+        yield Caution(f"Warning: {best.name} predicts {listing(poor)} poorly. {_REMEDY}")
+    elif best.scores["r2"] <= best.unchanged["r2"]:
+        yield Caution("Warning: the equations do no better than keeping each state at its start.")
+
+
 def _flat_states(errors: Errors | None, states: Sequence[str]) -> Iterator[Caution]:
     is_flat = errors.total < _FLAT * errors.usual if errors else ()
-    if flat := [state for state, flag in zip(states, is_flat, strict=False) if flag]:
+    if flat := list(compress(states, is_flat)):
         yield Caution(
             f"The test rows of {listing(flat)} hardly vary, so they are a weak test, and R² there "
             "may be low even for the right equations. See the RMSE, with --full."
@@ -347,16 +352,15 @@ def _run_scores(run: StoredRun, model: StoredSystem) -> Iterator[Block]:
         | {"r2": R2.of(run.result, part)}
         for part in (("train", "test") if facts.n_test else ("train",))
     }
-    yield _score_table("rows", rows, model.states)
-    yield _rmse_table("rows", rows, model.states)
+    yield from _score_tables("rows", rows, model.states)
     yield Note("Training trajectories are simulated from fitted starts.", on_screen=True)
     yield Note(_MEANING)
     if math.isinf(rows.get("test", rows["train"])["r2"]):
         yield Caution(
             "Warning: the simulation failed, as the solver could not follow it to the end."
         )
-    elif rows["train"]["r2"] < _POOR:
-        yield Caution(f"Warning: these equations explain little of their own rows. {_REMEDY}")
+    elif poor := [state for state in model.states if rows["train"][f"r2[{state}]"] < _POOR]:
+        yield Caution(f"Warning: these equations explain little of {listing(poor)}. {_REMEDY}")
     if facts.n_unsupported:
         yield Caution(f"Warning: {_UNSEEN}")
     yield from _flat_states(model.errors, model.states)
@@ -383,21 +387,21 @@ def run_record(run: StoredRun) -> Json:
 
 
 def _system_record(model: StoredSystem) -> Json:
-    rates = model.system.rates
+    def texts(rates: Sequence[Formula]) -> dict[str, str]:
+        return dict(zip(model.states, map(str, rates), strict=True))
+
     return {
+        "time": model.clock,
         "states": model.states,
-        "equations": dict(zip(model.states, map(str, rates), strict=True)),
-        "aliases": {name: column for rate in rates for name, column in rate.aliases.items()},
+        "equations": texts(model.system.rates),
+        "aliases": dict(pair for rate in model.system.rates for pair in rate.aliases.items()),
         "terms": [
             {"state": model.states[s], "term": str(t), "coefficient": c, "standard_error": error}
             | {"inner": [{"value": value, "standard_error": e} for value, e in inner]}
             for s, t, c, error, inner in model.terms
         ],
         "conserved": list(map(str, model.conserved)),
-        "rivals": [
-            {"equations": dict(zip(model.states, map(str, rival), strict=True)), "nats": nats}
-            for rival, nats in model.rivals
-        ],
+        "rivals": [{"equations": texts(rival), "nats": nats} for rival, nats in model.rivals],
     }
 
 

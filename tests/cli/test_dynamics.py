@@ -136,7 +136,24 @@ def test_a_missing_state_is_named_as_a_cause_of_poor_scores(command):
     save(courses([(10, 1), (9, 1), (11, 1)]).drop(columns="gut"))
     grid = write_grid('path = "t.csv"\ntask = "dynamics"\ntarget = "blood"', QUICK, "")
     printed = " ".join(command(f"submit {grid}").stdout.split())
-    assert "no method predicts" in printed and "sum constant" not in printed
+    assert "predicts 'blood' poorly" in printed and "sum constant" not in printed
+
+
+def test_a_plateau_is_a_weak_test_and_no_sign_of_wrong_equations(command):
+    t, noise = np.linspace(0, 12, 60), np.random.default_rng(0).normal(0, 0.1, (2, 60))
+    gut, blood = 10 * np.exp(-t) + noise[0], 10 - 10 * np.exp(-t) + noise[1]
+    (run,) = submit(command, pd.DataFrame({"hour": t, "gut": gut, "blood": blood}))
+    printed = " ".join(command("report").stdout.split())
+    assert run["test_r2"] < 0.1 and "weak test" in printed and "poorly" not in printed
+
+
+def test_a_high_score_that_is_owed_to_the_starts_is_flagged(command):
+    table = courses(noise=0)
+    noise = np.random.default_rng(0).normal(0, 0.1, (len(table), 2))
+    table[STATES] = table.groupby("run")[STATES].transform("first") + noise
+    submit(command, table)
+    printed = " ".join(command("report").stdout.split())
+    assert "R² is 0.99" in printed and "no better than keeping" in printed
 
 
 def test_a_trajectory_that_lacks_a_state_only_trains(command):

@@ -45,6 +45,12 @@ def test_courses_within_a_group_are_not_averaged(planned):
     assert "count as replicates" in planned(table, 'drop = ["dose"]')
 
 
+def test_a_row_without_a_label_does_not_join_two_trajectories(planned):
+    table = courses(STARTS * 10, 8).assign(dose=lambda t: (t.run + 1) // 2 + 0.5)
+    table["run"] = table.run.where(table.index != 3)
+    assert "'run' is empty in row 5" in planned(table, 'group = "run"', refused=True)
+
+
 def test_a_label_of_replicates_is_neither_a_group_nor_an_input(planned):
     said = planned(courses([STARTS[0]] * 3).rename(columns={"run": "replicate"}))
     assert "one trajectory" in said and "40 rows at repeated times count as replicates" in said
