@@ -168,6 +168,9 @@ def _check_inferred_task(
 ) -> None:
     """A method that could fit the target as a number must not skip it because of a guess."""
     task = loaded.dataset.task
+    # One `task` cannot serve targets of several kinds, so there another method may take over.
+    if given.other_targets and any(task in tasks_of(m, [*OUTCOMES]) for m in methods):
+        return
     for method in methods if given.task is None else ():
         if "regression" in (tasks := tasks_of(method, [*OUTCOMES])) and task not in tasks:
             raise InputError(

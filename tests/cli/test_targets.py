@@ -108,6 +108,13 @@ def test_init_writes_what_it_settles_for_each_target(command, table):
     assert "Linear on t (a)" in planned and "Logistic on t (b)" in planned
 
 
+def test_targets_of_two_kinds_each_get_the_methods_that_suit_them(dry_run, table):
+    table.assign(b=np.where(table.b > 0, "yes", "no")).to_csv("t.csv", index=False)
+    planned = dry_run(BOTH, 'algorithm = "lr"\n[[methods]]\nalgorithm = "logistic"')
+    assert "lr on t (a)" in planned and "logistic on t (b)" in planned
+    assert "calls for classification" in dry_run(BOTH, 'algorithm = "lr"', refused=True)
+
+
 def test_a_test_across_targets_is_said_to_flatter(command):
     methods = 'algorithm = "lr"\n[[methods]]\nalgorithm = "lasso"'
     printed = command(f"submit {write_grid(BOTH, methods, 'repeats = 2')} --full").stdout
