@@ -73,8 +73,8 @@ class SystemModel:
         messages = [
             outside,
             bool(is_early.any())
-            * f"{rows(index[is_early])} give nan, as a state has no value by then.",
-            bool(failed.any()) * f"the simulation failed, so {rows(index[failed])} give nan.",
+            * f"nan in {rows(index[is_early])}, as a state has no value by then.",
+            bool(failed.any()) * f"the simulation failed, hence nan in {rows(index[failed])}.",
         ]
         for message in filter(None, messages):
             warnings.warn(f"{where}: {message}", stacklevel=2)

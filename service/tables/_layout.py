@@ -35,6 +35,8 @@ class Row(NamedTuple):
 def find_separator(text: str) -> str:
     lines = [line for line in text[: 20 * _SNIFFED_CHARACTERS].splitlines() if line.strip()]
     lines = lines[:_SAMPLE_ROWS]
+    if lines and (named := re.fullmatch(f"sep=([{_SEPARATORS}])", lines[0])):  # Excel's convention
+        return named[1]
     common = [mark for mark in _SEPARATORS if 2 * sum(mark in line for line in lines) > len(lines)]
     if common == ["\t"] and _mixes_spaces_with_tabs(lines):
         return WHITESPACE

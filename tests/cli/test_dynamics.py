@@ -214,6 +214,14 @@ def test_a_file_of_times_and_one_start_may_have_a_title_and_units(command, top):
     assert found == pytest.approx(np.array(exact((9, 2), np.arange(6))), 1e-4)
 
 
+def test_a_line_that_names_the_separator_settles_short_rows(command):
+    save(courses(noise=0))
+    command(f"fit t.csv {FLAGS} {QUICKLY}")
+    Path("new.csv").write_text("sep=;\nhour;gut;blood\n0;9,5;2\n1\n2\n3\n4\n5\n")
+    found = as_table(command, "predict 1 new.csv")
+    assert found.gut.tolist() == pytest.approx(exact((9.5, 2), np.arange(6))[0], 1e-4)
+
+
 @pytest.mark.slow
 def test_a_constant_inside_a_term_has_its_error(command):
     t, rng = np.linspace(0, 12, 25), np.random.default_rng(0)
