@@ -108,6 +108,7 @@ def find_header(rows: Sequence[Row], where: str) -> tuple[Row | None, Row]:
         return 2 * fit(row)[0] > len(used) and all(cell_kind(row.cells, j) < 1 for j in numeric)
 
     first = next((index for index, row in enumerate(rows) if is_data(row)), len(rows))
+    width = max([width, *(len(row.cells) for row in rows[first : first + 1])])
     # A row with a number among the numbers is more likely data that has a stray word.
     # Where only the first column is filled throughout, a title fits it as well as the names do.
     header = max(
