@@ -43,7 +43,8 @@ from gpq.engine.symbolic._law_prior import Prior
 from gpq.engine.symbolic._regressor import SymbolicRegressor
 from gpq.engine.symbolic._vocabulary import Vocabulary
 
-_EVALUATIONS_OF_A_STATE = 4000
+_EVALUATIONS_OF_A_STATE = 4000  # at most about 5 s
+_FINISH_SHARE = 0.05  # of `max_seconds`, kept for the last fits
 
 
 class RivalSystem(NamedTuple):
@@ -106,6 +107,7 @@ class SymbolicDynamics(BudgetedEstimator):
         budget = self._start()
         courses, names = _read(t, X, groups, inputs)
         budget.default_to(Work(_EVALUATIONS_OF_A_STATE * courses.n_states))
+        budget.reserve = lambda: _FINISH_SHARE * budget.max_seconds
         prior = Prior(Vocabulary(functions=()), len(names))
         seed = check_random_state(self.random_state).randint(2**30)
         # The matrices are small, and a system that overflows needs no warning.

@@ -15,6 +15,7 @@ _LENGTHENING = 4
 _ADOPTED = 4  # by the criterion, and by Akaike's, as short segments hide much of a signal
 _CHAOTIC = 30.0  # a growth of errors at which one start may not serve a longer segment
 _POOR, _WORSE = 0.1, 4.0  # a share of the variance that is unexplained, and a ratio of two such
+_SIMPLER = 3  # systems that are tried, before one is left as it is
 _ITERATIONS = 12  # for a proposal. The best systems get more
 _CONTENDERS, _CONTENDER_NATS = 8, 30.0  # ties and round numbers seldom make up more
 
@@ -74,26 +75,30 @@ class Ranking:
             found += [self.fits[shape]] if shape in self.fits else []
         return min(found, key=self.nats)
 
-    def simplify(self) -> None:
-        """Ties, rounds and drops the constants of the contenders, while that pays."""
-        for fit in self.contenders():
+    def simplify(self, fits: Iterable[SystemFit]) -> None:
+        """Ties, rounds and drops their constants, while that pays."""
+        for fit in fits:
             while (shape := shape_of(fit.equations)) not in self._simplified:
-                self._simplified.add(shape)
-                for equations in simpler_systems(fit)[:3]:
+                for equations in simpler_systems(fit)[:_SIMPLER]:
                     if (simpler := self.best_near(fit, [equations])) is not fit:
                         fit = simpler
                         break
+                if self.budget.is_spent():
+                    return
+                self._simplified.add(shape)
+
+    def finish(self) -> None:
+        """The best system is simplified and polished, even if the budget is spent."""
+        budget, self.budget = self.budget, Budget(None, None, None)
+        self.simplify([self.best])
+        self.refit(self.best)
+        self.budget = budget
 
     def contenders(self) -> list[SystemFit]:
         """The best of each set of terms, if it is near the best of all."""
-        limit, hoped = (
-            self.nats(self.best) + _CONTENDER_NATS,
-            methodcaller("nats_if_tied", self.share),
-        )
-        near = (
-            fit for fit in (self.best, *sorted(self.fits.values(), key=hoped)) if hoped(fit) < limit
-        )
-        return distinct(near)[:_CONTENDERS]
+        hoped, limit = methodcaller("nats_if_tied", self.share), self.nats(self.best)
+        near = [fit for fit in self.fits.values() if hoped(fit) < limit + _CONTENDER_NATS]
+        return distinct([self.best, *sorted(near, key=hoped)])[:_CONTENDERS]
 
     def adopt(self, shorter: "Ranking") -> bool:
         """Fits the best systems of shorter segments. Whether they describe the courses as well."""
@@ -119,10 +124,9 @@ class Ranking:
                 longer.adopt(ranking)
             if _has_lost_track(longer.best, likeliest.best):
                 return likeliest
-            ranking, likeliest = (
-                longer,
-                min(longer, likeliest, key=lambda r: r.best.nats(longer.share)),
-            )
+            if longer.nats(longer.best) < longer.nats(likeliest.best):
+                likeliest = longer
+            ranking = longer
         return ranking
 
     def _under(self, fit: SystemFit) -> Shooting:

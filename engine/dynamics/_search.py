@@ -25,9 +25,7 @@ _RESTARTED, _FINALISTS = 16, 4  # on all rows: the first segments, in times of t
 _MEMORIES = 4, 30  # intervals, over which the first proposals integrate
 _FIRST, _FIRST_ITERATIONS = 6, 6  # systems of each kind of first proposal, and their iterations
 _PROPOSALS, _REFITTED, _FROM_RATES = 12, 12, 5  # for one equation; the second of each size
-_EARLY_ROUNDS = (
-    2  # before the search for laws, as further rounds would patch a term that is missing
-)
+_EARLY_ROUNDS = 2  # before the search for laws, as more would only patch up a missing term
 _EFFORTS = 1, 4  # of the search for laws. The second is spent only if a signal is left
 _PATIENCE = 6  # systems in a row. From 4 to 10, recovery rose by 1.5% and the time by half
 _LEAST_SHARE = 0.3  # of the rows, by which proposals are ranked however poor their origin
@@ -53,7 +51,7 @@ class SystemSearch:
                 self._search_laws(ranking, self.prior, effort)
                 self._improve(ranking)
         self._improve(ranking, _PATIENCE, math.inf)
-        ranking.refit(ranking.best)
+        ranking.finish()
         return ranking
 
     def _first_ranking(self) -> Ranking:
@@ -64,10 +62,10 @@ class SystemSearch:
         shooting, tried = Shooting(ranking.segments, roots, budget), set()
         ranking.keep(shooting.fit((), self.path.states))
         interval = courses.grid.lengths.sum() / (~courses.is_first).sum()
-        for path in [
-            self.path,
-            *([smoothed(courses, interpolated)] if self.path.is_doubtful else []),
-        ]:
+        paths = (
+            [self.path, smoothed(courses, interpolated)] if self.path.is_doubtful else [self.path]
+        )
+        for path in paths:
             library = self._library(path, (), is_tuned=True)
             for memory in _MEMORIES:
                 around = Linearisation(
@@ -90,7 +88,7 @@ class SystemSearch:
     def _improve(self, ranking: Ranking, patience: int = 1, rounds: float = _EARLY_ROUNDS) -> None:
         """Until so many systems in a row have led to no better terms."""
         stalled = 0
-        ranking.simplify()
+        ranking.simplify(ranking.contenders())
         while stalled < patience and rounds and not self.budget.is_spent():
             before = terms_in(ranking.best.equations)
             origin = next(
@@ -100,7 +98,7 @@ class SystemSearch:
                 break
             self._expanded.add(_key(origin))
             self._expand(ranking, ranking.refit(origin) or origin)
-            ranking.simplify()
+            ranking.simplify(ranking.contenders())
             self.budget.generations += 1
             stalled = stalled + 1 if terms_in(ranking.best.equations) == before else 0
             rounds -= 1
@@ -110,10 +108,8 @@ class SystemSearch:
         courses, best = self.courses, origin
         n_rows = courses.n_measured.sum() * max(ranking.share, _LEAST_SHARE)
         for path in [Path(origin.states, origin.rates), *[self.path] * (not origin.leaves_noise)]:
-            library, by_rates = (
-                self._library(path, origin.equations, origin.is_exact or not origin.leaves_noise),
-                [],
-            )
+            is_tuned, by_rates = origin.is_exact or not origin.leaves_noise, []
+            library = self._library(path, origin.equations, is_tuned)
             around = Linearisation(
                 ranking.segments, path, origin.noise.roots, library, self.budget, origin.equations
             )

@@ -104,6 +104,13 @@ def test_a_reaction_shares_its_rate_and_conserves_a_sum():
     assert path @ [1, 2, 2] == pytest.approx(5)
 
 
+def test_a_spent_budget_still_finds_the_conserved_sum():
+    t = np.linspace(0, 40, 60)
+    X = noisy(course(["-0.0006*x0*x1", "0.0006*x0*x1 - 0.2*x1", "0.2*x1"], [990, 9, 1], t))
+    model = SymbolicDynamics(random_state=0, max_evaluations=100).fit(t, X)
+    assert [str(total) for total in model.conserved_] == ["x0 + x1 + x2"]
+
+
 def test_open_systems_conserve_nothing():
     assert fitted(T, noisy(course(PREDATION, [100, 8], T))).conserved_ == []
 
