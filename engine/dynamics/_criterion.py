@@ -22,7 +22,8 @@ _DETERMINED = 1e-4  # a relative error
 # Noise is even, or relative down to one of these shares of the state's spread.
 _FLOORS = np.array([1e6, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 1e-4])
 _UNEVEN_NATS = 2.0  # to say which
-_FEWEST_RESIDUALS = 15  # of a state, that count however alike their neighbours are
+# So many of a state's residuals count, however alike their neighbours are.
+_FEWEST_RESIDUALS, _FEWEST_OF_A_COURSE = 15, 3
 # Shares of the variance below which errors are systematic, and count as `FEW_ROWS`: if they are
 # correlated, and in any case, as no measurement is so precise.
 _CLOSE, _COMPUTED = 1e-5, 1e-8
@@ -41,6 +42,8 @@ class Noise(NamedTuple):
     roots: np.ndarray  # (times, states): 1/sd of each mean, or 0 where there is none
     misfit: float  # the negative log-likelihood
     share: float  # of the residuals that count, as neighbours may miss alike
+    fine_misfit: float  # the part of the misfit that comes of errors below `_CLOSE`
+    fine_share: float  # that counts for that part
 
 
 def noise_around(courses: Courses, states: np.ndarray, spent: np.ndarray | float = 0) -> Noise:
@@ -61,11 +64,18 @@ def noise_around(courses: Courses, states: np.ndarray, spent: np.ndarray | float
         ].sum()
     correlation, share = min(products / max((residuals**2).sum(), 1e-300), 1), 1.0
     is_correlated = correlation > _CORRELATED / math.sqrt(n.sum())
-    if _AT_FLOOR < (errors**2).sum() / n.sum() < (_CLOSE if is_correlated else _COMPUTED):
-        share = min(FEW_ROWS / n.mean(), 1)
-    elif is_correlated:
-        share = max((1 - correlation) / (1 + correlation), min(_FEWEST_RESIDUALS / n.mean(), 1))
-    return Noise(roots / scales, float(misfits[best] / 2), float(share))
+    if is_correlated:
+        fewest = max(_FEWEST_RESIDUALS, _FEWEST_OF_A_COURSE * len(courses.slices))
+        share = max((1 - correlation) / (1 + correlation), min(fewest / n.mean(), 1))
+    unexplained = (errors**2).sum(axis=0) / n
+    is_systematic = _AT_FLOOR < unexplained.mean() < (_CLOSE if is_correlated else _COMPUTED)
+    return Noise(
+        roots=roots / scales,
+        misfit=float(misfits[best] / 2),
+        share=float(share),
+        fine_misfit=float(np.log((unexplained + EXACT**2) / _CLOSE).clip(max=0) @ n / 2),
+        fine_share=float(min(FEW_ROWS / n.mean(), share) if is_systematic else share),
+    )
 
 
 class Curvature(NamedTuple):
@@ -89,14 +99,16 @@ class SystemFit:
     def equations(self) -> Equations:
         return self.layout.equations
 
-    def nats(self, share: float) -> float:
-        """If that share of the residuals counts."""
-        return share * self._misfit + self._precision_nats(share) + self._prior_nats
+    def nats(self, closest: Noise) -> float:
+        """The residuals of the closest fit say how many count."""
+        fine = self.noise.fine_misfit
+        errors = closest.share * (self._misfit - fine) + closest.fine_share * fine
+        return errors + self._precision_nats(closest.share) + self._prior_nats
 
-    def nats_if_tied(self, share: float) -> float:
+    def nats_if_tied(self, closest: Noise) -> float:
         """About what they would be if each term had one weight in all equations."""
-        n_repeats, n_constants = len(self.equations) - len(self.layout.terms), len(self._spans)
-        return self.nats(share) - self._precision_nats(share) * n_repeats / max(n_constants, 1)
+        repeated = (len(self.equations) - len(self.layout.terms)) / max(len(self._spans), 1)
+        return self.nats(closest) - repeated * self._precision_nats(closest.share)
 
     def _precision_nats(self, share: float) -> float:
         return float(np.log1p(share * self._precisions).sum()) / 2
@@ -108,7 +120,7 @@ class SystemFit:
     @property
     def leaves_noise(self) -> bool:
         """Whether its residuals show no further signal."""
-        return self.noise.share >= _NOISE_LIKE or self.is_exact
+        return self.noise.fine_share >= _NOISE_LIKE or self.is_exact
 
     @cached_property
     def unexplained(self) -> float:
@@ -128,14 +140,14 @@ class SystemFit:
         scales = np.outer(self._spans, self._spans)
         unspent = 1 - self._spent.sum() / self.segments.courses.n_measured.sum()
         curvatures, axes = np.linalg.eigh(self.curvature.of_constants * scales)
-        return (axes / (curvatures * unspent * self.noise.share).clip(1e-6)) @ axes.T * scales
+        return (axes / (curvatures * unspent * self.noise.fine_share).clip(1e-6)) @ axes.T * scales
 
     @property
     def standard_errors(self) -> np.ndarray:
         """No smaller than the differences between trajectories show, by the sandwich formula."""
         pulls, variances = self.curvature.pulls, self.covariance.diagonal()
         if len(pulls) > 1:
-            moves = pulls @ self.covariance * self.noise.share
+            moves = pulls @ self.covariance * self.noise.fine_share
             variances = np.maximum(
                 variances, (moves**2).sum(axis=0) * len(pulls) / (len(pulls) - 1)
             )

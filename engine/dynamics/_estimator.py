@@ -182,22 +182,17 @@ class PolynomialDynamics(SymbolicDynamics):
 
 
 def _terms_of(fit: SystemFit, names: tuple[str, ...], rows: np.ndarray) -> Iterator[RateTerm]:
-    """Weights may be equal by chance, so their errors do not count on a tie."""
-    layout = Layout(untied(fit.equations), fit.states.shape[1])
+    """Weights may be equal or round by chance, so the errors count on neither."""
+    equations = untied(fit.equations)
+    layout = Layout(tuple(flux._replace(is_round=False) for flux in equations), fit.states.shape[1])
     shooting = Shooting(fit.segments, fit.noise.roots, Budget(None, None, None))
     errors = shooting.linearised(layout, fit.states)[0].standard_errors.tolist()
-    of_weights = dict(zip(layout.weighted, errors, strict=False))
     for state in range(fit.states.shape[1]):
-        for k in in_order(layout.equations, state):
-            term, weight = layout.equations[k][:2]
+        for k in in_order(equations, state):
+            term, weight, _, is_round = equations[k]
             inner = tuple(zip(term.values, errors[layout.firsts[term.shape] :], strict=False))
-            yield RateTerm(
-                state,
-                Formula(fold(term.program, without_unit_factor), names, rows),
-                weight,
-                of_weights.get(k),
-                inner,
-            )
+            formula = Formula(fold(term.program, without_unit_factor), names, rows)
+            yield RateTerm(state, formula, weight, None if is_round else errors[k], inner)
 
 
 @cache

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from operator import methodcaller
 
 from gpq.engine._budget import Budget
-from gpq.engine.dynamics._criterion import SystemFit
+from gpq.engine.dynamics._criterion import Noise, SystemFit
 from gpq.engine.dynamics._equations import Equations, merged, shape_of, structure_nats, terms_in
 from gpq.engine.dynamics._sensitivities import Segments
 from gpq.engine.dynamics._shooting import Shooting
@@ -31,12 +31,13 @@ class Ranking:
         self._closest: SystemFit | None = None
 
     @property
-    def share(self) -> float:
-        """Of the residuals, that count as independent."""
-        return self._closest.noise.share if self._closest else 1.0
+    def noise(self) -> Noise:
+        """Of the closest fit."""
+        assert self._closest
+        return self._closest.noise
 
     def nats(self, fit: SystemFit) -> float:
-        return fit.nats(self.share)
+        return fit.nats(self.noise)
 
     def ranked(self) -> list[SystemFit]:
         return sorted(self.fits.values(), key=self.nats)
@@ -66,11 +67,11 @@ class Ranking:
         for equations in map(merged, systems):
             shape = shape_of(equations)
             # A fit may have stuck in a local optimum, which a much closer origin avoids.
-            gain = self.share * (self._tried.get(shape, math.inf) - origin.noise.misfit)
+            gain = self.noise.share * (self._tried.get(shape, math.inf) - origin.noise.misfit)
             if gain > _CONTENDER_NATS and not self.budget.is_spent():
                 self._tried[shape] = origin.noise.misfit
                 spare = structure_nats(origin.equations) - structure_nats(equations)
-                hopeless = loss + (spare + _CONTENDER_NATS) / self.share
+                hopeless = loss + (spare + _CONTENDER_NATS) / self.noise.share
                 self.keep(shooting.fit(equations, origin.states, _ITERATIONS, hopeless))
             found += [self.fits[shape]] if shape in self.fits else []
         return min(found, key=self.nats)
@@ -96,7 +97,7 @@ class Ranking:
 
     def contenders(self) -> list[SystemFit]:
         """The best of each set of terms, if it is near the best of all."""
-        hoped, limit = methodcaller("nats_if_tied", self.share), self.nats(self.best)
+        hoped, limit = methodcaller("nats_if_tied", self.noise), self.nats(self.best)
         near = [fit for fit in self.fits.values() if hoped(fit) < limit + _CONTENDER_NATS]
         return distinct([self.best, *sorted(near, key=hoped)])[:_CONTENDERS]
 
@@ -109,7 +110,7 @@ class Ranking:
                 self.refit(fit)
         if not self.fits:
             self.keep(self._under(ranked[0]).fit((), ranked[0].states))
-        return self.best.nats(shorter.share) <= shorter.nats(shorter.best)
+        return shorter.nats(self.best) <= shorter.nats(shorter.best)
 
     def lengthened(self, improve: Callable[["Ranking"], None] = lambda _: None) -> "Ranking":
         """On whole trajectories, unless the system is too sensitive to its start for that.

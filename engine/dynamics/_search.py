@@ -106,7 +106,7 @@ class SystemSearch:
     def _expand(self, ranking: Ranking, origin: SystemFit) -> None:
         """One equation after the other, and then all at once."""
         courses, best = self.courses, origin
-        n_rows = courses.n_measured.sum() * max(ranking.share, _LEAST_SHARE)
+        n_rows = courses.n_measured.sum() * max(ranking.noise.share, _LEAST_SHARE)
         for path in [Path(origin.states, origin.rates), *[self.path] * (not origin.leaves_noise)]:
             is_tuned, by_rates = origin.is_exact or not origin.leaves_noise, []
             library = self._library(path, origin.equations, is_tuned)

@@ -50,7 +50,7 @@ class Shooting:
         """
         try:
             fit = self._fit(Layout(equations, self._courses.n_states), states, iterations, hopeless)
-            return fit if fit and math.isfinite(fit.nats(1)) else None
+            return fit if fit and math.isfinite(fit.nats(fit.noise)) else None
         except np.linalg.LinAlgError:
             return None
 

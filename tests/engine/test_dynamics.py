@@ -12,6 +12,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from gpq.engine import InputError, SymbolicDynamics
+from gpq.engine.dynamics._estimator import PolynomialDynamics
 
 pytestmark = pytest.mark.filterwarnings("error")
 T = np.linspace(0, 25, 60)
@@ -72,6 +73,13 @@ def test_noise_uneven_times_and_gaps():
 
 def test_the_errors_of_a_coarse_solver_get_no_terms():
     assert_terms(fitted(T, course(PREDATION, [100, 8], T, 1e-5, "RK45")), PREDATION, 1e-3)
+
+
+def test_a_close_approximation_does_not_lose_to_no_rate():
+    rates, t = ["-x0", "exp(-x0) - x1"], np.linspace(0, 5, 40)
+    X = np.vstack([course(rates, start, t) for start in ([2, 0.1], [1, 2], [3, 1], [0.5, 0])])
+    model = PolynomialDynamics(random_state=0).fit(np.tile(t, 4), X, np.arange(4).repeat(40))
+    assert model.simulate([1.5, 1], t) == pytest.approx(course(rates, [1.5, 1], t), abs=0.02)
 
 
 def test_units_change_only_the_constants():
