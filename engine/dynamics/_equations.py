@@ -10,12 +10,13 @@ import numpy as np
 from gpq.engine.dynamics._terms import Term
 from gpq.engine.expression._program import Node, Program, fold, sum_of_parts, weighted
 
-# Added to the prior on a law. Recovery in benchmarks/dynamics.py was level within 1.5 of each.
+# Added to the prior on a law. Changing one of the first four by 1.5 moved the recovery of the
+# systems in benchmarks/dynamics.py by about two points at most.
 _CURVED_NATS = 1.0  # for a term that is no product of powers
 _SHARED_NATS = 1.0  # to name a term that another equation has already
 _TIED_NATS = 0.5  # more for its weight to be the same there, or the opposite
-_MULTIPLE_NATS = 1.5  # for each further unit of a stoichiometry
 _UNIT_WEIGHT_NATS = 1.5
+_MULTIPLE_NATS = 1.5  # for each further unit of a stoichiometry
 
 
 class Flux(NamedTuple):

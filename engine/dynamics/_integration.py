@@ -8,14 +8,13 @@ from itertools import pairwise
 import numpy as np
 from scipy.integrate import ODEintWarning, odeint
 
-from gpq.engine.expression._program import Node, Program, Variable, arity
+from gpq.engine.expression._program import Program, arity
 from gpq.engine.kernels._compilation import specialised
-from gpq.engine.kernels._primitives import CONSTANT, FIRST_COLUMN, FUNCTIONS
+from gpq.engine.kernels._primitives import symbol_of
 from gpq.engine.kernels._rates import LAST_OPERANDS, ROOT_OF, SYMBOLS, rates_at
 from gpq.engine.kernels._simd import LANES
 
 Tolerances = tuple[float, float | np.ndarray]  # relative and absolute
-_SYMBOLS: dict[Node, int] = {name: symbol for symbol, name in enumerate(FUNCTIONS)}
 _ROUNDING = 1e-12  # of a time, as a share of the whole span
 
 
@@ -61,10 +60,7 @@ class Integrator:
                 lasts[place] = ends[place + 1] if n_operands == 2 else place + 1
                 ends[place] = ends[lasts[place]]
         self._code = code = np.full((3, len(nodes)), -1)
-        code[SYMBOLS] = [
-            FIRST_COLUMN + n.position if isinstance(n, Variable) else _SYMBOLS.get(n, CONSTANT)
-            for n in nodes
-        ]
+        code[SYMBOLS] = [*map(symbol_of, nodes)]
         code[LAST_OPERANDS] = lasts
         code[ROOT_OF, np.cumsum([0, *map(len, programs[:-1])])] = range(len(programs))
         self._tape, self._rates = np.empty(len(nodes) * LANES), np.empty(len(programs))

@@ -14,10 +14,9 @@ from gpq.engine.dynamics._criterion import EXACT
 from gpq.engine.dynamics._equations import Equations, Flux, Layout, merged
 from gpq.engine.dynamics._proposals import Proposal, rough_nats
 from gpq.engine.dynamics._smoothing import Path
-from gpq.engine.dynamics._system import weight_and_term
 from gpq.engine.dynamics._terms import Term, product_of, term_of
 from gpq.engine.expression._algebra import Algebra
-from gpq.engine.expression._program import Program, Variable, summands
+from gpq.engine.expression._program import Program, Variable, summands, weight_and_term
 from gpq.engine.likelihoods._families import Residuals
 from gpq.engine.symbolic._constant_fit import FitRows
 from gpq.engine.symbolic._law_prior import Prior

@@ -11,7 +11,6 @@ from gpq.engine.dynamics._integration import Integrator
 from gpq.engine.dynamics._sensitivities import Segments, derivatives, steps_along
 
 # The calls of the rates that an integration may take, for each segment and each measured time.
-# Even relaxation oscillators took under half of that.
 _CALLS_OF_A_SEGMENT, _CALLS, _CALLS_OF_A_TIME = 300, 3000, 60
 # Each of these takes about a millisecond, which the budget counts as one evaluation.
 _CALLS_OF_AN_EVALUATION, _VALUES_OF_AN_EVALUATION, _SEGMENTS_OF_AN_EVALUATION = 1500, 800, 12

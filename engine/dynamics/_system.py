@@ -17,7 +17,7 @@ from gpq.engine.expression._program import (
     Variable,
     simplified,
     summands,
-    unweighted,
+    weight_and_term,
     weighted_sum,
 )
 
@@ -94,14 +94,6 @@ def _by_name(values: Any, names: Sequence[str]) -> Any:
     """A DataFrame's columns, or a Series' entries, in this order, if it has them."""
     is_named = hasattr(values, "iloc") and set(names) <= set(values.keys())
     return values[list(names)] if is_named else values
-
-
-def weight_and_term(part: Program) -> tuple[float, Program]:
-    """Of a part of a sum."""
-    at = next(at for at, node in enumerate(part) if node not in ("mul", "div"))
-    if (first := part[at]) == "neg":
-        return -1.0, (*part[:at], *part[at + 1 :])
-    return first if isinstance(first, float) else 1.0, unweighted(part)
 
 
 def _null_space(matrix: np.ndarray) -> list[np.ndarray]:

@@ -192,6 +192,14 @@ def unweighted(term: Program) -> Program:
     return (*term[:first], 1.0, *term[first + 1 :])
 
 
+def weight_and_term(part: Program) -> tuple[float, Program]:
+    """Of a part of a sum."""
+    at = _first_factor(part)
+    if (first := part[at]) == "neg":
+        return -1.0, (*part[:at], *part[at + 1 :])
+    return first if isinstance(first, float) else 1.0, unweighted(part)
+
+
 def _binary(operator: str, left: Program, right: Program) -> Program:
     if operator in ("add", "mul") and _is_constant(left if operator == "add" else right):
         if left == (0.0,):
