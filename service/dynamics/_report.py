@@ -1,4 +1,4 @@
-"""Systems of equations in an experiment's report, and one run's own page."""
+"""How well systems simulate their courses, in an experiment's report and on a run's page."""
 
 import math
 import shlex
@@ -11,24 +11,26 @@ from itertools import compress
 
 import numpy as np
 
-from gpq.engine._curve_fit import Constant
 from gpq.engine._errors import GpqError
 from gpq.engine.expression._formula import Formula
 from gpq.service._records import Json, RunRow, StoredRun
 from gpq.service._splits import EndLeftOut, External, Split, read_split
 from gpq.service._text import counted, listing, number, significant, some
-from gpq.service.dynamics._columns import per
+from gpq.service.dynamics._equations import (
+    constant_blocks,
+    equation_blocks,
+    rival_blocks,
+    system_record,
+)
 from gpq.service.dynamics._figures import course_figures
 from gpq.service.dynamics._run import scores_of
-from gpq.service.dynamics._system import Errors, StoredSystem, equations_of
+from gpq.service.dynamics._system import Errors, StoredSystem
 from gpq.service.models._terms import split_terms
 from gpq.service.outcomes._regression import R2
-from gpq.service.reports._constant_text import error_text, value_text
 from gpq.service.reports._document import (
     Answer,
     Block,
     Caution,
-    Equation,
     Note,
     Table,
     section,
@@ -40,7 +42,6 @@ from gpq.service.store._store import Store
 
 _MOST_IN_DETAIL = 4  # methods
 _FLAT = 0.1  # a share of the training rows' variance
-_CLOSE_NATS = 3.0
 _POOR = 0.5  # an R²
 _REMEDY = (
     "A state or an input may be missing from the table: one state by itself can only rise, or only "
@@ -249,9 +250,9 @@ def _median_system(method: _Validated, on_screen: bool) -> Iterator[Block]:
     if not isinstance(method.split, External):
         text += f". To fit all rows: gpq fit GRID --method {shlex.quote(method.name)}"
     yield Note(text, on_screen=on_screen)
-    yield from _system(model, run.id, False, on_screen)
-    yield from _constants(model, False)
-    yield from _rivals(model)
+    yield from equation_blocks(model, run.id, False, on_screen)
+    yield from constant_blocks(model, False)
+    yield from rival_blocks(model)
 
 
 def _shape(rates: Sequence[Formula]) -> tuple[frozenset[str], ...]:
@@ -272,65 +273,12 @@ def _left_out_figures(method: _Validated) -> Iterator[Block]:
         yield from course_figures(method.name, dataset, [found[key] for key in sorted(found)])
 
 
-def _system(model: StoredSystem, id: int, exact: bool, on_screen: bool) -> Iterator[Block]:
-    for state, (left, rate) in zip(model.states, equations_of(model.system.rates), strict=True):
-        text, caption = str(rate) if exact else rate.text(), f"Rate of {state}, {per(model.clock)}:"
-        yield Equation(caption, text, rate.aliases, exact, rate, left, on_screen=on_screen)
-    for total in model.conserved:
-        caption = "The equations keep this sum constant:"
-        yield Equation(caption, total.text(), total.aliases, formula=total, on_screen=on_screen)
-    for feature in model.inputs:
-        if feature.kind in ("ordinal", "scale"):
-            codes = ", ".join(f"{level!r} = {code}" for code, level in enumerate(feature.levels))
-            yield Note(f"The column {feature.name!r} is coded {codes}.", on_screen=on_screen)
-    if close := sum(nats < _CLOSE_NATS for _, nats in model.rivals):
-        yield Note(
-            f"The data do not settle these equations: {counted(close, 'other system')} would fit "
-            f"about as well. See `gpq show {id} --full`.",
-            on_screen=on_screen,
-        )
-
-
-def _constants(model: StoredSystem, on_screen: bool) -> Iterator[Block]:
-    def cells(value: float, error: float | None) -> list[str]:
-        if error is None:
-            return [f"{value:.10g}", "rounded"]
-        constant = Constant(value=value, standard_error=math.inf if math.isnan(error) else error)
-        return [value_text(constant), error_text(constant)]
-
-    rows = []
-    for state, term, value, error, inner in model.terms:
-        rows.append([model.states[state], term.text(), "coefficient", *cells(value, error)])
-        rows += [["", "", "in the term", *cells(*constant)] for constant in inner]
-    if rows:
-        header = ["rate of", "term", "constant", "value", "standard error"]
-        yield Table(header, rows, "<<<>", on_screen=on_screen)
-        text = "The standard errors take the equations as given."
-        if len({str(term.term) for term in model.terms}) < len(model.terms):
-            text += " They do not assume that a shared term has one coefficient in all rates."
-        yield Note(text, on_screen=on_screen)
-
-
-def _rivals(model: StoredSystem) -> Iterator[Block]:
-    rows = [
-        [number(nats, 1) * (not state), f"{left} = {rate.text()}"]
-        for rates, nats in model.rivals
-        for state, (left, rate) in enumerate(equations_of(rates))
-    ]
-    if rows:
-        yield Table(["nats behind", "rival system"], rows, "><")
-        yield Note(
-            f"A rival within about {_CLOSE_NATS:g} nats fits as well for its size. Trajectories "
-            "from other starts tell such systems apart."
-        )
-
-
 def run_blocks(store: Store, run: StoredRun, exact: bool) -> Iterator[Block]:
     assert run.result
     model, reader, facts = StoredSystem.of(run), PredictionReader(store), run.result.facts
-    yield from _system(model, run.id, exact, True)
-    yield from section("Constants", _constants(model, True))
-    yield from section("Rivals", _rivals(model))
+    yield from equation_blocks(model, run.id, exact, True)
+    yield from section("Constants", constant_blocks(model, True))
+    yield from section("Rivals", rival_blocks(model))
     yield from section("Scores", _run_scores(run, model))
     with suppress(GpqError):  # an export may have left the rows out
         courses = model.courses(dataset := reader.dataset(run), read_split(run.spec.split))
@@ -382,29 +330,6 @@ def _validation(run: StoredRun, reader: PredictionReader) -> Iterator[Block]:
     )
 
 
-def run_record(run: StoredRun) -> Json:
-    return _system_record(StoredSystem.of(run))
-
-
-def _system_record(model: StoredSystem) -> Json:
-    def texts(rates: Sequence[Formula]) -> dict[str, str]:
-        return dict(zip(model.states, map(str, rates), strict=True))
-
-    return {
-        "time": model.clock,
-        "states": model.states,
-        "equations": texts(model.system.rates),
-        "aliases": dict(pair for rate in model.system.rates for pair in rate.aliases.items()),
-        "terms": [
-            {"state": model.states[s], "term": str(t), "coefficient": c, "standard_error": error}
-            | {"inner": [{"value": value, "standard_error": e} for value, e in inner]}
-            for s, t, c, error, inner in model.terms
-        ],
-        "conserved": list(map(str, model.conserved)),
-        "rivals": [{"equations": texts(rival), "nats": nats} for rival, nats in model.rivals],
-    }
-
-
 def report_records(runs: UnscoredReport) -> Json:
     methods = [
         {
@@ -413,7 +338,7 @@ def report_records(runs: UnscoredReport) -> Json:
             "runs": Counter(row.status for row in method.rows),
             "test": method.scores,
             "no_change": method.unchanged,
-            "median_run": {"id": method.median.id, **_system_record(method.model)},
+            "median_run": {"id": method.median.id, **system_record(method.model)},
         }
         for method in _methods(runs)
     ]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpq.service._own_tasks import OwnTask
-from gpq.service.dynamics import _applying, _report
+from gpq.service.dynamics import _applying, _equations, _exports, _report
 from gpq.service.dynamics._reading import load_courses
 from gpq.service.dynamics._system import ROW_VALUES, StoredSystem
 from gpq.service.dynamics._validation import USUAL_SPLITS, plan_splits
@@ -41,11 +41,11 @@ DYNAMICS = OwnTask(
         estimates=_report.report_estimates,
     ),
     run_blocks=_report.run_blocks,
-    run_record=_report.run_record,
+    run_record=_equations.run_record,
     model=_applying.load_system,
     predict=_applying.simulate_file,
     predictions=_applying.stored_simulations,
-    exports={"python": _applying.to_python, "r": _applying.to_r},
+    exports={"python": _exports.to_python, "r": _exports.to_r},
     check_model=lambda data: StoredSystem.from_json(data).encoding,
     row_values=ROW_VALUES,
 )
